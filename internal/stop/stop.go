@@ -1,0 +1,81 @@
+// Package stop holds the causes and the two-step stop that all Tenure packages share.
+//
+// The end of a Runnable's context means "start nothing new". Work that is under way runs on a
+// context from [WithGrace], which ends a grace later, or at once if the term is aborted.
+package stop
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// DefaultGrace is half of the ten seconds that a scaffolded pod gets, which leaves the other
+// half for final writes and for releasing the Lease.
+const DefaultGrace = 5 * time.Second
+
+var (
+	// ErrShuttingDown is the cause when the manager stops.
+	ErrShuttingDown = errors.New("the manager is shutting down")
+	// ErrPaused is the cause when a term ends in an orderly hand-over.
+	ErrPaused = errors.New("this replica is handing over")
+	// ErrLeaseLost is the cause when a term is aborted because its Lease could not be renewed.
+	ErrLeaseLost = errors.New("the Lease was lost")
+)
+
+// Cause says why a Runnable's context ended. A manager cancels without a cause, or with that of a
+// signal, so whatever is not the end of a term also matches [ErrShuttingDown].
+func Cause(ctx context.Context) error {
+	cause := context.Cause(ctx)
+	switch {
+	case cause == nil:
+		return nil
+	case errors.Is(cause, ErrPaused), errors.Is(cause, ErrLeaseLost), errors.Is(cause, ErrShuttingDown):
+		return cause
+	default:
+		return ErrShuttingDown
+	}
+}
+
+type graceKey struct{}
+
+// WithGrace returns a context for work under way. It has ctx's values, and ends with [Cause] a
+// grace after ctx does. If ctx belongs to a [Term] it also ends as soon as that is aborted.
+// The caller must call cancel.
+func WithGrace(ctx context.Context, grace time.Duration) (work context.Context, cancel context.CancelCauseFunc) {
+	work, cancel = context.WithCancelCause(context.WithValue(context.WithoutCancel(ctx), graceKey{}, grace))
+	abort := context.Background()
+	if term, ok := TermFrom(ctx); ok {
+		abort = term.Abort
+	}
+	if abort.Err() != nil {
+		cancel(context.Cause(abort))
+		return work, cancel
+	}
+
+	go func() {
+		stopping := ctx.Done()
+		var graceOver <-chan time.Time
+		for {
+			select {
+			case <-stopping:
+				stopping, graceOver = nil, time.After(grace)
+			case <-graceOver:
+				cancel(Cause(ctx))
+				return
+			case <-abort.Done():
+				cancel(context.Cause(abort))
+				return
+			case <-work.Done():
+				return
+			}
+		}
+	}()
+	return work, cancel
+}
+
+// GraceFrom returns the grace of the nearest [WithGrace] that ctx descends from.
+func GraceFrom(ctx context.Context) (time.Duration, bool) {
+	grace, ok := ctx.Value(graceKey{}).(time.Duration)
+	return grace, ok
+}
