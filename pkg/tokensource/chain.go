@@ -1,0 +1,90 @@
+package tokensource
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/log"
+)
+
+// Chain takes each token from the first source that supplies one. It passes over a source that
+// fails, panics, returns a malformed token, or uses up its even share of the time left. It also
+// passes over a token that is both past its expiry and refused by the server; either alone is no
+// reason to change identity. While a later source serves, the earlier ones are tried every minute.
+func Chain(sources ...Source) Source {
+	if len(sources) == 0 {
+		return invalid("Chain has no sources; pass at least one")
+	}
+	links := make(chain, len(sources))
+	for i, src := range sources {
+		if problem := problemWith(src); problem != "" {
+			return invalid(fmt.Sprintf("source %d of Chain: %s", i+1, problem))
+		}
+		links[i] = &link{source: guarded{source: src}}
+	}
+	return links
+}
+
+type chain []*link
+
+type link struct {
+	source guarded
+	// refused is the last of this source's tokens that a server refused.
+	refused atomic.Pointer[string]
+}
+
+func (c chain) Token(ctx context.Context) (Token, error) {
+	var (
+		failures   []error
+		lastResort Token
+	)
+	for i, link := range c {
+		token, err := link.ask(ctx, len(c)-i)
+		if err == nil && link.isDead(ctx, token) {
+			if lastResort.Value == "" {
+				lastResort = token
+			}
+			err = errors.New("the token has expired and the server refused it")
+		}
+		if err == nil {
+			if i > 0 {
+				log.FromContext(ctx).V(1).Info("Using a fallback source", "source", i+1, "reason", errors.Join(failures...).Error())
+				if token.RefreshAfter <= 0 || token.RefreshAfter > remoteRefresh {
+					token.RefreshAfter = remoteRefresh
+				}
+			}
+			return token, nil
+		}
+		failures = append(failures, fmt.Errorf("source %d of %d: %w", i+1, len(c), err))
+		if ctx.Err() != nil {
+			break
+		}
+	}
+	if lastResort.Value != "" {
+		return lastResort, nil
+	}
+	return Token{}, errors.Join(failures...)
+}
+
+// ask leaves time for the sources that remain, this one included.
+func (l *link) ask(ctx context.Context, remaining int) (Token, error) {
+	if deadline, ok := ctx.Deadline(); ok {
+		// The extra tenth lets the chain report each source's failure before its own time is up.
+		share := time.Until(deadline) / time.Duration(remaining*10+1) * 10
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, share)
+		defer cancel()
+	}
+	return l.source.Token(ctx)
+}
+
+func (l *link) isDead(ctx context.Context, token Token) bool {
+	if fetch := fetchFrom(ctx); fetch != nil && fetch.refused != nil && fetch.refused.value == token.Value {
+		l.refused.Store(&token.Value)
+	}
+	refused := l.refused.Load()
+	return refused != nil && *refused == token.Value && !token.Expiry.IsZero() && time.Now().After(token.Expiry)
+}

@@ -1,0 +1,78 @@
+package tokensource
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// remoteRefresh is how often to look for a change where looking costs a request.
+const remoteRefresh = time.Minute
+
+// ServiceAccount asks for tokens of a ServiceAccount through the TokenRequest API. The zero spec
+// asks for the server's audience and default lifetime. Tokens are refreshed by the lifetime that the
+// server granted, which may be shorter than the one asked for.
+//
+// c needs credentials of its own, with the right to create serviceaccounts/token.
+func ServiceAccount(c client.Client, account client.ObjectKey, spec authenticationv1.TokenRequestSpec) Source {
+	switch {
+	case c == nil:
+		return invalid("the client of ServiceAccount is nil; pass one that may create serviceaccounts/token")
+	case account.Namespace == "" || account.Name == "":
+		return invalid("the account of ServiceAccount is incomplete; set its Namespace and Name")
+	}
+	spec = *spec.DeepCopy()
+	return Func(func(ctx context.Context) (Token, error) {
+		subject := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: account.Namespace, Name: account.Name}}
+		request := &authenticationv1.TokenRequest{Spec: *spec.DeepCopy()}
+		asked := time.Now()
+		if err := c.SubResource("token").Create(ctx, subject, request); err != nil {
+			return Token{}, fmt.Errorf("requesting a token for ServiceAccount %q: %w", account, err)
+		}
+		token := Token{Value: request.Status.Token, Expiry: request.Status.ExpirationTimestamp.Time}
+		if issued, _ := jwtTimes(token.Value); !issued.IsZero() && token.Expiry.After(issued) {
+			// Both times are the server's, so their difference holds however wrong the local clock is.
+			token.Expiry = asked.Add(token.Expiry.Sub(issued))
+		}
+		return token, nil
+	})
+}
+
+// Secret reads the token from one key of a Secret: every minute, whatever its expiry, and at once
+// if the server refuses it. The value is treated as [File] treats a file's contents.
+//
+// reader needs credentials of its own, with the right to get the Secret. Prefer one without a
+// cache, which also works while no manager runs.
+func Secret(reader client.Reader, secret client.ObjectKey, key string) Source {
+	switch {
+	case reader == nil:
+		return invalid("the reader of Secret is nil; pass one that may get the Secret")
+	case secret.Namespace == "" || secret.Name == "":
+		return invalid("the secret of Secret is incomplete; set its Namespace and Name")
+	case key == "":
+		return invalid(`the key of Secret is empty; set it to the key that holds the token, such as "token"`)
+	}
+	return Func(func(ctx context.Context) (Token, error) {
+		var stored corev1.Secret
+		if err := reader.Get(ctx, secret, &stored); err != nil {
+			return Token{}, fmt.Errorf("reading Secret %q: %w", secret, err)
+		}
+		data, found := stored.Data[key]
+		if !found {
+			return Token{}, fmt.Errorf("no key %q in Secret %q; it has %q", key, secret, slices.Sorted(maps.Keys(stored.Data)))
+		}
+		token, err := decode(data)
+		if err != nil {
+			return Token{}, fmt.Errorf("key %q of Secret %q: %w", key, secret, err)
+		}
+		token.RefreshAfter = remoteRefresh
+		return token, nil
+	})
+}

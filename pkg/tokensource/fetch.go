@@ -1,0 +1,144 @@
+package tokensource
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/bits"
+	"time"
+
+	"github.com/go-logr/logr"
+
+	"github.com/tenure-operator/tenure/internal/usercode"
+)
+
+// fetch is one call to the source, shared by all who wait for it and owned by none of them.
+type fetch struct {
+	number  uint64
+	refused *held // the token in hand, if the server has refused it
+	done    chan struct{}
+	result  *schedule // set before done is closed
+}
+
+type fetchKey struct{}
+
+// fetchFrom returns the fetch that ctx was made for, or nil.
+func fetchFrom(ctx context.Context) *fetch {
+	f, _ := ctx.Value(fetchKey{}).(*fetch)
+	return f
+}
+
+// refreshIfDue returns the fetch that is now under way, or nil if none is due.
+func (c *Credentials) refreshIfDue() *fetch {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := c.now()
+	if !now.reached(c.schedule.Load().refreshAt) {
+		return nil
+	}
+	return c.ensureFetch(now)
+}
+
+// ensureFetch starts a fetch unless there is one. The caller holds mu.
+func (c *Credentials) ensureFetch(now instant) *fetch {
+	if c.pending == nil {
+		c.pending = &fetch{number: c.calls + 1, done: make(chan struct{})}
+		go c.run(c.pending, c.schedule.Load().pauseLeft(now))
+	}
+	return c.pending
+}
+
+func (c *Credentials) run(f *fetch, pause time.Duration) {
+	defer close(f.done)
+	time.Sleep(pause)
+
+	c.mu.Lock()
+	c.calls = f.number
+	before := c.schedule.Load()
+	if before.token != nil && before.token.refused.Load() {
+		f.refused = before.token
+	}
+	c.mu.Unlock()
+
+	began := time.Now()
+	token, err := c.call(f)
+	c.metrics.fetchDuration.Observe(time.Since(began).Seconds())
+	result := classify(before.token, token, err)
+	if err != nil {
+		err = withoutToken(err, before.token)
+	}
+
+	c.mu.Lock()
+	if err != nil {
+		f.result = before.afterFailure(c.now(), err)
+	} else {
+		f.result = before.afterSuccess(c.now(), token, c.opts)
+		c.metrics.track(f.result.token)
+	}
+	if result == resultSuccess {
+		c.rejected.Store(false)
+	}
+	c.schedule.Store(f.result)
+	c.pending = nil
+	c.mu.Unlock()
+
+	c.metrics.fetches[result].Inc()
+	c.logFetch(result, before, f.result)
+}
+
+// call gives the source a context of its own, so that no request's deadline or values affect the rest.
+func (c *Credentials) call(f *fetch) (Token, error) {
+	ctx := logr.NewContext(context.WithValue(context.Background(), fetchKey{}, f), c.log)
+	ctx, cancel := context.WithTimeout(ctx, c.opts.Timeout)
+	defer cancel()
+	token, err := c.source.Token(ctx)
+	if errors.Is(err, errNoAnswer) {
+		err = fmt.Errorf("%w (Options.Timeout is %v)", err, c.opts.Timeout)
+	}
+	return token, err
+}
+
+func classify(previous *held, token Token, err error) result {
+	_, panicked := errors.AsType[*usercode.PanicError](err)
+	switch {
+	case panicked:
+		return resultPanic
+	case errors.Is(err, errNoAnswer):
+		return resultTimeout
+	case err != nil:
+		return resultError
+	case previous != nil && previous.value == token.Value:
+		return resultUnchanged
+	default:
+		return resultSuccess
+	}
+}
+
+func (c *Credentials) logFetch(result result, before, after *schedule) {
+	if after.err != nil {
+		// The first failure, then ever fewer: the 2nd, the 4th, the 8th.
+		if before.err != nil && bits.OnesCount(uint(after.setbacks)) != 1 {
+			return
+		}
+		log := c.log.WithValues("tokenInHand", after.token.usable(after.calledAt))
+		if panicked, ok := errors.AsType[*usercode.PanicError](after.err); ok {
+			log = log.WithValues("stack", panicked.Stack)
+		}
+		// Only the text: a logger that reflects on the error could reach the token.
+		log.Error(errors.New(after.err.Error()), "Could not fetch a token")
+		return
+	}
+
+	log := c.log
+	if expiry := after.token.expiry; !expiry.IsZero() {
+		log = log.WithValues("expiry", expiry)
+	}
+	switch {
+	case after.setbacks == 1:
+		log.Info("The token looks expired on this machine's clock; sending it until the server refuses it")
+	case result == resultSuccess || before.err != nil:
+		log.Info("Fetched a token")
+	default:
+		log.V(5).Info("The token is unchanged")
+	}
+}

@@ -1,0 +1,101 @@
+package tokensource
+
+import (
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/tenure-operator/tenure/internal/metrics"
+)
+
+// result is how a fetch ended.
+type result string
+
+const (
+	resultSuccess   result = "success"
+	resultUnchanged result = "unchanged"
+	resultError     result = "error"
+	resultTimeout   result = "timeout"
+	resultPanic     result = "panic"
+)
+
+// instruments are the series of one Options.Name.
+type instruments struct {
+	name              string
+	fetches           map[result]prometheus.Counter
+	fetchDuration     prometheus.Observer
+	refusals, resends prometheus.Counter
+	lifetimes         *lifetimes
+}
+
+func newInstruments(name string) (*instruments, error) {
+	var err error
+	counter := func(metric, help string, labels ...string) *prometheus.CounterVec {
+		return metrics.Register(&err, prometheus.NewCounterVec(prometheus.CounterOpts{Name: metric, Help: help}, labels))
+	}
+	fetches := counter("tenure_tokensource_fetches_total", "Calls to the token source, by result.", "name", "result")
+	i := &instruments{
+		name:    name,
+		fetches: map[result]prometheus.Counter{},
+		fetchDuration: metrics.Register(&err, prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "tenure_tokensource_fetch_duration_seconds",
+			Help: "How long calls to the token source took.",
+		}, []string{"name"})).WithLabelValues(name),
+		refusals:  counter("tenure_tokensource_refusals_total", "Responses with status 401.", "name").WithLabelValues(name),
+		resends:   counter("tenure_tokensource_resends_total", "Requests sent again because their token was refused.", "name").WithLabelValues(name),
+		lifetimes: metrics.Register(&err, newLifetimes()),
+	}
+	for _, r := range []result{resultSuccess, resultUnchanged, resultError, resultTimeout, resultPanic} {
+		i.fetches[r] = fetches.WithLabelValues(name, string(r))
+	}
+	return i, err
+}
+
+func (i *instruments) track(token *held) {
+	i.lifetimes.mu.Lock()
+	defer i.lifetimes.mu.Unlock()
+	if token.expiry.IsZero() {
+		delete(i.lifetimes.byName, i.name)
+		return
+	}
+	i.lifetimes.byName[i.name] = lifetime{issued: token.issued, expiry: token.expiry}
+}
+
+// lifetimes works out the time left at each scrape, so that it keeps falling when fetches fail.
+type lifetimes struct {
+	seconds, ratio *prometheus.Desc
+
+	mu     sync.Mutex
+	byName map[string]lifetime
+}
+
+type lifetime struct{ issued, expiry time.Time }
+
+func newLifetimes() *lifetimes {
+	return &lifetimes{
+		seconds: prometheus.NewDesc("tenure_tokensource_time_to_expiry_seconds",
+			"Time until the token in hand expires; negative once it has. Absent if unknown.", []string{"name"}, nil),
+		ratio: prometheus.NewDesc("tenure_tokensource_life_remaining_ratio",
+			"Share of its life that the token in hand has left, from 1 to 0. Absent if unknown.", []string{"name"}, nil),
+		byName: map[string]lifetime{},
+	}
+}
+
+func (l *lifetimes) Describe(out chan<- *prometheus.Desc) {
+	out <- l.seconds
+	out <- l.ratio
+}
+
+func (l *lifetimes) Collect(out chan<- prometheus.Metric) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for name, life := range l.byName {
+		left, ratio := time.Until(life.expiry), 0.0
+		if whole := life.expiry.Sub(life.issued); left > 0 && whole > 0 {
+			ratio = min(left.Seconds()/whole.Seconds(), 1)
+		}
+		out <- prometheus.MustNewConstMetric(l.seconds, prometheus.GaugeValue, left.Seconds(), name)
+		out <- prometheus.MustNewConstMetric(l.ratio, prometheus.GaugeValue, ratio, name)
+	}
+}

@@ -1,0 +1,135 @@
+package tokensource
+
+import (
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/tenure-operator/tenure/internal/backoff"
+)
+
+var (
+	// pauses separate two calls to the source, however urgent. They grow while calls bring no progress.
+	pauses = backoff.Exponential{Initial: 100 * time.Millisecond, Max: time.Second}
+	// retries pace the calls that no request is waiting for.
+	retries = backoff.Exponential{Initial: 500 * time.Millisecond, Max: 30 * time.Second}
+)
+
+// held is a token in use.
+type held struct {
+	value, header string
+	// issued and expiry are what the token claims; expiry is zero if unknown.
+	issued, expiry time.Time
+	// usableUntil is when requests stop using it and wait for another.
+	usableUntil instant
+	// interval is the longest to go without asking the source.
+	interval time.Duration
+	// reinstated means that the source supplied it again after a refusal. Further refusals then hold
+	// up no other request, since they may come from one endpoint alone.
+	reinstated bool
+
+	accepted, refused atomic.Bool
+}
+
+func (h *held) usable(now instant) bool {
+	return h != nil && !now.reached(h.usableUntil) && (h.reinstated || !h.refused.Load())
+}
+
+// schedule is the token in hand and when to ask for the next. Each call to the source yields a new one.
+type schedule struct {
+	token     *held // nil until a call succeeds
+	refreshAt instant
+	// calledAt is when the last call ended. The next may not start within pause of it.
+	calledAt instant
+	pause    time.Duration
+	err      error // of the last call
+	// stalls counts calls in quick succession that brought no progress; it sets pause.
+	stalls int
+	// setbacks counts calls in a row that failed or brought an expired token; it paces retries.
+	setbacks int
+}
+
+func (s *schedule) pauseLeft(now instant) time.Duration {
+	return s.calledAt.monotonic + s.pause - now.monotonic
+}
+
+func (s *schedule) successor(now instant, progress bool) *schedule {
+	next := &schedule{token: s.token, calledAt: now}
+	if !progress {
+		next.stalls = 1
+		// Routine reads of an unchanged token are far apart, and must not slow an urgent one.
+		if now.monotonic-s.calledAt.monotonic < 2*pauses.Max {
+			next.stalls += s.stalls
+		}
+	}
+	next.pause = pauses.Jittered(next.stalls + 1)
+	return next
+}
+
+// afterFailure keeps the token in hand.
+func (s *schedule) afterFailure(now instant, err error) *schedule {
+	next := s.successor(now, false)
+	next.err, next.setbacks = err, s.setbacks+1
+	wait := retries.Jittered(next.setbacks)
+	if s.token != nil {
+		wait = min(wait, s.token.interval)
+		if left := now.until(s.token.usableUntil); left > 0 {
+			wait = min(wait, left/2)
+		}
+	}
+	next.refreshAt = now.add(max(wait, next.pause))
+	return next
+}
+
+// afterSuccess takes token in hand, whatever its expiry: the server is the judge of that.
+func (s *schedule) afterSuccess(now instant, token Token, opts Options) *schedule {
+	previous := s.token
+	unchanged := previous != nil && previous.value == token.Value
+	refused := previous != nil && previous.refused.Load()
+	life := forever
+	if !token.Expiry.IsZero() {
+		life = min(token.Expiry.Sub(now.time()), forever)
+	}
+	fleeting := life > 0 && life < pauses.Initial
+	neverWorked := refused && !previous.accepted.Load()
+
+	next := s.successor(now, !unchanged && !fleeting && !neverWorked)
+	next.token = &held{
+		value:      token.Value,
+		header:     "Bearer " + token.Value,
+		issued:     now.time(),
+		expiry:     token.Expiry,
+		interval:   readInterval(token, opts.Period),
+		reinstated: unchanged && refused,
+	}
+	if issued, _ := jwtTimes(token.Value); !issued.IsZero() && issued.Before(now.time()) {
+		next.token.issued = issued
+	} else if unchanged && previous.expiry.Equal(token.Expiry) {
+		next.token.issued = previous.issued
+	}
+
+	var wait time.Duration
+	if life > 0 {
+		// Nothing better can be had during the pause, so even a fleeting token serves that long.
+		next.token.usableUntil = now.add(max(life, next.pause))
+		wait = time.Duration(float64(life) * opts.RefreshAt * (1 - rand.Float64()/8))
+	} else {
+		// The local clock may be ahead, or the server lenient. Use it until it is refused.
+		next.token.usableUntil = now.add(forever)
+		next.setbacks = s.setbacks + 1
+		wait = retries.Jittered(next.setbacks)
+	}
+	next.refreshAt = now.add(max(min(wait, next.token.interval), next.pause))
+	return next
+}
+
+func readInterval(token Token, period time.Duration) time.Duration {
+	switch {
+	case token.RefreshAfter > 0:
+		return min(token.RefreshAfter, period)
+	case token.Expiry.IsZero():
+		return period
+	default:
+		return forever
+	}
+}

@@ -1,0 +1,108 @@
+package tokensource
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+
+	"golang.org/x/oauth2"
+
+	"github.com/tenure-operator/tenure/internal/usercode"
+)
+
+// Source supplies tokens. It need not cache or retry: [Credentials] do both.
+type Source interface {
+	// Token returns the best token available now, and should give up when ctx ends. Credentials
+	// make one call at a time, except that they do not wait for a call that outlives its ctx.
+	Token(ctx context.Context) (Token, error)
+}
+
+// Func is a function that is a [Source].
+type Func func(ctx context.Context) (Token, error)
+
+// Token calls f.
+func (f Func) Token(ctx context.Context) (Token, error) { return f(ctx) }
+
+// OAuth2 takes access tokens from src. If src caches, as most do, a token is replaced only once
+// src lets go of it, even after the server has refused it.
+func OAuth2(src oauth2.TokenSource) Source {
+	if src == nil {
+		return invalid("the argument of OAuth2 is nil; pass an oauth2.TokenSource")
+	}
+	return Func(func(context.Context) (Token, error) {
+		token, err := src.Token()
+		switch {
+		case err != nil:
+			return Token{}, err
+		case token == nil:
+			return Token{}, errors.New("the oauth2.TokenSource returned neither a token nor an error")
+		case !strings.EqualFold(token.Type(), "Bearer"):
+			return Token{}, errors.New("the oauth2.TokenSource returned a token whose type is not Bearer")
+		}
+		return Token{Value: token.AccessToken, Expiry: token.Expiry}, nil
+	})
+}
+
+// invalid stands for a source that was built from bad arguments, so that [New] can report them.
+type invalid string
+
+func (i invalid) Token(context.Context) (Token, error) { return Token{}, errors.New(string(i)) }
+
+// problemWith returns why src can never work, or "".
+func problemWith(src Source) invalid {
+	switch src := src.(type) {
+	case nil:
+		return "the source is nil; pass one, such as File(path)"
+	case Func:
+		if src == nil {
+			return "the source is a nil Func; pass a function"
+		}
+	case invalid:
+		return src
+	}
+	return ""
+}
+
+// maxRunningCalls bounds the goroutines, and perhaps threads, that a source can pin by ignoring
+// its context. It is well above one so that a few calls lost for good do not end all fetching.
+const maxRunningCalls = 32
+
+var errNoAnswer = errors.New("the source did not answer in time")
+
+// guarded is a source that cannot hang or crash its caller, and returns only tokens fit to send.
+type guarded struct {
+	source  Source
+	running atomic.Int32
+}
+
+func (g *guarded) Token(ctx context.Context) (Token, error) {
+	if g.running.Load() >= maxRunningCalls {
+		return Token{}, fmt.Errorf("%w: %d calls have yet to return; make it honour its context", errNoAnswer, maxRunningCalls)
+	}
+	type answer struct {
+		token Token
+		err   error
+	}
+	answered := make(chan answer, 1)
+	g.running.Add(1)
+	go func() {
+		defer g.running.Add(-1)
+		token, err := usercode.Get(func() (Token, error) { return g.source.Token(ctx) })
+		answered <- answer{token, err}
+	}()
+
+	select {
+	case <-ctx.Done():
+	case a := <-answered:
+		if a.err == nil {
+			return a.token.normalized()
+		}
+		if ctx.Err() == nil {
+			return Token{}, a.err
+		}
+	}
+	// Not ctx.Err(), which the sender of a request would take for its own deadline.
+	return Token{}, errNoAnswer
+}
