@@ -37,13 +37,17 @@ func Cause(ctx context.Context) error {
 	}
 }
 
-type graceKey struct{}
+type (
+	graceKey struct{}
+	workKey  struct{}
+)
 
 // WithGrace returns a context for work under way. It has ctx's values, and ends with [Cause] a
 // grace after ctx does. If ctx belongs to a [Term] it also ends as soon as that is aborted.
 // The caller must call cancel.
 func WithGrace(ctx context.Context, grace time.Duration) (work context.Context, cancel context.CancelCauseFunc) {
 	work, cancel = context.WithCancelCause(context.WithValue(context.WithoutCancel(ctx), graceKey{}, grace))
+	work = context.WithValue(work, workKey{}, work)
 	abort := context.Background()
 	if term, ok := TermFrom(ctx); ok {
 		abort = term.Abort
@@ -78,4 +82,11 @@ func WithGrace(ctx context.Context, grace time.Duration) (work context.Context, 
 func GraceFrom(ctx context.Context) (time.Duration, bool) {
 	grace, ok := ctx.Value(graceKey{}).(time.Duration)
 	return grace, ok
+}
+
+// WorkFrom returns a context that ends with the nearest [WithGrace] that ctx descends from, even if
+// ctx has since been detached from it.
+func WorkFrom(ctx context.Context) (context.Context, bool) {
+	work, ok := ctx.Value(workKey{}).(context.Context)
+	return work, ok
 }
