@@ -1,0 +1,111 @@
+package await
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// pageSize is that of client-go's pager.
+const pageSize = "500"
+
+// read gives the goal the current state. It names no resource version, which makes it a consistent
+// read: at least as new as anything that the caller can have seen.
+func (w *wait) read(ctx context.Context) error {
+	if w.getOnly && w.polling() {
+		return w.get(ctx)
+	}
+	w.getOnly = false
+	listErr := w.list(ctx)
+	if w.verdict != nil || w.query.name == "" || !verbDenied(listErr) {
+		return listErr
+	}
+	switch err := w.get(ctx); {
+	case verbDenied(err):
+		return listErr // it names the verb that is worth granting
+	case err != nil:
+		return err
+	}
+	w.getOnly = true
+	w.pollForAWhile()
+	return nil
+}
+
+func (w *wait) list(ctx context.Context) error {
+	req := request{path: w.collection, query: w.query.selectors(), accept: w.query.accept("List"), maxSilence: w.waiter.opts.MaxSilence}
+	req.query.Set("limit", pageSize)
+	var objects []client.Object
+	for {
+		var page struct {
+			Kind     string            `json:"kind"`
+			Metadata *metav1.ListMeta  `json:"metadata"`
+			Items    []json.RawMessage `json:"items"`
+		}
+		if err := w.waiter.server.read(ctx, req, &page); err != nil {
+			return err
+		}
+		if page.Metadata == nil || page.Kind == "Status" {
+			// Taking it for an empty list would report a deletion.
+			return fmt.Errorf("reading %s: the answer is not a list", req.path)
+		}
+		if err := w.query.checkFresh(page.Metadata.ResourceVersion); err != nil {
+			return err
+		}
+		for _, item := range page.Items {
+			obj, err := w.query.decode(item)
+			if err != nil {
+				return w.conclude(err)
+			}
+			objects = append(objects, obj)
+		}
+		if page.Metadata.Continue == "" {
+			return w.accept(objects, page.Metadata.ResourceVersion)
+		}
+		req.query.Set("continue", page.Metadata.Continue)
+	}
+}
+
+// get yields no version to watch from: that of an object may have been compacted long ago.
+func (w *wait) get(ctx context.Context) error {
+	req := request{path: path.Join(w.collection, w.query.name), accept: w.query.accept(""), maxSilence: w.waiter.opts.MaxSilence}
+	var data json.RawMessage
+	err := w.waiter.server.read(ctx, req, &data)
+	if isAbsent(err, w.query.name) {
+		return w.accept(nil, "")
+	}
+	if err != nil {
+		return err
+	}
+	obj, err := w.query.decode(data)
+	if err != nil {
+		return w.conclude(err)
+	}
+	if obj.GetName() != w.query.name {
+		return fmt.Errorf("reading %s: the answer is not that object", req.path)
+	}
+	return w.accept([]client.Object{obj}, "")
+}
+
+func (w *wait) accept(objects []client.Object, version string) error {
+	if w.query.name != "" && len(objects) > 0 {
+		if err := w.query.checkFresh(objects[0].GetResourceVersion()); err != nil {
+			return err
+		}
+	}
+	w.admitted()
+	w.version = version
+	return w.conclude(w.goal.replace(objects))
+}
+
+// isAbsent tells a 404 for the object from one for its kind, or from a proxy.
+func isAbsent(err error, name string) bool {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && apierrors.IsNotFound(status) && cmp.Or(status.ErrStatus.Details, &metav1.StatusDetails{}).Name == name
+}

@@ -1,0 +1,103 @@
+package await
+
+import (
+	"errors"
+	"net/http"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tenure-operator/tenure/internal/backoff"
+)
+
+var (
+	errSilent     = errors.New("the server sent nothing")
+	errEndedEarly = errors.New("the server ended the watch early")
+	errStale      = errors.New("the server's answer is older than the object passed in")
+)
+
+// fault is a class of failed request. Its value is the reason in the reconnect metric.
+type fault string
+
+const (
+	faultDisconnected fault = "disconnected"
+	faultSilent       fault = "silent"
+	faultExpired      fault = "expired" // the resource version is of no use
+	faultThrottled    fault = "throttled"
+	faultServer       fault = "server_error"
+	faultRefused      fault = "refused" // ends the wait if it lasts
+	faultInvalid      fault = "invalid" // ends the wait at once
+)
+
+func classify(err error) fault {
+	status, answered := errors.AsType[*apierrors.StatusError](err)
+	switch {
+	case errors.Is(err, errSilent):
+		return faultSilent
+	case errors.Is(err, errStale), apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge):
+		return faultExpired
+	case meta.IsNoMatchError(err):
+		return faultRefused
+	case !answered:
+		return faultDisconnected
+	}
+	switch status.ErrStatus.Code {
+	case http.StatusGone:
+		return faultExpired
+	case http.StatusTooManyRequests:
+		return faultThrottled
+	case http.StatusUnauthorized, http.StatusForbidden:
+		return faultRefused
+	case http.StatusBadRequest, http.StatusMethodNotAllowed, http.StatusNotAcceptable,
+		http.StatusRequestURITooLong, http.StatusUnprocessableEntity:
+		return faultInvalid
+	default:
+		return faultServer
+	}
+}
+
+// verbDenied reports whether another verb might be allowed where this one was not.
+func verbDenied(err error) bool {
+	return apierrors.IsForbidden(err) || apierrors.IsMethodNotSupported(err)
+}
+
+var (
+	retryBackoff = backoff.Exponential{Initial: 100 * time.Millisecond, Max: 10 * time.Second}
+	// A refusal is retried more often, so that a grant is not missed in the short time it has.
+	refusalBackoff = backoff.Exponential{Initial: retryBackoff.Initial, Max: time.Second}
+)
+
+// pacer decides when a wait tries again, and when it gives up.
+type pacer struct {
+	refusalTimeout time.Duration
+	failures       int       // since the last progress
+	refusedSince   time.Time // zero unless the latest answer was a refusal
+}
+
+// admitted records that the server accepted a request. That alone is no progress: a list that
+// succeeds before every failing watch must not reset the backoff.
+func (p *pacer) admitted() { p.refusedSince = time.Time{} }
+
+func (p *pacer) progressed() { p.failures = 0 }
+
+// failed returns the pause before the next attempt, or false if there should be none.
+func (p *pacer) failed(err error, now time.Time) (pause time.Duration, retry bool) {
+	p.failures++
+	switch classify(err) {
+	case faultInvalid:
+		return 0, false
+	case faultRefused:
+		if p.refusedSince.IsZero() {
+			p.refusedSince = now
+		}
+		left := p.refusalTimeout - now.Sub(p.refusedSince)
+		return min(refusalBackoff.Jittered(p.failures), left), left > 0
+	default:
+		p.refusedSince = time.Time{}
+		seconds, _ := apierrors.SuggestsClientDelay(err)
+		// Added, so that waits that were told the same time do not all return together.
+		return time.Duration(max(seconds, 0))*time.Second + retryBackoff.Jittered(p.failures), true
+	}
+}

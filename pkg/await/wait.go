@@ -1,0 +1,219 @@
+package await
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"time"
+
+	"github.com/go-logr/logr"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/internal/usercode"
+)
+
+// goal is what a wait is for. Its methods do no I/O, and return a verdict: nil to go on, errMet,
+// or the error that ends the wait.
+type goal interface {
+	// replace takes all the objects that match now.
+	replace(objects []client.Object) error
+	// update takes one change since.
+	update(obj client.Object, gone bool) error
+	// lastSeen describes the latest state for an error message.
+	lastSeen() string
+}
+
+// wait is the read-and-watch loop of one call. It runs on the caller's goroutine.
+type wait struct {
+	waiter *Waiter
+	query  *query
+	goal   goal
+	pacer  pacer
+
+	collection string // the path, once the kind is resolved
+	version    string // where a watch resumes; empty if a read must come first
+	readFirst  bool   // read once, but resume from version if that fails
+
+	pollUntil time.Time // when to try a denied verb again
+	denials   int       // since a watch last opened
+	getOnly   bool      // list was denied too
+
+	verdict   error
+	lastErr   error
+	lastErrAt time.Time
+	failing   bool // nothing has succeeded since lastErr
+}
+
+// watchFailuresBeforeRead is when a wait suspects that only watches are broken.
+const watchFailuresBeforeRead = 3
+
+// denialBackoff paces attempts at a verb that was denied. A server that has just started denies
+// everything for a moment, so the first comes soon.
+var denialBackoff = backoff.Exponential{Initial: 2 * time.Second, Max: time.Minute}
+
+// run waits for g. subject words the wait for an error message, with %s for the query.
+func (w *Waiter) run(caller context.Context, subject string, q *query, g goal) error {
+	if err := w.opts.validate(); err != nil {
+		return err
+	}
+	ctx, release := w.life.bind(caller)
+	defer release()
+	kind := q.gvk.GroupKind().String()
+	open := w.metrics.open.WithLabelValues(kind)
+	open.Inc()
+	defer open.Dec()
+
+	current := &wait{waiter: w, query: q, goal: g, pacer: pacer{refusalTimeout: w.opts.RefusalTimeout}}
+	current.loop(ctx)
+	cause := current.verdict
+	if cause == nil {
+		cause = w.life.interruption(caller, ctx)
+	}
+	w.metrics.outcomes.WithLabelValues(kind, outcome(cause)).Inc()
+	if errors.Is(cause, errMet) {
+		return nil
+	}
+	if panicked, ok := errors.AsType[*usercode.PanicError](cause); ok {
+		logr.FromContextOrDiscard(ctx).Error(cause, "Observed a panic in a wait", "stacktrace", panicked.Stack)
+	}
+	return &waitError{
+		subject: fmt.Sprintf(subject, q), cause: cause, lastSeen: g.lastSeen(),
+		apiErr: current.lastErr, apiAge: time.Since(current.lastErrAt), ongoing: current.failing,
+	}
+}
+
+// loop returns with a verdict, or when ctx ends.
+func (w *wait) loop(ctx context.Context) {
+	for ctx.Err() == nil {
+		pause, err := w.attempt(ctx)
+		if w.verdict == nil && ctx.Err() == nil && err != nil {
+			pause = w.retry(ctx, err)
+		}
+		if w.verdict != nil || !backoff.Sleep(ctx, pause) {
+			return
+		}
+	}
+}
+
+// attempt polls once, or watches for as long as one request lasts. Without an error, it returns
+// the pause before the next.
+func (w *wait) attempt(ctx context.Context) (time.Duration, error) {
+	if err := w.resolve(ctx); err != nil {
+		return 0, err
+	}
+	if w.readFirst || !w.canWatch() {
+		w.readFirst = false
+		if err := w.read(ctx); err != nil {
+			return 0, err
+		}
+		if !w.canWatch() {
+			w.pacer.progressed()
+			return w.pollPause(), nil
+		}
+	}
+
+	err := w.watch(ctx)
+	if err == nil || w.verdict != nil || ctx.Err() != nil {
+		return 0, err
+	}
+	// The version is kept where it can be: only a resumed watch shows the states in between.
+	switch class := classify(err); {
+	case class == faultExpired:
+		w.version = ""
+	case class == faultSilent:
+		w.readFirst = true
+	case verbDenied(err):
+		if err := w.read(ctx); err != nil {
+			return 0, err
+		}
+		w.pollForAWhile()
+		return w.pollPause(), nil
+	case w.pacer.failures >= watchFailuresBeforeRead:
+		if _, toldToWait := apierrors.SuggestsClientDelay(err); !toldToWait && class != faultThrottled {
+			_ = w.read(ctx) // a verdict is recorded; otherwise the watch's error is the one to report
+		}
+	}
+	return 0, err
+}
+
+func (w *wait) resolve(ctx context.Context) error {
+	if w.collection != "" {
+		return nil
+	}
+	q := w.query
+	found, err := w.waiter.discovery.resolve(ctx, q.gvk, w.waiter.opts.MaxSilence)
+	switch {
+	case meta.IsNoMatchError(err):
+		return w.conclude(err)
+	case err != nil:
+		return err
+	case !found.namespaced:
+		q.namespace = ""
+	case q.namespace == "" && q.name != "":
+		return w.conclude(errors.New("the kind is namespaced and the object has no namespace; set metadata.namespace"))
+	}
+	w.collection = path.Join(apiPath(q.gvk.GroupVersion()), found.name)
+	if q.namespace != "" {
+		w.collection = path.Join(apiPath(q.gvk.GroupVersion()), "namespaces", q.namespace, found.name)
+	}
+	return nil
+}
+
+// retry reports a failure and returns the pause after it, or concludes the wait.
+func (w *wait) retry(ctx context.Context, err error) time.Duration {
+	if apierrors.IsNotFound(err) {
+		// This is about the kind, and must not pass for the absence of the object.
+		w.waiter.discovery.forget(w.query.gvk)
+		err = noSuchKind(w.query.gvk)
+	}
+	now := time.Now()
+	pause, again := w.pacer.failed(err, now)
+	if !again {
+		w.verdict, w.lastErr = err, nil
+		return 0
+	}
+	w.lastErr, w.lastErrAt, w.failing = err, now, true
+	w.waiter.life.noteError(err)
+	w.waiter.metrics.reconnects.WithLabelValues(w.query.gvk.GroupKind().String(), string(classify(err))).Inc()
+	logr.FromContextOrDiscard(ctx).V(1).Info("Reconnecting a wait", "for", w.query, "after", pause, "error", err)
+	w.verdict = w.waiter.opts.report(Progress{Type: ProgressReconnecting, Err: err, Delay: pause})
+	return pause
+}
+
+// conclude records a verdict, if there is one, and returns it so that the attempt unwinds.
+func (w *wait) conclude(verdict error) error {
+	w.verdict = verdict
+	return verdict
+}
+
+func (w *wait) admitted() {
+	w.failing = false
+	w.pacer.admitted()
+}
+
+func (w *wait) polling() bool  { return time.Now().Before(w.pollUntil) }
+func (w *wait) canWatch() bool { return w.version != "" && !w.polling() }
+
+func (w *wait) pollForAWhile() {
+	w.denials++
+	w.pollUntil = time.Now().Add(denialBackoff.Jittered(w.denials))
+}
+
+func (w *wait) pollPause() time.Duration {
+	interval := w.waiter.opts.PollInterval
+	return backoff.Exponential{Initial: interval, Max: interval}.Jittered(1)
+}
+
+func (o *Options) report(progress Progress) error {
+	if o.Progress == nil {
+		return nil
+	}
+	return usercode.Call(func() error {
+		o.Progress(progress)
+		return nil
+	})
+}

@@ -1,0 +1,117 @@
+package await
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// steadyAfter is how long a watch with no events must stay open to count as progress.
+const steadyAfter = 5 * time.Second
+
+type event struct {
+	Type   watch.EventType `json:"type"`
+	Object json.RawMessage `json:"object"`
+}
+
+// watch follows changes from w.version. It returns nil if the server ends the watch when asked to.
+func (w *wait) watch(ctx context.Context) error {
+	maxSilence := w.waiter.opts.MaxSilence
+	length := watchLength(maxSilence)
+	req := request{path: w.collection, query: w.query.selectors(), accept: w.query.accept(""), maxSilence: maxSilence}
+	req.query.Set("watch", "true")
+	req.query.Set("resourceVersion", w.version)
+	req.query.Set("allowWatchBookmarks", "true")
+	req.query.Set("timeoutSeconds", strconv.Itoa(int(length/time.Second)))
+
+	sent := time.Now()
+	body, err := w.waiter.server.open(ctx, req)
+	if err != nil {
+		return err
+	}
+	defer body.close()
+	w.admitted()
+	w.denials = 0
+
+	opened := time.Now()
+	err = w.follow(ctx, json.NewDecoder(body))
+	ended := w.verdict == nil && errors.Is(err, io.EOF)
+	onTime := ended && time.Since(sent) >= length*9/10 // the server's clock may run faster
+	if onTime || time.Since(opened) >= steadyAfter {
+		w.pacer.progressed()
+	}
+	switch {
+	case onTime:
+		return nil
+	case ended:
+		return errEndedEarly
+	default:
+		return err
+	}
+}
+
+// watchLength is when the server should end a watch. Bookmarks are not guaranteed, so that end is
+// the only sign of life that a quiet watch can count on. It varies to spread out the renewals.
+func watchLength(maxSilence time.Duration) time.Duration {
+	fifth := maxSilence / 5
+	return (3*fifth + rand.N(fifth)).Truncate(time.Second)
+}
+
+func (w *wait) follow(ctx context.Context, events *json.Decoder) error {
+	for ctx.Err() == nil {
+		var next event
+		if err := events.Decode(&next); err != nil {
+			return fmt.Errorf("watching %s: %w", w.collection, err)
+		}
+		if err := w.handle(next); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+func (w *wait) handle(next event) error {
+	switch next.Type {
+	case watch.Added, watch.Modified, watch.Deleted:
+		obj, err := w.query.decode(next.Object)
+		if err != nil {
+			return w.conclude(err)
+		}
+		if err := w.query.checkFresh(obj.GetResourceVersion()); err != nil {
+			return err
+		}
+		w.advance(obj.GetResourceVersion())
+		return w.conclude(w.goal.update(obj, next.Type == watch.Deleted))
+	case watch.Bookmark:
+		var bookmark metav1.PartialObjectMetadata
+		if err := json.Unmarshal(next.Object, &bookmark); err != nil {
+			return fmt.Errorf("decoding a bookmark: %w", err)
+		}
+		w.advance(bookmark.ResourceVersion)
+		return nil
+	case watch.Error:
+		var failure apierrors.StatusError
+		if err := json.Unmarshal(next.Object, &failure.ErrStatus); err != nil {
+			return fmt.Errorf("decoding a watch error: %w", err)
+		}
+		return &failure
+	default:
+		return fmt.Errorf("watching %s: unknown event type %q", w.collection, next.Type)
+	}
+}
+
+func (w *wait) advance(version string) {
+	if version != "" && version != w.version {
+		w.version = version
+		w.pacer.progressed()
+	}
+}
