@@ -1,0 +1,62 @@
+package tenuretest_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	"go.uber.org/goleak"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/testapi"
+	"github.com/tenure-operator/tenure/internal/testkit"
+	"github.com/tenure-operator/tenure/pkg/tenuretest"
+)
+
+var cluster *tenuretest.Cluster
+
+func TestTenuretest(t *testing.T) {
+	defer goleak.VerifyNone(t, goleak.IgnoreAnyFunction("github.com/onsi/ginkgo/v2/internal/interrupt_handler.(*InterruptHandler).registerForInterrupts.func2"))
+	ctrl.SetLogger(GinkgoLogr)
+	RegisterFailHandler(Fail)
+	SetDefaultEventuallyTimeout(time.Minute)
+	RunSpecs(t, "tenuretest")
+}
+
+var _ = BeforeSuite(func() {
+	GinkgoT().Setenv("USE_EXISTING_CLUSTER", "true") // must be ignored
+	GinkgoT().Setenv("KUBECONFIG", "/nonexistent")
+	cluster = tenuretest.New(GinkgoT(), tenuretest.Options{
+		Scheme: testapi.Scheme(), CRDs: testapi.CRDs(), Uncached: []schema.GroupResource{testapi.Widgets},
+	})
+})
+
+func must[T any](value T, err error) T {
+	GinkgoHelper()
+	Expect(err).NotTo(HaveOccurred())
+	return value
+}
+
+func clientFor(cfg *rest.Config) client.WithWatch {
+	GinkgoHelper()
+	return must(client.NewWithWatch(cfg, client.Options{Scheme: testapi.Scheme(), Mapper: cluster.Client().RESTMapper()}))
+}
+
+func widgetRights(namespace string, verbs ...string) tenuretest.Grant {
+	return tenuretest.Grant{Namespace: namespace, Rules: []rbacv1.PolicyRule{testkit.Rule(testapi.Widgets, verbs...)}}
+}
+
+func widget(namespace, name string) *testapi.Widget {
+	return &testapi.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}
+}
+
+func get(ctx context.Context, c client.Client, obj client.Object) error {
+	return c.Get(ctx, client.ObjectKeyFromObject(obj), obj)
+}
