@@ -67,8 +67,10 @@ func (i Installer) Ensure(ctx context.Context) (Programs, error) {
 		*program.path = path
 	}
 	var err error
-	programs.Etcd, err = i.etcd(ctx)
-	return programs, err
+	if programs.Etcd, err = i.etcd(ctx); err != nil {
+		return Programs{}, err
+	}
+	return programs, nil
 }
 
 func (i Installer) provided(name string) (string, bool) {

@@ -115,6 +115,9 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	if c.admin, err = c.env.Start(); err != nil {
 		return fmt.Errorf("%w%s%s", err, c.sandbox.lastWords(etcd), c.sandbox.lastWords(apiServer))
 	}
+	if err := c.sandbox.adopt(c.env.WebhookInstallOptions.LocalServingCertDir); err != nil {
+		return err
+	}
 	if c.client, err = client.NewWithWatch(c.admin, client.Options{Scheme: opts.Scheme}); err != nil {
 		return err
 	}

@@ -28,6 +28,7 @@ read -r _
 for file in "$1"/*.pid; do
 	[ -f "$file" ] && read -r pid <"$file" && kill -KILL "$pid"
 done
+[ -L "$1/adopted" ] && rm -rf "$(readlink "$1/adopted")"
 rm -rf "$1" || { sleep 1; rm -rf "$1"; }
 `
 
@@ -59,6 +60,9 @@ func newSandbox() (*sandbox, error) {
 func (s *sandbox) close() error {
 	return errors.Join(s.lifeline.Close(), s.reaper.Wait())
 }
+
+// adopt has one folder outside the sandbox removed with it.
+func (s *sandbox) adopt(dir string) error { return os.Symlink(dir, s.path("adopted")) }
 
 func (s *sandbox) path(name string) string { return filepath.Join(s.dir, name) }
 
