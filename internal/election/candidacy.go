@@ -1,0 +1,180 @@
+package election
+
+import (
+	"slices"
+
+	"github.com/tenure-operator/tenure/internal/backoff"
+)
+
+// candidacy is what a Machine knows of its own candidate Lease and of the others'.
+type candidacy struct {
+	listed bool
+	rivals []*rival
+
+	ownWrites lane
+	// announced is true while this peer's Lease may exist.
+	announced, withdrawing bool
+	heartbeatAt            Instant
+	// written is the version of the last heartbeat, and echoed the last that the watch has shown.
+	written, echoed string
+
+	removals lane
+	removing *Candidate
+}
+
+type rival struct {
+	*Candidate
+	expires Instant
+	// A rival that left a free lock lying is ignored until it has written again and ignoredUntil has come.
+	passedOver   bool
+	ignoredUntil Instant
+	strikes      int
+}
+
+// SetNotReady says why this peer cannot work, or with "" that it can.
+func (m *Machine) SetNotReady(reason string) {
+	if reason == m.self.NotReady {
+		return
+	}
+	// A new reason alone can wait for the next heartbeat.
+	if reason == "" || m.self.NotReady == "" {
+		m.heartbeatAt = 0
+	}
+	self := *m.self
+	self.NotReady = reason
+	m.self = &self
+}
+
+// SawCandidates gives the machine a list of all the candidates.
+func (m *Machine) SawCandidates(now Instant, all []*Candidate) {
+	m.listed = true
+	m.rivals = slices.DeleteFunc(m.rivals, func(r *rival) bool {
+		return !slices.ContainsFunc(all, func(c *Candidate) bool { return c.Name == r.Name })
+	})
+	for _, candidate := range all {
+		m.SawCandidate(now, candidate)
+	}
+}
+
+// SawCandidate gives the machine a new or changed candidate.
+func (m *Machine) SawCandidate(now Instant, candidate *Candidate) {
+	if candidate.Name == m.self.Name {
+		m.echoed = candidate.Version
+		return
+	}
+	i := slices.IndexFunc(m.rivals, func(r *rival) bool { return r.Name == candidate.Name })
+	if i < 0 {
+		m.rivals = append(m.rivals, &rival{Candidate: candidate, expires: now + candidate.Duration})
+		return
+	}
+	r := m.rivals[i]
+	if r.Version == candidate.Version {
+		return
+	}
+	if now >= r.expires {
+		r.strikes, r.ignoredUntil = 0, 0 // it was cut off, not broken
+	}
+	r.Candidate, r.expires, r.passedOver = candidate, now+candidate.Duration, false
+}
+
+// SawCandidateGone tells the machine that a candidate was deleted or has become unreadable.
+func (m *Machine) SawCandidateGone(name string) {
+	if name == m.self.Name {
+		m.heartbeatAt, m.echoed = 0, m.written
+	}
+	m.rivals = slices.DeleteFunc(m.rivals, func(r *rival) bool { return r.Name == name })
+}
+
+// CandidateWritten answers [Actions.Announce], with the stored version, and [Actions.Withdraw].
+func (m *Machine) CandidateWritten(now Instant, outcome Outcome, version string) {
+	m.settle(&m.ownWrites, now, outcome == Written)
+	if outcome != Written {
+		m.heartbeatAt = 0
+		return
+	}
+	m.announced, m.written = !m.withdrawing, version
+}
+
+// Removed answers [Actions.Remove].
+func (m *Machine) Removed(now Instant, outcome Outcome) {
+	m.settle(&m.removals, now, outcome == Written)
+	m.actions.RereadCandidates = outcome == Conflicted
+	if outcome == Written {
+		m.rivals = slices.DeleteFunc(m.rivals, func(r *rival) bool { return r.Candidate == m.removing })
+	}
+}
+
+func (m *Machine) stepCandidacy(now Instant) {
+	if m.phase == Active && m.open(&m.removals, now) {
+		m.removeDead(now)
+	}
+	if !m.open(&m.ownWrites, now) {
+		return
+	}
+	switch {
+	case m.stopping:
+		if m.announced {
+			m.ownWrites.busy, m.withdrawing, m.actions.Withdraw = true, true, true
+		}
+	case m.lock == nil || !m.listed:
+		// A peer that cannot read the election must not ask the holder to give way.
+	case m.due(now, m.heartbeatAt):
+		if routine := m.heartbeatAt != 0; routine && m.echoed != m.written {
+			m.actions.RereadCandidates = true
+		}
+		m.ownWrites.busy, m.announced, m.actions.Announce = true, true, m.self
+		m.heartbeatAt = now + m.timing.LeaseDuration
+	}
+}
+
+func (m *Machine) removeDead(now Instant) {
+	for _, r := range m.rivals {
+		if m.due(now, r.expires) {
+			m.removals.busy, m.removing, m.actions.Remove = true, r.Candidate, r.Candidate
+			return
+		}
+	}
+}
+
+// best returns the best of the candidates to which this peer must give way, or nil.
+func (m *Machine) best(now Instant) *Candidate {
+	var best *Candidate
+	for _, r := range m.rivals {
+		if m.blocks(now, r) && (best == nil || r.Outranks(best) || !best.Outranks(r.Candidate) && m.lock != nil && r.Holds(m.lock)) {
+			best = r.Candidate
+		}
+	}
+	return best
+}
+
+func (m *Machine) blocks(now Instant, r *rival) bool {
+	return r.Outranks(m.self) && !r.passedOver && !m.due(now, r.expires) && m.due(now, r.ignoredUntil)
+}
+
+// passOver stops giving way to rivals that left the lock free for a lease duration. Those below the
+// best were only waiting their turn, so their next heartbeat clears them. The best are dead or
+// broken, and are ignored for longer each time, or a broken one would evict the holder at every heartbeat.
+func (m *Machine) passOver(now Instant) {
+	best := m.best(now)
+	penalty := backoff.Exponential{Initial: 4 * m.timing.LeaseDuration, Max: 64 * m.timing.LeaseDuration}
+	for _, r := range m.rivals {
+		if !m.blocks(now, r) {
+			continue
+		}
+		r.passedOver = true
+		if !best.Outranks(r.Candidate) {
+			r.strikes++
+			r.ignoredUntil = now + penalty.Delay(r.strikes)
+		}
+	}
+}
+
+// holder returns the rival that holds the lock, or nil.
+func (m *Machine) holder() *rival {
+	for _, r := range m.rivals {
+		if r.Holds(m.lock) {
+			return r
+		}
+	}
+	return nil
+}

@@ -1,0 +1,195 @@
+package election
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"strconv"
+	"strings"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
+)
+
+// These keys are stored in clusters and read by other versions. Add to them; never change one.
+const (
+	// Label is on every Lease of an election, so it finds all the elections in a namespace.
+	Label = "tenure.dev/election"
+
+	roleLabel     = "tenure.dev/role"
+	roleLock      = "lock"
+	roleCandidate = "candidate"
+
+	electionKey = "tenure.dev/election"
+	holderKey   = "tenure.dev/holder"
+	instanceKey = "tenure.dev/instance"
+	priorityKey = "tenure.dev/priority"
+	notReadyKey = "tenure.dev/not-ready"
+	freezeKey   = "tenure.dev/freeze"
+)
+
+// CandidateSelector selects the candidate Leases of an election.
+func CandidateSelector(election string) labels.Selector {
+	return labels.SelectorFromValidatedSet(labelsFor(election, roleCandidate))
+}
+
+// CandidateName names the candidate Lease of one process.
+func CandidateName(election, instance string) string {
+	return shorten(election, validation.DNS1123SubdomainMaxLength-len(instance)-1) + "-" + instance
+}
+
+func labelsFor(election, role string) map[string]string {
+	return map[string]string{Label: shorten(election, validation.LabelValueMaxLength), roleLabel: role}
+}
+
+// shorten fits a DNS subdomain into limit bytes and keeps different names different.
+func shorten(name string, limit int) string {
+	if len(name) <= limit {
+		return name
+	}
+	sum := sha256.Sum256([]byte(name))
+	suffix := fmt.Sprintf("-%x", sum[:8])
+	return strings.TrimRight(name[:limit-len(suffix)], ".-") + suffix
+}
+
+// DecodeLock reads a lock, whoever wrote it. The Lock is usable even with an error, which says
+// what is odd about the Lease.
+func DecodeLock(lease *coordinationv1.Lease) (*Lock, error) {
+	lock := &Lock{
+		UID:      string(lease.UID),
+		Version:  lease.ResourceVersion,
+		Holder:   ptr.Deref(lease.Spec.HolderIdentity, ""),
+		Duration: durationOf(lease),
+		Term:     max(ptr.Deref(lease.Spec.LeaseTransitions, 0), 0),
+		Acquired: timeOf(lease.Spec.AcquireTime),
+		Renewed:  timeOf(lease.Spec.RenewTime),
+		stored:   lease,
+	}
+	// A stock replica replaces the spec and keeps the annotations, so they count only for the
+	// holder that they name.
+	if lock.Holder != "" && lease.Annotations[holderKey] == lock.Holder {
+		lock.Instance = lease.Annotations[instanceKey]
+		lock.Reason, lock.Frozen = lease.Annotations[freezeKey]
+	}
+
+	switch {
+	case lease.Labels[roleLabel] == roleCandidate:
+		return lock, fmt.Errorf("the Lease %q is a candidate of another election; choose another name", lease.Name)
+	case lock.Holder != "" && lock.Duration == 0:
+		return lock, fmt.Errorf("the Lease %q is held by %q and has no spec.leaseDurationSeconds; each peer assumes its own", lease.Name, lock.Holder)
+	}
+	return lock, nil
+}
+
+// Encode returns the Lease that stores l, with extra among its labels.
+func (l *Lock) Encode(key types.NamespacedName, extra map[string]string, now time.Time) *coordinationv1.Lease {
+	lease := &coordinationv1.Lease{}
+	if l.stored != nil {
+		l.stored.ObjectMeta.DeepCopyInto(&lease.ObjectMeta)
+		lease.ManagedFields = nil // the server keeps them
+	}
+	// The server creates a missing Lease on update, whatever the version. Only the UID stops that.
+	lease.Namespace, lease.Name, lease.UID, lease.ResourceVersion = key.Namespace, key.Name, types.UID(l.UID), l.Version
+	lease.Labels = labels.Merge(labels.Merge(lease.Labels, extra), labelsFor(key.Name, roleLock))
+
+	maps.DeleteFunc(lease.Annotations, func(key, _ string) bool { return key == holderKey || key == instanceKey || key == freezeKey })
+	if l.Instance != "" {
+		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, holderKey, l.Holder)
+		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, instanceKey, l.Instance)
+	}
+	if l.Frozen {
+		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, freezeKey, l.Reason)
+	}
+
+	lease.Spec = spec(l.Holder, l.Duration, l.Acquired, now)
+	lease.Spec.LeaseTransitions = new(l.Term)
+	return lease
+}
+
+// Released returns the write that frees l, in the form that client-go uses.
+func (l *Lock) Released() *Lock {
+	return &Lock{UID: l.UID, Version: l.Version, Duration: time.Second, Term: l.Term, stored: l.stored}
+}
+
+// DecodeCandidate reads a candidate of the election.
+func DecodeCandidate(election string, lease *coordinationv1.Lease) (*Candidate, error) {
+	candidate := &Candidate{
+		Name:     lease.Name,
+		Version:  lease.ResourceVersion,
+		Identity: ptr.Deref(lease.Spec.HolderIdentity, ""),
+		Instance: lease.Annotations[instanceKey],
+		NotReady: lease.Annotations[notReadyKey],
+		Duration: durationOf(lease),
+		Joined:   timeOf(lease.Spec.AcquireTime),
+		Renewed:  timeOf(lease.Spec.RenewTime),
+	}
+	candidate.Reason, candidate.Freeze = lease.Annotations[freezeKey]
+	priority, err := strconv.ParseInt(lease.Annotations[priorityKey], 10, 32)
+	candidate.Priority = int32(priority)
+
+	var flaw string
+	switch {
+	case lease.Annotations[electionKey] != election:
+		flaw = "its annotation " + electionKey + " does not name this election"
+	case err != nil:
+		flaw = "its annotation " + priorityKey + " is not a 32-bit integer"
+	case candidate.Instance == "":
+		flaw = "it has no annotation " + instanceKey
+	case candidate.Identity == "":
+		flaw = "it has no spec.holderIdentity"
+	case candidate.Duration == 0:
+		flaw = "it has no spec.leaseDurationSeconds"
+	default:
+		return candidate, nil
+	}
+	return nil, fmt.Errorf("the Lease %q is labelled as a candidate but is ignored: %s; delete it or remove its label %s", lease.Name, flaw, Label)
+}
+
+// Encode returns the Lease that stores c as a candidate for the lock at key.
+func (c *Candidate) Encode(key types.NamespacedName, now time.Time) *coordinationv1.Lease {
+	annotations := map[string]string{
+		electionKey: key.Name,
+		instanceKey: c.Instance,
+		priorityKey: strconv.Itoa(int(c.Priority)),
+	}
+	if c.NotReady != "" {
+		annotations[notReadyKey] = c.NotReady
+	}
+	if c.Freeze {
+		annotations[freezeKey] = c.Reason
+	}
+	return &coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace:   key.Namespace,
+			Name:        c.Name,
+			Labels:      labelsFor(key.Name, roleCandidate),
+			Annotations: annotations,
+		},
+		Spec: spec(c.Identity, c.Duration, c.Joined, now),
+	}
+}
+
+func spec(holder string, duration time.Duration, since, now time.Time) coordinationv1.LeaseSpec {
+	if since.IsZero() {
+		since = now
+	}
+	return coordinationv1.LeaseSpec{
+		HolderIdentity:       &holder,
+		LeaseDurationSeconds: new(int32(WholeSeconds(duration) / time.Second)),
+		AcquireTime:          &metav1.MicroTime{Time: since},
+		RenewTime:            &metav1.MicroTime{Time: now},
+	}
+}
+
+func durationOf(lease *coordinationv1.Lease) time.Duration {
+	return time.Duration(max(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0), 0)) * time.Second
+}
+
+func timeOf(stamp *metav1.MicroTime) time.Time {
+	return ptr.Deref(stamp, metav1.MicroTime{}).Time
+}

@@ -1,0 +1,109 @@
+// Package election is the peering protocol without its I/O: the formats of the Leases, and a state
+// machine that says what to write and when to work.
+package election
+
+import (
+	"math"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+)
+
+// Lock is one version of the Lease that decides who may work. It is never changed once made.
+type Lock struct {
+	// UID and Version are the server's, and both are empty if the Lease does not exist. In a
+	// write they are the precondition.
+	UID, Version string
+	// Holder is empty if the lock is free.
+	Holder string
+	// Instance tells apart processes that share an identity. It is empty for a stock holder.
+	Instance string
+	// Duration is how long the lock stays held after it last changed; zero if the Lease omits it.
+	Duration time.Duration
+	// Term counts acquisitions.
+	Term int32
+	// Frozen says that the holder is a freeze, which does no work. Reason is the freeze's.
+	Frozen bool
+	Reason string
+	// Acquired and Renewed come from the writer's clock. They are for people; no decision uses them.
+	Acquired, Renewed time.Time
+
+	// stored carries what others keep on the Lease through a write.
+	stored *coordinationv1.Lease
+}
+
+// Exists reports whether the Lease does.
+func (l *Lock) Exists() bool { return l.Version != "" }
+
+// Candidate is one version of the Lease by which a peer makes itself known. It is never changed
+// once made.
+type Candidate struct {
+	// Name and Version are those of the Lease.
+	Name, Version      string
+	Identity, Instance string
+	Priority           int32
+	// Freeze marks a request to freeze, which is above every priority. Reason is the freeze's.
+	Freeze bool
+	Reason string
+	// NotReady says why the peer cannot work yet. Only a ready peer outranks others.
+	NotReady string
+	// Duration is how long the peer counts as alive after the Lease last changed.
+	Duration time.Duration
+	// Joined and Renewed are for people; no decision uses them.
+	Joined, Renewed time.Time
+}
+
+// Outranks reports whether other must give way to c.
+func (c *Candidate) Outranks(other *Candidate) bool {
+	return c.NotReady == "" && c.rank() > other.rank()
+}
+
+func (c *Candidate) rank() int64 {
+	if c.Freeze {
+		return math.MaxInt64
+	}
+	return int64(c.Priority)
+}
+
+// Timing holds the durations of one peer. RenewInterval < RenewDeadline < LeaseDuration.
+type Timing struct {
+	// LeaseDuration is how long others wait for a silent holder. It is whole seconds.
+	LeaseDuration time.Duration
+	// RenewDeadline is how long the holder works after it sent its last good renewal.
+	RenewDeadline time.Duration
+	// RenewInterval is the time between renewals.
+	RenewInterval time.Duration
+}
+
+// LeaveTimeout bounds leaving once the work has drained. With the default grace it fits the ten
+// seconds of a scaffolded pod, and it allows for one hung request at the default timings.
+const LeaveTimeout = 4 * time.Second
+
+// WithDefaults derives the durations that are zero from those that are set.
+func (t Timing) WithDefaults() Timing {
+	if t.LeaseDuration == 0 {
+		t.LeaseDuration = 15 * time.Second
+	}
+	t.LeaseDuration = WholeSeconds(t.LeaseDuration)
+	if t.RenewDeadline == 0 {
+		t.RenewDeadline = t.LeaseDuration / 3 * 2
+	}
+	if t.RenewInterval == 0 {
+		t.RenewInterval = t.RenewDeadline / 8 * 3
+	}
+	return t
+}
+
+// AttemptTimeout bounds one request, so that a hung renewal leaves as long again for another.
+func (t Timing) AttemptTimeout() time.Duration { return (t.RenewDeadline - t.RenewInterval) / 2 }
+
+// margin is what the holder leaves of the lease for exiting and for clocks that run unevenly.
+func (t Timing) margin() time.Duration { return (t.LeaseDuration - t.RenewDeadline) / 5 }
+
+// MaxDuration is the longest that a Lease can state.
+const MaxDuration = math.MaxInt32 * time.Second
+
+// WholeSeconds rounds d up to what a Lease can state.
+func WholeSeconds(d time.Duration) time.Duration {
+	return (min(d, MaxDuration) + time.Second - 1).Truncate(time.Second)
+}

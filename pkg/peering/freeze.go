@@ -1,0 +1,125 @@
+package peering
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/tenure-operator/tenure/internal/election"
+)
+
+// FreezeOptions describe a freeze.
+type FreezeOptions struct {
+	// Duration is required. It is rounded up to whole seconds. A replica counts it from when it first
+	// sees the freeze, so a freeze that outlives every replica lasts longer.
+	Duration time.Duration
+	// Reason is one line that appears in each replica's Status, logs and Events.
+	Reason string
+	// Identity says who froze the election. It defaults to "freeze@" and the host name.
+	Identity string
+}
+
+// Freeze stops the work of every replica in the election whose Lease is named by lease. It returns
+// once the holder has drained and the freeze has the lock. The caller may then exit: the freeze lasts
+// for opts.Duration, or until [Resume]. It replaces a freeze that is in force.
+//
+// It fails at once with NotFound if there is no such Lease, and with Forbidden. It retries other errors
+// until ctx ends, and then takes back its request and says what it was waiting for. A holder with the
+// built-in election never hands over, but such replicas do honour a freeze that is in force.
+func Freeze(ctx context.Context, cfg *rest.Config, lease types.NamespacedName, opts FreezeOptions) error {
+	if opts.Duration <= 0 || opts.Duration > election.MaxDuration {
+		return fmt.Errorf("peering: FreezeOptions.Duration is %s; set it to how long the work must stay stopped, such as 30m", opts.Duration)
+	}
+	if opts.Identity == "" {
+		opts.Identity = "freeze@" + hostname()
+	}
+	if err := errors.Join(checkText("FreezeOptions.Reason", opts.Reason), checkText("FreezeOptions.Identity", opts.Identity)); err != nil {
+		return err
+	}
+	store, err := storeFor(cfg, lease)
+	if err != nil {
+		return err
+	}
+	defer store.connections.CloseAll()
+
+	self := newCandidate(lease.Name, opts.Identity)
+	self.Reason = opts.Reason
+	c := startCampaign(ctx, store, election.NewFreeze(self, election.Timing{}.WithDefaults(), election.WholeSeconds(opts.Duration)), self)
+	defer c.close()
+
+	var failure error
+	for interrupted := ctx.Done(); ; {
+		if !c.machine.Stopping() {
+			failure = whyNotFreeze(ctx, c)
+		}
+		if failure != nil {
+			c.machine.Stop()
+			interrupted = nil
+		}
+		actions := c.step()
+		if actions.Done {
+			break
+		}
+		c.wait(actions.Wake, interrupted)
+	}
+	if c.machine.Froze() {
+		return nil
+	}
+	return fmt.Errorf("peering: freezing %s: %w", lease, failure)
+}
+
+// whyNotFreeze returns nil while it is worth going on.
+func whyNotFreeze(ctx context.Context, c *campaign) error {
+	view, last := c.machine.View(c.now()), c.problems.last()
+	switch {
+	case apierrors.IsForbidden(last):
+		return last
+	case view.Lock != nil && !view.Lock.Exists():
+		// To create it would let a mistyped name succeed and freeze nothing.
+		return apierrors.NewNotFound(coordinationv1.Resource("leases"), c.store.key.Name)
+	case ctx.Err() != nil:
+		return errors.Join(fmt.Errorf("%s: %w", view.Why, context.Cause(ctx)), last)
+	default:
+		return nil
+	}
+}
+
+// Resume ends a freeze, whoever made it. It returns [ErrNotFrozen] if there is none, and NotFound
+// if there is no such Lease.
+func Resume(ctx context.Context, cfg *rest.Config, lease types.NamespacedName) error {
+	store, err := storeFor(cfg, lease)
+	if err != nil {
+		return err
+	}
+	defer store.connections.CloseAll()
+
+	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		lock, err := store.readLock(ctx)
+		if err != nil {
+			return err
+		}
+		if !lock.Frozen {
+			return ErrNotFrozen
+		}
+		_, err = store.writeLock(ctx, lock.Released())
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("peering: resuming %s: %w", lease, err)
+	}
+	return nil
+}
+
+func storeFor(cfg *rest.Config, lease types.NamespacedName) (*store, error) {
+	if err := checkKey("lease.", lease.Namespace, lease.Name); err != nil {
+		return nil, err
+	}
+	return newStore(cfg, lease, election.Timing{}.WithDefaults())
+}

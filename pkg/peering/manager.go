@@ -1,0 +1,138 @@
+package peering
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
+)
+
+// ungated gives the embedded manager an unexported name: what is added to it would run on every replica.
+type ungated = manager.Manager
+
+// Manager is a manager.Manager whose leader-only work follows a [Peer].
+type Manager struct {
+	ungated
+	peer    *Peer
+	started atomic.Bool
+}
+
+var _ manager.Manager = (*Manager)(nil)
+
+// NewManager replaces ctrl.NewManager. It holds the election that mgrOpts describe in place of the
+// built-in one, on the same Lease; a field that is set in opts wins over its counterpart there.
+//
+// It turns Controller.EnableWarmup on unless that is set, so that a standby's queues are full when
+// its turn comes. It always releases the Lease once the work has drained, whatever
+// LeaderElectionReleaseOnCancel says. A custom lock is an error.
+func NewManager(cfg *rest.Config, mgrOpts manager.Options, opts Options) (*Manager, error) {
+	if mgrOpts.LeaderElectionResourceLockInterface != nil {
+		return nil, errors.New("peering: the manager's LeaderElectionResourceLockInterface is set, but the lock is always a Lease; unset it and set LeaderElectionID")
+	}
+	if lock := mgrOpts.LeaderElectionResourceLock; lock != "" && lock != resourcelock.LeasesResourceLock {
+		return nil, errors.New("peering: the manager's LeaderElectionResourceLock is " + lock + ", but the lock is always a Lease; unset it")
+	}
+	opts, err := opts.inherit(mgrOpts).complete()
+	if err != nil {
+		return nil, err
+	}
+
+	mgrOpts.LeaderElection = false
+	if mgrOpts.Controller.EnableWarmup == nil && !opts.Standalone {
+		mgrOpts.Controller.EnableWarmup = new(true)
+	}
+	mgr, err := manager.New(cfg, mgrOpts)
+	if err != nil {
+		return nil, err
+	}
+	peer, err := newPeer(mgr, cmp.Or(mgrOpts.LeaderElectionConfig, cfg), opts)
+	if err != nil {
+		return nil, err
+	}
+	if peer.store != nil {
+		peer.store.lockLabels = maps.Clone(mgrOpts.LeaderElectionLabels)
+	}
+	if err := mgr.Add(peer); err != nil {
+		return nil, err
+	}
+	return &Manager{ungated: mgr, peer: peer}, nil
+}
+
+func (o Options) inherit(from manager.Options) Options {
+	o.Standalone = o.Standalone || !from.LeaderElection && !o.Dev
+	o.Name = cmp.Or(o.Name, from.LeaderElectionID)
+	o.Namespace = cmp.Or(o.Namespace, from.LeaderElectionNamespace)
+	o.LeaseDuration = cmp.Or(o.LeaseDuration, ptr.Deref(from.LeaseDuration, 0))
+	o.RenewDeadline = cmp.Or(o.RenewDeadline, ptr.Deref(from.RenewDeadline, 0))
+	o.RenewInterval = cmp.Or(o.RenewInterval, ptr.Deref(from.RetryPeriod, 0))
+	if timeout := from.GracefulShutdownTimeout; timeout != nil {
+		// A manager's 0 means not to wait. Idle work still gets the moment that it needs to return.
+		o.ShutdownTimeout = cmp.Or(o.ShutdownTimeout, *timeout, 100*time.Millisecond)
+	}
+	return o
+}
+
+// Peer returns the manager's peer, which the manager starts itself.
+func (m *Manager) Peer() *Peer { return m.peer }
+
+// Add passes a leader-only Runnable to [Peer.Add]. Any other runs on every replica, as usual.
+func (m *Manager) Add(r manager.Runnable) error {
+	if runsOnEveryReplica(r) {
+		return m.ungated.Add(r)
+	}
+	return m.peer.Add(r)
+}
+
+// runsOnEveryReplica sorts Runnables as a stock manager does.
+func runsOnEveryReplica(r manager.Runnable) bool {
+	switch r := r.(type) {
+	case interface{ GetCache() cache.Cache }, webhook.Server:
+		return true
+	case manager.LeaderElectionRunnable:
+		return !r.NeedLeaderElection()
+	default:
+		return false
+	}
+}
+
+// Elected closes when the first term begins, and stays closed. Use [Peer.Active] or [Peer.Changes]
+// to follow later ones.
+func (m *Manager) Elected() <-chan struct{} { return m.peer.elected }
+
+// Start runs the manager until ctx ends, and returns when the peer has left. If work is about to
+// outlast a lost Lease, it returns [ErrLeaseLost] at once, with no graceful stop. After an error the
+// process must exit.
+func (m *Manager) Start(ctx context.Context) error {
+	if m.started.Swap(true) {
+		return errors.New("peering: the manager was started twice")
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(ErrShuttingDown)
+	stopped := make(chan error, 1)
+	go func() { stopped <- m.ungated.Start(ctx) }()
+
+	var err error
+	select {
+	case <-m.peer.abandoned:
+		return m.peer.result
+	case err = <-stopped:
+	}
+	if !m.peer.started.Load() {
+		return err
+	}
+	<-m.peer.done
+	// A manager only logs the errors that come while it stops.
+	if m.peer.result != nil && !errors.Is(err, m.peer.result) {
+		return errors.Join(err, m.peer.result)
+	}
+	return err
+}

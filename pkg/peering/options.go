@@ -1,0 +1,181 @@
+package peering
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"flag"
+	"fmt"
+	"math"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/tenure-operator/tenure/internal/election"
+	"github.com/tenure-operator/tenure/internal/stop"
+)
+
+const (
+	namespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
+	// defaultShutdownTimeout is a manager's default GracefulShutdownTimeout.
+	defaultShutdownTimeout = 30 * time.Second
+	// maxText keeps an identity and a reason together within the note of an Event.
+	maxText = 400
+)
+
+// Options configure a peer.
+type Options struct {
+	// Name and Namespace are those of the Lease. [NewManager] defaults them to the manager's
+	// LeaderElectionID and LeaderElectionNamespace. Namespace then defaults to the pod's own.
+	Name, Namespace string
+	// Identity names this replica in the Lease, in logs and in Events. It defaults to the host name
+	// and a random suffix. Processes that share one still exclude each other.
+	Identity string
+	// Priority decides who is active: the highest that is ready. Equals never displace one another.
+	Priority int32
+
+	// LeaseDuration is how long the others wait for a holder that has gone silent. It is rounded up
+	// to whole seconds. It defaults to the manager's, else 15s.
+	LeaseDuration time.Duration
+	// RenewDeadline is how long the holder works on after its last good renewal. It defaults to the
+	// manager's, else two thirds of LeaseDuration. The rest is the time that aborted work has to return.
+	RenewDeadline time.Duration
+	// RenewInterval is the time between renewals. It defaults to the manager's RetryPeriod, else
+	// three eighths of RenewDeadline.
+	RenewInterval time.Duration
+
+	// Grace is how long a reconcile that is under way at a hand-over or a shutdown runs before its
+	// context ends. It defaults to 5s; a negative value means none. Runnables apply their own.
+	Grace time.Duration
+	// ShutdownTimeout is how long a stopping peer renews for work that has not returned. It then
+	// gives up without releasing the Lease. It defaults to the manager's GracefulShutdownTimeout,
+	// else 30s; a negative value means no limit.
+	ShutdownTimeout time.Duration
+
+	// Standalone holds no election: the replica is always active and needs no Lease.
+	// [NewManager] also sets it if LeaderElection is false.
+	Standalone bool
+	// Dev takes over from the cluster's replicas until this process exits. It sets the highest
+	// Priority, and makes [NewManager] join the election even if LeaderElection is false.
+	Dev bool
+}
+
+// BindFlags adds a --peering-* flag for each option. Their defaults are the values already in o.
+func (o *Options) BindFlags(fs *flag.FlagSet) {
+	fs.StringVar(&o.Name, "peering-name", o.Name, "Name of the election's Lease. If empty, the manager's leader election ID.")
+	fs.StringVar(&o.Namespace, "peering-namespace", o.Namespace, "Namespace of the election's Lease. If empty, the manager's leader election namespace, else the pod's.")
+	fs.StringVar(&o.Identity, "peering-identity", o.Identity, "Name of this replica in the election. If empty, the host name and a random suffix.")
+	fs.Var((*priorityFlag)(&o.Priority), "peering-priority", "The replica with the highest `number` is active. Equals never displace one another.")
+	fs.DurationVar(&o.LeaseDuration, "peering-lease-duration", o.LeaseDuration, "How long others wait for a silent holder. If 0, the manager's, else 15s.")
+	fs.DurationVar(&o.RenewDeadline, "peering-renew-deadline", o.RenewDeadline, "How long the holder works on without a renewal. If 0, the manager's, else 2/3 of the lease duration.")
+	fs.DurationVar(&o.RenewInterval, "peering-renew-interval", o.RenewInterval, "Time between renewals. If 0, the manager's retry period, else 3/8 of the renew deadline.")
+	fs.DurationVar(&o.Grace, "peering-grace", o.Grace, "How long a reconcile may run on at a hand-over or shutdown. If 0, 5s; if negative, not at all.")
+	fs.DurationVar(&o.ShutdownTimeout, "peering-shutdown-timeout", o.ShutdownTimeout, "How long a stopping replica waits for its work. If 0, the manager's, else 30s; if negative, for ever.")
+	fs.BoolVar(&o.Standalone, "peering-standalone", o.Standalone, "Hold no election and always be active.")
+	fs.BoolVar(&o.Dev, "peering-dev", o.Dev, "Take over from the cluster's replicas until this process exits.")
+}
+
+type priorityFlag int32
+
+func (p *priorityFlag) String() string { return strconv.Itoa(int(*p)) }
+
+func (p *priorityFlag) Set(text string) error {
+	value, err := strconv.ParseInt(text, 10, 32)
+	if err != nil {
+		return fmt.Errorf("use a whole number from %d to %d", math.MinInt32, math.MaxInt32)
+	}
+	*p = priorityFlag(value)
+	return nil
+}
+
+// complete validates o and returns it with its defaults.
+func (o Options) complete() (Options, error) {
+	o.Grace = max(cmp.Or(o.Grace, stop.DefaultGrace), 0)
+	o.ShutdownTimeout = cmp.Or(o.ShutdownTimeout, defaultShutdownTimeout)
+	if o.Identity == "" {
+		o.Identity = hostname() + "_" + newInstance()
+	}
+	if err := errors.Join(checkText("Options.Identity", o.Identity), o.completeTiming()); err != nil {
+		return o, err
+	}
+
+	switch {
+	case o.Standalone && o.Dev:
+		return o, errors.New("peering: Options.Standalone and Options.Dev are both set, but a standalone replica would work beside the cluster's; unset one")
+	case o.Standalone && o.Priority != 0:
+		return o, errors.New("peering: Options.Priority is set, but there is no election; set the manager's LeaderElection and unset Options.Standalone, or leave Priority at 0")
+	case o.Standalone:
+		return o, nil
+	case o.Dev:
+		o.Priority = math.MaxInt32
+	}
+
+	if o.Name == "" {
+		return o, errors.New("peering: Options.Name is empty; set it, or with NewManager the manager's LeaderElectionID, to the name of the Lease")
+	}
+	if o.Namespace == "" {
+		own, err := os.ReadFile(namespaceFile)
+		if err != nil {
+			return o, fmt.Errorf("peering: Options.Namespace is empty and this is not a pod; set it (--peering-namespace) to the namespace of the Lease: %w", err)
+		}
+		o.Namespace = strings.TrimSpace(string(own))
+	}
+	return o, checkKey("Options.", o.Namespace, o.Name)
+}
+
+func (o *Options) completeTiming() error {
+	// Beyond this a duration is a mistake, and multiples of it could overflow.
+	const longest = 24 * time.Hour
+	if o.LeaseDuration < 0 || o.LeaseDuration > longest {
+		return fmt.Errorf("peering: Options.LeaseDuration is %s; set it between 1s and %s", o.LeaseDuration, longest)
+	}
+	timing := o.timing().WithDefaults()
+	o.LeaseDuration, o.RenewDeadline, o.RenewInterval = timing.LeaseDuration, timing.RenewDeadline, timing.RenewInterval
+	switch {
+	case o.RenewDeadline <= 0 || o.RenewDeadline >= o.LeaseDuration:
+		return fmt.Errorf("peering: Options.RenewDeadline (or the manager's) is %s; set it above 0 and below the lease duration of %s", o.RenewDeadline, o.LeaseDuration)
+	case o.RenewInterval <= 0 || o.RenewInterval >= o.RenewDeadline:
+		return fmt.Errorf("peering: Options.RenewInterval (or the manager's RetryPeriod) is %s; set it above 0 and below the renew deadline of %s", o.RenewInterval, o.RenewDeadline)
+	}
+	return nil
+}
+
+func (o *Options) timing() election.Timing {
+	return election.Timing{LeaseDuration: o.LeaseDuration, RenewDeadline: o.RenewDeadline, RenewInterval: o.RenewInterval}
+}
+
+func checkKey(prefix, namespace, name string) error {
+	if flaws := validation.IsDNS1123Subdomain(name); len(flaws) > 0 {
+		return fmt.Errorf("peering: %sName %q cannot name a Lease: %s", prefix, name, strings.Join(flaws, "; "))
+	}
+	if flaws := validation.IsDNS1123Label(namespace); len(flaws) > 0 {
+		return fmt.Errorf("peering: %sNamespace %q cannot name a namespace: %s", prefix, namespace, strings.Join(flaws, "; "))
+	}
+	return nil
+}
+
+// checkText refuses what would not come back from the server as it was written.
+func checkText(field, text string) error {
+	if len(text) > maxText || !utf8.ValidString(text) || strings.ContainsFunc(text, unicode.IsControl) {
+		return fmt.Errorf("peering: %s is %q; use one line of UTF-8 text, of at most %d bytes", field, clip(text, maxText), maxText)
+	}
+	return nil
+}
+
+// clip returns valid UTF-8 of at most limit bytes.
+func clip(text string, limit int) string {
+	return strings.ToValidUTF8(text[:min(len(text), limit)], "")
+}
+
+func hostname() string {
+	host, _ := os.Hostname() // the name is for people; the instance is what is unique
+	return cmp.Or(host, "unknown")
+}
+
+// newInstance returns 60 random bits that are valid in an object's name.
+func newInstance() string { return strings.ToLower(rand.Text()[:12]) }

@@ -1,0 +1,174 @@
+package peering
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/tenure-operator/tenure/internal/seam"
+)
+
+// Peer is one replica's part in an election. Its methods are safe for concurrent use.
+type Peer struct {
+	opts Options
+	log  logr.Logger
+	// store is nil for a standalone peer, and cache unless it can say whether it serves.
+	store    *store
+	cache    seam.Server
+	reporter *reporter
+	workload workload
+
+	// term is the current or the last one. It is never nil.
+	term    atomic.Pointer[term]
+	started atomic.Bool
+	// looped is when the election loop last ran, and nil while it is not meant to.
+	looped atomic.Pointer[time.Time]
+	poked  chan struct{}
+
+	// quitting ends when the peer must leave. Its cause is ErrShuttingDown or a failure.
+	quitting context.Context
+	quit     context.CancelCauseFunc
+	// overdue closes ShutdownTimeout after that.
+	overdue chan struct{}
+	elected chan struct{}
+	// abandoned closes, before done, if work is about to outlast the Lease. result is set before either.
+	abandoned, done chan struct{}
+	result          error
+}
+
+// New returns a peer to pass to mgr.Add. It gates only what is passed to [Peer.Gate], [GateTyped]
+// and [Peer.Add]. Leave the manager's own LeaderElection off, or give it another Lease.
+func New(mgr manager.Manager, opts Options) (*Peer, error) {
+	if mgr == nil {
+		return nil, errors.New("peering: the manager is nil")
+	}
+	opts, err := opts.complete()
+	if err != nil {
+		return nil, err
+	}
+	return newPeer(mgr, mgr.GetConfig(), opts)
+}
+
+func newPeer(mgr manager.Manager, cfg *rest.Config, opts Options) (*Peer, error) {
+	p := &Peer{
+		opts:      opts,
+		log:       mgr.GetLogger().WithName("peering").WithValues("election", opts.Name, "identity", opts.Identity),
+		poked:     make(chan struct{}, 1),
+		overdue:   make(chan struct{}),
+		elected:   make(chan struct{}),
+		abandoned: make(chan struct{}),
+		done:      make(chan struct{}),
+	}
+	p.quitting, p.quit = context.WithCancelCause(context.Background())
+	p.cache, _ = mgr.GetCache().(seam.Server)
+
+	var err error
+	if !opts.Standalone {
+		if p.store, err = newStore(cfg, types.NamespacedName{Namespace: opts.Namespace, Name: opts.Name}, opts.timing()); err != nil {
+			return nil, err
+		}
+	}
+	if p.reporter, err = newReporter(opts, p.log, mgr.GetEventRecorder("tenure.dev/peering")); err != nil {
+		return nil, err
+	}
+
+	// Gates park on the last term, so there is one before the first.
+	none := newTerm(0, 0, func() {})
+	none.abort(ErrNotActive)
+	p.term.Store(none)
+	return p, nil
+}
+
+// NeedLeaderElection is false. That also puts the peer among the first Runnables that a manager
+// stops, so its work drains while the caches and webhooks still serve.
+func (p *Peer) NeedLeaderElection() bool { return false }
+
+// Active reports whether this replica may start work at this instant.
+func (p *Peer) Active() bool {
+	t := p.term.Load()
+	return t.open.Err() == nil && t.held()
+}
+
+// Start takes part in the election until ctx ends, then drains the work and leaves. No API error
+// makes it return. It fails if an added Runnable does, if work outlasts Options.ShutdownTimeout, and
+// with [ErrLeaseLost]. It may be called once.
+func (p *Peer) Start(ctx context.Context) error {
+	if p.started.Swap(true) {
+		return errors.New("peering: the peer was started twice; add it to one manager once, and not to one from NewManager")
+	}
+	defer close(p.done)
+	defer context.AfterFunc(ctx, func() { p.quit(ErrShuttingDown) })()
+	if ctx.Err() != nil {
+		p.quit(ErrShuttingDown)
+	}
+	go p.timeShutdown()
+
+	life, endLife := context.WithCancelCause(context.WithoutCancel(ctx))
+	p.startWorkload(life)
+	if p.opts.Standalone {
+		p.result = p.standAlone()
+	} else {
+		p.result = p.takePart(logr.NewContext(ctx, p.log))
+	}
+	endLife(ErrShuttingDown)
+	defer p.reporter.stopped()
+
+	if p.result != nil {
+		p.quit(p.result)
+		if errors.Is(p.result, ErrLeaseLost) {
+			close(p.abandoned)
+		}
+		return p.result
+	}
+	select {
+	case <-p.workload.returnedAll():
+	case <-p.overdue:
+	}
+	if cause := context.Cause(p.quitting); cause != ErrShuttingDown { //nolint:errorlint // a failure may wrap it
+		p.result = cause
+	}
+	return p.result
+}
+
+func (p *Peer) timeShutdown() {
+	<-p.quitting.Done()
+	p.poke()
+	if p.opts.ShutdownTimeout < 0 {
+		return
+	}
+	select {
+	case <-p.done:
+	case <-time.After(p.opts.ShutdownTimeout):
+		close(p.overdue)
+		p.poke()
+	}
+}
+
+func (p *Peer) poke() { signal(p.poked) }
+
+func (p *Peer) standAlone() error {
+	t := newTerm(0, p.opts.Grace, func() {})
+	p.begin(t)
+	p.reporter.publish(Status{State: StateActive, Holder: p.opts.Identity}, nil)
+	<-p.quitting.Done()
+	t.close(ErrShuttingDown)
+	p.reporter.publish(Status{State: StateDraining, Holder: p.opts.Identity, Reason: ErrShuttingDown.Error()}, nil)
+	select {
+	case <-t.drained:
+		return nil
+	case <-p.overdue:
+		return p.giveUp()
+	}
+}
+
+func (p *Peer) giveUp() error {
+	p.term.Load().abort(ErrShuttingDown)
+	return fmt.Errorf("peering: work was still running %s after the shutdown began: %w", p.opts.ShutdownTimeout, context.DeadlineExceeded)
+}

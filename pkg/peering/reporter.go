@@ -1,0 +1,156 @@
+package peering
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/events"
+
+	"github.com/tenure-operator/tenure/internal/election"
+	"github.com/tenure-operator/tenure/internal/metrics"
+)
+
+// maxNote is the server's limit on the note of an Event.
+const maxNote = 1024
+
+// reporter turns a peer's changes into Status, logs, metrics and Events. Only latest is safe for
+// concurrent use.
+type reporter struct {
+	opts     Options
+	log      logr.Logger
+	recorder events.EventRecorder
+	latest   atomic.Pointer[published]
+
+	// The gauges go up and down and are never set, so that two peers in one process add up.
+	active       prometheus.Gauge
+	states       *prometheus.GaugeVec
+	terms, lost  prometheus.Counter
+	errors       *prometheus.CounterVec
+	drainSeconds prometheus.Observer
+}
+
+type published struct {
+	status   Status
+	replaced chan struct{}
+}
+
+func newReporter(opts Options, log logr.Logger, recorder events.EventRecorder) (*reporter, error) {
+	var err error
+	own := prometheus.Labels{"election": opts.Name}
+	gauge := func(name, help string, labels ...string) *prometheus.GaugeVec {
+		vec := prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, append(labels, "election"))
+		return metrics.Register(&err, vec).MustCurryWith(own)
+	}
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		vec := prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, append(labels, "election"))
+		return metrics.Register(&err, vec).MustCurryWith(own)
+	}
+	r := &reporter{
+		opts:     opts,
+		log:      log,
+		recorder: recorder,
+		active:   gauge("tenure_peering_active", "1 while this replica is active, else 0.").WithLabelValues(),
+		states:   gauge("tenure_peering_state", "1 for the state that this replica is in, 0 for the others.", "state"),
+		terms:    counter("tenure_peering_terms_total", "Terms that this replica has begun.").WithLabelValues(),
+		lost:     counter("tenure_peering_leases_lost_total", "Terms that were aborted because the Lease was lost.").WithLabelValues(),
+		errors:   counter("tenure_peering_errors_total", "Failed requests for Leases, and malformed Leases.", "source"),
+		drainSeconds: metrics.Register(&err, prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name:    "tenure_peering_drain_duration_seconds",
+			Help:    "Time from the end of a term until its last work returned.",
+			Buckets: prometheus.ExponentialBuckets(0.001, 4, 10),
+		}, []string{"election"})).With(own),
+	}
+	for _, state := range []State{StateStarting, StateStandby, StateActive, StateDraining, StateFenced, StateFrozen, StateStopped} {
+		r.states.WithLabelValues(string(state))
+	}
+	for _, from := range []source{lockWrite, lockWatch, candidateWrite, candidateWatch, cleanup, malformed} {
+		r.errors.WithLabelValues(string(from))
+	}
+	r.count(StateStarting, 1)
+	r.latest.Store(&published{
+		status:   Status{State: StateStarting, Since: time.Now(), Reason: "the peer has not started", Identity: opts.Identity, Priority: opts.Priority},
+		replaced: make(chan struct{}),
+	})
+	return r, err
+}
+
+// publish fills in the peer's own fields of status. With a nil lock it records no Event.
+func (r *reporter) publish(status Status, lock *election.Lock) {
+	latest := r.latest.Load()
+	old := latest.status
+	moved := status.State != old.State || status.Term != old.Term
+	if !moved && status.Reason == old.Reason && status.Holder == old.Holder && status.OutrankedBy == old.OutrankedBy &&
+		status.LastError == old.LastError { //nolint:errorlint // a problem keeps its error for as long as it lasts
+		return
+	}
+
+	status.Identity, status.Priority, status.Since = old.Identity, old.Priority, old.Since
+	if moved {
+		status.Since = time.Now()
+		r.count(old.State, -1)
+		r.count(status.State, 1)
+		switch status.State {
+		case StateActive:
+			r.terms.Inc()
+		case StateFenced:
+			r.lost.Inc()
+		}
+	}
+	r.latest.Store(&published{status: status, replaced: make(chan struct{})})
+	close(latest.replaced)
+
+	if moved || status.Reason != old.Reason {
+		r.log.Info("Peering state changed", "state", status.State, "term", status.Term, "reason", status.Reason)
+	}
+	if moved && lock != nil {
+		r.record(status, lock)
+	}
+}
+
+func (r *reporter) count(state State, delta float64) {
+	r.states.WithLabelValues(string(state)).Add(delta)
+	if state == StateActive {
+		r.active.Add(delta)
+	}
+}
+
+func (r *reporter) record(status Status, lock *election.Lock) {
+	// A reference works whatever the manager's scheme holds. Its version keeps the recorder from
+	// folding the Events of different terms into one.
+	lease := &corev1.ObjectReference{
+		APIVersion: coordinationv1.SchemeGroupVersion.String(), Kind: "Lease",
+		Namespace: r.opts.Namespace, Name: r.opts.Name, UID: types.UID(lock.UID), ResourceVersion: lock.Version,
+	}
+	const action = "Elect"
+	who, reason := status.Identity, clip(status.Reason, maxNote-maxText-64)
+	switch status.State {
+	case StateActive:
+		r.recorder.Eventf(lease, nil, corev1.EventTypeNormal, "TermStarted", action, "%s began term %d with priority %d", who, status.Term, status.Priority)
+	case StateDraining:
+		r.recorder.Eventf(lease, nil, corev1.EventTypeNormal, "TermEnding", action, "%s drains term %d: %s", who, status.Term, reason)
+	case StateFenced:
+		r.recorder.Eventf(lease, nil, corev1.EventTypeWarning, "LeaseLost", action, "%s aborted term %d", who, status.Term)
+	case StateFrozen:
+		r.recorder.Eventf(lease, nil, corev1.EventTypeNormal, "Frozen", action, "%s waits: %s", who, reason)
+	}
+}
+
+func (r *reporter) failed(from source, err error, repeated bool) {
+	r.errors.WithLabelValues(string(from)).Inc()
+	if repeated {
+		r.log.V(1).Info("Peering error persists", "source", from, "error", err)
+	} else {
+		r.log.Error(err, "Peering error", "source", from)
+	}
+}
+
+func (r *reporter) drained(took time.Duration) { r.drainSeconds.Observe(took.Seconds()) }
+
+func (r *reporter) stopped() {
+	r.publish(Status{State: StateStopped, Reason: "the peer has stopped", LastError: r.latest.Load().status.LastError}, nil)
+}

@@ -1,0 +1,118 @@
+package peering
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"net/http"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+)
+
+// State is what a peer is doing.
+type State string
+
+const (
+	// StateStarting means that the peer has not read the lock yet.
+	StateStarting State = "Starting"
+	// StateStandby means that the peer waits for its turn.
+	StateStandby State = "Standby"
+	// StateActive means that the peer holds the lock and works.
+	StateActive State = "Active"
+	// StateDraining means that the peer starts nothing new, and holds the lock until its work has returned.
+	StateDraining State = "Draining"
+	// StateFenced means that the peer has lost the lock, and waits for its aborted work to return.
+	StateFenced State = "Fenced"
+	// StateFrozen means that a freeze holds the lock.
+	StateFrozen State = "Frozen"
+	// StateStopped means that Start has returned.
+	StateStopped State = "Stopped"
+)
+
+// Status is a snapshot of a peer.
+type Status struct {
+	State State
+	// Since is when State last changed.
+	Since time.Time
+	// Reason says in one line why the peer is not active.
+	Reason string
+
+	// Identity and Priority are this peer's, with their defaults applied.
+	Identity string
+	Priority int32
+	// Term is the number of this peer's term until that has drained, else 0.
+	Term int64
+
+	// Holder is the identity in the lock when it was last seen; empty if it was free.
+	Holder string
+	// OutrankedBy is the identity of the best candidate above this peer, if there is one.
+	OutrankedBy string
+
+	// Unpausable names the Runnables that will stop the manager when their term ends.
+	Unpausable []string
+	// LastError is the newest API error or malformed Lease that has not been resolved.
+	LastError error
+}
+
+// Status returns a snapshot.
+func (p *Peer) Status() Status {
+	status, _ := p.snapshot()
+	return status
+}
+
+// Changes yields the Status now and after each change, until ctx ends or it has yielded
+// [StateStopped]. A slow reader skips to the newest, and never holds up the peer.
+func (p *Peer) Changes(ctx context.Context) iter.Seq[Status] {
+	return func(yield func(Status) bool) {
+		for {
+			status, changed := p.snapshot()
+			if !yield(status) || status.State == StateStopped {
+				return
+			}
+			select {
+			case <-changed:
+			case <-ctx.Done():
+				return
+			}
+		}
+	}
+}
+
+func (p *Peer) snapshot() (Status, <-chan struct{}) {
+	latest := p.reporter.latest.Load()
+	status := latest.status
+	if !p.opts.Standalone {
+		status.Unpausable, _ = p.workload.singleUse()
+	}
+	return status, latest.replaced
+}
+
+// LivenessCheck fails if work has not returned three lease durations after its grace, or if the
+// election loop is stuck. Either keeps the whole election idle or this replica useless, and a restart
+// mends it. It does not fail on a standby, or while the API server is down.
+func (p *Peer) LivenessCheck() healthz.Checker {
+	patience := 3 * p.opts.LeaseDuration
+	return func(*http.Request) error {
+		t := p.term.Load()
+		if waited := t.closedFor(); waited > p.opts.Grace+patience && !isClosed(t.drained) {
+			return fmt.Errorf("peering: work of term %d still runs %s after it was told to stop", t.number, waited.Round(time.Second))
+		}
+		if looped := p.looped.Load(); looped != nil && time.Since(*looped) > patience {
+			return fmt.Errorf("peering: the election loop has been stuck for %s", time.Since(*looped).Round(time.Second))
+		}
+		return nil
+	}
+}
+
+// ReadinessCheck fails until the peer has started and its warm-ups have returned, so that a rollout
+// keeps the old replica until the new one can take over at once. A standby is ready.
+func (p *Peer) ReadinessCheck() healthz.Checker {
+	return func(*http.Request) error {
+		if !p.workload.warm() {
+			return errors.New("peering: warming up")
+		}
+		return nil
+	}
+}

@@ -1,0 +1,184 @@
+package peering
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tenure-operator/tenure/internal/stop"
+)
+
+// TermFrom returns the number of the term that a work context belongs to. It grows with every term
+// of an election, across replicas, so another system can refuse a write that carries a lower one
+// than it has seen. It is 0 for a standalone replica.
+func TermFrom(ctx context.Context) (number int64, ok bool) {
+	term, ok := stop.TermFrom(ctx)
+	return term.Number, ok
+}
+
+// term counts the work of one term and holds its contexts, which end in this order or together.
+type term struct {
+	number int64
+	// open ends when nothing new may start, work a grace later, and lease when the term is over.
+	open, work, lease          context.Context
+	endOpen, endWork, endLease context.CancelCauseFunc
+	// values has those of work, and no cancellation.
+	values context.Context
+	// deadline is nil if the term needs no Lease.
+	deadline atomic.Pointer[time.Time]
+	alarm    *time.Timer
+	// drained closes when the term has ended and its last work has returned, and next when another begins.
+	drained, next chan struct{}
+	// changed is called when the term drains or finds its deadline passed. It must not block.
+	changed func()
+
+	mu       sync.Mutex
+	running  int
+	closedAt time.Time
+}
+
+func newTerm(number int64, grace time.Duration, changed func()) *term {
+	t := &term{number: number, drained: make(chan struct{}), next: make(chan struct{}), changed: changed}
+	t.lease, t.endLease = context.WithCancelCause(context.Background())
+	t.open, t.endOpen = context.WithCancelCause(stop.WithTerm(context.Background(), stop.Term{Number: number, Abort: t.lease, Held: t.held}))
+	t.work, t.endWork = stop.WithGrace(t.open, grace)
+	t.values = context.WithoutCancel(t.work)
+	return t
+}
+
+// extend moves the deadline. The term has its own timer, so that it is aborted on time even if the
+// election loop is stuck, as on a log that blocks. Only one goroutine may call it.
+func (t *term) extend(deadline time.Time) {
+	if old := t.deadline.Load(); old != nil && old.Equal(deadline) {
+		return
+	}
+	t.deadline.Store(&deadline)
+	if t.alarm == nil {
+		t.alarm = time.AfterFunc(time.Until(deadline), func() { t.held() })
+	} else {
+		t.alarm.Reset(time.Until(deadline))
+	}
+}
+
+// lost reports whether the term was aborted for want of its Lease.
+func (t *term) lost() bool { return !t.held() && errors.Is(context.Cause(t.lease), ErrLeaseLost) }
+
+// held reports whether the Lease is still good. Once false it stays false.
+func (t *term) held() bool {
+	if t.lease.Err() != nil {
+		return false
+	}
+	deadline := t.deadline.Load()
+	if deadline == nil {
+		return true
+	}
+	// The monotonic clock stands still while a machine is suspended, and the wall clock can be set back.
+	if now := time.Now(); now.Before(*deadline) && now.UnixNano() < deadline.UnixNano() {
+		return true
+	}
+	t.abort(ErrLeaseLost)
+	t.changed()
+	return false
+}
+
+// enter admits new work, which must call leave.
+func (t *term) enter() bool {
+	if !t.held() {
+		return false
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.closedAt.IsZero() {
+		return false
+	}
+	t.running++
+	return true
+}
+
+// join is enter for a part of work that is under way, so it also succeeds during the drain.
+func (t *term) join() bool {
+	if !t.held() {
+		return false
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.closedAt.IsZero() && t.running == 0 {
+		return false
+	}
+	t.running++
+	return true
+}
+
+func (t *term) leave() {
+	t.mu.Lock()
+	t.running--
+	last := t.running == 0 && !t.closedAt.IsZero()
+	t.mu.Unlock()
+	if last {
+		t.finish()
+	}
+}
+
+// close lets nothing new start, and begins the grace.
+func (t *term) close(cause error) {
+	t.mu.Lock()
+	if !t.closedAt.IsZero() {
+		t.mu.Unlock()
+		return
+	}
+	t.closedAt = time.Now()
+	t.running++ // so that the term cannot finish before it has its cause
+	t.mu.Unlock()
+	t.endOpen(cause)
+	t.leave()
+}
+
+// abort ends all work with no grace.
+func (t *term) abort(cause error) {
+	t.endLease(cause)
+	t.endWork(cause)
+	t.close(cause)
+}
+
+func (t *term) finish() {
+	cause := context.Cause(t.open)
+	t.endWork(cause)
+	t.endLease(cause)
+	close(t.drained)
+	t.changed()
+}
+
+// closedFor returns the time since the term closed, and zero while it is open.
+func (t *term) closedFor() time.Duration {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.closedAt.IsZero() {
+		return 0
+	}
+	return time.Since(t.closedAt)
+}
+
+func isClosed(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
+		return false
+	}
+}
+
+// overlay is a context with another's values in front of its own. values must come from
+// context.WithoutCancel, or context.Cause would find the wrong context.
+type overlay struct {
+	context.Context
+	values context.Context
+}
+
+func (o *overlay) Value(key any) any {
+	if value := o.values.Value(key); value != nil {
+		return value
+	}
+	return o.Context.Value(key)
+}

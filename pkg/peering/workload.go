@@ -1,0 +1,191 @@
+package peering
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/internal/usercode"
+)
+
+type kind int
+
+const (
+	// gated is a controller. It starts with the first term and runs until the peer has left.
+	gated kind = iota
+	// restartable runs once per term.
+	restartable
+	// singleUse starts with the first term, whose end stops the peer.
+	singleUse
+)
+
+type job struct {
+	manager.Runnable
+	name    string
+	kind    kind
+	started bool
+}
+
+// workload is the Runnables of a peer.
+type workload struct {
+	mu   sync.Mutex
+	jobs []*job
+	// life is nil until the peer starts, and ends when it has left.
+	life    context.Context
+	warming int
+	// background counts what no term waits for: controllers and warm-ups.
+	background sync.WaitGroup
+}
+
+// Add runs r only while this replica is active, in one of three ways:
+//
+//   - A controller is gated in place, as by [Peer.Gate].
+//   - A Runnable whose method `Restartable() bool` returns true is started once per term. Its context
+//     ends with [ErrPaused], [ErrShuttingDown] or [ErrLeaseLost], and the Lease is not released until
+//     its Start has returned.
+//   - Anything else starts with the next term, and the end of that term stops the peer with
+//     [ErrLeaseLost], as the built-in election would. [Status] names such Runnables.
+//
+// If r has a method `Warmup(context.Context) error`, that is called first, on every replica, and the
+// peer outranks nobody until it has returned. An error from either method stops the peer.
+// Do not add r to the manager as well.
+func (p *Peer) Add(r manager.Runnable) error {
+	if r == nil {
+		return errors.New("peering: the Runnable is nil")
+	}
+	j := &job{Runnable: r, name: describe(r), kind: singleUse}
+	if again, ok := r.(seam.Restartable); ok && again.Restartable() {
+		j.kind = restartable
+	} else if p.gateInPlace(r) {
+		j.kind = gated
+	}
+	if j.kind == singleUse && !p.opts.Standalone {
+		p.log.Info("Runnable cannot be paused, so the end of its term will stop the manager", "runnable", j.name)
+	}
+
+	w := &p.workload
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if p.quitting.Err() != nil {
+		return fmt.Errorf("peering: cannot add %s: %w", j.name, ErrShuttingDown)
+	}
+	w.jobs = append(w.jobs, j)
+	if w.life != nil {
+		p.warmUp(j)
+		p.launch(j, p.term.Load())
+	}
+	return nil
+}
+
+func (p *Peer) startWorkload(life context.Context) {
+	w := &p.workload
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.life = life
+	for _, j := range w.jobs {
+		p.warmUp(j)
+	}
+}
+
+// begin opens the gates and starts the term's Runnables.
+func (p *Peer) begin(t *term) {
+	w := &p.workload
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	close(p.term.Swap(t).next)
+	for _, j := range w.jobs {
+		p.launch(j, t)
+	}
+	if !isClosed(p.elected) {
+		close(p.elected)
+	}
+}
+
+// warmUp needs the workload's lock.
+func (p *Peer) warmUp(j *job) {
+	warmer, ok := j.Runnable.(interface{ Warmup(context.Context) error })
+	if !ok {
+		return
+	}
+	w := &p.workload
+	w.warming++
+	w.background.Go(func() {
+		if err := usercode.Call(func() error { return warmer.Warmup(w.life) }); err != nil {
+			p.returned(w.life, "warming up "+j.name, err)
+			return
+		}
+		w.mu.Lock()
+		w.warming--
+		w.mu.Unlock()
+		p.poke()
+	})
+}
+
+// launch needs the workload's lock.
+func (p *Peer) launch(j *job, t *term) {
+	if j.started && j.kind != restartable || !t.enter() {
+		return
+	}
+	j.started = true
+	w := &p.workload
+	run := func(ctx context.Context) {
+		p.returned(ctx, "running "+j.name, usercode.Call(func() error { return j.Start(ctx) }))
+	}
+	if j.kind == gated {
+		t.leave()
+		w.background.Go(func() { run(w.life) })
+		return
+	}
+	go func() {
+		defer t.leave()
+		run(&overlay{Context: t.open, values: context.WithoutCancel(w.life)})
+	}()
+}
+
+// returned stops the peer for an error, as a manager would, unless the Runnable was told to stop.
+func (p *Peer) returned(ctx context.Context, doing string, err error) {
+	if panicked, ok := errors.AsType[*usercode.PanicError](err); ok {
+		p.log.Error(err, "Runnable panicked", "while", doing, "stack", panicked.Stack)
+	}
+	switch {
+	case err == nil:
+	case ctx.Err() == nil:
+		p.quit(fmt.Errorf("peering: %s: %w", doing, err))
+	case !errors.Is(err, context.Canceled) && !errors.Is(err, context.Cause(ctx)):
+		p.log.Error(err, "Runnable failed as it stopped", "while", doing)
+	}
+}
+
+// singleUse names the Runnables that cannot be paused, and reports whether any has started.
+func (w *workload) singleUse() (names []string, started bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, j := range w.jobs {
+		if j.kind == singleUse {
+			names, started = append(names, j.name), started || j.started
+		}
+	}
+	return names, started
+}
+
+func (w *workload) warm() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.life != nil && w.warming == 0
+}
+
+// returnedAll closes when the controllers and warm-ups have. The peer must be quitting.
+func (w *workload) returnedAll() <-chan struct{} {
+	w.mu.Lock() // an Add that began before the peer quit ends first
+	defer w.mu.Unlock()
+	done := make(chan struct{})
+	go func() {
+		w.background.Wait()
+		close(done)
+	}()
+	return done
+}
