@@ -1,0 +1,142 @@
+package timers
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// Run describes one call of a [Func].
+type Run struct {
+	// Scheduled is the slot that the run serves: the last one, if several were missed. A retry keeps its
+	// slot. For [Timer.RunNow] it is the time of the run. Record it for [Options.LastRun].
+	Scheduled time.Time
+	// Next is the slot after that, or zero if there is none. For [FixedDelay] it is the earliest possible.
+	Next time.Time
+	// Attempt is 1, plus the number of failures since the object's last success.
+	Attempt int
+}
+
+type runKey struct{}
+
+// RunFrom returns the run that ctx belongs to, or the zero Run outside a [Func].
+func RunFrom(ctx context.Context) Run {
+	if r, ok := ctx.Value(runKey{}).(interface{ describe() Run }); ok {
+		return r.describe()
+	}
+	return Run{}
+}
+
+// Latest returns a copy of the newest known state of obj, the object that a [Func] was called with.
+// Once the object is gone that is its last state; it is never a replacement of the same name.
+// Outside a Func it returns obj.
+func Latest[T client.Object](ctx context.Context, obj T) T {
+	r, ok := ctx.Value(runKey{}).(*run[T])
+	if !ok {
+		return obj
+	}
+	r.session.mu.Lock()
+	state := r.task.state()
+	r.session.mu.Unlock()
+	if state.obj.GetUID() != obj.GetUID() {
+		return obj
+	}
+	latest, err := r.session.resolve(state)
+	if err != nil {
+		return r.session.copyOf(state.obj)
+	}
+	return latest
+}
+
+// run is one call of the function, and also its context. The cancellable context and the logger behind it
+// would cost more than the rest of a tick together, so each is made only if the function asks for it.
+type run[T client.Object] struct {
+	session *session[T]
+	task    *task[T]
+	// obj names the object, which the task may since have replaced.
+	obj             T
+	scheduled, next time.Time
+	// started is on the real clock.
+	started time.Duration
+
+	// The session's lock guards these.
+	older, newer *run[T]
+	abandon      *time.Timer
+	attempt      int32
+	// ended: the task no longer wants the result. outdated: the object was edited meanwhile.
+	ended, outdated, stuck bool
+
+	mu sync.Mutex
+	// cause is the first cancellation, if that came before inner was made.
+	cause error
+	inner *innerContext
+}
+
+type innerContext struct {
+	context.Context
+	cancel context.CancelCauseFunc
+}
+
+func (r *run[T]) Deadline() (time.Time, bool) { return r.context().Deadline() }
+func (r *run[T]) Done() <-chan struct{}       { return r.context().Done() }
+func (r *run[T]) Err() error                  { return r.context().Err() }
+
+func (r *run[T]) Value(key any) any {
+	if key == (runKey{}) {
+		return r
+	}
+	value := r.context().Value(key)
+	if log, ok := value.(logr.Logger); ok {
+		return r.session.withObject(log, r.obj)
+	}
+	return value
+}
+
+func (r *run[T]) context() context.Context {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.inner != nil {
+		return r.inner.Context
+	}
+
+	parent := r.session.work
+	if r.cause != nil {
+		parent = context.WithoutCancel(parent)
+	}
+	ctx, cancel := context.WithCancelCause(parent)
+	if r.cause != nil {
+		cancel(r.cause)
+	}
+	r.inner = &innerContext{Context: ctx, cancel: cancel}
+	if timeout := r.session.opts.Timeout; timeout > 0 {
+		var release context.CancelFunc
+		r.inner.Context, release = context.WithDeadlineCause(ctx, r.session.realClock.epoch.Add(r.started+timeout), ErrTimeout)
+		r.inner.cancel = func(cause error) { cancel(cause); release() }
+	}
+	return r.inner.Context
+}
+
+func (r *run[T]) cancel(cause error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.inner != nil {
+		r.inner.cancel(cause)
+	} else if r.cause == nil {
+		r.cause = cause
+	}
+}
+
+func (r *run[T]) describe() Run {
+	return Run{Scheduled: r.scheduled, Next: r.next, Attempt: int(r.attempt)}
+}
+
+func (r *run[T]) key() types.NamespacedName { return client.ObjectKeyFromObject(r.obj) }
+
+func (r *run[T]) logger() logr.Logger { return r.session.withObject(r.session.log, r.obj) }
+
+// String keeps fmt from walking the session when someone prints the context.
+func (r *run[T]) String() string { return "timers.Run(" + r.key().String() + ")" }

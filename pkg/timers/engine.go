@@ -1,0 +1,139 @@
+package timers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/events"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/internal/kinds"
+	"github.com/tenure-operator/tenure/internal/seam"
+)
+
+// engine is what a timer, daemon or source keeps from one Start to the next.
+type engine[T client.Object] struct {
+	mgr  manager.Manager
+	kind T
+	gvk  schema.GroupVersionKind
+	// typeMeta is gvk in the form that typed objects hold.
+	typeMeta metav1.TypeMeta
+	fn       Func[T]
+	opts     Options[T]
+	// daemon is nil for timers and sources.
+	daemon *daemonRules
+	// scope is nil unless the cache's namespaces change at run time.
+	scope    seam.NamespaceScope
+	log      logr.Logger
+	recorder events.EventRecorder
+	metrics  *instruments
+
+	// current is the session of the latest Start.
+	current atomic.Pointer[session[T]]
+	// watchErr is why the informer cannot be had.
+	watchErr atomic.Pointer[error]
+}
+
+func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], daemon *daemonRules) (*engine[T], error) {
+	if mgr == nil {
+		return nil, errors.New("timers: mgr is nil; pass the manager whose cache holds the objects")
+	}
+	if kinds.IsNil(kind) {
+		return nil, errors.New("timers: kind is nil; pass an empty object, such as &corev1.Pod{}")
+	}
+	gvk, err := apiutil.GVKForObject(kind, mgr.GetScheme())
+	if err != nil {
+		return nil, fmt.Errorf("timers: kind is unknown; add it to the manager's scheme, or set its apiVersion and kind: %w", err)
+	}
+	if opts.PatchStatus && !hasStatus(kind) {
+		return nil, fmt.Errorf("timers: Options.PatchStatus is set, but %T has no status; unset it, or use a type that has one", kind)
+	}
+	opts.setDefaults()
+
+	e := &engine[T]{mgr: mgr, kind: kinds.Empty(kind), gvk: gvk, opts: opts, daemon: daemon}
+	e.typeMeta.SetGroupVersionKind(gvk)
+	role := "timer"
+	if daemon != nil {
+		role = "daemon"
+	}
+	e.log = mgr.GetLogger().WithValues(role, opts.Name)
+	if !opts.DisableEvents {
+		e.recorder = mgr.GetEventRecorder(reportingController)
+	}
+	if e.metrics, err = newInstruments(opts.Name); err != nil {
+		return nil, fmt.Errorf("timers: %w", err)
+	}
+	e.scope, _ = mgr.GetCache().(seam.NamespaceScope)
+	if e.scope != nil && opts.Finalizer != "" {
+		if err := e.scope.AddHold(kinds.Empty(kind), opts.Finalizer); err != nil {
+			return nil, fmt.Errorf("timers: registering Options.Finalizer with the cache: %w", err)
+		}
+	}
+	return e, nil
+}
+
+func (e *engine[T]) start(ctx context.Context) error {
+	s, err := e.open(ctx, nil)
+	if err != nil {
+		return err
+	}
+	return s.serve()
+}
+
+// open makes the session for one Start. A source passes enqueue.
+func (e *engine[T]) open(ctx context.Context, enqueue func(types.NamespacedName)) (*session[T], error) {
+	previous := e.current.Load()
+	s := newSession(ctx, e, previous, enqueue)
+	if previous != nil && previous.snapshot().State != StateIdle || !e.current.CompareAndSwap(previous, s) {
+		return nil, fmt.Errorf("timers: %q is running already; add it to one manager or controller, once", e.opts.Name)
+	}
+	return s, nil
+}
+
+func (e *engine[T]) warmup(ctx context.Context) error {
+	return e.withInformer(ctx, true, func(cache.Informer) error { return nil })
+}
+
+// withInformer calls use until it succeeds or ctx ends. A kind may be installed after the operator has started.
+func (e *engine[T]) withInformer(ctx context.Context, synced bool, use func(cache.Informer) error) error {
+	pace := backoff.Exponential{Initial: 250 * time.Millisecond, Max: 10 * time.Second}
+	for failures := 1; ; failures++ {
+		informer, err := e.mgr.GetCache().GetInformer(ctx, kinds.Empty(e.kind), cache.BlockUntilSynced(synced))
+		if err == nil {
+			err = use(informer)
+		}
+		if err == nil {
+			e.watchErr.Store(nil)
+			return nil
+		}
+		err = fmt.Errorf("watching %s: %w", e.gvk.Kind, err)
+		if ctx.Err() == nil {
+			e.watchErr.Store(&err)
+			e.metrics.readErrors.Inc()
+			e.log.Error(err, "Cannot watch the kind; retrying")
+		}
+		if !backoff.Sleep(ctx, pace.Jittered(failures)) {
+			return fmt.Errorf("timers: %q: %w: %w", e.opts.Name, ctx.Err(), err)
+		}
+	}
+}
+
+// copyOf returns a deep copy with its kind set, as a read from the cache does.
+func (e *engine[T]) copyOf(obj T) T {
+	obj = obj.DeepCopyObject().(T)
+	if typeMeta, ok := obj.GetObjectKind().(*metav1.TypeMeta); ok {
+		*typeMeta = e.typeMeta
+	}
+	return obj
+}

@@ -1,0 +1,61 @@
+package timers
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tenure-operator/tenure/internal/stop"
+)
+
+// The causes with which a run's context ends. Match them with [errors.Is] on [context.Cause].
+var (
+	// ErrDeleted means that the object has a deletionTimestamp, is gone, or was replaced by another of its name.
+	ErrDeleted = errors.New("the object was deleted")
+	// ErrUnmatched means that When or Selector no longer accepts the object.
+	ErrUnmatched = errors.New("the object no longer matches")
+	// ErrNamespaceLeft means that the cache no longer selects the object's namespace.
+	ErrNamespaceLeft = errors.New("the object's namespace is no longer selected")
+	// ErrTimeout means that the run outlasted [Options.Timeout].
+	ErrTimeout = errors.New("the run timed out")
+	// ErrChanged means that a daemon is being restarted for [DaemonOptions.RestartOnChange].
+	ErrChanged = errors.New("the object's spec changed")
+	// ErrPaused means that this replica is handing over to another.
+	ErrPaused = stop.ErrPaused
+	// ErrLeaseLost means that this replica lost its Lease, and another may start at any moment.
+	ErrLeaseLost = stop.ErrLeaseLost
+	// ErrShuttingDown means that the manager is stopping.
+	ErrShuttingDown = stop.ErrShuttingDown
+)
+
+var (
+	// ErrNotActive is returned by [Timer.RunNow] and [Timer.Task] on a standby, before the objects are
+	// known and after the stop.
+	ErrNotActive = errors.New("the timer is not active on this replica")
+	// ErrNoTask is returned by [Timer.RunNow] and [Timer.Task] for an object that does not exist, does not
+	// match or is being deleted.
+	ErrNoTask = errors.New("the object has no task")
+	// ErrStuck marks a run that does not return: in a task's LastError, and from Start.
+	ErrStuck = errors.New("the run has not returned")
+)
+
+// RetryAfter wraps err so that the next attempt comes after delay, in place of the backoff.
+// Slots before then wait for it too. It counts as a failure even if err is nil.
+// A delay that is not positive leaves the backoff in force.
+func RetryAfter(err error, delay time.Duration) error {
+	return &retryAfterError{err: err, delay: delay}
+}
+
+type retryAfterError struct {
+	err   error
+	delay time.Duration
+}
+
+func (e *retryAfterError) Error() string {
+	if e.err == nil {
+		return fmt.Sprintf("retry after %v", e.delay)
+	}
+	return fmt.Sprintf("%v (retry after %v)", e.err, e.delay)
+}
+
+func (e *retryAfterError) Unwrap() error { return e.err }

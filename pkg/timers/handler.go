@@ -1,0 +1,141 @@
+package timers
+
+import (
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/internal/usercode"
+)
+
+// handler feeds a session from an informer. It may be called from several goroutines.
+type handler[T client.Object] struct {
+	s *session[T]
+}
+
+var _ seam.NamespaceHandler = handler[client.Object]{}
+
+func (h handler[T]) OnAdd(obj any, inInitialList bool) {
+	if added, ok := obj.(T); ok {
+		h.observe(added, change{}, inInitialList)
+	}
+}
+
+func (h handler[T]) OnUpdate(oldObj, newObj any) {
+	before, okBefore := oldObj.(T)
+	after, okAfter := newObj.(T)
+	if okBefore && okAfter {
+		h.observe(after, changeBetween(before, after), false)
+	}
+}
+
+func (h handler[T]) OnDelete(obj any) {
+	if tombstone, ok := obj.(toolscache.DeletedFinalStateUnknown); ok {
+		obj = tombstone.Obj
+	}
+	deleted, ok := obj.(T)
+	if !ok {
+		return
+	}
+	h.locked(func(s *session[T], now instant) {
+		if t := s.tasks[deleted.GetNamespace()][deleted.GetName()]; t != nil {
+			s.uncache(t, ErrDeleted, now)
+		}
+	})
+}
+
+func (h handler[T]) OnNamespaceDeselected(namespace string) {
+	h.eachIn(namespace, func(t *task[T], now instant) {
+		h.s.end(t, ErrNamespaceLeft)
+		h.s.advance(t, now)
+	})
+}
+
+func (h handler[T]) OnNamespaceReselected(namespace string) {
+	h.eachIn(namespace, func(t *task[T], now instant) {
+		if t.wanted && !t.live && h.s.selected(namespace) {
+			h.s.begin(t, now)
+			h.s.plan(t, now)
+		}
+	})
+}
+
+func (h handler[T]) OnNamespaceDropped(namespace string) {
+	h.eachIn(namespace, func(t *task[T], now instant) { h.s.uncache(t, ErrNamespaceLeft, now) })
+}
+
+func (h handler[T]) observe(obj T, c change, inInitialList bool) {
+	v := h.s.judge(obj)
+	h.locked(func(s *session[T], now instant) { s.observe(obj, v, c, inInitialList, now) })
+}
+
+func (h handler[T]) eachIn(namespace string, fn func(*task[T], instant)) {
+	h.locked(func(s *session[T], now instant) {
+		for _, t := range s.tasks[namespace] {
+			// fn may release the lock.
+			if s.state != StateIdle {
+				fn(t, now)
+			}
+		}
+	})
+}
+
+// locked drops the events that an informer delivers after its handler was removed.
+func (h handler[T]) locked(fn func(*session[T], instant)) {
+	h.s.mu.Lock()
+	defer h.s.mu.Unlock()
+	if h.s.state != StateIdle {
+		fn(h.s, h.s.clock.now())
+	}
+}
+
+// verdict is what the options say about one state of an object.
+type verdict struct {
+	// unwanted is why the object should have no task, or nil.
+	unwanted error
+	schedule Schedule
+	lastRun  time.Time
+	delay    time.Duration
+	// err is why the object cannot be scheduled.
+	err error
+}
+
+// judge calls the adopter's functions, so it needs the lock released.
+func (e *engine[T]) judge(obj T) (v verdict) {
+	defer usercode.Recover(&v.err)
+	o := &e.opts
+	switch {
+	case obj.GetDeletionTimestamp() != nil:
+		return verdict{unwanted: ErrDeleted}
+	case o.Selector != nil && !o.Selector.Matches(labels.Set(obj.GetLabels())), o.When != nil && !o.When(obj):
+		return verdict{unwanted: ErrUnmatched}
+	}
+
+	v.schedule, v.delay = o.Schedule, o.InitialDelay
+	if o.ScheduleFor != nil {
+		schedule, err := o.ScheduleFor(obj)
+		if err == nil {
+			err = checkSchedule(schedule)
+		}
+		if err != nil {
+			return verdict{err: fmt.Errorf("invalid schedule: %w", err)}
+		}
+		v.schedule = schedule
+	}
+	if o.InitialDelayFor != nil {
+		v.delay = o.InitialDelayFor(obj)
+	}
+	v.delay = min(max(v.delay, 0), farFuture)
+	if o.LastRun != nil {
+		v.lastRun = o.LastRun(obj)
+	}
+	// Far enough back, the distance to the present no longer fits a Duration.
+	if !v.lastRun.IsZero() && v.lastRun.Unix() < 0 {
+		v.lastRun = time.Unix(0, 0)
+	}
+	return v
+}

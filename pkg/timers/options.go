@@ -1,0 +1,203 @@
+package timers
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/stop"
+)
+
+const (
+	defaultWorkers     = 16
+	defaultBackoff     = time.Second
+	defaultMaxBackoff  = 5 * time.Minute
+	defaultStuckAfter  = time.Minute
+	defaultStopTimeout = 30 * time.Second
+)
+
+// Func is the work for one object. obj is the function's own copy of the newest known state.
+// ctx carries a logger and the [Run], and ends when the function returns.
+//
+// An error is retried with backoff; see also [RetryAfter]. A reconcile.TerminalError parks the object
+// until its spec, labels or annotations change. A panic counts as an error.
+type Func[T client.Object] func(ctx context.Context, obj T) error
+
+// Options configure [New] and [NewSource].
+//
+// Like predicates, the functions here are called on every change with the cache's own object.
+// They must be quick and safe for concurrent use, and must not modify it.
+type Options[T client.Object] struct {
+	// Name identifies the timer in logs, metrics and Events. It is required.
+	Name string
+
+	// Schedule is the schedule of every object. Set it, ScheduleFor or Idle.
+	Schedule Schedule
+	// ScheduleFor derives the schedule from the object. A nil Schedule is never. An error stops the
+	// object's runs, and is reported, until the object changes.
+	ScheduleFor func(T) (Schedule, error)
+	// LastRun reads the last run that the object records, or the zero time. It carries the schedule
+	// across restarts: if slots were missed since, the object runs once.
+	LastRun func(T) time.Time
+	// MaxLateness skips a slot that cannot start within this time of being due. Default: no limit.
+	MaxLateness time.Duration
+	// InitialDelay holds back an object's first run until this long after it was first seen.
+	InitialDelay time.Duration
+	// InitialDelayFor is InitialDelay from the object. Set at most one of the two.
+	InitialDelayFor func(T) time.Duration
+	// Idle holds back runs until the object's spec, labels and annotations have been unchanged this long.
+	// With no schedule, the object runs once in each such quiet spell.
+	Idle time.Duration
+	// Spread shifts each object's slots by a stable hash of its UID, by less than this. For [Every], set
+	// it to the interval or more for an even load; the first run then waits for the object's slot.
+	Spread time.Duration
+
+	// When limits the timer to objects for which it is true. Default: every object.
+	When func(T) bool
+	// Selector limits the timer to objects whose labels match. Default: every object.
+	Selector labels.Selector
+
+	// PatchStatus writes back what the function changed in its object's status, also when it failed.
+	PatchStatus bool
+	// Finalizer, if set, holds an object's deletion until its run has returned. The timer adds and
+	// removes it, so nothing else may use the same one.
+	Finalizer string
+
+	// Workers is how many runs may be under way at once. Default: 16.
+	Workers int
+	// Timeout cancels a run after this long, with [ErrTimeout]. Default: no limit.
+	Timeout time.Duration
+	// StuckAfter is when a run that has not returned is reported. Default: Timeout plus Grace, or a
+	// minute if there is no Timeout.
+	StuckAfter time.Duration
+	// Retry paces the attempts after a failure. The next slot runs if it comes first.
+	Retry Retry
+	// Grace is how long runs may go on after a stop or a hand-over has begun. Default: 5 seconds.
+	Grace time.Duration
+
+	// DisableEvents turns off the Events that mark an object failing, being parked and recovering.
+	DisableEvents bool
+	// Clock drives schedules, idling and retries; tests may set a fake one. Timeouts, the grace and
+	// API writes stay on real time.
+	Clock clock.WithDelayedExecution
+}
+
+// DaemonOptions configure [NewDaemon]. Its functions follow the rules of those in [Options].
+type DaemonOptions[T client.Object] struct {
+	// Name identifies the daemon in logs, metrics and Events. It is required.
+	Name string
+
+	// When limits the daemon to objects for which it is true. Default: every object.
+	When func(T) bool
+	// Selector limits the daemon to objects whose labels match. Default: every object.
+	Selector labels.Selector
+	// Finalizer, if set, holds an object's deletion until its daemon has returned or is abandoned.
+	// The daemon adds and removes it, so nothing else may use the same one.
+	Finalizer string
+
+	// InitialDelay holds back an object's daemon until this long after the object was first seen.
+	InitialDelay time.Duration
+	// InitialDelayFor is InitialDelay from the object. Set at most one of the two.
+	InitialDelayFor func(T) time.Duration
+	// RestartOnChange cancels the daemon with [ErrChanged] and starts it again when the object's generation
+	// changes, even if it had returned. Status changes never count.
+	RestartOnChange bool
+	// Retry paces restarts after an error. A daemon that lasted Retry.MaxDelay counts as recovered.
+	Retry Retry
+	// StopTimeout is how long a cancelled daemon has to return. After that it is reported and abandoned:
+	// its finalizer goes, and a successor may start. Default: 30 seconds.
+	StopTimeout time.Duration
+	// Grace is how long daemons have to return after a stop or a hand-over, which cancels them at once.
+	// Default: 5 seconds.
+	Grace time.Duration
+
+	// DisableEvents turns off the Events that mark an object failing, being parked and recovering.
+	DisableEvents bool
+	// Clock drives the initial delay and restarts; tests may set a fake one.
+	Clock clock.WithDelayedExecution
+}
+
+// Retry is an exponential backoff.
+type Retry struct {
+	// Delay is the pause after a first failure. It doubles with each further one. Default: 1 second.
+	Delay time.Duration
+	// MaxDelay caps the pause. Default: 5 minutes, or Delay if that is longer.
+	MaxDelay time.Duration
+	// Limit is how many retries follow a failure. After them a timer waits for its next slot, and a
+	// daemon is parked. Zero is no limit, and a negative value no retry.
+	Limit int
+}
+
+func (o *Options[T]) validateSchedule() error {
+	switch {
+	case o.Schedule != nil && o.ScheduleFor != nil:
+		return badField("Schedule", "and ScheduleFor are both set; keep one")
+	case o.Schedule != nil:
+		if err := checkSchedule(o.Schedule); err != nil {
+			return badField("Schedule", "is invalid: %w", err)
+		}
+	case o.ScheduleFor != nil:
+	case o.Idle == 0:
+		return badField("Schedule", "is nil; set it, ScheduleFor or Idle")
+	case o.LastRun != nil || o.Spread != 0:
+		return badField("Idle", "alone has no slots to catch up or spread; set a Schedule, or unset LastRun and Spread")
+	}
+	return nil
+}
+
+// validate checks what timers, daemons and sources share.
+func (o *Options[T]) validate() error {
+	switch {
+	case strings.TrimSpace(o.Name) == "" || !utf8.ValidString(o.Name):
+		return badField("Name", `is empty or not text; set it to a word for logs and metrics, such as "ping"`)
+	case o.InitialDelay != 0 && o.InitialDelayFor != nil:
+		return badField("InitialDelay", "and InitialDelayFor are both set; keep one")
+	case o.Workers < 0:
+		return badField("Workers", "is %d; set a positive number, or zero for the default", o.Workers)
+	case o.Retry.MaxDelay > 0 && o.Retry.MaxDelay < o.Retry.Delay:
+		return badField("Retry.MaxDelay", "is %v; set it to at least Retry.Delay, %v", o.Retry.MaxDelay, o.Retry.Delay)
+	case o.Finalizer != "" && (!strings.Contains(o.Finalizer, "/") || len(validation.IsQualifiedName(o.Finalizer)) > 0):
+		return badField("Finalizer", `is %q; set it to a name with a domain, such as "example.com/ping"`, o.Finalizer)
+	}
+	return cmp.Or(
+		notNegative("MaxLateness", o.MaxLateness), notNegative("InitialDelay", o.InitialDelay),
+		notNegative("Idle", o.Idle), notNegative("Spread", o.Spread),
+		notNegative("Timeout", o.Timeout), notNegative("StuckAfter", o.StuckAfter), notNegative("Grace", o.Grace),
+		notNegative("Retry.Delay", o.Retry.Delay), notNegative("Retry.MaxDelay", o.Retry.MaxDelay),
+	)
+}
+
+func (o *Options[T]) setDefaults() {
+	if o.Schedule == nil && o.ScheduleFor == nil {
+		o.Schedule = once{}
+	}
+	o.Workers = cmp.Or(o.Workers, defaultWorkers)
+	o.Grace = min(cmp.Or(o.Grace, stop.DefaultGrace), farFuture)
+	o.Timeout, o.Idle = min(o.Timeout, farFuture), min(o.Idle, farFuture)
+	o.Retry.Delay = cmp.Or(o.Retry.Delay, defaultBackoff)
+	o.Retry.MaxDelay = cmp.Or(o.Retry.MaxDelay, max(defaultMaxBackoff, o.Retry.Delay))
+	if o.Timeout > 0 {
+		o.StuckAfter = cmp.Or(o.StuckAfter, o.Timeout+o.Grace)
+	}
+	o.StuckAfter = min(cmp.Or(o.StuckAfter, defaultStuckAfter), farFuture)
+}
+
+func notNegative(field string, d time.Duration) error {
+	if d < 0 {
+		return badField(field, "is %v; set a positive duration, or zero for the default", d)
+	}
+	return nil
+}
+
+// badField makes the part of a message that follows "timers: Options.".
+func badField(field, format string, args ...any) error {
+	return fmt.Errorf(field+" "+format, args...)
+}

@@ -1,0 +1,281 @@
+package timers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/usercode"
+)
+
+// runTask is the job of the runs lane.
+func (s *session[T]) runTask(t *task[T], now instant) instant {
+	if t.unconfirmed {
+		s.writesOf(t).confirm = true
+		s.advance(t, now)
+		return now
+	}
+	r, due := s.prepare(t, now)
+	if r == nil {
+		return now
+	}
+	s.metrics.lateness.Observe((now.elapsed - due).Seconds())
+	state := t.state()
+	if s.daemon != nil {
+		s.launch(r, state, now)
+		return now
+	}
+	if s.watchdog.at == 0 {
+		s.watchdog.set(r.started + s.opts.StuckAfter)
+	}
+
+	s.mu.Unlock()
+	result := s.execute(r, state)
+	s.mu.Lock()
+	s.finish(r, &result)
+	return result.ended
+}
+
+// prepare claims the task for a run, and returns when that was due. It returns nil if there is to be none.
+func (s *session[T]) prepare(t *task[T], now instant) (r *run[T], due time.Duration) {
+	due, ok := s.nextRun(t, now)
+	if !ok || due > now.elapsed {
+		s.advance(t, now) // the wall clock was set back
+		return nil, 0
+	}
+
+	r = &run[T]{session: s, task: t, obj: t.obj, started: s.realAt(now), attempt: 1, scheduled: now.time, next: t.slot}
+	forced, retry := t.forced, t.trouble != nil && t.trouble.retryAt != 0
+	if t.trouble != nil {
+		r.attempt += t.trouble.failures
+	}
+	t.run, t.forced = r, false
+	s.running.add(r)
+
+	skip := false
+	switch {
+	case !t.slot.IsZero() && !t.slot.After(now.time):
+		s.takeSlot(r, now)
+		due = max(due, now.deadline(r.scheduled), t.seen)
+		skip = !forced && !retry && s.opts.MaxLateness > 0 && now.time.Sub(r.scheduled) > s.opts.MaxLateness
+		if skip {
+			s.metrics.skipped.Inc()
+			s.logLater(t.obj, nil, "Skipping a slot that is too late", "slot", r.scheduled)
+		}
+	case retry && !forced:
+		r.scheduled = t.trouble.slot
+	}
+
+	// takeSlot may have released the lock.
+	if skip || r.ended || isUserCode(t.timing.schedule) && !s.mayStart() {
+		s.release(r, now)
+		return nil, 0
+	}
+	return r, due
+}
+
+// takeSlot makes the last slot that is due the task's anchor.
+func (s *session[T]) takeSlot(r *run[T], now instant) {
+	t := r.task
+	timing, slot := t.timing, t.slot
+	if isUserCode(timing.schedule) {
+		s.mu.Unlock()
+		slot = timing.latest(slot, now.time, s.opts.Spread)
+		s.mu.Lock()
+	} else {
+		slot = timing.latest(slot, now.time, s.opts.Spread)
+	}
+	r.scheduled = slot
+	if r.ended || s.state == StateIdle {
+		return
+	}
+	if _, ok := timing.schedule.(interval); ok && timing.history == historyRecorded {
+		slot = now.time.Add(slot.Sub(now.time)) // the same time, with a monotonic reading from here on
+	}
+	t.timing.history, t.timing.anchor = historyRan, slot
+	if t.trouble != nil {
+		t.trouble.retries = 0
+	}
+	r.next = s.plan(t, now)
+}
+
+// outcome is what a run came to.
+type outcome struct {
+	edit *statusEdit
+	// failure is nil for a success.
+	failure *failure
+	ended   instant
+}
+
+// execute runs the function. Like call, it needs the lock released.
+func (s *session[T]) execute(r *run[T], state objectState[T]) outcome {
+	edit, err := s.call(r, state)
+	now := s.clock.now()
+	took := s.realAt(now) - r.started
+	s.metrics.duration.Observe(took.Seconds())
+	var exceeded time.Duration
+	if took >= s.opts.Timeout {
+		exceeded = s.opts.Timeout
+	}
+	return outcome{edit: edit, failure: classify(err, exceeded), ended: now}
+}
+
+func (s *session[T]) call(r *run[T], state objectState[T]) (edit *statusEdit, err error) {
+	if s.enqueue != nil {
+		s.enqueue(r.key())
+		return nil, nil
+	}
+	defer usercode.Recover(&err)
+	obj, err := s.resolve(state)
+	if err != nil {
+		return nil, err
+	}
+	if s.verbose {
+		r.logger().V(5).Info("Running", "scheduled", r.scheduled, "attempt", r.attempt)
+	}
+	if !s.opts.PatchStatus {
+		return nil, s.fn(r, obj)
+	}
+
+	before, err := statusOf(obj)
+	if err != nil {
+		return nil, err
+	}
+	err = usercode.Call(func() error { return s.fn(r, obj) })
+	after, statusErr := statusOf(obj)
+	if statusErr != nil {
+		return nil, errors.Join(err, statusErr)
+	}
+	return newStatusEdit(before, after), err
+}
+
+// finish records the outcome of a run.
+func (s *session[T]) finish(r *run[T], result *outcome) {
+	t, edit, f, now := r.task, result.edit, result.failure, result.ended
+	current := t.run == r && !r.ended && s.state != StateIdle
+	if edit != nil && s.state != StateIdle && t.obj.GetUID() == r.obj.GetUID() {
+		w := s.writesOf(t)
+		w.queued = w.queued.then(edit)
+	}
+
+	switch {
+	case f == nil:
+		s.metrics.succeeded.Inc()
+		if current && t.trouble != nil {
+			s.succeeded(t)
+		}
+	case !current || s.work.Err() != nil || s.daemon != nil && s.ctx.Err() != nil:
+		s.metrics.cancelled.Inc()
+		if f.panicked {
+			s.logLater(r.obj, f.err, "Run panicked after it was cancelled")
+		}
+	default:
+		s.failed(r, f, now)
+	}
+	s.release(r, now)
+}
+
+// release frees the task for its next run.
+func (s *session[T]) release(r *run[T], now instant) {
+	t := r.task
+	r.cancel(context.Canceled)
+	s.running.remove(r)
+	s.notifyProgress()
+	if r.abandon != nil {
+		r.abandon.Stop()
+	}
+	if r.stuck {
+		s.metrics.stuck.Dec()
+		s.logLater(r.obj, nil, "Stuck run has returned")
+	}
+	if t.run != r {
+		s.abandoned--
+		return
+	}
+
+	t.run = nil
+	if i, ok := t.timing.schedule.(interval); ok && i.fromReturn && !r.ended && s.state != StateIdle {
+		t.timing.history, t.timing.anchor = historyRan, now.time
+		s.plan(t, now)
+	} else {
+		s.advance(t, now)
+	}
+	// While runs follow one another, leaving the watchdog set is cheaper than setting it for each.
+	if s.running.size == 0 {
+		if due, ok := s.runs.queue.peek(); !ok || due > s.watchdog.at || s.clock.injected != nil {
+			s.watchdog.stop()
+		}
+	}
+}
+
+// cancelRun ends the task's run, if there is one, and disowns its result.
+func (s *session[T]) cancelRun(t *task[T], cause error) {
+	r := t.run
+	if r == nil || r.ended {
+		return
+	}
+	r.ended = true
+	r.cancel(cause)
+	if s.daemon != nil {
+		s.abandonLater(r)
+	}
+}
+
+// findStuck is the watchdog's ring, and takes the lock itself.
+func (s *session[T]) findStuck() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.watchdog.stop()
+	now := s.realClock.now()
+	for r := range s.running.all {
+		switch at := r.started + s.opts.StuckAfter; {
+		case s.state == StateIdle:
+			return
+		case at > now.elapsed:
+			s.watchdog.set(at)
+			return
+		default:
+			s.reportStuck(r, fmt.Errorf("%w after %v", ErrStuck, s.opts.StuckAfter))
+		}
+	}
+}
+
+// runList is the runs under way, oldest first. Unlike a map, it costs a run next to nothing.
+type runList[T client.Object] struct {
+	oldest, newest *run[T]
+	size           int
+}
+
+func (l *runList[T]) add(r *run[T]) {
+	if r.older = l.newest; r.older == nil {
+		l.oldest = r
+	} else {
+		r.older.newer = r
+	}
+	l.newest = r
+	l.size++
+}
+
+func (l *runList[T]) remove(r *run[T]) {
+	if r.older == nil {
+		l.oldest = r.newer
+	} else {
+		r.older.newer = r.newer
+	}
+	if r.newer == nil {
+		l.newest = r.older
+	} else {
+		r.newer.older = r.older
+	}
+	r.older, r.newer = nil, nil
+	l.size--
+}
+
+func (l *runList[T]) all(yield func(*run[T]) bool) {
+	for r := l.oldest; r != nil && yield(r); {
+		r = r.newer
+	}
+}

@@ -1,0 +1,247 @@
+package timers
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/types"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/stop"
+)
+
+// linger is how long runs that are cancelled at the end of the grace have to return and be written.
+const linger = time.Second
+
+// session is one call of Start. Unless they say otherwise, its methods are called with mu held.
+type session[T client.Object] struct {
+	*engine[T]
+
+	// ctx ends when nothing new may start, work when runs must end, and flush when writes must.
+	ctx, work, flush context.Context
+	held             func() bool
+	clock, realClock timeline
+	api              *api[T]
+	// verbose is read once, because asking a logger costs a good part of a tick.
+	verbose bool
+	// enqueue takes the place of the function in a source.
+	enqueue func(types.NamespacedName)
+	// previous is kept until its last run has returned.
+	previous *session[T]
+	// mayBeStale is true if another holder may have written just before this session began.
+	mayBeStale bool
+	// progress is signalled when a run or a write ends after the stop has begun.
+	progress chan struct{}
+
+	mu mutex
+	// state goes from StateActive through StateStopping to StateIdle. Only snapshots tell StateSyncing apart.
+	state State
+	// synced reports whether the handler has seen every object that existed at the start.
+	synced func() bool
+	tasks  map[string]map[string]*task[T]
+	runs   *lane[*task[T]]
+	writes *lane[*writes[T]]
+	// running lists the runs under way, the abandoned ones included.
+	running                  runList[T]
+	watchdog                 alarm
+	live, failing, abandoned int
+	// pendingWrites counts the tasks that have something to write, activeWrites those that are at it.
+	pendingWrites, activeWrites int
+	lastError                   error
+}
+
+func newSession[T client.Object](ctx context.Context, e *engine[T], previous *session[T], enqueue func(types.NamespacedName)) *session[T] {
+	_, inTerm := stop.TermFrom(ctx)
+	s := &session[T]{
+		engine: e, ctx: ctx, held: stop.Held(ctx), enqueue: enqueue, previous: previous,
+		realClock:  newTimeline(nil),
+		api:        &api[T]{engine: e, held: stop.Held(ctx)},
+		mayBeStale: (inTerm || previous != nil) && enqueue == nil && (e.opts.LastRun != nil || e.opts.PatchStatus),
+		verbose:    e.log.V(5).Enabled(),
+		progress:   make(chan struct{}, 1),
+		state:      StateActive,
+		tasks:      map[string]map[string]*task[T]{},
+	}
+	if s.clock = s.realClock; e.opts.Clock != nil {
+		s.clock = newTimeline(e.opts.Clock)
+	}
+	s.runs = newLane(&s.mu, &s.clock, e.opts.Workers, s.mayStart, s.runTask)
+	s.writes = newLane(&s.mu, &s.realClock, max(e.opts.Workers, defaultWorkers), s.mayWrite, s.write)
+	s.watchdog = alarm{timeline: &s.realClock, ring: s.findStuck}
+	return s
+}
+
+// realAt returns the real clock's reading for one just taken from the schedules' clock.
+func (s *session[T]) realAt(now instant) time.Duration {
+	if s.clock.injected != nil {
+		return s.realClock.now().elapsed
+	}
+	return now.elapsed
+}
+
+func (s *session[T]) mayStart() bool { return s.ctx.Err() == nil && s.work.Err() == nil && s.held() }
+
+func (s *session[T]) mayWrite() bool { return s.flush.Err() == nil && s.held() }
+
+// serve is the body of Start, and takes the lock itself.
+func (s *session[T]) serve() error {
+	work, endWork := stop.WithGrace(logr.NewContext(s.ctx, s.log), s.opts.Grace)
+	defer endWork(ErrShuttingDown)
+	flush, endFlush := stop.WithGrace(logr.NewContext(s.ctx, s.log), s.opts.Grace+linger)
+	defer endFlush(ErrShuttingDown)
+	s.work, s.flush = work, flush
+	defer s.close()
+
+	// Runs that the last Start gave up on must not overlap new ones.
+	for ; s.previous != nil; s.previous = s.previous.previous {
+		if !s.previous.await(s.ctx.Done(), s.previous.runsReturned) {
+			return nil
+		}
+	}
+
+	if s.withInformer(s.ctx, false, s.watchUntilDrained) != nil {
+		return nil // stopped before anything had begun
+	}
+	return s.awaitStragglers()
+}
+
+// watchUntilDrained keeps the handler through the grace, so that a deletion still cancels its run.
+// It takes the lock itself.
+func (s *session[T]) watchUntilDrained(informer cache.Informer) error {
+	// Nothing here depends on a resync, which would only wake the process.
+	registration, err := informer.AddEventHandlerWithOptions(handler[T]{s}, toolscache.HandlerOptions{ResyncPeriod: new(time.Duration(0))})
+	if err != nil {
+		return err
+	}
+	s.watchErr.Store(nil)
+	s.mu.Lock()
+	s.synced = informer.HasSynced
+	if registration != nil {
+		s.synced = registration.HasSynced
+	}
+	s.mu.Unlock()
+	s.log.Info("Starting tasks", "kind", s.gvk.Kind)
+
+	<-s.ctx.Done()
+	s.log.Info("Stopping tasks", "cause", stop.Cause(s.ctx).Error())
+	s.beginStop()
+	s.await(s.flush.Done(), func() bool { return s.runsReturned() && s.pendingWrites == 0 })
+
+	if err := informer.RemoveEventHandler(registration); err != nil {
+		s.log.Error(err, "Cannot remove the event handler")
+	}
+	return nil
+}
+
+// beginStop takes the lock itself.
+func (s *session[T]) beginStop() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.state = StateStopping
+	s.runs.close()
+	if s.daemon != nil {
+		// A daemon only returns when told to, so waiting out the grace first would just delay every stop.
+		for r := range s.running.all {
+			r.cancel(stop.Cause(s.ctx))
+		}
+	}
+	if s.pendingWrites == 0 {
+		return
+	}
+	for t := range s.allTasks {
+		if w := t.writes; w != nil {
+			w.failures, w.retryAt = 0, 0
+			s.scheduleWrites(t)
+		}
+	}
+}
+
+// awaitStragglers deals with what the grace has left. It takes the lock itself.
+func (s *session[T]) awaitStragglers() error {
+	term, inTerm := stop.TermFrom(s.ctx)
+	s.mu.Lock()
+	s.writes.close()
+	lost := s.pendingWrites
+	s.mu.Unlock()
+	if lost > 0 {
+		s.log.Error(context.Cause(s.flush), "Stopped before all writes had landed", "objects", lost)
+	}
+	// Requests end with their context, but a lost lease has not yet given runs any time to notice it.
+	brief, cancel := context.WithTimeout(context.Background(), linger)
+	defer cancel()
+	aborted := inTerm && term.Abort.Err() != nil
+	s.await(brief.Done(), func() bool { return s.activeWrites == 0 && (!aborted || s.runsReturned()) })
+
+	s.mu.Lock()
+	var names []types.NamespacedName
+	for r := range s.running.all {
+		if inTerm || r.task.run == r {
+			names = append(names, r.key())
+			s.reportStuck(r, fmt.Errorf("%w although it was cancelled: %w", ErrStuck, stop.Cause(s.ctx)))
+		}
+	}
+	s.mu.Unlock()
+
+	switch {
+	case len(names) == 0:
+		return nil
+	case inTerm:
+		s.log.Info("Waiting for runs that ignore cancellation", "objects", nameSome(names))
+		s.await(nil, func() bool { return s.running.size == 0 })
+		return nil
+	default:
+		return fmt.Errorf("timers: %q: %w for %s; make the function return when its context ends", s.opts.Name, ErrStuck, nameSome(names))
+	}
+}
+
+// close takes the lock itself.
+func (s *session[T]) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.runs.close()
+	s.writes.close()
+	s.watchdog.stop()
+	s.metrics.tasks.Sub(float64(s.live))
+	s.metrics.failing.Sub(float64(s.failing))
+	s.state, s.tasks, s.live, s.failing, s.pendingWrites = StateIdle, nil, 0, 0, 0
+}
+
+func (s *session[T]) runsReturned() bool { return s.running.size == s.abandoned }
+
+// await waits until done, which it calls under the lock, or until giveUp is closed. It takes the lock itself.
+func (s *session[T]) await(giveUp <-chan struct{}, done func() bool) bool {
+	for {
+		s.mu.Lock()
+		ok := done()
+		s.mu.Unlock()
+		if ok {
+			return true
+		}
+		select {
+		case <-s.progress:
+		case <-giveUp:
+			return false
+		}
+	}
+}
+
+func (s *session[T]) notifyProgress() {
+	if s.state != StateActive {
+		select {
+		case s.progress <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func nameSome(names []types.NamespacedName) string {
+	const most = 10
+	if len(names) > most {
+		return fmt.Sprintf("%v and %d more", names[:most], len(names)-most)
+	}
+	return fmt.Sprint(names)
+}

@@ -1,0 +1,145 @@
+package timers
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// State is the state of a [Timer] or [Daemon] as a whole.
+type State string
+
+const (
+	// StateIdle is before Start, on a standby and after the stop.
+	StateIdle State = "Idle"
+	// StateSyncing is from Start until every existing object has been seen.
+	StateSyncing State = "Syncing"
+	// StateActive is while tasks run.
+	StateActive State = "Active"
+	// StateStopping is during the grace.
+	StateStopping State = "Stopping"
+)
+
+// Status is a snapshot of a [Timer] or [Daemon].
+type Status struct {
+	State State
+	// Tasks counts the objects that have a task, and Failing those whose last run, schedule or write failed.
+	Tasks, Failing int
+	// Running counts the calls of the function that have not returned.
+	Running int
+	// PendingWrites counts the objects whose status or finalizer is still to be written.
+	PendingWrites int
+	// Stuck names the objects whose run was reported for not returning, and still has not.
+	Stuck []types.NamespacedName
+	// LastError is the latest failure of any kind since Start. A later success does not clear it.
+	LastError error
+}
+
+// TaskStatus is a snapshot of one object's task.
+type TaskStatus struct {
+	// Running is true while the function has not returned.
+	Running bool
+	// Parked is true while the object waits for an edit after a terminal error.
+	Parked bool
+	// NextRun is when the next run or retry is due, or zero if none is.
+	NextRun time.Time
+	// Failures counts the failed runs since the last success.
+	Failures int
+	// LastError is why the schedule, the last run or the last write failed. It is nil once they succeed.
+	LastError error
+}
+
+func (e *engine[T]) status() Status {
+	status := Status{State: StateIdle}
+	if s := e.current.Load(); s != nil {
+		status = s.snapshot()
+	}
+	if err := e.watchErr.Load(); err != nil {
+		status.LastError = *err
+	}
+	return status
+}
+
+// snapshot takes the lock itself.
+func (s *session[T]) snapshot() Status {
+	synced := s.hasSynced()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	status := Status{
+		State: s.state, Tasks: s.live, Failing: s.failing, Running: s.running.size,
+		PendingWrites: s.pendingWrites, LastError: s.lastError,
+	}
+	if s.state == StateActive && !synced {
+		status.State = StateSyncing
+	}
+	for r := range s.running.all {
+		if r.stuck {
+			status.Stuck = append(status.Stuck, r.key())
+		}
+	}
+	return status
+}
+
+// hasSynced takes the lock itself, but does not hold it while it asks the cache.
+func (s *session[T]) hasSynced() bool {
+	s.mu.Lock()
+	synced := s.synced
+	s.mu.Unlock()
+	return synced != nil && synced()
+}
+
+// withTask calls fn under the lock, if the object has a task.
+func (e *engine[T]) withTask(key types.NamespacedName, fn func(*session[T], *task[T])) error {
+	reason := ErrNotActive
+	if s := e.current.Load(); s != nil {
+		synced := s.hasSynced()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		switch t := s.tasks[key.Namespace][key.Name]; {
+		case s.state != StateActive:
+		case t != nil && t.live:
+			fn(s, t)
+			return nil
+		case synced:
+			reason = ErrNoTask
+		}
+	}
+	return fmt.Errorf("timers: %q, %s: %w", e.opts.Name, key, reason)
+}
+
+func (e *engine[T]) task(key types.NamespacedName) (status TaskStatus, err error) {
+	err = e.withTask(key, func(s *session[T], t *task[T]) {
+		status = TaskStatus{Running: t.run != nil, LastError: t.trouble.err()}
+		if t.trouble != nil {
+			status.Parked, status.Failures = t.trouble.parked, int(t.trouble.failures)
+		}
+		if t.run != nil && t.run.stuck {
+			status.LastError = ErrStuck
+		}
+		now := s.clock.now()
+		switch due, ok := s.nextRun(t, now); {
+		case t.run != nil && !t.forced, ok && !t.slot.IsZero() && due == now.deadline(t.slot):
+			status.NextRun = t.slot
+		case ok:
+			status.NextRun = now.at(due)
+		}
+	})
+	return status, err
+}
+
+func (e *engine[T]) ready(*http.Request) error {
+	if status := e.status(); status.State == StateSyncing {
+		return cmp.Or(status.LastError, fmt.Errorf("%q has not seen every %s yet", e.opts.Name, e.gvk.Kind))
+	}
+	return nil
+}
+
+func (e *engine[T]) alive(*http.Request) error {
+	if status := e.status(); status.State == StateActive && len(status.Stuck) >= e.opts.Workers {
+		return fmt.Errorf("every worker of %q is taken: %w for %s", e.opts.Name, ErrStuck, nameSome(status.Stuck))
+	}
+	return nil
+}

@@ -1,0 +1,281 @@
+package timers
+
+import (
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// task is the record of one name. It passes from an object to its replacement, which is what keeps
+// their runs apart, and is dropped once nothing is left to do.
+//
+// There may be millions, so what most tasks do not need is behind pointers.
+type task[T client.Object] struct {
+	ticket ticket[*task[T]]
+	// obj is the cache's own object.
+	obj    T
+	timing timing
+	// slot is the upcoming slot, or zero.
+	slot time.Time
+	// seen is when the task began, and quietFrom when its object was last edited.
+	seen, quietFrom time.Duration
+	delay           time.Duration
+
+	run     *run[T]
+	trouble *trouble
+	writes  *writes[T]
+
+	// version tells a plan that released the lock whether it has been overtaken.
+	version uint16
+	// cached: the informer has the object. wanted: it also matches and is not being deleted.
+	// live: its namespace is selected too.
+	cached, wanted, live bool
+	planning, forced     bool
+	// unconfirmed is true until a live read has shown how fresh the cache is.
+	unconfirmed bool
+}
+
+func (s *session[T]) allTasks(yield func(*task[T]) bool) {
+	for _, names := range s.tasks {
+		for _, t := range names {
+			if !yield(t) {
+				return
+			}
+		}
+	}
+}
+
+func (s *session[T]) selected(namespace string) bool {
+	return s.scope == nil || s.scope.Selected(namespace)
+}
+
+// observe brings a task in line with a new state of its object.
+func (s *session[T]) observe(obj T, v verdict, c change, inInitialList bool, now instant) {
+	t := s.tasks[obj.GetNamespace()][obj.GetName()]
+	switch {
+	case t == nil && v.unwanted != nil && !s.hasFinalizer(obj):
+		return
+	case t == nil:
+		t = s.newTask(obj)
+		t.unconfirmed = inInitialList && s.mayBeStale
+	case t.obj.GetUID() != obj.GetUID():
+		s.end(t, ErrDeleted)
+		s.dropWrites(t)
+		t.timing, t.unconfirmed = timing{}, false
+		c = change{}
+	}
+	ownWrite := t.writes != nil && t.writes.cacheShows(obj)
+	t.obj, t.cached, t.wanted = obj, true, v.unwanted == nil
+
+	// Selected is asked under the lock, so that a deselection either shows here or finds this task.
+	switch {
+	case !t.wanted:
+		s.end(t, v.unwanted)
+	case !s.selected(obj.GetNamespace()):
+		s.end(t, ErrNamespaceLeft)
+	case !t.live:
+		s.begin(t, now)
+	default:
+		s.noteChange(t, c, ownWrite, now)
+	}
+
+	if t.wanted {
+		s.applyVerdict(t, v)
+	}
+	s.plan(t, now)
+}
+
+func (s *session[T]) newTask(obj T) *task[T] {
+	t := &task[T]{obj: obj}
+	t.ticket.owner = t
+	names := s.tasks[obj.GetNamespace()]
+	if names == nil {
+		names = map[string]*task[T]{}
+		s.tasks[obj.GetNamespace()] = names
+	}
+	names[obj.GetName()] = t
+	return t
+}
+
+func (s *session[T]) applyVerdict(t *task[T], v verdict) {
+	t.timing.schedule, t.delay = v.schedule, v.delay
+	if v.err != nil {
+		t.timing.schedule = invalid{v.err}
+	}
+	switch {
+	case t.timing.history == historyRan:
+	case v.lastRun.IsZero():
+		t.timing.history = historyNone
+	default:
+		t.timing.history, t.timing.anchor = historyRecorded, v.lastRun
+	}
+}
+
+func (s *session[T]) noteChange(t *task[T], c change, ownWrite bool, now instant) {
+	restart := s.daemon != nil && s.daemon.restartOnChange && c.spec
+	if c.edit {
+		t.quietFrom = now.elapsed
+	}
+	if restart || c.edit && s.opts.Idle > 0 && t.timing.schedule == Schedule(once{}) {
+		t.timing.history = historyNone
+	}
+	if restart {
+		s.cancelRun(t, ErrChanged)
+		if t.trouble != nil {
+			t.trouble.retryAt = 0 // the new spec need not wait out the old one's backoff
+		}
+	}
+	if c.edit || c.unnumbered && !ownWrite {
+		if t.run != nil {
+			t.run.outdated = true
+		}
+		s.unpark(t)
+	}
+}
+
+func (s *session[T]) begin(t *task[T], now instant) {
+	t.live, t.seen, t.quietFrom = true, now.elapsed, now.elapsed
+	if s.opts.Spread > 0 {
+		t.timing.phase = uint32(xxhash.Sum64String(s.opts.Name+"/"+string(t.obj.GetUID())+"/"+t.obj.GetName()) >> 32)
+	}
+	s.live++
+	s.metrics.tasks.Inc()
+}
+
+// end finishes a task for good. If its object comes back, it starts afresh.
+func (s *session[T]) end(t *task[T], cause error) {
+	if !t.live {
+		return
+	}
+	s.cancelRun(t, cause)
+	if t.trouble != nil && t.trouble.reported != healthy {
+		s.countFailing(-1)
+	}
+	t.live, t.forced, t.trouble, t.slot = false, false, nil, time.Time{}
+	// The last slot stands in for LastRun until the next event reads that again.
+	if t.timing.history == historyRan {
+		t.timing.history = historyNone
+		if s.opts.LastRun != nil {
+			t.timing.history = historyRecorded
+		}
+	}
+	s.live--
+	s.metrics.tasks.Dec()
+}
+
+// uncache ends a task whose object the informer will say no more about. The object may still exist,
+// so its finalizer and status are still seen to.
+func (s *session[T]) uncache(t *task[T], cause error, now instant) {
+	t.cached, t.wanted = false, false
+	s.end(t, cause)
+	s.advance(t, now)
+}
+
+// plan works out the task's next slot, returns it, and advances the task. For a Schedule of the
+// adopter's it releases the lock meanwhile.
+func (s *session[T]) plan(t *task[T], now instant) time.Time {
+	t.version++
+	t.planning = false
+	if !t.live {
+		s.advance(t, now)
+		return time.Time{}
+	}
+
+	timing, version := t.timing, t.version
+	start, notBefore := now.at(t.seen+t.delay), time.Time{}
+	if t.delay > 0 && timing.history != historyRan {
+		notBefore = start
+	}
+	if s.opts.Idle > 0 || s.daemon != nil {
+		notBefore = later(notBefore, now.at(s.idleAt(t)))
+	}
+
+	foreign := isUserCode(timing.schedule)
+	if foreign {
+		t.planning = true
+		s.runs.remove(&t.ticket, now)
+		s.mu.Unlock()
+	}
+	slot, err := timing.upcoming(start, s.opts.Spread)
+	if !slot.IsZero() {
+		slot = later(slot, notBefore)
+	}
+	if foreign {
+		s.mu.Lock()
+		if t.version != version || s.state == StateIdle {
+			return slot
+		}
+		t.planning = false
+	}
+
+	if t.live {
+		t.slot = slot
+		s.setScheduleError(t, err)
+	}
+	s.advance(t, now)
+	return slot
+}
+
+func (s *session[T]) idleAt(t *task[T]) time.Duration {
+	return t.quietFrom + s.opts.Idle
+}
+
+// advance queues whatever the task should do next, and drops its record if that is nothing, ever.
+func (s *session[T]) advance(t *task[T], now instant) {
+	if s.state == StateIdle {
+		return
+	}
+	if t.writes != nil || s.opts.Finalizer != "" {
+		s.scheduleWrites(t)
+	}
+	if due, ok := s.nextRun(t, now); ok && t.run == nil && !t.planning && s.writesAllowRun(t) {
+		s.runs.put(&t.ticket, due, now)
+		return
+	}
+	s.runs.remove(&t.ticket, now)
+
+	if t.wanted || t.run != nil || t.writes != nil {
+		return
+	}
+	namespace, name := t.obj.GetNamespace(), t.obj.GetName()
+	if names := s.tasks[namespace]; names[name] == t {
+		if delete(names, name); len(names) == 0 {
+			delete(s.tasks, namespace)
+		}
+	}
+}
+
+// nextRun weighs the upcoming slot against retries and RunNow.
+func (s *session[T]) nextRun(t *task[T], now instant) (due time.Duration, ok bool) {
+	switch {
+	case !t.live:
+		return 0, false
+	case t.forced:
+		return now.elapsed, true
+	case !t.slot.IsZero():
+		due = now.deadline(t.slot)
+	}
+
+	switch trouble := t.trouble; {
+	case trouble == nil:
+	case trouble.parked || trouble.scheduleErr != nil || t.timing.schedule == nil:
+		return 0, false
+	case trouble.retryAt == 0:
+	case due == 0 || trouble.holdSlots || trouble.retryAt < due:
+		due = max(trouble.retryAt, s.idleAt(t))
+	}
+	return due, due != 0
+}
+
+func (s *session[T]) runNow(t *task[T]) {
+	t.forced = true
+	s.advance(t, s.clock.now())
+}
+
+func later(a, b time.Time) time.Time {
+	if !b.IsZero() && b.After(a) {
+		return b
+	}
+	return a
+}

@@ -1,0 +1,206 @@
+package timers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/backoff"
+)
+
+const (
+	// writeTimeout is how long a dead connection can hold up one object's write.
+	writeTimeout = 10 * time.Second
+	// A write is retried after writeBackoff, doubling up to maxWriteBackoff.
+	writeBackoff    = 250 * time.Millisecond
+	maxWriteBackoff = 10 * time.Second
+	// outagePause idles a worker that the server has failed, which bounds the rate over all objects.
+	outagePause = 100 * time.Millisecond
+	// conflictTries is how often a write is rebased at once before it backs off.
+	conflictTries = 4
+	// forbiddenTries ends the writes to an object that has left the cache along with the rights to it.
+	forbiddenTries = 10
+)
+
+// write is the job of the writes lane.
+func (s *session[T]) write(w *writes[T], _ instant) instant {
+	t := w.task
+	w.busy = true
+	s.activeWrites++
+	err := s.writeAll(w)
+	s.activeWrites--
+	w.busy = false
+	s.notifyProgress()
+	if t.writes != w || s.state == StateIdle {
+		return s.realClock.now()
+	}
+
+	if errors.Is(err, errGone) {
+		w.final, err = true, nil
+	}
+	if err == nil {
+		w.failures, w.retryAt = 0, 0
+	} else {
+		w.failures++
+		w.retryAt = s.realClock.now().elapsed + backoff.Exponential{Initial: writeBackoff, Max: maxWriteBackoff}.Jittered(w.failures)
+		if apierrors.IsForbidden(err) && (s.state == StateStopping || !t.cached && w.failures >= forbiddenTries) {
+			w.final = true
+		}
+		s.lastError = err
+		s.logLater(t.obj, err, "Write failed", "failures", w.failures, "givingUp", w.final)
+	}
+	s.setWriteError(t, err)
+	s.advance(t, s.clock.now())
+
+	if err != nil && !isOutdated(err) && !apierrors.IsForbidden(err) {
+		s.mu.Unlock()
+		backoff.Sleep(s.ctx, outagePause)
+		s.mu.Lock()
+	}
+	return s.realClock.now()
+}
+
+// writeAll tries each kind of write even if another fails: a status that cannot land must not hold up a deletion.
+func (s *session[T]) writeAll(w *writes[T]) error {
+	var errs []error
+	attempt := func(what string, errorCount interface{ Inc() }, write func(context.Context, *writes[T]) error) {
+		if w.task.writes != w || errors.Is(errors.Join(errs...), errGone) {
+			return
+		}
+		ctx, cancel := context.WithTimeout(s.flush, writeTimeout)
+		defer cancel()
+		if err := write(ctx, w); err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", what, err))
+			if !errors.Is(err, errGone) {
+				errorCount.Inc()
+			}
+		}
+	}
+
+	if w.confirm {
+		attempt("checking that the cache is fresh", s.metrics.readErrors, s.confirmFresh)
+	}
+	if w.sent != nil || w.queued != nil {
+		attempt("writing the status", s.metrics.statusErrors, s.writeStatus)
+	}
+	// A run that returned meanwhile gets its status written before the finalizer lets the object go.
+	if needed, _ := s.finalizerChange(w.task); needed && (w.queued == nil || len(errs) > 0) {
+		attempt("writing the finalizer", s.metrics.finalizerErrors, s.writeFinalizer)
+	}
+	return errors.Join(errs...)
+}
+
+// unlocked makes a request with the lock released.
+func unlocked[V any](mu *mutex, request func() (V, error)) (V, error) {
+	mu.Unlock()
+	defer mu.Lock()
+	return request()
+}
+
+// confirmFresh keeps a new holder from repeating a run whose record its cache has not yet received.
+func (s *session[T]) confirmFresh(ctx context.Context, w *writes[T]) error {
+	obj := w.task.obj
+	live, err := unlocked(&s.mu, func() (T, error) { return readLive(ctx, s.api, s.kind, obj) })
+	if err != nil {
+		return err
+	}
+	w.learn(live)
+	w.confirm, w.behind, w.task.unconfirmed = false, w.isAhead, false
+	return nil
+}
+
+// writeStatus takes one request if the cache is current. Otherwise it reads the object and rebases the edits.
+func (s *session[T]) writeStatus(ctx context.Context, w *writes[T]) (err error) {
+	for try := range conflictTries {
+		// Only the server knows whether an earlier request landed.
+		live := try > 0 || w.sent != nil
+		if err = s.tryStatus(ctx, w, live); live && isRefused(err) {
+			// It can never land, and would take every later edit down with it.
+			w.sent = nil
+			return fmt.Errorf("the change is dropped: %w", err)
+		}
+		if !isOutdated(err) || w.task.writes != w {
+			break
+		}
+	}
+	return err
+}
+
+func (s *session[T]) tryStatus(ctx context.Context, w *writes[T], live bool) error {
+	known := w.task.state().obj
+	var base client.Object = known
+	status, err := unlocked(&s.mu, func() (_ fields, err error) {
+		if live {
+			if base, err = readLive(ctx, s.api, s.api.stub(known, nil), known); err != nil {
+				return nil, err
+			}
+		}
+		return statusOf(base)
+	})
+	if err != nil {
+		return err
+	}
+
+	edit := newStatusEdit(status, w.queued.onto(w.sent.onto(status)))
+	if edit == nil && live {
+		// An earlier request did land. Runs must go on seeing that until the cache does.
+		content, err := contentOf(base)
+		if err != nil {
+			return err
+		}
+		if landed, err := s.fromContent(content); err == nil {
+			w.learn(landed)
+		}
+	}
+	if w.sent, w.queued = edit, nil; edit == nil {
+		return nil
+	}
+
+	written, err := unlocked(&s.mu, func() (T, error) {
+		if live {
+			return s.api.patchStatusFields(ctx, base, edit)
+		}
+		return s.api.patchStatusAtVersion(ctx, base, edit)
+	})
+	if err == nil {
+		w.sent = nil
+		w.learn(written)
+	}
+	return err
+}
+
+// writeFinalizer needs nothing from the cache, which may have dropped the object's namespace.
+func (s *session[T]) writeFinalizer(ctx context.Context, w *writes[T]) (err error) {
+	t := w.task
+	for range conflictTries {
+		obj := t.state().obj
+		if w.unsure {
+			live, err := unlocked(&s.mu, func() (T, error) { return readLive(ctx, s.api, s.kind, obj) })
+			if err != nil {
+				return err
+			}
+			w.learn(live)
+			w.unsure, obj = false, live
+		}
+		needed, add := s.finalizerChange(t)
+		if !needed || t.writes != w || add == s.hasFinalizer(obj) {
+			return nil
+		}
+
+		w.unsure = true
+		var written T
+		if written, err = unlocked(&s.mu, func() (T, error) { return s.api.patchFinalizer(ctx, obj, add) }); err == nil {
+			w.learn(written)
+			// Removing the last finalizer deletes the object, and gives it no newer version to learn from.
+			w.unsure, w.final = false, !add && written.GetDeletionTimestamp() != nil && len(written.GetFinalizers()) == 0
+		}
+		if !isOutdated(err) || t.writes != w {
+			break
+		}
+	}
+	return err
+}

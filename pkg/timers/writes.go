@@ -1,0 +1,128 @@
+package timers
+
+import (
+	"slices"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// writes is what a task has to settle with the API server for one UID. It exists only while there is something.
+// Requests go through a lane of their own, so that a slow server delays no run.
+type writes[T client.Object] struct {
+	ticket ticket[*writes[T]]
+	task   *task[T]
+
+	// ahead is a state from the server that the cache has not reached.
+	ahead   T
+	isAhead bool
+	// sent was in a request that may or may not have landed. queued has not been in any.
+	sent, queued *statusEdit
+	// unsure is true from sending a change of the finalizer until its outcome is known.
+	unsure bool
+	// confirm asks for a live read before the first run, and behind holds that run until the cache has caught up.
+	confirm, behind bool
+	// final is true once nothing can or need be written to this UID.
+	final bool
+
+	// pending is counted in the session. busy is true while a worker has the task.
+	pending, busy bool
+	failures      int
+	retryAt       time.Duration
+}
+
+func (s *session[T]) writesOf(t *task[T]) *writes[T] {
+	if t.writes == nil {
+		t.writes = &writes[T]{task: t}
+		t.writes.ticket.owner = t.writes
+	}
+	return t.writes
+}
+
+// learn takes in a state that the server has returned.
+func (w *writes[T]) learn(obj T) {
+	if w.task.writes == w && isNewer(obj, w.task.state().obj) {
+		w.ahead, w.isAhead = obj, true
+	}
+}
+
+// cacheShows takes in a state from the informer, and reports whether it may stem from the task's own write.
+func (w *writes[T]) cacheShows(obj T) (own bool) {
+	own = w.busy || w.sent != nil || w.isAhead && !isNewer(obj, w.ahead)
+	if w.isAhead && !isNewer(w.ahead, obj) {
+		var none T
+		w.ahead, w.isAhead, w.behind = none, false, false
+	}
+	return own
+}
+
+func (s *session[T]) hasFinalizer(obj T) bool {
+	return s.opts.Finalizer != "" && slices.Contains(obj.GetFinalizers(), s.opts.Finalizer)
+}
+
+// finalizerChange says whether the finalizer needs a write, and which.
+func (s *session[T]) finalizerChange(t *task[T]) (needed, add bool) {
+	if s.opts.Finalizer == "" {
+		return false, false
+	}
+	obj := t.state().obj
+	has, unsure := s.hasFinalizer(obj), t.writes != nil && t.writes.unsure
+	if t.live {
+		return (!has || unsure) && obj.GetDeletionTimestamp() == nil && s.ctx.Err() == nil, true
+	}
+	return (has || unsure) && t.run == nil, false
+}
+
+func (s *session[T]) writesAllowRun(t *task[T]) bool {
+	if w := t.writes; w != nil && (w.final || w.unsure || w.confirm || w.behind || w.isAhead && w.ahead.GetDeletionTimestamp() != nil) {
+		return false
+	}
+	return s.opts.Finalizer == "" || s.hasFinalizer(t.state().obj)
+}
+
+// scheduleWrites queues the task for the writes lane if it has anything to write.
+func (s *session[T]) scheduleWrites(t *task[T]) {
+	needed, _ := s.finalizerChange(t)
+	if t.writes == nil && !needed {
+		return
+	}
+	w := s.writesOf(t)
+	if w.busy {
+		return
+	}
+	w.confirm = w.confirm && t.live && s.ctx.Err() == nil
+	needed = !w.final && (needed || w.confirm || w.sent != nil || w.queued != nil)
+	s.setPending(w, needed)
+
+	now := s.realClock.now()
+	switch {
+	case needed && w.ticket.due != 0 && w.retryAt == 0 && w.ticket.due <= now.elapsed: // it keeps its place in line
+	case needed && w.retryAt != 0:
+		s.writes.put(&w.ticket, w.retryAt, now)
+	case needed:
+		s.writes.put(&w.ticket, now.elapsed, now)
+	case w.unsure && !w.final, (t.cached || t.run != nil) && (w.isAhead || w.final), t.live && w.failures > 0:
+		s.writes.remove(&w.ticket, now)
+	default:
+		s.dropWrites(t)
+	}
+}
+
+func (s *session[T]) dropWrites(t *task[T]) {
+	if w := t.writes; w != nil {
+		s.setPending(w, false)
+		s.writes.remove(&w.ticket, s.realClock.now())
+		t.writes = nil
+	}
+}
+
+func (s *session[T]) setPending(w *writes[T], pending bool) {
+	switch {
+	case pending && !w.pending:
+		s.pendingWrites++
+	case !pending && w.pending:
+		s.pendingWrites--
+		s.notifyProgress()
+	}
+	w.pending = pending
+}
