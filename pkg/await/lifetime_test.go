@@ -1,0 +1,146 @@
+package await_test
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	. "github.com/onsi/gomega"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/internal/testkit"
+	"github.com/tenure-operator/tenure/pkg/await"
+)
+
+const grace = 5 * time.Second
+
+// slowToStop needs no election, and so holds up the stop of all leader work.
+type slowToStop time.Duration
+
+func (slowToStop) NeedLeaderElection() bool { return false }
+
+func (s slowToStop) Start(ctx context.Context) error {
+	<-ctx.Done()
+	time.Sleep(time.Duration(s))
+	return nil
+}
+
+// brokenCache fails a manager before it has started the Runnables that need no election.
+type brokenCache struct{ cache.Cache }
+
+func (b brokenCache) GetCache() cache.Cache     { return b.Cache }
+func (brokenCache) Start(context.Context) error { return errors.New("broken") }
+
+func newManager(s *scripted) (manager.Manager, *await.Waiter) {
+	mgr := must(manager.New(s.config(), testkit.ManagerOptions(scheme)))
+	return mgr, must(await.New(mgr))
+}
+
+// stopDuring starts mgr with run as leader work, stops it, and returns how long that took and what
+// run returned.
+func stopDuring(g Gomega, mgr manager.Manager, run func(ctx context.Context) error) (time.Duration, error) {
+	var err error
+	g.Expect(mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+		err = run(ctx)
+		return nil
+	}))).To(Succeed())
+	stopManager := testkit.Run(mgr)
+	time.Sleep(time.Second)
+	start := time.Now()
+	g.Expect(stopManager()).To(Succeed())
+	return time.Since(start), err
+}
+
+func TestTheManagersStop(t *testing.T) {
+	wait := func(ctx context.Context, w *await.Waiter) error { return await.Until(ctx, w, someWidget(), isDone) }
+	withGrace := func(run func(context.Context) error) func(context.Context) error {
+		return func(ctx context.Context) error {
+			work, cancel := stop.WithGrace(ctx, grace)
+			defer cancel(nil)
+			return run(work)
+		}
+	}
+	stopped := And(MatchError(await.ErrStopped), MatchError(stop.ErrShuttingDown))
+
+	inBubble(t, "ends waits without a grace at once, and refuses new ones", func(g Gomega, s *scripted) {
+		mgr, waiter := newManager(s)
+		outside := background(func() error { return wait(context.Background(), waiter) })
+		took, err := stopDuring(g, mgr, func(ctx context.Context) error { return wait(context.WithoutCancel(ctx), waiter) })
+		g.Expect(took).To(BeZero())
+		g.Expect([]error{err, <-outside, wait(context.Background(), waiter)}).To(HaveEach(stopped))
+	})
+
+	for name, derive := range map[string]func(context.Context) context.Context{
+		"leaves work its whole grace, however late that begins": func(ctx context.Context) context.Context { return ctx },
+		"ends a wait that was detached from its work with it":   context.WithoutCancel,
+	} {
+		inBubble(t, name, func(g Gomega, s *scripted) {
+			mgr, waiter := newManager(s)
+			g.Expect(mgr.Add(slowToStop(2 * grace))).To(Succeed())
+			took, err := stopDuring(g, mgr, withGrace(func(ctx context.Context) error { return wait(derive(ctx), waiter) }))
+			g.Expect(took).To(Equal(3 * grace))
+			g.Expect(err).To(stopped)
+		})
+	}
+
+	inBubble(t, "lets a wait begin and succeed within the grace", func(g Gomega, s *scripted) {
+		s.watch = inTurn(func(req *http.Request) *http.Response { return streamFor(req, time.Second, "") }, doneEvent)
+		mgr, waiter := newManager(s)
+		took, err := stopDuring(g, mgr, withGrace(func(ctx context.Context) error {
+			time.Sleep(2 * time.Second)
+			g.Expect(waiter.Status().State).To(Equal(await.StateStopped))
+			return wait(ctx, waiter)
+		}))
+		g.Expect(err).To(Succeed())
+		g.Expect(took).To(BeNumerically("~", 2*time.Second, 100*time.Millisecond))
+	})
+
+	inBubble(t, "bounds a wait in work that the manager does not stop", func(g Gomega, s *scripted) {
+		mgr, waiter := newManager(s)
+		foreign := background(func() error {
+			return withGrace(func(ctx context.Context) error { return wait(ctx, waiter) })(context.Background())
+		})
+		g.Expect(stopDuring(g, mgr, func(context.Context) error { return nil })).To(BeZero())
+		start := time.Now()
+		g.Expect(<-foreign).To(stopped)
+		g.Expect(time.Since(start)).To(Equal(grace))
+	})
+
+	inBubble(t, "gives no grace after Close", func(g Gomega, s *scripted) {
+		mgr, waiter := newManager(s)
+		time.AfterFunc(2*time.Second, waiter.Close)
+		took, err := stopDuring(g, mgr, withGrace(func(ctx context.Context) error { return wait(ctx, waiter) }))
+		g.Expect(took).To(Equal(time.Second))
+		g.Expect(err).To(MatchError(await.ErrStopped))
+	})
+
+	inBubble(t, "ends waits also if the manager failed to start", func(g Gomega, s *scripted) {
+		mgr, waiter := newManager(s)
+		g.Expect(mgr.Add(brokenCache{mgr.GetCache()})).To(Succeed())
+		result := background(func() error { return wait(context.Background(), waiter) })
+		g.Expect(mgr.Start(context.Background())).To(MatchError("broken"))
+		g.Expect(<-result).To(stopped)
+	})
+
+	inBubble(t, "is not needed: Close serves a manager that never started", func(g Gomega, s *scripted) {
+		_, waiter := newManager(s)
+		result := background(func() error { return wait(context.Background(), waiter) })
+		synctest.Wait()
+		waiter.Close()
+		waiter.Close()
+		g.Expect(<-result).To(MatchError(await.ErrStopped))
+	})
+
+	inBubble(t, "is not reported for a hand-over", func(g Gomega, s *scripted) {
+		term, end := context.WithCancelCause(context.Background())
+		end(stop.ErrPaused)
+		waiter := s.waiter()
+		err := withGrace(func(ctx context.Context) error { return wait(ctx, waiter) })(term)
+		g.Expect(err).To(And(MatchError(stop.ErrPaused), MatchError(context.Canceled), Not(MatchError(await.ErrStopped))))
+	})
+}
