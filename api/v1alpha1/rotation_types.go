@@ -14,6 +14,10 @@ const (
 	Finalizer = "tenure.dev/deletion-policy"
 	// OwnerLabel is on a Secret while a Rotation owns it. Its value is that Rotation's UID.
 	OwnerLabel = "tenure.dev/rotation-uid"
+	// RotatedAtAnnotation on a Secret is when it got its current value, in RFC 3339.
+	RotatedAtAnnotation = "tenure.dev/rotated-at"
+	// RotationsAnnotation on a Secret counts the values that it has been given.
+	RotationsAnnotation = "tenure.dev/rotations"
 
 	// ConditionReady is True while the Secret is filled and is being rotated.
 	ConditionReady = "Ready"
@@ -45,6 +49,7 @@ type RotationSpec struct {
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=256
 	// +kubebuilder:validation:XValidation:rule="!self.contains('TZ=')",message="put the time zone in timeZone"
+	// +kubebuilder:validation:XValidation:rule="!self.lowerAscii().contains('@every')",message="use interval in place of @every"
 	// +optional
 	Schedule string `json:"schedule,omitempty"`
 

@@ -95,6 +95,8 @@ spec:
                 x-kubernetes-validations:
                 - message: put the time zone in timeZone
                   rule: '!self.contains(''TZ='')'
+                - message: use interval in place of @every
+                  rule: '!self.lowerAscii().contains(''@every'')'
               suspend:
                 description: suspend leaves the Secret's values as they are. If a
                   rotation was missed, one follows when it is lifted.

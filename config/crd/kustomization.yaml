@@ -1,0 +1,3 @@
+resources:
+- bases/tenure.dev_rotations.yaml
+# +kubebuilder:scaffold:crdkustomizeresource

@@ -1,0 +1,12 @@
+namespace: tenure-system
+namePrefix: tenure-
+
+resources:
+- ../crd
+- ../rbac
+- ../manager
+
+components:
+- ../components/peering
+- ../components/nsselector
+- ../components/timers

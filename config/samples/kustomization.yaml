@@ -1,0 +1,3 @@
+resources:
+- v1alpha1_rotation.yaml
+# +kubebuilder:scaffold:manifestskustomizesamples
