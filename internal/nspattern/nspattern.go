@@ -1,0 +1,81 @@
+// Package nspattern parses and matches ordered lists of namespace names and globs.
+package nspattern
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+)
+
+// List is an ordered list of patterns in which the last match decides. The zero value matches nothing.
+type List struct {
+	patterns []pattern
+}
+
+type pattern struct {
+	glob    string
+	negated bool
+}
+
+// Parse splits each text at commas and joins the parts into one list. It ignores spaces around a
+// part, and empty parts. A part that no namespace name can match is an error.
+func Parse(texts ...string) (List, error) {
+	var list List
+	for _, text := range texts {
+		for part := range strings.SplitSeq(text, ",") {
+			if part = strings.TrimSpace(part); part == "" {
+				continue
+			}
+			glob, negated := strings.CutPrefix(part, "!")
+			glob = strings.TrimSpace(glob)
+			if err := checkGlob(glob); err != nil {
+				return List{}, fmt.Errorf("pattern %q can never match a namespace: %w", part, err)
+			}
+			list.patterns = append(list.patterns, pattern{glob: glob, negated: negated})
+		}
+	}
+	return list, nil
+}
+
+// Empty reports whether the list has no pattern.
+func (l List) Empty() bool { return len(l.patterns) == 0 }
+
+// Match reports whether the list selects name. A list that starts with a negation starts from all names.
+func (l List) Match(name string) bool {
+	for _, p := range slices.Backward(l.patterns) {
+		if matched, _ := path.Match(p.glob, name); matched { // Parse has checked the syntax.
+			return !p.negated
+		}
+	}
+	return l.startsFromAll()
+}
+
+// Names returns, sorted, the names that the list both spells out and selects. If all is true it selects no other.
+func (l List) Names() (names []string, all bool) {
+	all = !l.startsFromAll()
+	for _, p := range l.patterns {
+		switch {
+		case p.negated:
+		case strings.ContainsAny(p.glob, "*?["):
+			all = false
+		case l.Match(p.glob):
+			names = append(names, p.glob)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names), all
+}
+
+// String returns the list in the form that [Parse] reads.
+func (l List) String() string {
+	parts := make([]string, len(l.patterns))
+	for i, p := range l.patterns {
+		if parts[i] = p.glob; p.negated {
+			parts[i] = "!" + p.glob
+		}
+	}
+	return strings.Join(parts, ",")
+}
+
+func (l List) startsFromAll() bool { return len(l.patterns) > 0 && l.patterns[0].negated }

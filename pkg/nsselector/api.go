@@ -1,0 +1,151 @@
+package nsselector
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/time/rate"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+)
+
+const (
+	// defaultSyncPeriod is the stock cache's.
+	defaultSyncPeriod = 10 * time.Hour
+	// refusedPerSecond paces all watches that retry a 403 together, since that may go on for days.
+	refusedPerSecond = 20
+	// requestTimeout is just over the API server's own default, so it only ends a lost request.
+	requestTimeout = 70 * time.Second
+)
+
+// api is the way to the API server, and the cache.Options that say what to ask it. It is immutable.
+type api struct {
+	opts     cache.Options
+	byObject map[schema.GroupVersionKind]cache.ByObject
+	objects  client.WithWatch // the adopter's kinds
+	builtin  client.WithWatch // Namespaces, the record and RoleBindings, whatever the adopter's scheme has
+	gate     *gate
+	refused  *rate.Limiter
+}
+
+// kindConfig is ByObject with the defaults filled in.
+type kindConfig struct {
+	scope
+	transform  toolscache.TransformFunc
+	unsafeRead bool
+	resync     time.Duration
+}
+
+// scope narrows a list or a watch.
+type scope struct {
+	labels, fields string
+	noBookmarks    bool
+}
+
+func newAPI(cfg *rest.Config, opts cache.Options) (*api, error) {
+	switch {
+	case cfg == nil:
+		return nil, errors.New("the rest.Config is nil; pass the manager's")
+	case len(opts.DefaultNamespaces) > 0:
+		return nil, errors.New("cache.Options.DefaultNamespaces is set; remove it and put the names in Options.Patterns")
+	case opts.NewInformer != nil:
+		return nil, errors.New("cache.Options.NewInformer is set, but this cache runs no SharedIndexInformer per namespace; remove it")
+	}
+
+	// The gate bounds the load. A limit meant for one informer would make hundreds take minutes.
+	cfg = rest.CopyConfig(cfg)
+	cfg.QPS, cfg.RateLimiter = -1, nil
+	if cfg.UserAgent == "" {
+		cfg.UserAgent = rest.DefaultKubernetesUserAgent()
+	}
+	var err error
+	if opts.HTTPClient == nil {
+		if opts.HTTPClient, err = rest.HTTPClientFor(cfg); err != nil {
+			return nil, fmt.Errorf("making an HTTP client: %w", err)
+		}
+	}
+	if opts.Scheme == nil {
+		opts.Scheme = clientgoscheme.Scheme
+	}
+	if opts.Mapper == nil {
+		if opts.Mapper, err = apiutil.NewDynamicRESTMapper(cfg, opts.HTTPClient); err != nil {
+			return nil, fmt.Errorf("making a RESTMapper: %w", err)
+		}
+	}
+
+	a := &api{
+		opts:     opts,
+		byObject: map[schema.GroupVersionKind]cache.ByObject{},
+		gate:     newGate(),
+		refused:  rate.NewLimiter(refusedPerSecond, refusedPerSecond),
+	}
+	for obj, byObject := range opts.ByObject {
+		gvk, err := apiutil.GVKForObject(obj, opts.Scheme)
+		if err != nil {
+			return nil, fmt.Errorf("cache.Options.ByObject: %w", err)
+		}
+		a.byObject[gvk] = byObject
+	}
+	if a.objects, err = client.NewWithWatch(cfg, client.Options{HTTPClient: opts.HTTPClient, Scheme: opts.Scheme, Mapper: opts.Mapper}); err != nil {
+		return nil, err
+	}
+	a.builtin, err = newBuiltinClient(cfg, opts)
+	return a, err
+}
+
+func newBuiltinClient(cfg *rest.Config, opts cache.Options) (client.WithWatch, error) {
+	scheme := runtime.NewScheme()
+	if err := errors.Join(corev1.AddToScheme(scheme), rbacv1.AddToScheme(scheme)); err != nil {
+		return nil, err
+	}
+	mapper := meta.NewDefaultRESTMapper(nil)
+	mapper.Add(namespaceKind, meta.RESTScopeRoot)
+	mapper.Add(corev1.SchemeGroupVersion.WithKind("ConfigMap"), meta.RESTScopeNamespace)
+	mapper.Add(rbacv1.SchemeGroupVersion.WithKind("RoleBinding"), meta.RESTScopeNamespace)
+	return client.NewWithWatch(cfg, client.Options{HTTPClient: opts.HTTPClient, Scheme: scheme, Mapper: mapper})
+}
+
+// follows reports whether the kind follows the selection. A cluster-scoped kind does not, nor one
+// with its own ByObject.Namespaces. It may ask the API server.
+func (a *api) follows(gvk schema.GroupVersionKind) (bool, error) {
+	if a.byObject[gvk].Namespaces != nil {
+		return false, nil
+	}
+	return apiutil.IsGVKNamespaced(gvk, a.opts.Mapper)
+}
+
+func (a *api) configFor(gvk schema.GroupVersionKind) kindConfig {
+	own, all := a.byObject[gvk], a.opts
+	config := kindConfig{
+		scope:      scope{noBookmarks: !ptr.Deref(own.EnableWatchBookmarks, ptr.Deref(all.DefaultEnableWatchBookmarks, true))},
+		transform:  own.Transform,
+		unsafeRead: ptr.Deref(own.UnsafeDisableDeepCopy, ptr.Deref(all.DefaultUnsafeDisableDeepCopy, false)),
+		resync:     ptr.Deref(own.SyncPeriod, ptr.Deref(all.SyncPeriod, defaultSyncPeriod)),
+	}
+	config.labels = firstText(own.Label, all.DefaultLabelSelector)
+	config.fields = firstText(own.Field, all.DefaultFieldSelector)
+	if config.transform == nil {
+		config.transform = all.DefaultTransform
+	}
+	return config
+}
+
+func firstText(selectors ...fmt.Stringer) string {
+	for _, selector := range selectors {
+		if selector != nil {
+			return selector.String()
+		}
+	}
+	return ""
+}

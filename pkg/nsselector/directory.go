@@ -1,0 +1,135 @@
+package nsselector
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/backoff"
+)
+
+// optionalRetry is the pause after a refused list of Namespaces when names alone are selected. That
+// set-up is legitimate, and should not fill an audit log.
+const optionalRetry = 5 * time.Minute
+
+var namespaceKind = corev1.SchemeGroupVersion.WithKind("Namespace")
+
+// directory is what is known of the cluster's Namespaces. It has all of them: the server reports one
+// that leaves a label selector as deleted, and telling those two apart is the point.
+type directory struct {
+	entries map[string]entry // nil until listed
+	err     error
+}
+
+type entry struct {
+	uid         types.UID
+	labels      labels.Set
+	terminating bool
+}
+
+func entryOf(namespace client.Object) entry {
+	return entry{uid: namespace.GetUID(), labels: namespace.GetLabels(), terminating: namespace.GetDeletionTimestamp() != nil}
+}
+
+func (d directory) answered() bool { return d.entries != nil || d.err != nil }
+
+func partial(gvk schema.GroupVersionKind) *metav1.PartialObjectMetadata {
+	obj := &metav1.PartialObjectMetadata{}
+	obj.SetGroupVersionKind(gvk)
+	return obj
+}
+
+func (s *Selector) watchNamespaces() {
+	(&feed{
+		api: s.api, client: s.api.builtin, example: partial(namespaceKind), sink: directorySink{s}, timeout: s.opts.SyncTimeout,
+		pause: func(ctx context.Context, err error) {
+			for began := time.Now(); apierrors.IsForbidden(err) && s.namesSuffice() && time.Since(began) < optionalRetry; {
+				if !backoff.Sleep(ctx, time.Second) {
+					return
+				}
+			}
+		},
+	}).run(s.ctx)
+}
+
+func (s *Selector) namesSuffice() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.selection.onlyNames && s.directory.entries == nil
+}
+
+// directoryError says why the selection cannot be followed now. It needs mu.
+func (s *Selector) directoryError() error {
+	switch err := s.directory.err; {
+	case err == nil, s.selection.onlyNames && s.directory.entries == nil:
+		return nil
+	case apierrors.IsForbidden(err):
+		return fmt.Errorf("globs and labels need list and watch on namespaces; grant both in a ClusterRole, or select by name alone: %w", err)
+	default:
+		return fmt.Errorf("watching namespaces: %w", err)
+	}
+}
+
+// unknownError says why there may be selected namespaces that were never seen. It needs mu.
+func (s *Selector) unknownError() error {
+	if s.directory.entries != nil {
+		return nil
+	}
+	return s.directoryError()
+}
+
+type directorySink struct{ *Selector }
+
+func (s directorySink) replace(namespaces []client.Object) error {
+	entries := make(map[string]entry, len(namespaces))
+	for _, namespace := range namespaces {
+		entries[namespace.GetName()] = entryOf(namespace)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.directory.entries = entries
+	s.reviewAll()
+	return nil
+}
+
+func (s directorySink) put(namespace client.Object) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.directory.entries[namespace.GetName()] = entryOf(namespace)
+	s.review(namespace.GetName())
+	return nil
+}
+
+func (s directorySink) remove(namespace client.Object) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.directory.entries, namespace.GetName())
+	s.review(namespace.GetName())
+	return nil
+}
+
+func (s directorySink) report(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	first, before := !s.directory.answered(), s.directory.err
+	s.directory.err = err
+	if problem := s.directoryError(); problem != nil {
+		s.metrics.failed(operationNamespaces)
+		if before == nil || apierrors.ReasonForError(before) != apierrors.ReasonForError(err) {
+			s.log.Error(problem, "Cannot follow the selection of namespaces")
+		}
+	} else if first {
+		s.log.Info("Cannot list namespaces, so their names are taken on trust", "reason", err.Error())
+	}
+	if first {
+		s.reviewAll()
+	}
+}

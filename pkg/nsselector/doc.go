@@ -1,0 +1,16 @@
+// Package nsselector is a controller-runtime cache whose namespaces follow a selector at run time.
+//
+// Pass [Selector.NewCache] as the manager's NewCache, and controllers run unchanged. There is one
+// watch for each namespace and kind, so rights in the selected namespaces are enough, and a
+// namespace that fails does so alone.
+//
+// A watch lives as long as its namespace has work left. A Terminating namespace stays until it is
+// gone. One that is no longer selected drains: it stays while an object in it has a [Hold]
+// finalizer. [Options.Record] carries that across restarts, and [Options.Guard] keeps the
+// operator's own RoleBinding until the work is done.
+//
+// The marker below is what globs and labels need. The record and the guard need rights on objects
+// that the adopter names; docs/nsselector.md has their rules.
+//
+// +kubebuilder:rbac:groups="",resources=namespaces,verbs=get;list;watch
+package nsselector

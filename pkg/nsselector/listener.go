@@ -1,0 +1,123 @@
+package nsselector
+
+import (
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/usercode"
+)
+
+type eventKind uint8
+
+const (
+	added eventKind = iota
+	updated
+	deleted
+	vanished // deleted while the watch was down
+	deselected
+	reselected
+	dropped
+	caughtUp // all of the first lists have been posted
+)
+
+type event struct {
+	kind        eventKind
+	initial     bool
+	old, object client.Object
+	namespace   string
+}
+
+// listener is one handler's registration. It has one queue for all namespaces, so the handler is
+// never called from two goroutines at once.
+type listener struct {
+	mailbox[event]
+	informer *informer
+	handler  toolscache.ResourceEventHandler
+	synced   latch
+	removed  atomic.Bool
+	resync   *time.Timer // guarded by Selector.mu; nil if it has no period, or the cache has not started
+	period   time.Duration
+}
+
+// HasSynced implements toolscache.ResourceEventHandlerRegistration.
+func (l *listener) HasSynced() bool { return isClosed(l.synced.done) }
+
+// HasSyncedChecker implements toolscache.ResourceEventHandlerRegistration.
+func (l *listener) HasSyncedChecker() toolscache.DoneChecker { return l.synced }
+
+func (l *listener) handle(e event) {
+	if l.removed.Load() || e.object != nil && l.informer.IsStopped() {
+		return
+	}
+	if err := l.call(e); err != nil {
+		l.informer.selector.userCodeFailed(err, "Event handler failed", l.informer.gvk)
+	}
+}
+
+func (l *listener) call(e event) (err error) {
+	defer usercode.Recover(&err)
+	namespaces, wantsNamespaces := l.handler.(NamespaceHandler)
+	switch {
+	case e.kind == added:
+		l.handler.OnAdd(e.object, e.initial)
+	case e.kind == updated:
+		l.handler.OnUpdate(e.old, e.object)
+	case e.kind == deleted:
+		l.handler.OnDelete(e.object)
+	case e.kind == vanished:
+		l.handler.OnDelete(toolscache.DeletedFinalStateUnknown{Key: toolscache.MetaObjectToName(e.object).String(), Obj: e.object})
+	case e.kind == caughtUp:
+		close(l.synced.done)
+	case !wantsNamespaces:
+	case e.kind == deselected:
+		namespaces.OnNamespaceDeselected(e.namespace)
+	case e.kind == reselected:
+		namespaces.OnNamespaceReselected(e.namespace)
+	case e.kind == dropped:
+		namespaces.OnNamespaceDropped(e.namespace)
+	}
+	return nil
+}
+
+// startResync needs Selector.mu.
+func (l *listener) startResync() {
+	if l.period <= 0 {
+		return
+	}
+	l.resync = time.AfterFunc(l.period, func() {
+		for _, w := range l.informer.allWatches() {
+			w.resync(l)
+		}
+		s := l.informer.selector
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if l.resync != nil {
+			l.resync.Reset(l.period)
+		}
+	})
+}
+
+// stopResync needs Selector.mu.
+func (l *listener) stopResync() {
+	if l.resync != nil {
+		l.resync.Stop()
+		l.resync = nil
+	}
+}
+
+// latch is a toolscache.DoneChecker.
+type latch struct {
+	name string
+	done chan struct{}
+}
+
+func newLatch(format string, args ...any) latch {
+	return latch{name: fmt.Sprintf(format, args...), done: make(chan struct{})}
+}
+
+func (l latch) Name() string          { return l.name }
+func (l latch) Done() <-chan struct{} { return l.done }

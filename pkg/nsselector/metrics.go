@@ -1,0 +1,86 @@
+package nsselector
+
+import (
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/tenure-operator/tenure/internal/metrics"
+)
+
+type operation string
+
+const (
+	operationNamespaces operation = "namespaces"
+	operationWatch      operation = "watch"
+	operationDrain      operation = "drain"
+	operationRecord     operation = "record"
+	operationGuard      operation = "guard"
+	operationCallback   operation = "callback"
+)
+
+// collector reports on all running Selectors of the process together, at the time of the scrape.
+type collector struct {
+	namespaces, watches, longestDrain *prometheus.Desc
+	errors                            *prometheus.CounterVec
+	selectors                         sync.Map
+}
+
+func registerMetrics() (_ *collector, err error) {
+	c := &collector{
+		namespaces: prometheus.NewDesc("tenure_nsselector_namespaces",
+			"Namespaces watched, by state.", []string{"state"}, nil),
+		watches: prometheus.NewDesc("tenure_nsselector_watches",
+			"Watches kept for the cache: one for each namespace and kind.", nil, nil),
+		longestDrain: prometheus.NewDesc("tenure_nsselector_longest_drain_seconds",
+			"How long the namespace that began to leave first has been draining, or 0.", nil, nil),
+		errors: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "tenure_nsselector_errors_total", Help: "Failures, by operation.",
+		}, []string{"operation"}),
+	}
+	for _, op := range []operation{operationNamespaces, operationWatch, operationDrain, operationRecord, operationGuard, operationCallback} {
+		c.errors.WithLabelValues(string(op))
+	}
+	c = metrics.Register(&err, c)
+	return c, err
+}
+
+func (c *collector) track(s *Selector)   { c.selectors.Store(s, nil) }
+func (c *collector) forget(s *Selector)  { c.selectors.Delete(s) }
+func (c *collector) failed(op operation) { c.errors.WithLabelValues(string(op)).Inc() }
+
+// Describe implements prometheus.Collector.
+func (c *collector) Describe(out chan<- *prometheus.Desc) {
+	out <- c.namespaces
+	out <- c.watches
+	out <- c.longestDrain
+	c.errors.Describe(out)
+}
+
+// Collect implements prometheus.Collector.
+func (c *collector) Collect(out chan<- prometheus.Metric) {
+	var (
+		states  = map[State]int{StateSyncing: 0, StateActive: 0, StateDraining: 0, StateDegraded: 0}
+		watches int
+		longest time.Duration
+	)
+	for key := range c.selectors.Range {
+		s := key.(*Selector)
+		s.mu.Lock()
+		for _, m := range s.members {
+			states[m.state]++
+			watches += len(m.watches)
+			if !m.leavingAt.IsZero() {
+				longest = max(longest, time.Since(m.leavingAt))
+			}
+		}
+		s.mu.Unlock()
+	}
+	for state, count := range states {
+		out <- prometheus.MustNewConstMetric(c.namespaces, prometheus.GaugeValue, float64(count), string(state))
+	}
+	out <- prometheus.MustNewConstMetric(c.watches, prometheus.GaugeValue, float64(watches))
+	out <- prometheus.MustNewConstMetric(c.longestDrain, prometheus.GaugeValue, longest.Seconds())
+	c.errors.Collect(out)
+}

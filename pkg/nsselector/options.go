@@ -1,0 +1,214 @@
+package nsselector
+
+import (
+	"cmp"
+	"errors"
+	"flag"
+	"fmt"
+	"strings"
+	"time"
+	"unicode"
+
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/kinds"
+	"github.com/tenure-operator/tenure/internal/nspattern"
+)
+
+const (
+	// Well under a controller's two-minute CacheSyncTimeout, which would end the manager.
+	defaultSyncTimeout    = 10 * time.Second
+	defaultDrainLogPeriod = time.Minute
+)
+
+// Options configure a [Selector]. Patterns or Labels must be set.
+type Options struct {
+	// Patterns are names and globs. Split at commas, they form one ordered list: "!" negates and
+	// the last match decides, as in "team-*,!*-tmp,team-a-tmp". A list that starts with a negation
+	// starts from all namespaces. Names alone need no right to list Namespaces.
+	Patterns []string
+
+	// Labels must match the namespace's labels too, if set.
+	Labels labels.Selector
+
+	// MatchAny selects a namespace that matches either Patterns or Labels, instead of both.
+	MatchAny bool
+
+	// Hold lists the objects that keep a deselected namespace watched.
+	Hold []Hold
+
+	// HandOver matches the namespaces that other deployments of this operator serve. A deselected
+	// namespace that matches is dropped whatever holds it, since its finalizers are now theirs to
+	// remove. It has no effect on a selected namespace. Default: none.
+	HandOver labels.Selector
+
+	// Record names a ConfigMap that remembers which namespaces are served, so that one deselected
+	// before or during a restart still drains. Each deployment needs its own. It needs
+	// [Selector.SetupWithManager]. Default: none.
+	Record types.NamespacedName
+
+	// Guard is the name of the RoleBinding, to a ClusterRole, that gives the operator its rights in
+	// each namespace. A finalizer keeps it during the namespace's deletion until the held objects
+	// are gone. It needs Record, without which that finalizer could itself be stranded. Default: none.
+	Guard string
+
+	// PartialLists makes every List behave as with [AllowPartial].
+	PartialLists bool
+
+	// SyncTimeout is how long a namespace may take to answer its first list. Reads of it and the
+	// manager's start wait that long; then it is Degraded until it does answer. Default: 10s.
+	SyncTimeout time.Duration
+
+	// DrainLogPeriod is how often a namespace that still drains is logged. Default: 1m.
+	DrainLogPeriod time.Duration
+}
+
+// Hold keeps a deselected namespace watched while an object in it has the finalizer. Objects that
+// the cache's label or field selector excludes hold nothing.
+type Hold struct {
+	// Object gives the kind. It may be typed, unstructured or metadata-only.
+	Object client.Object
+	// Finalizer is one that this operator removes.
+	Finalizer string
+}
+
+func (h Hold) validate() error {
+	if kinds.IsNil(h.Object) {
+		return errors.New("its Object is nil; set it to an empty object of the kind")
+	}
+	if problems := content.IsLabelKey(h.Finalizer); len(problems) > 0 {
+		return fmt.Errorf("its Finalizer %q is not valid; set it to a name such as example.com/cleanup: %s", h.Finalizer, problems[0])
+	}
+	return nil
+}
+
+func (o Options) withDefaults() (Options, error) {
+	for i, hold := range o.Hold {
+		if err := hold.validate(); err != nil {
+			return o, fmt.Errorf("nsselector: Options.Hold[%d]: %w", i, err)
+		}
+	}
+	if o.hasRecord() {
+		if err := validateRecordName(o.Record); err != nil {
+			return o, fmt.Errorf("nsselector: Options.Record: %w", err)
+		}
+	}
+	switch {
+	case len(content.IsPathSegmentName(o.Guard)) > 0:
+		return o, fmt.Errorf("nsselector: Options.Guard is %q; set it to the name of a RoleBinding, without a namespace", o.Guard)
+	case o.Guard != "" && !o.hasRecord():
+		return o, errors.New("nsselector: Options.Guard is set without Options.Record; set that too, " +
+			"or a namespace deselected during a restart would keep the guard's finalizer")
+	case o.SyncTimeout < 0:
+		return o, errors.New("nsselector: Options.SyncTimeout is negative; leave it zero for the default")
+	case o.DrainLogPeriod < 0:
+		return o, errors.New("nsselector: Options.DrainLogPeriod is negative; leave it zero for the default")
+	}
+	o.SyncTimeout = cmp.Or(o.SyncTimeout, defaultSyncTimeout)
+	o.DrainLogPeriod = cmp.Or(o.DrainLogPeriod, defaultDrainLogPeriod)
+	return o, nil
+}
+
+func (o Options) hasRecord() bool { return o.Record != types.NamespacedName{} }
+
+func validateRecordName(name types.NamespacedName) error {
+	if len(validation.IsDNS1123Label(name.Namespace))+len(validation.IsDNS1123Subdomain(name.Name)) > 0 {
+		return fmt.Errorf("%q is not the namespace and name of a ConfigMap; set both, as in my-system/my-operator-namespaces", name)
+	}
+	return nil
+}
+
+// BindFlags adds --namespaces, --namespace-labels and further flags that start with --namespace-.
+// Their defaults are the values already in o.
+func (o *Options) BindFlags(fs *flag.FlagSet) {
+	fs.Var(&patternsFlag{patterns: &o.Patterns}, "namespaces",
+		"Comma-separated `patterns` of the namespaces to watch: names and globs. A leading ! excludes, and the last match decides.")
+	fs.Var(labelsFlag{&o.Labels}, "namespace-labels",
+		"Label `selector` that a namespace must match to be watched.")
+	fs.BoolVar(&o.MatchAny, "namespace-match-any", o.MatchAny,
+		"Watch a namespace that matches either --namespaces or --namespace-labels, instead of both.")
+	fs.Var(labelsFlag{&o.HandOver}, "namespace-handover-labels",
+		"Label `selector` of the namespaces that other deployments serve. They are dropped without draining when deselected.")
+	fs.Var(recordFlag{&o.Record}, "namespace-record",
+		"ConfigMap, as `namespace/name`, that remembers the namespaces served so that they drain across restarts.")
+	fs.StringVar(&o.Guard, "namespace-guard", o.Guard,
+		"`Name` of the operator's RoleBinding in each namespace, to keep during namespace deletion. Needs --namespace-record.")
+	fs.DurationVar(&o.SyncTimeout, "namespace-sync-timeout", cmp.Or(o.SyncTimeout, defaultSyncTimeout),
+		"How long a namespace may take to answer its first list before it counts as degraded.")
+}
+
+// patternsFlag replaces the default when first given, and appends after that.
+type patternsFlag struct {
+	patterns *[]string
+	given    bool
+}
+
+func (f *patternsFlag) String() string {
+	if f.patterns == nil {
+		return ""
+	}
+	return strings.Join(*f.patterns, ",")
+}
+
+func (f *patternsFlag) Set(text string) error {
+	list, err := nspattern.Parse(text)
+	if err != nil {
+		return err
+	}
+	if !f.given {
+		*f.patterns, f.given = nil, true
+	}
+	if !list.Empty() {
+		*f.patterns = append(*f.patterns, list.String())
+	}
+	return nil
+}
+
+type labelsFlag struct{ selector *labels.Selector }
+
+func (f labelsFlag) String() string {
+	if f.selector == nil || *f.selector == nil {
+		return ""
+	}
+	return (*f.selector).String()
+}
+
+func (f labelsFlag) Set(text string) error {
+	text = strings.TrimFunc(text, func(char rune) bool { return char == ',' || unicode.IsSpace(char) })
+	if text == "" {
+		// Parsing it would select everything, which an unset variable in a manifest must not do.
+		*f.selector = nil
+		return nil
+	}
+	selector, err := labels.Parse(text)
+	if err != nil {
+		return err
+	}
+	*f.selector = selector
+	return nil
+}
+
+type recordFlag struct{ name *types.NamespacedName }
+
+func (f recordFlag) String() string {
+	if f.name == nil || *f.name == (types.NamespacedName{}) {
+		return ""
+	}
+	return f.name.String()
+}
+
+func (f recordFlag) Set(text string) error {
+	var name types.NamespacedName
+	if text = strings.TrimSpace(text); text != "" {
+		name.Namespace, name.Name, _ = strings.Cut(text, "/")
+		if err := validateRecordName(name); err != nil {
+			return err
+		}
+	}
+	*f.name = name
+	return nil
+}

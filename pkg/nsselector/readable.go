@@ -1,0 +1,130 @@
+package nsselector
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+)
+
+// No wait in this file depends on an event handler, so handlers may read.
+
+// readable returns the namespace's watch once it has contents, or why it has none.
+func (i *informer) readable(ctx context.Context, namespace string) (*watch, error) {
+	w := i.watchOf(namespace)
+	if w != nil && w.synced.Load() {
+		return w, nil
+	}
+	if w == nil && !waitFor(ctx, i.selector.known, i.stopped) {
+		return nil, fmt.Errorf("nsselector: it is not known yet whether namespace %q is selected: %w", namespace, i.whyWaitEnded(ctx))
+	}
+	for {
+		w, err := i.lookUp(namespace)
+		if err != nil || w.synced.Load() {
+			return w, err
+		}
+		if !waitFor(ctx, w.settled, nil) {
+			return nil, notSynced(namespace, i.whyWaitEnded(ctx))
+		}
+	}
+}
+
+// lookUp returns a watch that has synced or is still to settle.
+func (i *informer) lookUp(namespace string) (*watch, error) {
+	s := i.selector
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	w := i.watches[namespace]
+	switch {
+	case w != nil && w.synced.Load():
+		return w, nil
+	case i.IsStopped():
+		return nil, i.stoppedError()
+	case w != nil && w.err != nil:
+		return nil, notSynced(namespace, w.err)
+	case w != nil:
+		return w, nil
+	}
+
+	if matches, decided := s.selection.byName(namespace); s.unknownError() != nil && (matches || !decided) {
+		return nil, fmt.Errorf("nsselector: it is not known whether namespace %q is selected: %w", namespace, neverNotFound(s.unknownError()))
+	}
+	err := fmt.Errorf("nsselector: reading %s in %q: %w", i.gvk.Kind, namespace, ErrNotSelected)
+	if _, left := s.left.Get(namespace); left {
+		return nil, reconcile.TerminalError(err)
+	}
+	// It may be about to join, with its event still on the way, so a retry is right.
+	return nil, err
+}
+
+// allReadable returns the watches of all namespaces or, if partial, of those that have contents.
+func (i *informer) allReadable(ctx context.Context, partial bool) ([]*watch, error) {
+	s := i.selector
+	// Even a partial list waits for a new informer's first round, or it would always be empty.
+	first := s.known
+	if partial {
+		first = i.synced.done
+	}
+	if !waitFor(ctx, first, i.stopped) {
+		return nil, incomplete(i.whyWaitEnded(ctx))
+	}
+	if !partial && s.blind.Load() {
+		s.mu.Lock()
+		err := s.unknownError()
+		s.mu.Unlock()
+		if err != nil {
+			return nil, incomplete(neverNotFound(err))
+		}
+	}
+
+	// A namespace that joins from here on joined after this list, so flapping cannot prolong it.
+	watches := i.allWatches()
+	if !partial {
+		for _, w := range watches {
+			if err := i.awaitContents(ctx, w); err != nil {
+				return nil, incomplete(notSynced(w.member.name, err))
+			}
+		}
+	}
+	return slices.DeleteFunc(watches, func(w *watch) bool { return !w.synced.Load() }), nil
+}
+
+// awaitContents returns nil once w has synced or its namespace has left.
+func (i *informer) awaitContents(ctx context.Context, w *watch) error {
+	if w.synced.Load() {
+		return nil
+	}
+	if !waitFor(ctx, w.settled, nil) {
+		return i.whyWaitEnded(ctx)
+	}
+	i.selector.mu.Lock()
+	defer i.selector.mu.Unlock()
+	if w.synced.Load() || i.watches[w.member.name] != w {
+		return nil
+	}
+	return cmp.Or(w.err, i.stoppedError())
+}
+
+func (i *informer) whyWaitEnded(ctx context.Context) error {
+	return cmp.Or(ctx.Err(), i.stoppedError())
+}
+
+func notSynced(namespace string, cause error) error {
+	return fmt.Errorf("namespace %q has not synced: %w", namespace, neverNotFound(cause))
+}
+
+func incomplete(cause error) error {
+	return fmt.Errorf("nsselector: %w: %w", ErrIncomplete, cause)
+}
+
+// neverNotFound keeps the 404 of a kind that is not served from passing for that of an object.
+func neverNotFound(err error) error {
+	if apierrors.IsNotFound(err) {
+		return errors.New(err.Error())
+	}
+	return err
+}

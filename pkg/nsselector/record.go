@@ -1,0 +1,227 @@
+package nsselector
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/internal/stop"
+)
+
+const (
+	// recordPause gathers a burst of namespaces into few writes.
+	recordPause = 200 * time.Millisecond
+	// recordGrace is for the last write of a term, which a hand-over waits for.
+	recordGrace = 2 * time.Second
+)
+
+var (
+	errNotSetUp = errors.New("nothing writes it; call Selector.SetupWithManager before the manager starts")
+	errNotHeld  = errors.New("this replica no longer holds the Lease")
+)
+
+// recordState is what this replica knows of the record. Selector.mu guards it.
+type recordState struct {
+	answered bool
+	entries  recordEntries // nil until read
+	// released are entries that this replica has seen drain, and that only await their removal.
+	released sets.Set[string]
+	wake     signal // of the writer
+
+	watchErr, formatErr, writeErr error
+}
+
+func newRecordState(opts Options) recordState {
+	return recordState{answered: !opts.hasRecord(), released: sets.New[string](), wake: newSignal()}
+}
+
+// recalls reports whether the record says that this very namespace may have work left.
+func (r *recordState) recalls(name string, uid types.UID) bool {
+	recorded, ok := r.entries[name]
+	return ok && !r.released.Has(name) && (recorded == uid || recorded == "" || uid == "")
+}
+
+func (r *recordState) release(name string) {
+	if _, ok := r.entries[name]; ok {
+		r.released.Insert(name)
+	}
+	r.wake.send()
+}
+
+// recordError needs mu.
+func (s *Selector) recordError() error {
+	err := cmp.Or(s.record.formatErr, s.record.watchErr, s.record.writeErr)
+	if err == nil && s.opts.hasRecord() && !s.setUp {
+		err = errNotSetUp
+	}
+	if err != nil {
+		return fmt.Errorf("the record in ConfigMap %s: %w", s.opts.Record, err)
+	}
+	return nil
+}
+
+// setRecordError stores err in one of the record's fields, and logs the first of a series. It needs mu.
+func (s *Selector) setRecordError(field *error, err error) {
+	if err != nil {
+		s.metrics.failed(operationRecord)
+		if *field == nil {
+			s.log.Error(err, "Cannot use the record of namespaces", "configMap", s.opts.Record.String())
+		}
+	}
+	*field = err
+}
+
+// watchRecord runs on every replica. Reading once would not do: during a rollout the old leader
+// goes on adding namespaces that the new selection may lack.
+func (s *Selector) watchRecord() {
+	(&feed{
+		api: s.api, client: s.api.builtin, example: &corev1.ConfigMap{}, timeout: s.opts.SyncTimeout,
+		namespace: s.opts.Record.Namespace, scope: named(s.opts.Record.Name),
+		sink: single[*corev1.ConfigMap]{set: s.readRecord, health: func(err error) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			if s.setRecordError(&s.record.watchErr, err); !s.record.answered {
+				s.record.answered = true
+				s.reviewAll()
+			}
+		}},
+	}).run(s.ctx)
+}
+
+func (s *Selector) readRecord(stored *corev1.ConfigMap) {
+	var text string
+	if stored != nil {
+		text = stored.Data[recordKey]
+	}
+	entries, err := decodeRecord(text)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.setRecordError(&s.record.formatErr, err); err == nil {
+		s.record.entries = entries
+		s.record.released = s.record.released.Intersection(sets.KeySet(entries))
+	}
+	s.record.answered = true
+	s.reviewAll()
+}
+
+// recordWriter keeps the record equal to the namespaces that the leader watches.
+type recordWriter struct{ s *Selector }
+
+func (*recordWriter) NeedLeaderElection() bool { return true }
+func (*recordWriter) Restartable() bool        { return true }
+func (*recordWriter) String() string           { return "nsselector record writer" }
+
+func (r *recordWriter) Start(ctx context.Context) error {
+	s := r.s
+	if !waitFor(ctx, s.known, nil) {
+		return nil
+	}
+	work, cancel := stop.WithGrace(ctx, recordGrace)
+	defer cancel(nil)
+
+	// What this replica found drained as a standby, the last leader may have gone on serving.
+	s.mu.Lock()
+	clear(s.record.released)
+	s.reviewAll()
+	s.mu.Unlock()
+	defer r.report(nil)
+
+	for failures := 0; ; {
+		last := ctx.Err() != nil
+		err := r.write(work)
+		if last || work.Err() != nil {
+			return nil
+		}
+		if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) && !errors.Is(err, errNotHeld) {
+			r.report(err)
+		}
+		if err != nil {
+			failures++
+			backoff.Sleep(ctx, retry.Jittered(failures))
+			continue
+		}
+		failures = 0
+		backoff.Sleep(ctx, recordPause)
+		select {
+		case <-s.record.wake:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (r *recordWriter) report(err error) {
+	r.s.mu.Lock()
+	defer r.s.mu.Unlock()
+	r.s.setRecordError(&r.s.record.writeErr, err)
+}
+
+// plan returns what the record should hold, and the entries that were weighed to decide that.
+func (r *recordWriter) plan() (want, weighed recordEntries) {
+	s := r.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	want, weighed = make(recordEntries, len(s.members)), s.record.entries
+	if s.unknownError() != nil {
+		maps.Copy(want, weighed) // Nothing can be said of these yet.
+	}
+	for name, m := range s.members {
+		want[name] = cmp.Or(m.uid, weighed[name])
+	}
+	return want, weighed
+}
+
+func (r *recordWriter) write(ctx context.Context) error {
+	want, weighed := r.plan()
+	if maps.Equal(want, weighed) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	live, name := r.s.api.builtin, r.s.opts.Record
+
+	stored := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: name.Namespace, Name: name.Name}}
+	err := live.Get(ctx, name, stored)
+	missing := apierrors.IsNotFound(err)
+	if err != nil && !missing {
+		return err
+	}
+	have, err := decodeRecord(stored.Data[recordKey])
+	if err != nil {
+		return err // Writing over it would forget what it holds.
+	}
+	for name, uid := range have {
+		_, seen := weighed[name]
+		if _, wanted := want[name]; !seen && !wanted {
+			want[name] = uid // The watch has yet to bring it.
+		}
+	}
+	if maps.Equal(want, have) {
+		return nil
+	}
+
+	if stored.Data == nil {
+		stored.Data = map[string]string{}
+	}
+	if stored.Data[recordKey], err = want.encode(); err != nil {
+		return err
+	}
+	switch {
+	case !stop.Held(ctx)():
+		return errNotHeld
+	case missing:
+		return live.Create(ctx, stored)
+	default:
+		return live.Update(ctx, stored)
+	}
+}

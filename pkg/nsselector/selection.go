@@ -1,0 +1,49 @@
+package nsselector
+
+import (
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/tenure-operator/tenure/internal/nspattern"
+)
+
+// selection is the criteria that a namespace must meet. It is immutable.
+type selection struct {
+	patterns nspattern.List
+	labels   labels.Selector
+	either   bool
+	// names are those that the patterns spell out, and onlyNames is whether nothing else counts.
+	names     []string
+	onlyNames bool
+}
+
+// newSelection's errors continue a sentence that ends with the name of the patterns.
+func newSelection(patterns []string, selector labels.Selector, matchAny bool) (selection, error) {
+	list, err := nspattern.Parse(patterns...)
+	if err != nil {
+		return selection{}, fmt.Errorf("is not valid: %w", err)
+	}
+	if list.Empty() && selector == nil {
+		return selection{}, errors.New(`is empty and there is no label selector; set either, or the pattern "*" for all namespaces`)
+	}
+	names, all := list.Names()
+	return selection{patterns: list, labels: selector, either: matchAny, names: names, onlyNames: all && selector == nil}, nil
+}
+
+// byName reports whether the name is selected, if its labels cannot change that.
+func (s selection) byName(name string) (matches, decided bool) {
+	if s.patterns.Empty() {
+		return false, false
+	}
+	matches = s.patterns.Match(name)
+	return matches, s.labels == nil || matches == s.either
+}
+
+func (s selection) matches(name string, set labels.Set) bool {
+	if matches, decided := s.byName(name); decided {
+		return matches
+	}
+	return s.labels.Matches(set)
+}

@@ -1,0 +1,189 @@
+package nsselector
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/lru"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+)
+
+var (
+	// ErrNotSelected is what a read of a namespace that is not watched matches. If the namespace
+	// was watched and has left, the error is also a reconcile.TerminalError, so that a request that
+	// was still queued is not retried.
+	ErrNotSelected = errors.New("the namespace is not selected")
+	// ErrIncomplete is what a List across namespaces matches if it would lack some. The error
+	// also wraps the cause. See [AllowPartial].
+	ErrIncomplete = errors.New("the list would be incomplete")
+)
+
+// NamespaceHandler may be implemented by an informer's event handler that wants to know when a
+// namespace leaves, since leaving sends no Delete events. The calls come in order with the
+// handler's events, and hold no lock of the cache.
+type NamespaceHandler interface {
+	// OnNamespaceDeselected comes once [Selector.Selected] has turned false. Events for objects in
+	// the namespace go on while it drains. A handler added during a drain gets no such call.
+	OnNamespaceDeselected(namespace string)
+	// OnNamespaceReselected comes when a draining namespace is selected again. Its watch never
+	// closed, so objects that the handler has seen are not sent again.
+	OnNamespaceReselected(namespace string)
+	// OnNamespaceDropped comes when the watch has closed, for whatever reason. It follows the last
+	// event of that watch, and precedes the first of any later watch on the same name.
+	OnNamespaceDropped(namespace string)
+}
+
+// rememberedLeavers bounds the memory that namespace churn can take. A request would have to stay
+// queued while this many other namespaces leave for its error not to be terminal.
+const rememberedLeavers = 16384
+
+// Selector decides which namespaces its cache watches. Its methods are safe for concurrent use,
+// never wait for the API server and may be called from an event handler.
+type Selector struct {
+	opts    Options
+	metrics *collector
+
+	// These serve hot paths without mu. They are written under it.
+	selected sync.Map // of names
+	holds    atomic.Pointer[holds]
+	blind    atomic.Bool // Namespaces could not be listed, so names are taken on trust.
+
+	started    chan struct{} // closed by Start, once ctx and log are set
+	known      chan struct{} // closed once the Namespaces and the record have answered or failed
+	fixedReady chan struct{} // closed once the kinds that pass through have synced
+	ctx        context.Context
+	log        logr.Logger
+	running    sync.WaitGroup
+
+	// mu guards what follows, and all members. It comes before the locks of informers and watches,
+	// and is never held during a request.
+	mu          sync.Mutex
+	api         *api // set once, by NewCache
+	selection   selection
+	directory   directory
+	record      recordState
+	members     map[string]*member
+	left        *lru.Cache
+	informers   map[kindKey]*informer
+	subscribers map[*mailbox[NamespaceStatus]]struct{}
+	setUp       bool
+	wasReady    bool
+	stopped     bool
+}
+
+// New returns a Selector. Nothing is watched until the cache from [Selector.NewCache] starts.
+func New(opts Options) (*Selector, error) {
+	chosen, err := newSelection(opts.Patterns, opts.Labels, opts.MatchAny)
+	if err != nil {
+		return nil, fmt.Errorf("nsselector: Options.Patterns %w", err)
+	}
+	if opts, err = opts.withDefaults(); err != nil {
+		return nil, err
+	}
+	opts.Hold = slices.Clone(opts.Hold)
+	registered, err := registerMetrics()
+	if err != nil {
+		return nil, fmt.Errorf("nsselector: %w", err)
+	}
+	s := &Selector{
+		opts:        opts,
+		metrics:     registered,
+		started:     make(chan struct{}),
+		known:       make(chan struct{}),
+		fixedReady:  make(chan struct{}),
+		selection:   chosen,
+		record:      newRecordState(opts),
+		members:     map[string]*member{},
+		left:        lru.New(rememberedLeavers),
+		informers:   map[kindKey]*informer{},
+		subscribers: map[*mailbox[NamespaceStatus]]struct{}{},
+	}
+	s.holds.Store(&holds{})
+	return s, nil
+}
+
+// SetupWithManager adds the leader-only Runnables that [Options.Record] and [Options.Guard] need,
+// if any. Call it before the manager starts. It takes a manager, or a peering.Peer.
+func (s *Selector) SetupWithManager(mgr interface{ Add(manager.Runnable) error }) error {
+	s.mu.Lock()
+	again := s.setUp
+	s.setUp = true
+	s.mu.Unlock()
+	if again {
+		return errors.New("nsselector: SetupWithManager was called before; call it once")
+	}
+	if s.opts.hasRecord() {
+		if err := mgr.Add(&recordWriter{s}); err != nil {
+			return fmt.Errorf("nsselector: adding the record writer: %w", err)
+		}
+	}
+	if s.opts.Guard != "" {
+		if err := mgr.Add(&guard{s}); err != nil {
+			return fmt.Errorf("nsselector: adding the guard: %w", err)
+		}
+	}
+	return nil
+}
+
+// Select replaces [Options.Patterns] and [Options.Labels], before or after the start. Namespaces
+// join and drain as if their labels had changed. After an error the old selection stands.
+func (s *Selector) Select(patterns []string, selector labels.Selector) error {
+	chosen, err := newSelection(patterns, selector, s.opts.MatchAny)
+	if err != nil {
+		return fmt.Errorf("nsselector: the list of patterns %w", err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.selection = chosen
+	s.reviewAll()
+	return nil
+}
+
+// Namespaces returns the namespaces watched now, draining and degraded ones included, sorted.
+func (s *Selector) Namespaces() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Sorted(maps.Keys(s.members))
+}
+
+// Selected reports whether the namespace is watched and matches the selection. It is false while a
+// deselected namespace drains. It is true for "", the namespace of cluster-scoped objects.
+func (s *Selector) Selected(namespace string) bool {
+	_, selected := s.selected.Load(namespace)
+	return selected || namespace == ""
+}
+
+// spawn runs fn in a goroutine that the cache's Start waits for. It needs mu.
+func (s *Selector) spawn(fn func()) {
+	if !s.stopped {
+		s.running.Go(fn)
+	}
+}
+
+func isClosed(ch <-chan struct{}) bool {
+	select {
+	case <-ch:
+		return true
+	default:
+		return false
+	}
+}
+
+// signal wakes one loop. Sends coalesce and never block.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) send() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,214 @@
+package nsselector
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	logf "sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/tenure-operator/tenure/internal/usercode"
+)
+
+// State is the state of a namespace.
+type State string
+
+const (
+	// StateSyncing means that the first list of some kind is under way. Reads of that kind wait.
+	StateSyncing State = "Syncing"
+	// StateActive means that the namespace is selected and all its watches work.
+	StateActive State = "Active"
+	// StateDraining means that the namespace is Terminating or deselected, and still watched.
+	StateDraining State = "Draining"
+	// StateDegraded means that something fails in the namespace, and is being retried.
+	StateDegraded State = "Degraded"
+	// StateDropped means that the namespace is no longer watched. Only [Selector.Source] shows it.
+	StateDropped State = "Dropped"
+)
+
+// Reason says why a namespace is in its state.
+type Reason string
+
+const (
+	// ReasonSelected is for Syncing and Active.
+	ReasonSelected Reason = "Selected"
+	// ReasonTerminating is for Draining: the namespace is being deleted.
+	ReasonTerminating Reason = "Terminating"
+	// ReasonDeselected is for Draining and Dropped: the namespace no longer matches.
+	ReasonDeselected Reason = "Deselected"
+	// ReasonDeleted is for Dropped: the namespace is gone.
+	ReasonDeleted Reason = "Deleted"
+	// ReasonForbidden is for Degraded: some kind has never been allowed here.
+	ReasonForbidden Reason = "Forbidden"
+	// ReasonAccessLost is for Degraded: rights were withdrawn, so finalizers cannot be removed.
+	ReasonAccessLost Reason = "AccessLost"
+	// ReasonUnavailable is for Degraded: requests fail for another cause, or get no answer.
+	ReasonUnavailable Reason = "Unavailable"
+	// ReasonUnguarded is for Degraded: the guard cannot pin or release the RoleBinding.
+	ReasonUnguarded Reason = "Unguarded"
+)
+
+// maxHolders keeps a status and its log line small, whatever a namespace holds.
+const maxHolders = 20
+
+// Status is a snapshot of a [Selector].
+type Status struct {
+	// Namespaces are those watched, sorted by name.
+	Namespaces []NamespaceStatus
+	// LastError is what now fails beyond any one namespace: the watch of Namespaces, or the record.
+	LastError error
+}
+
+// NamespaceStatus is a snapshot of one namespace.
+type NamespaceStatus struct {
+	Name string
+	// UID is empty if Namespaces cannot be listed.
+	UID    types.UID
+	State  State
+	Reason Reason
+	// Since is when State or Reason last changed.
+	Since time.Time
+	// Selected is what [Selector.Selected] returns.
+	Selected bool
+	// DrainingSince is when this process saw the namespace begin to leave, also if it is now
+	// Degraded. It is zero if the namespace is not leaving.
+	DrainingSince time.Time
+	// Holders are the first 20 objects with a [Hold] finalizer in a namespace that is leaving, sorted.
+	Holders []Holder
+	// HolderCount counts them all.
+	HolderCount int
+	// LastError says, while Degraded, what fails and what to do.
+	LastError error
+}
+
+// Holder is an object that keeps a namespace from leaving.
+type Holder struct {
+	Kind      schema.GroupKind
+	Name      string
+	Finalizer string
+}
+
+// status needs Selector.mu.
+func (m *member) status() NamespaceStatus {
+	return NamespaceStatus{
+		Name: m.name, UID: m.uid, State: m.state, Reason: m.reason, Since: m.stateAt,
+		Selected: m.selected, DrainingSince: m.leavingAt, LastError: m.err,
+		Holders: slices.Clone(m.holders[:min(len(m.holders), maxHolders)]), HolderCount: len(m.holders),
+	}
+}
+
+// Status returns a snapshot.
+func (s *Selector) Status() Status {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	status := Status{LastError: errors.Join(s.directoryError(), s.recordError())}
+	for _, name := range slices.Sorted(maps.Keys(s.members)) {
+		status.Namespaces = append(status.Namespaces, s.members[name].status())
+	}
+	return status
+}
+
+// Source returns a source for a controller. It calls toRequests with each namespace that is watched
+// when the controller starts, and then whenever one's State or Reason changes. The calls come in
+// order, one at a time. A nil toRequests gives one request whose Name is the namespace's.
+func (s *Selector) Source(toRequests func(context.Context, NamespaceStatus) []reconcile.Request) source.Source {
+	if toRequests == nil {
+		toRequests = func(_ context.Context, status NamespaceStatus) []reconcile.Request {
+			return []reconcile.Request{{NamespacedName: types.NamespacedName{Name: status.Name}}}
+		}
+	}
+	return source.Func(func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+		s.subscribe(ctx, func(status NamespaceStatus) {
+			requests, err := usercode.Get(func() ([]reconcile.Request, error) { return toRequests(ctx, status), nil })
+			if err != nil {
+				s.metrics.failed(operationCallback)
+				logf.FromContext(ctx).Error(err, "Mapping a namespace to requests failed", "namespace", status.Name)
+			}
+			for _, request := range requests {
+				queue.Add(request)
+			}
+		})
+		return nil
+	})
+}
+
+// subscribe delivers the status of every namespace, and then each change, until ctx ends.
+func (s *Selector) subscribe(ctx context.Context, deliver func(NamespaceStatus)) {
+	subscriber := &mailbox[NamespaceStatus]{deliver: func(status NamespaceStatus) {
+		if ctx.Err() == nil {
+			deliver(status)
+		}
+	}}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.subscribers[subscriber] = struct{}{}
+	for _, m := range s.members {
+		subscriber.post(m.status())
+	}
+	context.AfterFunc(ctx, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.subscribers, subscriber)
+	})
+}
+
+// ReadinessCheck passes once the cache knows its namespaces and has synced. It fails while some
+// kind is refused, or has never been listed, in every namespace. One degraded namespace among
+// working ones does not fail it, and neither does an outage of the API server after the start.
+func (s *Selector) ReadinessCheck() healthz.Checker {
+	return func(*http.Request) error { return s.canServe() }
+}
+
+func (s *Selector) canServe() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case !isClosed(s.started):
+		return errNotStarted
+	case s.stopped:
+		return errStopped
+	case !isClosed(s.known):
+		return errors.New("nsselector: the namespaces are not known yet")
+	case s.unknownError() != nil:
+		return fmt.Errorf("nsselector: %w", s.unknownError())
+	case s.opts.hasRecord() && s.record.entries == nil:
+		return fmt.Errorf("nsselector: %w", s.recordError())
+	case !isClosed(s.fixedReady):
+		return errors.New("nsselector: the cluster-scoped kinds have not synced")
+	}
+	for _, inf := range s.informers {
+		// A kind that is first read hours after the start must not make the replica unready.
+		if !inf.HasSynced() && !s.wasReady {
+			return fmt.Errorf("nsselector: %s has not synced", inf.gvk.Kind)
+		}
+		if err := inf.failsEverywhere(); err != nil {
+			return fmt.Errorf("nsselector: no namespace can be served: %w", err)
+		}
+	}
+	s.wasReady = true
+	return nil
+}
+
+// failsEverywhere returns one failure if no watch is of use. It needs Selector.mu.
+func (i *informer) failsEverywhere() (err error) {
+	for _, w := range i.watches {
+		if w.err == nil || w.synced.Load() && !apierrors.IsForbidden(w.err) {
+			return nil
+		}
+		if w.member.leavingAt.IsZero() {
+			err = w.err
+		}
+	}
+	return err
+}

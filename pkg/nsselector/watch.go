@@ -1,0 +1,297 @@
+package nsselector
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/usercode"
+)
+
+// watch holds the objects of one kind in one namespace, and tells the informer's listeners of changes.
+type watch struct {
+	informer *informer
+	member   *member
+	cancel   context.CancelCauseFunc
+
+	synced  atomic.Bool   // it has had contents, which it serves from then on
+	settled chan struct{} // closed once it has synced, failed or closed
+	err     error         // guarded by Selector.mu
+
+	// writing keeps objects and indexes still while index functions run, with no lock that a read,
+	// an event or the Selector needs. A change takes it before mu.
+	writing sync.Mutex
+
+	mu        sync.RWMutex
+	objects   map[string]client.Object
+	indexes   []index // a prefix of the informer's
+	listeners []*listener
+	draining  bool
+	hidden    sets.Set[string] // objects of a Hold kind that came during a drain, and raise no events
+	closed    bool
+}
+
+// change is one object's step from old to next, either of which may be nil.
+type change struct {
+	name                  string
+	old, next             client.Object
+	oldValues, nextValues [][]string
+	// last is the final state of a deleted object, if the watch saw it go.
+	last client.Object
+}
+
+func (w *watch) put(obj client.Object) error {
+	name := obj.GetName()
+	obj, err := w.transform(obj)
+	if err != nil {
+		return err
+	}
+	w.commit(func() []change { return []change{{name: name, old: w.objects[name], next: obj}} })
+	return nil
+}
+
+func (w *watch) remove(obj client.Object) error {
+	name := obj.GetName()
+	last, err := w.transform(obj) // The object goes even if that fails.
+	w.commit(func() []change { return []change{{name: name, old: w.objects[name], last: last}} })
+	return err
+}
+
+func (w *watch) replace(objects []client.Object) error {
+	changes := make([]change, len(objects))
+	listed := make(sets.Set[string], len(objects))
+	for i, obj := range objects {
+		name := obj.GetName()
+		next, err := w.transform(obj)
+		if err != nil {
+			return err
+		}
+		changes[i] = change{name: name, next: next}
+		listed.Insert(name)
+	}
+	w.commit(func() []change {
+		for i := range changes {
+			changes[i].old = w.objects[changes[i].name]
+		}
+		for name, old := range w.objects {
+			if !listed.Has(name) {
+				changes = append(changes, change{name: name, old: old})
+			}
+		}
+		return slices.DeleteFunc(changes, change.isNone)
+	})
+
+	s := w.informer.selector
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	w.informer.settle(w)
+	s.refresh(w.member)
+	return nil
+}
+
+func (c change) isNone() bool {
+	return c.old != nil && c.next != nil && c.next.GetResourceVersion() != "" && c.old.GetResourceVersion() == c.next.GetResourceVersion()
+}
+
+func (w *watch) report(err error) {
+	s := w.informer.selector
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err == nil && w.err == nil {
+		return
+	}
+	if err != nil {
+		err = fmt.Errorf("watching %s: %w", w.informer.gvk.Kind, err)
+		s.metrics.failed(operationWatch)
+		w.informer.settle(w)
+	}
+	w.err = err
+	s.refresh(w.member)
+}
+
+func (w *watch) transform(obj client.Object) (client.Object, error) {
+	transform := w.informer.config.transform
+	if transform == nil {
+		return obj, nil
+	}
+	name := obj.GetName()
+	result, err := usercode.Get(func() (any, error) { return transform(obj) })
+	if err != nil {
+		return nil, fmt.Errorf("transforming %q: %w", name, err)
+	}
+	transformed, ok := result.(client.Object)
+	if !ok {
+		return nil, fmt.Errorf("transforming %q gave a %T, which is not an object", name, result)
+	}
+	return transformed, nil
+}
+
+// commit applies the changes that plan returns, all at once. The first commit is the first list.
+func (w *watch) commit(plan func() []change) {
+	w.writing.Lock()
+	indexes := w.buildIndexes()
+	changes := plan()
+	for i, c := range changes {
+		changes[i].oldValues, changes[i].nextValues = valuesOf(indexes, c.old), valuesOf(indexes, c.next)
+	}
+
+	w.mu.Lock()
+	finalizing := false
+	if !w.closed {
+		initial := !w.synced.Swap(true)
+		for _, c := range changes {
+			w.store(c)
+			w.announce(c, initial)
+			finalizing = finalizing || c.next != nil && isFinalizing(c.next)
+		}
+	}
+	w.mu.Unlock()
+	w.writing.Unlock()
+
+	if s := w.informer.selector; w.member.tending.Load() {
+		w.member.wake.send()
+	} else if finalizing && s.blind.Load() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.startTending(w.member)
+	}
+}
+
+// buildIndexes catches up with the informer's indexes and returns them. It needs writing.
+func (w *watch) buildIndexes() []fieldIndex {
+	definitions := *w.informer.indexes.Load()
+	for _, definition := range definitions[len(w.indexes):] {
+		built := index{}
+		for name, obj := range w.objects {
+			built.add(name, definition.extract(obj))
+		}
+		w.mu.Lock()
+		w.indexes = append(w.indexes, built)
+		w.mu.Unlock()
+	}
+	return definitions
+}
+
+func (w *watch) store(c change) {
+	for i, values := range c.oldValues {
+		w.indexes[i].remove(c.name, values)
+	}
+	for i, values := range c.nextValues {
+		w.indexes[i].add(c.name, values)
+	}
+	if c.next == nil {
+		delete(w.objects, c.name)
+	} else {
+		w.objects[c.name] = c.next
+	}
+}
+
+func (w *watch) announce(c change, initial bool) {
+	seen := c.old != nil && !w.hidden.Has(c.name)
+	if seen && c.next != nil && c.old.GetUID() == c.next.GetUID() {
+		w.send(event{kind: updated, old: c.old, object: c.next})
+		return
+	}
+	switch {
+	case seen && c.last != nil:
+		w.send(event{kind: deleted, object: c.last})
+	case seen:
+		w.send(event{kind: vanished, object: c.old})
+	}
+	switch {
+	case c.next == nil:
+		w.hidden.Delete(c.name)
+	case w.hides(c.next, initial):
+		if w.hidden == nil {
+			w.hidden = sets.New[string]()
+		}
+		w.hidden.Insert(c.name)
+	default:
+		w.hidden.Delete(c.name)
+		w.send(event{kind: added, object: c.next, initial: initial})
+	}
+}
+
+// hides reports whether an object that listeners have not seen stays unseen. A draining namespace
+// takes no new work, or it might never finish. But a held object is old work if it was there before
+// the watch, and once it is being deleted nobody else may be left to remove its finalizer.
+func (w *watch) hides(obj client.Object, initial bool) bool {
+	if !w.draining {
+		return false
+	}
+	hold, isHold := (*w.informer.selector.holds.Load())[w.informer.gvk.GroupKind()]
+	_, held := hold.finalizerOf(obj)
+	return isHold && (!held || !initial && obj.GetDeletionTimestamp() == nil)
+}
+
+// revealHeld announces the hidden objects that a new hold covers.
+func (w *watch) revealHeld() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.reveal()
+}
+
+func (w *watch) reveal() {
+	for name := range w.hidden {
+		if obj := w.objects[name]; !w.hides(obj, true) {
+			w.hidden.Delete(name)
+			w.send(event{kind: added, object: obj})
+		}
+	}
+}
+
+func (w *watch) setSelected(selected bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.draining = !selected; w.draining {
+		w.send(event{kind: deselected, namespace: w.member.name})
+		return
+	}
+	w.send(event{kind: reselected, namespace: w.member.name})
+	w.reveal()
+}
+
+// close ends the events at once, without waiting for the feed. The contents stay for reads under way.
+func (w *watch) close() {
+	w.cancel(errLeft)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.send(event{kind: dropped, namespace: w.member.name})
+	w.closed, w.listeners = true, nil
+}
+
+func (w *watch) send(e event) {
+	for _, l := range w.listeners {
+		l.post(e)
+	}
+}
+
+// setListeners replaces the listeners. A newcomer, if there is one, first hears of every object.
+func (w *watch) setListeners(listeners []*listener, newcomer *listener) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.listeners = listeners; newcomer != nil {
+		w.eachSeen(func(obj client.Object) { newcomer.post(event{kind: added, object: obj, initial: true}) })
+	}
+}
+
+func (w *watch) resync(l *listener) {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	if !w.closed {
+		w.eachSeen(func(obj client.Object) { l.post(event{kind: updated, old: obj, object: obj}) })
+	}
+}
+
+func (w *watch) eachSeen(visit func(client.Object)) {
+	for name, obj := range w.objects {
+		if !w.hidden.Has(name) {
+			visit(obj)
+		}
+	}
+}
