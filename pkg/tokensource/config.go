@@ -1,7 +1,6 @@
 package tokensource
 
 import (
-	"context"
 	"errors"
 	"net/http"
 
@@ -44,43 +43,31 @@ func (c *Credentials) Config(base *rest.Config) (*rest.Config, error) {
 	home, wrap := originOf(server), base.WrapTransport
 	cfg.WrapTransport = func(next http.RoundTripper) http.RoundTripper {
 		if wrap != nil {
-			next = &beforeWrappers{layer{wrap(&afterWrappers{layer{next}, home})}, home}
+			next = wrap(&afterWrappers{layer{next}, home})
 		}
 		return &transport{layer{next}, home, c}
 	}
 	return cfg, nil
 }
 
-// The base's wrappers run beneath the token, as they do with client-go's own. These two layers enclose
-// them, so that a wrapper can neither swap the token for its own nor take it to another host.
-type (
-	beforeWrappers struct {
-		layer
-		home origin
-	}
-	afterWrappers struct {
-		layer
-		home origin
-	}
-	authorizationKey struct{}
-)
-
-func (b *beforeWrappers) RoundTrip(req *http.Request) (*http.Response, error) {
-	if b.home.covers(req.URL) {
-		req = req.WithContext(context.WithValue(req.Context(), authorizationKey{}, req.Header.Get(authorization)))
-	}
-	return b.next.RoundTrip(req)
+// afterWrappers follows the base's wrappers, which see the token as they would client-go's own, and
+// makes sure that none has swapped it for another or is taking it to another host.
+type afterWrappers struct {
+	layer
+	home origin
 }
 
-func (a *afterWrappers) RoundTrip(req *http.Request) (*http.Response, error) {
-	if intended, ok := req.Context().Value(authorizationKey{}).(string); ok {
-		switch atHome, intact := a.home.covers(req.URL), req.Header.Get(authorization) == intended; {
-		case atHome && !intact:
-			req = authorized(req, intended)
-		case !atHome && intact:
-			req = req.Clone(req.Context())
-			req.Header.Del(authorization)
-		}
+func (w *afterWrappers) RoundTrip(req *http.Request) (*http.Response, error) {
+	a, ok := req.Context().Value(attemptKey{}).(*attempt)
+	if !ok {
+		return w.next.RoundTrip(req)
 	}
-	return a.next.RoundTrip(req)
+	out := *req
+	if w.home.covers(req.URL) && a.via.home == w.home {
+		out.Header = a.authorize(req.Header)
+	} else if req.Header.Get(authorization) == a.first.header {
+		out.Header = req.Header.Clone()
+		out.Header.Del(authorization)
+	}
+	return w.next.RoundTrip(&out)
 }

@@ -102,6 +102,7 @@ func (s *schedule) afterSuccess(now instant, token Token, opts Options) *schedul
 		interval:   readInterval(token, opts.Period),
 		reinstated: unchanged && refused,
 	}
+	next.token.accepted.Store(unchanged && !refused && previous.accepted.Load())
 	if issued, _ := jwtTimes(token.Value); !issued.IsZero() && issued.Before(now.time()) {
 		next.token.issued = issued
 	} else if unchanged && previous.expiry.Equal(token.Expiry) {

@@ -5,15 +5,12 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/streaming/pkg/httpstream"
 )
-
-const authorization = "Authorization"
 
 // Transport returns a RoundTripper that adds the token to requests for host, and sends them once more
 // after a 401. host is a URL such as "https://api.example.com:8443", of which the scheme, host and
@@ -60,38 +57,38 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 
-	resp, refused, err := t.send(authorized(req, token.header), token)
+	resp, refused, err := t.send(newAttempt(t, req, token))
 	hasBody := req.Body != nil && req.Body != http.NoBody
-	if !refused || hasBody && req.GetBody == nil {
+	if refused == nil || hasBody && req.GetBody == nil {
 		return resp, err
 	}
 	if resp != nil && resp.Body != nil {
 		_ = resp.Body.Close()
 	}
 
-	if token, err = t.credentials.obtain(req.Context(), token); err != nil {
+	if token, err = t.credentials.obtain(req.Context(), refused); err != nil {
 		return nil, fmt.Errorf("%w: %w", apierrors.NewUnauthorized("the server refused the token"), err)
 	}
-	again := authorized(req, token.header)
+	again := newAttempt(t, req, token)
 	if hasBody {
-		if again.Body, err = req.GetBody(); err != nil {
+		if again.request.Body, err = req.GetBody(); err != nil {
 			return nil, fmt.Errorf("tokensource: rewinding the body to send it again after a 401: %w", err)
 		}
 	}
 	t.credentials.metrics.resends.Inc()
-	resp, _, err = t.send(again, token)
+	resp, _, err = t.send(again)
 	return resp, err
 }
 
-// send makes one attempt and records the server's verdict on token.
-func (t *transport) send(req *http.Request, token *held) (resp *http.Response, refused bool, err error) {
-	resp, err = t.next.RoundTrip(req)
+// send records the server's verdict on the attempt's token, and returns the token if it was refused.
+func (t *transport) send(a *attempt) (resp *http.Response, refused *held, err error) {
+	resp, err = t.next.RoundTrip(&a.request)
 	switch {
-	case err == nil && resp.StatusCode != http.StatusUnauthorized:
-		t.credentials.accept(token)
-	case err == nil || isRefusedUpgrade(err):
-		t.credentials.retire(token)
-		refused = true
+	case err == nil && resp != nil && resp.StatusCode == http.StatusUnauthorized, err != nil && isRefusedUpgrade(err):
+		refused = a.judged(resp)
+		t.credentials.retire(refused)
+	case err == nil:
+		t.credentials.accept(a.judged(resp))
 	}
 	return resp, refused, err
 }
@@ -102,23 +99,4 @@ func isRefusedUpgrade(err error) bool {
 	failure, ok := errors.AsType[*httpstream.UpgradeFailureError](err)
 	return ok && failure.Cause != nil &&
 		(apierrors.IsUnauthorized(failure.Cause) || strings.HasPrefix(failure.Cause.Error(), "websocket: bad handshake (401"))
-}
-
-// authorized returns a copy of req with the header. The original stays as it is, or http.Client would
-// carry the token along a redirect. The URL is copied too, because the WebSocket transport rewrites it.
-func authorized(req *http.Request, header string) *http.Request {
-	// One allocation for all three.
-	parts := &struct {
-		request http.Request
-		url     url.URL
-		values  [1]string
-	}{*req, *req.URL, [1]string{header}}
-	out := &parts.request
-	out.URL = &parts.url
-	out.Header = make(http.Header, len(req.Header)+1)
-	for name, values := range req.Header {
-		out.Header[name] = slices.Clip(values)
-	}
-	out.Header[authorization] = parts.values[:]
-	return out
 }
