@@ -32,6 +32,7 @@ type server struct {
 	client  *http.Client
 	dialer  *connrotation.Dialer
 	limiter flowcontrol.RateLimiter // nil: no limit
+	slots   chan struct{}           // one entry for each request that is starting
 	// ownsConnections is false if the config brought a transport, which others may be using.
 	ownsConnections bool
 }
@@ -44,6 +45,7 @@ func newServer(cfg *rest.Config) (*server, error) {
 		cfg.Dial = (&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}).DialContext
 	}
 	s := &server{dialer: connrotation.NewDialer(cfg.Dial), limiter: cfg.RateLimiter, ownsConnections: cfg.Transport == nil}
+	s.slots = make(chan struct{}, slotCount)
 	cfg.Dial = s.dial
 	if s.limiter == nil && cfg.QPS > 0 {
 		s.limiter = flowcontrol.NewTokenBucketRateLimiter(cfg.QPS, cmp.Or(cfg.Burst, rest.DefaultBurst))
@@ -110,6 +112,12 @@ func (s *server) read(ctx context.Context, req request, out any) error {
 
 // open returns the body of a 200 answer, which the caller must close.
 func (s *server) open(wait context.Context, req request) (*stream, error) {
+	release, err := s.takeSlot(wait)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+
 	ctx, cancel := context.WithCancelCause(context.WithValue(wait, waitKey{}, wait))
 	body := &stream{ctx: ctx, cancel: cancel, maxSilence: req.maxSilence}
 	if s.ownsConnections {
@@ -140,6 +148,27 @@ func (s *server) open(wait context.Context, req request) (*stream, error) {
 		return nil, statusError(resp.StatusCode, resp.Header, body)
 	}
 	return body, nil
+}
+
+// A thousand requests that start together dial a connection each, and leave the stack memory full
+// of holes. So they take turns, and one that gets no answer soon makes way for the next.
+const (
+	slotCount = 64
+	slotHold  = 250 * time.Millisecond
+)
+
+func (s *server) takeSlot(ctx context.Context) (release func(), err error) {
+	select {
+	case s.slots <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	overdue := time.AfterFunc(slotHold, func() { <-s.slots })
+	return func() {
+		if overdue.Stop() {
+			<-s.slots
+		}
+	}, nil
 }
 
 // send returns when the request's context ends, even if the transport does not: client-go runs an

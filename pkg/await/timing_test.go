@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -193,6 +194,27 @@ func TestReturning(t *testing.T) {
 		took, err := untilDone(s.waiter(), someWidget(), time.Second)
 		g.Expect(err).To(And(MatchError(context.DeadlineExceeded), MatchError(ContainSubstring("no read has succeeded"))))
 		g.Expect(took).To(Equal(time.Second))
+	})
+
+	inBubble(t, "requests start in turns, and those that hang make way", func(g Gomega, s *scripted) {
+		answer := s.list
+		s.list = func(req *http.Request) *http.Response {
+			if strings.Contains(req.URL.Path, "/ns/") {
+				<-req.Context().Done()
+			}
+			return answer(req)
+		}
+		s.watch = doneEvent
+		waiter := s.waiter()
+		defer waiter.Close()
+		for range 100 {
+			background(func() error { return await.Deleted(context.Background(), waiter, someWidget()) })
+		}
+		synctest.Wait()
+		g.Expect(s.sent("list")).To(HaveLen(64))
+		elsewhere := someWidget()
+		elsewhere.Namespace = "other"
+		g.Expect(untilDone(waiter, elsewhere, time.Hour)).To(Equal(250 * time.Millisecond))
 	})
 
 	inBubble(t, "the config's rate limit is kept, and does not change how a wait ends", func(g Gomega, s *scripted) {

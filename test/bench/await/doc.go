@@ -1,0 +1,2 @@
+// Package await benchmarks pkg/await beside client-go's UntilWithSync.
+package await
