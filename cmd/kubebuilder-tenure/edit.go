@@ -1,0 +1,59 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"runtime/debug"
+	"slices"
+	"strings"
+
+	"github.com/tenure-operator/tenure/internal/scaffold"
+)
+
+// edit returns the files that change, and tells the user of them.
+func edit(req request, terminal io.Writer) (map[string]string, error) {
+	features, err := parseArgs(req.Args)
+	if err != nil {
+		return nil, err
+	}
+	result, err := scaffold.Apply(req.Config, req.Universe, features)
+	if unrecognised, ok := errors.AsType[*scaffold.UnrecognisedError](err); ok {
+		// kubebuilder would log this as one quoted line.
+		_, _ = fmt.Fprintf(terminal, "Nothing was changed: %v.\n\n%s\nThen run this command again, for the RBAC and the timers' files.\n\n", err, unrecognised.Lines)
+	}
+	if err != nil {
+		return nil, err
+	}
+	_, _ = io.WriteString(terminal, summary(result, req.Universe))
+	return result.Files, nil
+}
+
+func summary(result scaffold.Result, before map[string]string) string {
+	var lines []string
+	for _, name := range slices.Sorted(maps.Keys(result.Files)) {
+		verb := "Created "
+		if _, existed := before[name]; existed {
+			verb = "Updated "
+		}
+		lines = append(lines, verb+name)
+	}
+	if len(lines) == 0 {
+		return "Nothing to change: the project has all of that.\n"
+	}
+	lines = append(lines, "", "Next, run:", "  go get "+scaffold.Module+"@"+version(), "  go mod tidy", "  make manifests test", "")
+	for _, note := range result.Notes {
+		lines = append(lines, "- "+note)
+	}
+	return strings.Join(lines, "\n") + "\n"
+}
+
+// version is that of the library which the generated code was written for. The version of a build
+// from a checkout, which has no checksum, may be one that nobody can download.
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Sum != "" {
+		return info.Main.Version
+	}
+	return "latest"
+}

@@ -1,0 +1,52 @@
+package scaffold
+
+import (
+	"go/ast"
+	"slices"
+)
+
+// part is one feature's share of main.go. Its code is in templates/main.tmpl, under its name and
+// the place where that goes.
+type part struct {
+	name string
+	// main.go has the part if it refers to one of the symbols of pkg.
+	pkg     string
+	symbols []string
+	// flags are those that the part binds. Binding one twice panics.
+	flags []string
+	note  string
+	timer *timer
+}
+
+var (
+	peeringPart = part{
+		name: "peering", pkg: library("peering"), symbols: []string{"NewManager", "New"},
+		flags: []string{
+			"peering-dev", "peering-grace", "peering-identity", "peering-lease-duration", "peering-name", "peering-namespace",
+			"peering-priority", "peering-renew-deadline", "peering-renew-interval", "peering-shutdown-timeout", "peering-standalone",
+		},
+		note: "--leader-elect now runs Tenure's election, on the same Lease. Rank replicas with --peering-priority.",
+	}
+	namespacesPart = part{
+		name: "namespaces", pkg: library("nsselector"), symbols: []string{"New"},
+		flags: []string{
+			"namespace-guard", "namespace-handover-labels", "namespace-labels", "namespace-match-any", "namespace-record",
+			"namespace-sync-timeout", "namespaces",
+		},
+		note: "Run the operator with --namespaces or --namespace-labels to select namespaces. Without them it watches what it did before.",
+	}
+	tokenPart = part{
+		name: "token", pkg: library("tokensource"), symbols: []string{"New"},
+		flags: []string{"token-file", "token-period", "token-timeout"},
+		note:  "Run the operator with --token-file=PATH to use a rotating token. Without it the credentials are as before.",
+	}
+)
+
+func (p part) isIn(s *source) bool {
+	return s.nameOf(p.pkg) != "" && s.contains(func(node ast.Node) bool { return s.is(node, p.pkg, p.symbols...) })
+}
+
+// missing returns the parts that none of the sources has.
+func missing(parts []part, sources []*source) []part {
+	return slices.DeleteFunc(slices.Clone(parts), func(p part) bool { return slices.ContainsFunc(sources, p.isIn) })
+}

@@ -1,0 +1,67 @@
+package scaffold
+
+import (
+	"cmp"
+	"regexp"
+	"strings"
+)
+
+const (
+	rbacDir           = "config/rbac/"
+	kustomizationPath = rbacDir + "kustomization.yaml"
+)
+
+// role is a file with a role and its binding. RBAC markers would not do: kubebuilder binds either a
+// ClusterRole or a Role, and these need a particular one.
+type role struct {
+	file, purpose string
+	clusterWide   bool
+}
+
+var (
+	peeringRole    = role{file: "tenure_peering_role.yaml", purpose: "Tenure's election."}
+	namespacesRole = role{file: "tenure_namespaces_role.yaml", purpose: "Selecting namespaces by glob or label. Names alone do not need it.", clusterWide: true}
+
+	objectName = regexp.MustCompile(`(?m)^ +name: *["']?([a-z0-9.-]+)`)
+	// The first group is the line of the key, and the second the indentation of the list.
+	resourceList = regexp.MustCompile(`(?m)^(resources:[ \t]*(?:#.*)?\n)(?:[ \t]*(?:#.*)?\n)*( *)- `)
+)
+
+func (w *workspace) addRole(r role, project Project) error {
+	if w.exists(rbacDir + r.file) {
+		return nil
+	}
+	account, _ := w.read(rbacDir + "service_account.yaml")
+	text, err := render(r.file+".tmpl", map[string]string{
+		"Project":        project.Name,
+		"ServiceAccount": cmp.Or(firstGroup(objectName, account), "controller-manager"),
+	})
+	if err != nil {
+		return err
+	}
+	w.changed[rbacDir+r.file] = text
+
+	entry := "- " + r.file
+	if r.clusterWide && project.Namespaced {
+		// Whoever installs such a project may have no right to create a ClusterRole.
+		entry = "#" + entry
+		w.note("The operator's RBAC stays namespaced, so --namespaces takes names. For globs and labels, uncomment %s in %s.", r.file, kustomizationPath)
+	}
+	kustomization, _ := w.read(kustomizationPath)
+	switch match := resourceList.FindStringSubmatchIndex(kustomization); {
+	case strings.Contains(kustomization, r.file):
+	case match == nil:
+		w.note("%s has no list of resources with one on each line. Add %s to your manifests, for: %s", kustomizationPath, r.file, r.purpose)
+	default:
+		at, indent := match[3], kustomization[match[4]:match[5]]
+		w.changed[kustomizationPath] = kustomization[:at] + indent + "# " + r.purpose + "\n" + indent + entry + "\n" + kustomization[at:]
+	}
+	return nil
+}
+
+func firstGroup(pattern *regexp.Regexp, text string) string {
+	if match := pattern.FindStringSubmatch(text); match != nil {
+		return match[1]
+	}
+	return ""
+}

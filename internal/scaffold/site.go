@@ -1,0 +1,137 @@
+package scaffold
+
+import (
+	"errors"
+	"fmt"
+	"go/ast"
+	"go/token"
+	"slices"
+)
+
+const (
+	controllerRuntime = "sigs.k8s.io/controller-runtime"
+	managerPackage    = controllerRuntime + "/pkg/manager"
+)
+
+// site is where main.go makes its manager. These statements must stand in one function's body, in this order:
+//
+//	flag.Parse()
+//	mgr, err := ctrl.NewManager(config, options)
+//	if err != nil { ... }
+type site struct {
+	body    *ast.BlockStmt
+	parse   ast.Stmt
+	create  *ast.AssignStmt
+	call    *ast.CallExpr
+	check   *ast.IfStmt
+	manager string
+}
+
+func (s *source) makesManager(call *ast.CallExpr) bool {
+	return s.is(call.Fun, controllerRuntime, "NewManager") || s.is(call.Fun, managerPackage, "New") || s.is(call.Fun, library("peering"), "NewManager")
+}
+
+func (s *source) findSite() (site, error) {
+	var calls []*ast.CallExpr
+	for node := range ast.Preorder(s.file) {
+		if call, ok := node.(*ast.CallExpr); ok && s.makesManager(call) {
+			calls = append(calls, call)
+		}
+	}
+	if len(calls) != 1 {
+		return site{}, fmt.Errorf("it has %d calls of ctrl.NewManager, not one", len(calls))
+	}
+	call := calls[0]
+	for _, decl := range s.file.Decls {
+		function, ok := decl.(*ast.FuncDecl)
+		if !ok || function.Body == nil {
+			continue
+		}
+		for i, statement := range function.Body.List {
+			create, ok := statement.(*ast.AssignStmt)
+			if ok && create.Tok == token.DEFINE && len(create.Lhs) == 2 && create.Rhs[0] == call && len(call.Args) >= 2 {
+				return s.around(site{body: function.Body, create: create, call: call, manager: s.textOf(create.Lhs[0])}, i)
+			}
+		}
+	}
+	return site{}, fmt.Errorf("line %d is not a statement such as mgr, err := ctrl.NewManager(config, options), directly in a function", s.line(call.Pos()))
+}
+
+// around finds the statements around at.create, which has this index in the body.
+func (s *source) around(at site, index int) (site, error) {
+	earlier, later := at.body.List[:index], at.body.List[index+1:]
+	parse := slices.IndexFunc(earlier, func(statement ast.Stmt) bool {
+		call := callIn(statement)
+		return call != nil && s.is(call.Fun, "flag", "Parse")
+	})
+	if parse < 0 {
+		return at, errors.New("the function that makes the manager does not call flag.Parse before that")
+	}
+	at.parse = earlier[parse]
+	if len(later) > 0 {
+		at.check, _ = later[0].(*ast.IfStmt)
+	}
+	if at.check == nil || s.textOf(at.check.Cond) != s.textOf(at.create.Lhs[1])+" != nil" {
+		return at, fmt.Errorf("the manager of line %d is not followed by if err != nil", s.line(at.create.Pos()))
+	}
+	return at, nil
+}
+
+func callIn(statement ast.Stmt) *ast.CallExpr {
+	if expression, ok := statement.(*ast.ExprStmt); ok {
+		call, _ := expression.X.(*ast.CallExpr)
+		return call
+	}
+	return nil
+}
+
+// logger returns the logr.Logger that is told when the manager cannot be made, or "".
+func (s *source) logger(at site) string {
+	if len(at.check.Body.List) == 0 {
+		return ""
+	}
+	call := callIn(at.check.Body.List[0])
+	if call == nil || len(call.Args) < 2 || s.textOf(call.Args[0]) != s.textOf(at.create.Lhs[1]) {
+		return ""
+	}
+	if method, ok := call.Fun.(*ast.SelectorExpr); ok && method.Sel.Name == "Error" {
+		return s.textOf(method.X)
+	}
+	return ""
+}
+
+// builder returns where controllers are set up: kubebuilder's marker, or else right after the manager.
+func (s *source) builder(at site, code string) splice {
+	marker := s.marker("builder", at.check.End(), at.body.Rbrace)
+	nested := slices.ContainsFunc(at.body.List, func(statement ast.Stmt) bool {
+		return statement.Pos() < marker && marker < statement.End()
+	})
+	if marker.IsValid() && !nested {
+		return insert(marker, code+"\n")
+	}
+	return insert(s.after(at.check), "\n\n"+code)
+}
+
+// definedFlag returns the first of these flags that the file defines itself, or "".
+func (s *source) definedFlag(flags []string) string {
+	for node := range ast.Preorder(s.file) {
+		call, ok := node.(*ast.CallExpr)
+		if !ok || len(call.Args) < 3 {
+			continue
+		}
+		function, ok := call.Fun.(*ast.SelectorExpr)
+		if !ok || !isIdent(function.X, s.nameOf("flag")) && !s.is(function.X, "flag", "CommandLine") {
+			continue
+		}
+		name := call.Args[0] // as in flag.String, or else second, as in flag.StringVar
+		if _, literal := name.(*ast.BasicLit); !literal {
+			name = call.Args[1]
+		}
+		for _, flag := range flags {
+			if s.textOf(name) == `"`+flag+`"` {
+				return flag
+			}
+		}
+	}
+	return ""
+}

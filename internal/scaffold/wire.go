@@ -1,0 +1,178 @@
+package scaffold
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"go/ast"
+	"go/format"
+	"path"
+	"strconv"
+	"strings"
+)
+
+const mainPath = "cmd/main.go"
+
+// wire adds the parts to main.go.
+func (w *workspace) wire(parts []part) error {
+	siblings := w.sources(codeIn(path.Dir(mainPath)))
+	if parts = missing(parts, siblings); len(parts) == 0 {
+		return nil
+	}
+	text, reason := w.wired(parts, siblings)
+	if reason != nil {
+		// A project of another shape may have been wired by hand, anywhere.
+		if parts = missing(parts, w.sources(ownCode)); len(parts) == 0 {
+			return nil
+		}
+		lines, err := instructions(parts)
+		return cmp.Or[error](err, &UnrecognisedError{Lines: lines, reason: reason})
+	}
+	w.changed[mainPath] = text
+	for _, p := range parts {
+		if p.note != "" {
+			w.note("%s", p.note)
+		}
+	}
+	return nil
+}
+
+func (w *workspace) wired(parts []part, siblings []*source) (string, error) {
+	text, exists := w.read(mainPath)
+	if !exists {
+		return "", errors.New("there is no such file")
+	}
+	for _, p := range parts {
+		main, err := parseFormatted(text)
+		if err != nil {
+			return "", err
+		}
+		if text, err = p.addTo(main, siblings); err != nil {
+			return "", err
+		}
+	}
+	main, err := parseFormatted(text)
+	if err != nil {
+		return "", err
+	}
+	return main.text, nil
+}
+
+// parseFormatted formats first, so that each statement has lines of its own.
+func parseFormatted(text string) (*source, error) {
+	if _, err := parse(mainPath, text); err != nil {
+		return nil, err
+	}
+	formatted, err := format.Source([]byte(text))
+	if err != nil {
+		return nil, err
+	}
+	return parse(mainPath, string(formatted))
+}
+
+// scope is what the templates of main.go may refer to.
+type scope struct {
+	*names
+	Manager, Config, Options string
+	Timer                    *timer
+	logger                   string
+}
+
+// Log returns the program's logger.
+func (s scope) Log() string {
+	if s.logger != "" {
+		return s.logger
+	}
+	return s.Import("ctrl", controllerRuntime) + ".Log"
+}
+
+// Fail returns the statements that end the program because of err.
+func (s scope) Fail(texts ...string) string {
+	args := []string{"err"}
+	for _, text := range texts {
+		args = append(args, strconv.Quote(text))
+	}
+	return fmt.Sprintf("%s.Error(%s)\n%s.Exit(1)", s.Log(), strings.Join(args, ", "), s.Import("os", "os"))
+}
+
+// code is a part's statements, by where they go.
+type code struct{ flags, before, after, builder string }
+
+func (p part) code(in scope) (code, error) {
+	var c code
+	var err error
+	section := func(place string) string {
+		if templates.Lookup(p.name+"/"+place) == nil {
+			return ""
+		}
+		text, failure := render(p.name+"/"+place, in)
+		err = errors.Join(err, failure)
+		return strings.TrimSpace(text)
+	}
+	c.flags, c.before, c.after, c.builder = section("flags"), section("before"), section("after"), section("builder")
+	return c, err
+}
+
+func (p part) checkClashes(sources []*source) error {
+	for _, s := range sources {
+		if flag := s.definedFlag(p.flags); flag != "" {
+			return fmt.Errorf("%s defines the flag --%s, which Tenure binds too; rename or remove it", s.name, flag)
+		}
+		if p.name == namespacesPart.name && s.contains(func(node ast.Node) bool { return isIdent(node, "NewCache") }) {
+			return fmt.Errorf("%s sets NewCache, which the selector's cache would replace", s.name)
+		}
+	}
+	return nil
+}
+
+func (p part) addTo(main *source, siblings []*source) (string, error) {
+	at, err := main.findSite()
+	if err = cmp.Or(err, p.checkClashes(siblings)); err != nil {
+		return "", err
+	}
+	in := scope{names: newNames(main, siblings), Manager: at.manager, Timer: p.timer, logger: main.logger(at)}
+	var splices []splice
+	// variable returns the name of an argument of NewManager, which first moves to a variable if need be.
+	variable := func(argument ast.Expr, wish string) string {
+		if ident, ok := argument.(*ast.Ident); ok {
+			return ident.Name
+		}
+		name := in.Var(wish)
+		splices = append(splices, insert(main.before(at.create), "\n"+name+" := "+main.textOf(argument)+"\n"), replace(argument, name))
+		return name
+	}
+	switch p.name {
+	case tokenPart.name:
+		in.Config = variable(at.call.Args[0], "restConfig")
+	case namespacesPart.name:
+		in.Options = variable(at.call.Args[1], "mgrOptions")
+	case peeringPart.name:
+		splices = append(splices,
+			replace(at.call.Fun, in.Tenure("peering")+".NewManager"),
+			insert(at.call.Args[1].End(), ", "+in.Var("peeringOptions")))
+	}
+
+	c, err := p.code(in)
+	if err != nil {
+		return "", err
+	}
+	if c.flags != "" {
+		splices = append(splices, insert(main.before(at.parse), c.flags+"\n"))
+	}
+	if c.before != "" {
+		splices = append(splices, insert(main.before(at.create), "\n"+c.before+"\n\n"))
+	}
+	if c.after != "" {
+		splices = append(splices, insert(main.after(at.check), "\n\n"+c.after))
+	}
+	if c.builder != "" {
+		splices = append(splices, main.builder(at, c.builder))
+	}
+	if main, err = parse(mainPath, main.spliced(append(splices, in.importSplices()...))); err != nil {
+		return "", err
+	}
+	if main, err = parse(mainPath, main.withoutUnused(managerPackage)); err != nil {
+		return "", err
+	}
+	return main.withoutUnused(controllerRuntime), nil
+}
