@@ -49,8 +49,8 @@ type feed struct {
 
 	mu       sync.Mutex
 	overdue  *time.Timer // nil once the first list has had an outcome
-	asked    bool        // whether the first list has passed the gate
-	progress int64
+	askedAt  time.Time   // when the first list passed the gate
+	progress int64       // the gate's answers when overdue was last set
 }
 
 func named(name string) scope {
@@ -103,9 +103,13 @@ func (f *feed) timeOut() {
 	if f.overdue == nil {
 		return
 	}
-	if progress := f.api.gate.answers.Load(); !f.asked && progress != f.progress {
+	if progress := f.api.gate.answers.Load(); f.askedAt.IsZero() && progress != f.progress {
 		f.progress = progress
 		f.overdue.Reset(f.timeout)
+		return
+	}
+	if waited := time.Since(f.askedAt); waited < f.timeout {
+		f.overdue.Reset(f.timeout - waited)
 		return
 	}
 	f.overdue = nil
@@ -115,9 +119,8 @@ func (f *feed) timeOut() {
 func (f *feed) asking() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.overdue != nil && !f.asked {
-		f.asked = true
-		f.overdue.Reset(f.timeout)
+	if f.askedAt.IsZero() {
+		f.askedAt = time.Now()
 	}
 }
 

@@ -98,6 +98,9 @@ func (s *Selector) review(name string) {
 		}
 		now.exists, now.served = true, m != nil || s.record.recalls(name, "")
 	}
+	if _, recorded := s.record.entries[name]; m != nil && m.recalled && !recorded && apierrors.IsForbidden(m.readErr) {
+		now.served = false // Removing its entry is how an administrator gives up on it.
+	}
 
 	switch v := now.verdict(); {
 	case v == ignore && m == nil:

@@ -35,6 +35,7 @@ type tender struct {
 	last             round
 	confirms, probes pace
 	loggedAt         time.Time
+	cacheMissed      bool // the last live read found holders, and the cache has shown none since
 }
 
 // round is the state that one pass works from.
@@ -117,7 +118,7 @@ func (t *tender) pass() (next time.Time, goOn bool) {
 	case !leaving && cached.finalized == nil:
 		return time.Time{}, !t.retire()
 	default:
-		t.confirms = pace{}
+		t.confirms, t.cacheMissed = pace{}, false
 		return t.watchOver(cached, leaving), true
 	}
 }
@@ -181,16 +182,16 @@ func (t *tender) confirm() {
 		pinned, err = s.isPinned(m.ctx, m.name)
 	}
 	t.update(func() {
-		// Label and RoleBinding often go together, so a refusal leaves the last word to the cache. Of a
-		// namespace from the record that knows nothing, and it stays until its entry is removed.
-		if _, recorded := s.record.entries[m.name]; apierrors.IsForbidden(err) && (!m.recalled || !recorded) {
+		// Label and RoleBinding often go together, so a refusal leaves the last word to the cache, unless
+		// that has missed a holder before, or the namespace comes from the record and was never cached.
+		if apierrors.IsForbidden(err) && !m.recalled && !t.cacheMissed {
 			err = nil
 		}
 		t.setReadError(err)
 		if err != nil {
 			return
 		}
-		m.holders = live.holders
+		m.holders, t.cacheMissed = live.holders, len(live.holders) > 0
 		m.drained = len(live.holders) == 0 && (t.last.verdict == yield || len(t.survey().holders) == 0)
 		if m.drained && !pinned {
 			s.drop(m, ReasonDeselected)

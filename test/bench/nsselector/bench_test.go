@@ -1,0 +1,203 @@
+package nsselector_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	logf "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/tenure-operator/tenure/internal/testapi"
+	"github.com/tenure-operator/tenure/pkg/tenuretest"
+	"github.com/tenure-operator/tenure/test/bench/report"
+)
+
+const kib, mib = 1 << 10, 1 << 20
+
+// BenchmarkNamespaces shares one cluster, which grows from step to step.
+func BenchmarkNamespaces(b *testing.B) {
+	logf.SetLogger(logr.Discard())
+	klog.SetLogger(logr.Discard())
+	s := &site{Cluster: tenuretest.New(b, tenuretest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()})}
+	b.Run("Join", s.join)
+	b.Run("Start", s.start)
+	b.Run("Read", s.read)
+	b.Run("Memory", s.memory)
+}
+
+func median(samples []float64) float64 { return report.Quantile(samples, 0.5) }
+
+func (s *site) join(b *testing.B) {
+	s.grow(b, 10)
+	labelFew, createFew := s.joinLatency(b)
+	s.grow(b, 1000)
+	labelMany, createMany := s.joinLatency(b)
+
+	table := report.New("From labelling a namespace to its first reconcile (median of 100)", "stock create-to-reconcile")
+	table.Ratio("10 namespaces", "ms", labelFew, createFew, 5)
+	table.Ratio("1,000 namespaces", "ms", labelMany, createMany, 5)
+	table.Alone("1,000 namespaces over 10", "times", labelMany/labelFew, 1.2)
+	table.Print()
+}
+
+// joinLatency alternates between labelling a spare namespace and creating an object for a stock cache.
+func (s *site) joinLatency(b *testing.B) (label, create float64) {
+	spare := &corev1.Namespace{ObjectMeta: in("", fmt.Sprint("spare-", s.tenants))}
+	s.create(b, 0, 1, func(int) []client.Object {
+		return []client.Object{spare, &testapi.Widget{ObjectMeta: in(spare.Name, "main")}}
+	})
+	setNumber := func(value string) {
+		check(b, s.Client().Patch(ctx, spare, client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"labels":{"number":`+value+`}}}`))))
+	}
+	// The stock cache watches Gadgets, so that neither write wakes the other side. One namespace is its best case.
+	tenure, stock := s.newOperator(b, withTenure, s.tenants, &testapi.Widget{}), s.newOperator(b, withStock, 1, &testapi.Gadget{})
+	tenure.start()
+	defer tenure.stop(b)
+	stock.start()
+	defer stock.stop(b)
+	tenure.await(b, s.tenants)
+	tenure.awaitWatches(b, s.tenants)
+	stock.await(b, 1)
+
+	const quiet = 10 * time.Millisecond
+	var labels, creates []float64
+	for range 100 {
+		time.Sleep(quiet)
+		began := time.Now()
+		setNumber(`"0"`)
+		labels = append(labels, report.Millis(tenure.await(b, 1).Sub(began)))
+
+		time.Sleep(quiet)
+		gadget := &testapi.Gadget{ObjectMeta: in(tenant(0), "extra")}
+		began = time.Now()
+		check(b, s.Client().Create(ctx, gadget))
+		creates = append(creates, report.Millis(stock.await(b, 1).Sub(began)))
+
+		setNumber("null")
+		check(b, s.Client().Delete(ctx, gadget))
+		stock.await(b, 1)
+	}
+	return median(labels), median(creates)
+}
+
+// starts holds one sample of each measure for each start.
+type starts struct{ reconciled, watching, cpu, memory, dialled, open []float64 }
+
+func (s *site) start(b *testing.B) {
+	const tenants = 500
+	s.grow(b, 1000)
+	var tenure, stock, tenureEarly, stockEarly starts
+	for range 5 {
+		s.startOnce(b, withTenure, tenants, true, &tenureEarly)
+		s.startOnce(b, withStock, tenants, true, &stockEarly)
+	}
+	s.startOnce(b, withTenure, tenants, false, &tenure)
+	s.startOnce(b, withStock, tenants, false, &stock)
+
+	table := report.New("Starting with 500 namespaces and 2 kinds", "stock DefaultNamespaces")
+	table.Ratio("to the last first reconcile, as ordinarily set up", "ms", median(tenure.reconciled), median(stock.reconciled), 0.2)
+	table.Ratio("the same, informers requested before start (median of 5)", "ms", median(tenureEarly.reconciled), median(stockEarly.reconciled), 1)
+	table.Info("until every watch is open too", "ms", median(tenureEarly.watching), median(stockEarly.watching))
+	table.Info("CPU of the operator until then", "ms", median(tenureEarly.cpu), median(stockEarly.cpu))
+	table.Ratio("memory per namespace", "KiB", median(tenureEarly.memory)/tenants/kib, median(stockEarly.memory)/tenants/kib, 1.2)
+	// The server takes 100 streams on a connection, and at most 16 requests find them all full at once.
+	const needed = (2*tenants+1)/100 + 1
+	table.Limit("connections dialled", "", median(tenureEarly.dialled), median(stockEarly.dialled), 16*needed)
+	table.Info("connections kept", "", median(tenureEarly.open), median(stockEarly.open))
+	table.Print()
+}
+
+func (s *site) startOnce(b *testing.B, with side, tenants int, early bool, into *starts) {
+	kinds := []client.Object{&testapi.Widget{}, &testapi.Gadget{}}
+	before := report.Memory()
+	o := s.newOperator(b, with, tenants, kinds...)
+	if early {
+		for _, kind := range kinds {
+			_, err := o.GetCache().GetInformer(ctx, kind)
+			check(b, err)
+		}
+	}
+
+	began, cpu := time.Now(), report.CPU()
+	o.start()
+	defer o.stop(b)
+	into.reconciled = append(into.reconciled, report.Millis(o.await(b, len(kinds)*tenants).Sub(began)))
+	o.awaitWatches(b, len(kinds)*tenants)
+	into.watching = append(into.watching, report.Millis(time.Since(began)))
+	into.cpu = append(into.cpu, report.Millis(report.CPU()-cpu))
+	into.memory = append(into.memory, report.Memory()-before)
+	dialled, open := o.connections()
+	into.dialled, into.open = append(into.dialled, dialled), append(into.open, open)
+}
+
+// startCache returns once a cache of the kind has synced and has that many watches.
+func (s *site) startCache(b *testing.B, with side, tenants int, kind client.Object, watches int) *operator {
+	o := s.newOperator(b, with, tenants)
+	informer, err := o.GetCache().GetInformer(ctx, kind)
+	check(b, err)
+	o.start()
+	waitUntil(b, "the informer", informer.HasSynced)
+	o.awaitWatches(b, watches)
+	return o
+}
+
+func (s *site) read(b *testing.B) {
+	const tenants, objects = 50, 20
+	s.grow(b, tenants)
+	s.create(b, 1, objects, func(n int) []client.Object {
+		return []client.Object{&testapi.Widget{ObjectMeta: in(tenant(1), fmt.Sprint("more-", n))}}
+	})
+	tenure, stock := s.startCache(b, withTenure, tenants, &testapi.Widget{}, tenants), s.startCache(b, withStock, tenants, &testapi.Widget{}, tenants)
+	defer tenure.stop(b)
+	defer stock.stop(b)
+
+	key := client.ObjectKey{Namespace: tenant(1), Name: "main"}
+	table := report.New("Cached reads (median of 15 alternating batches)", "stock DefaultNamespaces")
+	compare := func(name string, calls int, read func(client.Reader) error) {
+		var costs [2][]float64
+		for batch := range 30 {
+			reader, began := []client.Reader{tenure.GetCache(), stock.GetCache()}[batch%2], time.Now()
+			for range calls {
+				if err := read(reader); err != nil {
+					b.Fatal(err)
+				}
+			}
+			costs[batch%2] = append(costs[batch%2], float64(time.Since(began))/float64(calls))
+		}
+		table.Ratio(name, "ns", median(costs[0]), median(costs[1]), 1.2)
+	}
+	compare("Get", 20000, func(reader client.Reader) error { return reader.Get(ctx, key, &testapi.Widget{}) })
+	compare("List of 20 in one namespace", 2000, func(reader client.Reader) error {
+		var list testapi.WidgetList
+		if err := reader.List(ctx, &list, client.InNamespace(key.Namespace)); err != nil || len(list.Items) == objects {
+			return err
+		}
+		return fmt.Errorf("listed %d objects", len(list.Items))
+	})
+	table.Print()
+}
+
+func (s *site) memory(b *testing.B) {
+	const tenants, selected = 1000, 50
+	s.grow(b, tenants)
+	s.create(b, 0, tenants, func(n int) (objects []client.Object) {
+		for i := range 10 {
+			objects = append(objects, &corev1.ConfigMap{ObjectMeta: in(tenant(n), fmt.Sprint("config-", i)), Data: map[string]string{"text": strings.Repeat("x", 2*kib)}})
+		}
+		return objects
+	})
+	used := func(with side, watches int) float64 {
+		before := report.Memory()
+		defer s.startCache(b, with, selected, &corev1.ConfigMap{}, watches).stop(b)
+		return (report.Memory() - before) / mib
+	}
+	table := report.New("50 of 1,000 namespaces selected, each with ten ConfigMaps of 2 KiB", "stock cluster-wide")
+	table.Info("memory", "MiB", used(withTenure, selected), used(withClusterWide, 1))
+	table.Print()
+}
