@@ -89,7 +89,7 @@ func TestTheManagersStop(t *testing.T) {
 	}
 
 	inBubble(t, "lets a wait begin and succeed within the grace", func(g Gomega, s *scripted) {
-		s.watch = inTurn(func(req *http.Request) *http.Response { return streamFor(req, time.Second, "") }, doneEvent)
+		s.watch = inTurn(func(req *http.Request) reply { return streamFor(req, time.Second, "") }, doneEvent)
 		mgr, waiter := newManager(s)
 		took, err := stopDuring(g, mgr, withGrace(func(ctx context.Context) error {
 			time.Sleep(2 * time.Second)

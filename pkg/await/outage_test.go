@@ -3,12 +3,14 @@ package await_test
 import (
 	"context"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	"go.uber.org/goleak"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -17,6 +19,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/testkit"
 	"github.com/tenure-operator/tenure/pkg/await"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
+	"github.com/tenure-operator/tenure/pkg/timers"
 	"github.com/tenure-operator/tenure/pkg/tokensource"
 )
 
@@ -180,6 +183,45 @@ var _ = Describe("A wait under faults", func() {
 		Expect(await.Deleted(ctx, f.waiter, f.named("absent"))).To(MatchError(await.ErrStopped))
 		Expect(f.waiter.Status().State).To(Equal(await.StateStopped))
 		Eventually(func() error { return goleak.Find(before) }).Should(Succeed())
+	})
+
+	It("retries while its token source is down, and succeeds when that is back", func(ctx SpecContext) {
+		var back atomic.Bool
+		creds := must(tokensource.New(tokensource.Func(func(context.Context) (tokensource.Token, error) {
+			if !back.Load() {
+				return tokensource.Token{}, apierrors.NewNotFound(schema.GroupResource{Resource: "secrets"}, "token")
+			}
+			return tokensource.Token{Value: f.user.Token(time.Hour).Value}, nil
+		}), tokensource.Options{}))
+		f.connect(must(creds.Config(f.proxy.Config())))
+		result := background(func() error { return await.Deleted(ctx, f.waiter, f.named("absent")) })
+		Eventually(f.reconnects).Should(ContainElement(HaveField("Err", MatchError(ContainSubstring(`secrets "token" not found`)))))
+		back.Store(true)
+		Eventually(result).Should(Receive(Succeed()))
+	})
+
+	It("goes on in a timer's run after the manager has begun to stop", func(ctx SpecContext) {
+		mgr := must(manager.New(cluster.Config(), testkit.ManagerOptions(scheme)))
+		waiter := must(await.New(mgr))
+		f.create(ctx, "w")
+		result := make(chan error, 1)
+		Expect(mgr.Add(must(timers.New(mgr, &testapi.Widget{}, func(ctx context.Context, widget *testapi.Widget) error {
+			result <- await.Until(ctx, waiter, widget, isDone)
+			return nil
+		}, timers.Options[*testapi.Widget]{
+			Name: "waits", Schedule: timers.Every(time.Hour), Grace: time.Minute,
+			When: func(widget *testapi.Widget) bool { return widget.Namespace == f.namespace },
+		})))).To(Succeed())
+		stop := testkit.Run(mgr)
+		DeferCleanup(stop)
+		Eventually(waiter.Status).Should(HaveField("Open", 1))
+
+		stopped := background(stop)
+		Eventually(waiter.Status).Should(HaveField("State", await.StateStopped))
+		Consistently(result).ShouldNot(Receive())
+		f.set(ctx, "w", "done")
+		Eventually(result).Should(Receive(Succeed()))
+		Eventually(stopped).Should(Receive(Succeed()))
 	})
 
 	It("returns ErrStopped in a reconcile and outside one when the manager stops", func(ctx SpecContext) {

@@ -92,7 +92,7 @@ func emptyItem(list client.ObjectList, gvk schema.GroupVersionKind) (client.Obje
 	if err != nil {
 		return nil, fmt.Errorf("await: %T is not a list of objects: %w", list, err)
 	}
-	item, ok := reflect.New(reflect.TypeOf(items).Elem().Elem()).Interface().(client.Object)
+	item, ok := reflect.TypeAssert[client.Object](reflect.New(reflect.TypeOf(items).Elem().Elem()))
 	if !ok {
 		return nil, fmt.Errorf("await: the items of %T are not objects; use a typed, unstructured or metadata-only list", list)
 	}

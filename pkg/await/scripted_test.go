@@ -24,10 +24,19 @@ import (
 // give on demand. By default it has one Widget that never changes.
 type scripted struct {
 	progress
-	list, watch func(*http.Request) *http.Response
+	list, watch handler
 
 	mu       sync.Mutex
 	requests map[string][]*http.Request
+}
+
+type handler func(*http.Request) reply
+
+type reply struct {
+	code   int
+	header http.Header
+	body   io.Reader
+	err    error
 }
 
 // inBubble runs test on a fake clock. A goroutine that it leaves behind fails it.
@@ -37,24 +46,28 @@ func inBubble(t *testing.T, name string, test func(g Gomega, s *scripted)) {
 			test(NewWithT(t), &scripted{
 				requests: map[string][]*http.Request{},
 				list:     always(200, widgetList(10, widgetJSON(10, ""))),
-				watch:    func(req *http.Request) *http.Response { return streamFor(req, requestedLength(req), "") },
+				watch:    func(req *http.Request) reply { return streamFor(req, requestedLength(req), "") },
 			})
 		})
 	})
 }
 
 func (s *scripted) RoundTrip(req *http.Request) (*http.Response, error) {
-	verb, handler := "list", s.list
+	verb, handle := "list", s.list
 	switch {
 	case !strings.Contains(req.URL.Path, "/widgets"):
-		verb, handler = "discover", always(200, `{"resources":[{"name":"widgets/status","kind":"Widget"},{"name":"widgets","kind":"Widget","namespaced":true}]}`)
+		verb, handle = "discover", always(200, `{"resources":[{"name":"widgets/status","kind":"Widget"},{"name":"widgets","kind":"Widget","namespaced":true}]}`)
 	case req.URL.Query().Has("watch"):
-		verb, handler = "watch", s.watch
+		verb, handle = "watch", s.watch
 	}
 	s.mu.Lock()
 	s.requests[verb] = append(s.requests[verb], req)
 	s.mu.Unlock()
-	return handler(req), nil
+	answer := handle(req)
+	if answer.err != nil {
+		return nil, answer.err
+	}
+	return &http.Response{StatusCode: answer.code, Header: answer.header, Body: io.NopCloser(answer.body)}, nil
 }
 
 func (s *scripted) sent(verb string) []*http.Request {
@@ -96,15 +109,15 @@ func eventJSON(kind, object string) string {
 	return fmt.Sprintf(`{"type":%q,"object":%s}`+"\n", kind, object)
 }
 
-func always(code int, body string) func(*http.Request) *http.Response {
-	return func(*http.Request) *http.Response {
-		return &http.Response{StatusCode: code, Header: http.Header{}, Body: io.NopCloser(strings.NewReader(body))}
+func always(code int, body string) handler {
+	return func(*http.Request) reply {
+		return reply{code: code, header: http.Header{}, body: strings.NewReader(body)}
 	}
 }
 
 // inTurn gives each answer once, and the last for ever.
-func inTurn(answers ...func(*http.Request) *http.Response) func(*http.Request) *http.Response {
-	return func(req *http.Request) *http.Response {
+func inTurn(answers ...handler) handler {
+	return func(req *http.Request) reply {
 		next := answers[0]
 		if len(answers) > 1 {
 			answers = answers[1:]
@@ -118,7 +131,7 @@ func requestedLength(req *http.Request) time.Duration {
 }
 
 // streamFor sends events, and ends after length.
-func streamFor(req *http.Request, length time.Duration, events string) *http.Response {
+func streamFor(req *http.Request, length time.Duration, events string) reply {
 	rest, end := io.Pipe()
 	go func() {
 		select {
@@ -127,5 +140,5 @@ func streamFor(req *http.Request, length time.Duration, events string) *http.Res
 		}
 		end.CloseWithError(req.Context().Err())
 	}()
-	return &http.Response{StatusCode: 200, Body: io.NopCloser(io.MultiReader(strings.NewReader(events), rest))}
+	return reply{code: http.StatusOK, body: io.MultiReader(strings.NewReader(events), rest)}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -18,6 +19,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
@@ -140,7 +142,7 @@ func (s *server) open(wait context.Context, req request) (*stream, error) {
 	body.watchdog.Stop()
 	if err != nil {
 		defer cancel(nil)
-		return nil, body.explain(err)
+		return nil, body.explain(withoutForeignStatus(err))
 	}
 	body.source = resp.Body
 	if resp.StatusCode != http.StatusOK {
@@ -236,6 +238,15 @@ func (s *stream) explain(err error) error {
 func (s *stream) close() {
 	s.cancel(nil) // first, so that Close waits for nothing
 	_ = s.source.Close()
+}
+
+// withoutForeignStatus flattens a transport's error that wraps the answer to some other request,
+// such as a 404 for the Secret with the token. Only a 401 means the same for this one.
+func withoutForeignStatus(err error) error {
+	if _, wraps := errors.AsType[*apierrors.StatusError](err); wraps && !apierrors.IsUnauthorized(err) || meta.IsNoMatchError(err) {
+		return errors.New(err.Error())
+	}
+	return err
 }
 
 // statusError builds the error for an answer other than 200, which a proxy may have written.

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -163,14 +164,14 @@ func (g *setGoal) lastSeen() string {
 		text += fmt.Sprintf(" of at least %d expected, %d not done", g.expect, g.pending)
 	}
 	const maxExamples = 3
-	examples := 0
+	var examples []string
 	for _, key := range sortedKeys(g.members) {
-		if m := g.members[key]; !m.done && examples < maxExamples {
-			examples++
-			text += fmt.Sprintf(", %q (%s)", key.Name, describe(m.obj))
+		if m := g.members[key]; !m.done && len(examples) < maxExamples {
+			examples = append(examples, fmt.Sprintf(", %q (%s)", key.Name, describe(m.obj)))
 		}
 	}
-	if more := g.pending - examples; more > 0 {
+	text += strings.Join(examples, "")
+	if more := g.pending - len(examples); more > 0 {
 		text += fmt.Sprintf(" and %d more", more)
 	}
 	return text

@@ -11,6 +11,7 @@ import (
 
 	. "github.com/onsi/gomega"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenure-operator/tenure/internal/testapi"
 	"github.com/tenure-operator/tenure/pkg/await"
@@ -19,7 +20,7 @@ import (
 var doneEvent = always(200, eventJSON("MODIFIED", widgetJSON(99, "done")))
 
 func TestRetriesHaveABoundedRate(t *testing.T) {
-	for name, watch := range map[string]func(*http.Request) *http.Response{
+	for name, watch := range map[string]handler{
 		"a watch that ends at once":       always(200, ""),
 		"a 410 after every list":          always(200, eventJSON("ERROR", `{"code":410,"reason":"Expired"}`)),
 		"a bookmark that moves nothing":   always(200, eventJSON("BOOKMARK", `{"metadata":{"resourceVersion":"10"}}`)),
@@ -54,7 +55,7 @@ func TestRetriesHaveABoundedRate(t *testing.T) {
 func TestResuming(t *testing.T) {
 	inBubble(t, "a wait of three days only renews its watch", func(g Gomega, s *scripted) {
 		end, quiet := time.Now().Add(72*time.Hour), s.watch
-		s.watch = func(req *http.Request) *http.Response {
+		s.watch = func(req *http.Request) reply {
 			if time.Now().Before(end) {
 				return quiet(req)
 			}
@@ -76,8 +77,8 @@ func TestResuming(t *testing.T) {
 
 	inBubble(t, "a long outage loses no state in between", func(g Gomega, s *scripted) {
 		end, down := time.Now().Add(time.Hour), always(503, "")
-		after := func(answer func(*http.Request) *http.Response) func(*http.Request) *http.Response {
-			return func(req *http.Request) *http.Response {
+		after := func(answer handler) handler {
+			return func(req *http.Request) reply {
 				if time.Now().Before(end) {
 					return down(req)
 				}
@@ -96,14 +97,14 @@ func TestResuming(t *testing.T) {
 
 	inBubble(t, "a silent watch hides a change for 45 seconds and one short pause", func(g Gomega, s *scripted) {
 		s.list = inTurn(s.list, always(200, widgetList(11, widgetJSON(11, "done"))))
-		s.watch = func(req *http.Request) *http.Response { return streamFor(req, 24*time.Hour, "") }
+		s.watch = func(req *http.Request) reply { return streamFor(req, 24*time.Hour, "") }
 		g.Expect(untilDone(s.waiter(), someWidget(), time.Hour)).To(BeNumerically("~", 45*time.Second, 100*time.Millisecond))
 	})
 
 	inBubble(t, "Retry-After holds back reads as well as watches", func(g Gomega, s *scripted) {
-		s.watch = func(req *http.Request) *http.Response {
+		s.watch = func(req *http.Request) reply {
 			resp := always(429, "slow down")(req)
-			resp.Header.Set("Retry-After", "60")
+			resp.header.Set("Retry-After", "60")
 			return resp
 		}
 		_, err := untilDone(s.waiter(), someWidget(), 10*time.Minute)
@@ -128,11 +129,11 @@ func TestUntrustworthyAnswers(t *testing.T) {
 		g.Expect(s.seen()).To(HaveExactElements(HaveField("Object.ResourceVersion", "10"), HaveField("Object.ResourceVersion", "99")))
 	})
 
-	for name, answer := range map[string]func(*http.Request) *http.Response{
+	for name, answer := range map[string]handler{
 		"a 404 from a proxy":  always(404, "no such route"),
 		"an empty JSON reply": always(200, "{}"),
 		"a cut list":          always(200, `{"metadata":{"resourceVersion":"10"},"items":[`),
-		"a 404 for a get that does not name the object": func(req *http.Request) *http.Response {
+		"a 404 for a get that does not name the object": func(req *http.Request) reply {
 			if req.URL.RawQuery != "" {
 				return always(403, "")(req)
 			}
@@ -146,6 +147,15 @@ func TestUntrustworthyAnswers(t *testing.T) {
 			g.Expect(await.Deleted(ctx, s.waiter(), someWidget())).To(And(HaveOccurred(), Not(MatchError(apierrors.IsNotFound, "IsNotFound"))))
 		})
 	}
+
+	inBubble(t, "a token source's own 404 is only an outage", func(g Gomega, s *scripted) {
+		s.list = func(*http.Request) reply {
+			return reply{err: apierrors.NewNotFound(schema.GroupResource{Resource: "secrets"}, "w")}
+		}
+		_, err := untilDone(s.waiter(), someWidget(), time.Minute)
+		g.Expect(err).To(And(MatchError(context.DeadlineExceeded), MatchError(HaveSuffix(`secrets "w" not found`))))
+		g.Expect(apierrors.IsNotFound(err)).To(BeFalse())
+	})
 
 	inBubble(t, "an object that does not fit its Go type ends the wait", func(g Gomega, s *scripted) {
 		s.list = always(200, widgetList(10, `{"spec":{"value":1}}`))
@@ -187,7 +197,7 @@ func TestReturning(t *testing.T) {
 	inBubble(t, "a transport that ignores its context holds no wait", func(g Gomega, s *scripted) {
 		release := make(chan struct{})
 		defer close(release)
-		s.list = func(req *http.Request) *http.Response {
+		s.list = func(req *http.Request) reply {
 			<-release
 			return always(200, "")(req)
 		}
@@ -198,7 +208,7 @@ func TestReturning(t *testing.T) {
 
 	inBubble(t, "requests start in turns, and those that hang make way", func(g Gomega, s *scripted) {
 		answer := s.list
-		s.list = func(req *http.Request) *http.Response {
+		s.list = func(req *http.Request) reply {
 			if strings.Contains(req.URL.Path, "/ns/") {
 				<-req.Context().Done()
 			}
