@@ -144,7 +144,11 @@ func TestATroubledSourceIsCalledAtABoundedRate(t *testing.T) {
 				stop := testkit.Run(r.Credentials)
 				failed := r.hammer(time.Minute)
 				g.Expect(stop()).To(Succeed())
-				g.Expect(failed == 0).To(Equal(tc.works))
+				if tc.works {
+					g.Expect(failed).To(BeZero())
+				} else {
+					g.Expect(failed).NotTo(BeZero())
+				}
 				g.Expect(r.fetches()).To(And(BeNumerically(">", 0), BeNumerically("<=", tc.most)))
 				g.Expect(r.sent).NotTo(ContainElement(""))
 
