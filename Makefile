@@ -9,6 +9,9 @@ GOLANGCI_LINT := bin/golangci-lint
 PACKAGES ?= ./...
 BENCH ?= ./test/bench/...
 
+DURATION ?= 2m
+SEED ?= 1
+
 .PHONY: help
 help: ## Show this list.
 	@awk -F':.*## ' '/^##@/ { printf "\n%s\n", substr($$0, 5) } /^[a-z-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -35,6 +38,11 @@ test: control-plane ## Run every test, on a real control plane and with the race
 bench: control-plane ## Measure each package beside its peer, and print the ratios.
 	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 30m $(BENCH)
 
+.PHONY: chaos
+chaos: build control-plane ## Run three replicas under faults for DURATION, as SEED decides.
+	@go build -o bin/chaos ./test/chaos
+	@exec bin/chaos --operator bin/manager --duration $(DURATION) --seed $(SEED)
+
 .PHONY: lint
 lint: $(GOLANGCI_LINT) ## Compile, vet and lint all code, tests too.
 	go build ./...
@@ -52,6 +60,12 @@ verify: ## Check that generated files and go.mod are up to date.
 build: ## Build the reference operator as bin/manager.
 	@echo "Building the operator (a first build takes a few minutes)"
 	@go build -o bin/manager ./cmd
+
+.PHONY: install-plugin
+install-plugin: ## Install the kubebuilder plugin tenure/v1-alpha, under EXTERNAL_PLUGINS_PATH if that is set.
+	@config="$$HOME/.config"; [[ "$$(uname)" != Darwin ]] || config="$$HOME/Library/Application Support"; \
+	plugin="$${EXTERNAL_PLUGINS_PATH:-$${XDG_CONFIG_HOME:-$$config}/kubebuilder/plugins}/tenure/v1-alpha/tenure"; \
+	go build -o "$$plugin" ./cmd/kubebuilder-tenure; echo "Installed $$plugin"
 
 .PHONY: generate
 generate: $(CONTROLLER_GEN) ## Generate the DeepCopy methods.

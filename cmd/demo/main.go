@@ -30,7 +30,7 @@ func main() {
 	klog.SetLogger(logr.Discard())
 
 	// Signals stay caught to the end, so that a second Ctrl-C cannot cut the clean-up short.
-	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	show := playCases
 	if *dev {
 		show = serve

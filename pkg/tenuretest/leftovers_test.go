@@ -6,12 +6,12 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"strings"
 	"testing"
 	"time"
 
 	. "github.com/onsi/gomega"
 
+	"github.com/tenure-operator/tenure/internal/testkit"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )
 
@@ -38,7 +38,7 @@ func TestClusterLeavesNothingBehind(t *testing.T) {
 			g.Expect(child.Start()).To(Succeed())
 			g.Expect(bufio.NewReader(stdout).ReadString('\n')).To(Equal("started\n"))
 
-			processes := func() ([]string, error) { return processesMentioning(dir) }
+			processes := func() ([]string, error) { return testkit.ProcessesMentioning(dir) }
 			g.Expect(processes()).To(ContainElements(ContainSubstring("--data-dir"), ContainSubstring("--etcd-servers"), ContainSubstring("--controllers")))
 
 			if killed {
@@ -53,15 +53,4 @@ func TestClusterLeavesNothingBehind(t *testing.T) {
 			g.Expect(os.ReadDir(dir)).To(BeEmpty())
 		})
 	}
-}
-
-func processesMentioning(text string) ([]string, error) {
-	output, err := exec.Command("ps", "-ww", "-A", "-o", "args").Output()
-	var found []string
-	for line := range strings.Lines(string(output)) {
-		if strings.Contains(line, text) {
-			found = append(found, line)
-		}
-	}
-	return found, err
 }

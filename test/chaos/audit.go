@@ -1,0 +1,142 @@
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"net/http"
+	"os"
+	"path/filepath"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+
+	"github.com/tenure-operator/tenure/api/v1alpha1"
+)
+
+const auditPolicy = `
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+omitManagedFields: true
+rules:
+- level: RequestResponse
+  verbs: [create, update, delete]
+  resources:
+  - {group: coordination.k8s.io, resources: [leases]}
+  - {group: "", resources: [secrets]}
+  - {group: tenure.dev, resources: [rotations]}
+- level: Metadata
+  verbs: [create, update, patch, delete]
+  resources:
+  - {group: "", resources: [namespaces, configmaps]}
+  - {group: tenure.dev, resources: [rotations]}
+`
+
+// auditLog is the API server's own account of the writes that matter.
+type auditLog struct{ policy, path string }
+
+func newAuditLog(dir string) (auditLog, error) {
+	a := auditLog{policy: filepath.Join(dir, "audit-policy.yaml"), path: filepath.Join(dir, "audit.log")}
+	return a, os.WriteFile(a.policy, []byte(auditPolicy), 0o600)
+}
+
+func (a auditLog) configure(env *envtest.Environment) {
+	env.ControlPlane.GetAPIServer().Configure().
+		Set("audit-policy-file", a.policy).
+		Set("audit-log-path", a.path).
+		Set("audit-log-maxsize", "100000") // megabytes: never rotate
+}
+
+// history is what the audit log says.
+type history struct {
+	lockWrites []lockWrite
+	values     []secretValue
+	slots      map[types.UID]slots
+}
+
+// lockWrite is a write of the election's Lease that the server did not refuse.
+type lockWrite struct {
+	holder string
+	span
+	// landed is false if the server gave up or was left by the client, and the write may have landed.
+	landed bool
+}
+
+// secretValue is a value that a Rotation's Secret was stored with.
+type secretValue struct {
+	secret, owner types.UID
+	value         string
+	rotatedAt     time.Time
+}
+
+// slots are the times at which a Rotation is due.
+type slots struct {
+	start    time.Time
+	interval time.Duration
+}
+
+type auditEvent struct {
+	Verb                          string
+	ObjectRef                     struct{ Resource, Name string }
+	ResponseStatus                struct{ Code int }
+	RequestObject, ResponseObject json.RawMessage
+	RequestReceivedTimestamp      metav1.MicroTime
+	StageTimestamp                metav1.MicroTime
+}
+
+func (a auditLog) read() (history, error) {
+	file, err := os.Open(a.path)
+	if err != nil {
+		return history{}, err
+	}
+	defer func() { _ = file.Close() }()
+
+	h := history{slots: map[types.UID]slots{}}
+	lines := bufio.NewScanner(file)
+	lines.Buffer(nil, 1<<24)
+	for lines.Scan() {
+		var event auditEvent
+		// A killed server may leave half a line.
+		if json.Unmarshal(lines.Bytes(), &event) == nil && event.Verb != "delete" {
+			h.add(event)
+		}
+	}
+	return h, lines.Err()
+}
+
+func (h *history) add(e auditEvent) {
+	code := e.ResponseStatus.Code
+	landed := code == http.StatusOK || code == http.StatusCreated
+	refused := code >= http.StatusBadRequest && code < http.StatusInternalServerError
+	switch e.ObjectRef.Resource {
+	case "leases":
+		if lease, ok := decode[coordinationv1.Lease](e.RequestObject); ok && lease.Name == lock.Name && !refused {
+			h.lockWrites = append(h.lockWrites, lockWrite{
+				holder: ptr.Deref(lease.Spec.HolderIdentity, ""), landed: landed,
+				span: span{e.RequestReceivedTimestamp.Time, e.StageTimestamp.Time},
+			})
+		}
+	case "secrets":
+		if secret, ok := decode[corev1.Secret](e.ResponseObject); ok && landed {
+			rotatedAt, _ := time.Parse(time.RFC3339Nano, secret.Annotations[v1alpha1.RotatedAtAnnotation])
+			h.values = append(h.values, secretValue{
+				secret: secret.UID, owner: types.UID(secret.Labels[v1alpha1.OwnerLabel]),
+				value: string(secret.Data[v1alpha1.CurrentKey]), rotatedAt: rotatedAt,
+			})
+		}
+	case "rotations":
+		if rotation, ok := decode[v1alpha1.Rotation](e.ResponseObject); ok && landed && rotation.Spec.Interval != nil {
+			h.slots[rotation.UID] = slots{start: rotation.CreationTimestamp.Time, interval: rotation.Spec.Interval.Duration}
+		}
+	}
+}
+
+func decode[T any](data json.RawMessage) (value T, ok bool) {
+	err := json.Unmarshal(data, &value)
+	return value, err == nil
+}

@@ -1,0 +1,175 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/internal/rig"
+)
+
+const (
+	leaseDuration = 4 * time.Second
+	tokenTTL      = 4 * time.Second
+	restartPause  = 300 * time.Millisecond
+	basePriority  = 5
+)
+
+var lock = types.NamespacedName{Namespace: rig.Namespace, Name: "chaos"}
+
+// fleet keeps three pods running, as a kubelet would.
+type fleet struct {
+	// The first pod is never told to end, or a leak would have no time to show.
+	pods [3]*pod
+
+	cancel      context.CancelFunc
+	supervising sync.WaitGroup
+}
+
+// pod is a succession of processes.
+type pod struct {
+	// signalling is held through each signal's effect: a stopped process cannot answer SIGTERM.
+	signalling sync.Mutex
+
+	mu        sync.Mutex
+	priority  int
+	processes []*process
+}
+
+// process is a replica and what was done to it. The pod's signalling lock guards record.
+type process struct {
+	*rig.Replica
+	profiler string
+	started  time.Time
+	record   processRecord
+}
+
+func startFleet(r *rig.Rig, journal *journal) *fleet {
+	ctx, cancel := context.WithCancel(context.Background())
+	f := &fleet{cancel: cancel}
+	for i := range f.pods {
+		p := &pod{priority: basePriority}
+		f.pods[i] = p
+		f.supervising.Go(func() {
+			for n := 0; ctx.Err() == nil; n++ {
+				name := fmt.Sprintf("pod%d-%04d", i, n)
+				journal.note("starting %s", name)
+				journal.note("%s ended: %v", name, p.run(ctx, r, name))
+				backoff.Sleep(ctx, restartPause)
+			}
+		})
+	}
+	return f
+}
+
+// run starts one process, and returns when it or ctx has ended.
+func (p *pod) run(ctx context.Context, r *rig.Rig, name string) error {
+	profiler, err := freeAddress()
+	if err != nil {
+		return err
+	}
+	p.mu.Lock()
+	priority := p.priority
+	p.mu.Unlock()
+	replica, err := r.StartReplica(rig.ReplicaOptions{Name: name, TokenTTL: tokenTTL, Args: []string{
+		"--peering-name=" + lock.Name, fmt.Sprint("--peering-priority=", priority), fmt.Sprint("--peering-lease-duration=", leaseDuration),
+		"--namespaces=stable-*,churn-*", "--namespace-labels=" + servedLabel, "--namespace-record=" + rig.Namespace + "/served-namespaces",
+		"--pprof-bind-address=" + profiler,
+	}})
+	if err != nil {
+		return err
+	}
+	proc := &process{Replica: replica, profiler: profiler, started: time.Now()}
+	p.mu.Lock()
+	p.processes = append(p.processes, proc)
+	p.mu.Unlock()
+
+	select {
+	case <-replica.Exited():
+	case <-ctx.Done():
+		p.signal(func(proc *process) { proc.terminate() })
+	}
+	return replica.ExitError()
+}
+
+// current returns the pod's process, or nil between two.
+func (p *pod) current() *process {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if n := len(p.processes); n > 0 && p.processes[n-1].Running() {
+		return p.processes[n-1]
+	}
+	return nil
+}
+
+// signal calls send with the pod's process, if it has one.
+func (p *pod) signal(send func(*process)) bool {
+	p.signalling.Lock()
+	defer p.signalling.Unlock()
+	proc := p.current()
+	if proc != nil {
+		send(proc)
+	}
+	return proc != nil
+}
+
+func (p *process) terminate() {
+	start := time.Now()
+	_ = p.Terminate() // checkExits judges the time and the exit
+	p.record.terminated, p.record.exitTook = true, time.Since(start)
+}
+
+// choose returns the pod that worked last half of the time, because faults matter most there.
+func choose(die uint32, pods []*pod) *pod {
+	if die%2 == 0 {
+		return pick(die/2, pods...)
+	}
+	return slices.MaxFunc(pods, func(a, b *pod) int { return a.lastWork().Compare(b.lastWork()) })
+}
+
+func (p *pod) lastWork() time.Time {
+	if proc := p.current(); proc != nil {
+		if work := proc.Log.Work(); len(work) > 0 {
+			return work[len(work)-1].Time
+		}
+	}
+	return time.Time{}
+}
+
+// running returns the processes that have not ended.
+func (f *fleet) running() []*process {
+	var running []*process
+	for _, p := range f.pods {
+		if proc := p.current(); proc != nil {
+			running = append(running, proc)
+		}
+	}
+	return running
+}
+
+// stop terminates the fleet, and returns the record of every process that it has had.
+func (f *fleet) stop() []processRecord {
+	f.cancel()
+	f.supervising.Wait()
+	var records []processRecord
+	for _, p := range f.pods {
+		for _, proc := range p.processes {
+			records = append(records, proc.complete())
+		}
+	}
+	return records
+}
+
+func freeAddress() (string, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	return listener.Addr().String(), listener.Close()
+}

@@ -1,0 +1,55 @@
+package main
+
+import (
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/tenure-operator/tenure/internal/rig"
+	"github.com/tenure-operator/tenure/pkg/tenuretest"
+)
+
+// processRecord is what the checks know of one process.
+type processRecord struct {
+	name string
+	work []rig.Work
+	// suspensions are the times between SIGSTOP and SIGCONT.
+	suspensions []span
+
+	killed, terminated bool
+	exitTook           time.Duration
+	// exitErr is nil for exit code 0. lastWords is then empty, and otherwise the end of the log.
+	exitErr   error
+	lastWords string
+	// ranManager is false for a process that ended while it was still setting up.
+	ranManager bool
+
+	gone, unauthorized int
+}
+
+type span struct{ from, to time.Time }
+
+func (p *process) complete() processRecord {
+	record := p.record
+	record.name, record.work = p.Name, p.Log.Work()
+	if record.exitErr = p.ExitError(); record.exitErr != nil {
+		record.lastWords = p.Log.Tail()
+	}
+	record.ranManager = strings.Contains(p.Log.Text(), `"name":"pprof"`)
+	record.gone = p.Proxy.Answered(tenuretest.Match{}, http.StatusGone)
+	record.unauthorized = p.Proxy.Answered(tenuretest.Match{}, http.StatusUnauthorized)
+	return record
+}
+
+// admitted returns when a piece of work passed its gate, as far as can be told. Work that was let in
+// just before a SIGSTOP logs its start just after the SIGCONT, which no lease can prevent. A run
+// for a slot that came due during the stop has no such excuse.
+func (p processRecord) admitted(work rig.Work) time.Time {
+	const waking = 250 * time.Millisecond
+	for _, stop := range p.suspensions {
+		if work.Time.After(stop.from) && work.Time.Before(stop.to.Add(waking)) && work.Slot.Before(stop.from) {
+			return stop.from
+		}
+	}
+	return work.Time
+}

@@ -1,0 +1,84 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/internal/rig"
+	"github.com/tenure-operator/tenure/pkg/peering"
+)
+
+// world is everything that a step can act on.
+type world struct {
+	*rig.Rig
+	fleet   *fleet
+	journal *journal
+
+	serverOutage, issuerOutage sync.Mutex
+	created                    atomic.Int64 // for names that are never used twice
+}
+
+func newWorld(r *rig.Rig) (*world, error) {
+	journal, err := newJournal(r.Dir)
+	if err != nil {
+		return nil, err
+	}
+	return &world{Rig: r, journal: journal, fleet: startFleet(r, journal)}, nil
+}
+
+func (w *world) close() {
+	w.fleet.stop()
+	w.journal.close()
+}
+
+// inject starts each step at its time, and returns when all are over.
+func (w *world) inject(ctx context.Context, steps []step) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	start, reported := time.Now(), time.Duration(0)
+	for i, s := range steps {
+		if !backoff.Sleep(ctx, time.Until(start.Add(s.at))) {
+			return
+		}
+		if s.at-reported >= time.Minute {
+			reported = s.at.Truncate(time.Minute)
+			fmt.Printf("  %s: %d of %d steps\n", reported, i, len(steps))
+		}
+		running.Go(func() {
+			w.journal.note("begin %s", s.name)
+			happened, err := s.do(w, ctx, s)
+			w.journal.count(s.name, happened && err == nil)
+			w.journal.note("end %s: took effect %t, error %v", s.name, happened, err)
+		})
+	}
+}
+
+// heal undoes what a step could not, because the API server was down at its end.
+func (w *world) heal(ctx context.Context) error {
+	if err := w.Cluster.StartAPIServer(); err != nil {
+		return err
+	}
+	if err := peering.Resume(ctx, w.Cluster.Config(), lock); err != nil && !errors.Is(err, peering.ErrNotFrozen) {
+		return err
+	}
+	var secrets corev1.SecretList
+	if err := w.Client.List(ctx, &secrets); err != nil {
+		return err
+	}
+	for _, secret := range secrets.Items {
+		if len(secret.Finalizers) > 0 {
+			if err := w.Release(ctx, &secret); client.IgnoreNotFound(err) != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
