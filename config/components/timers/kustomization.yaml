@@ -1,3 +1,4 @@
+# Events about the objects whose timers fail or recover.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 
