@@ -90,6 +90,9 @@ func (m *Machine) CandidateWritten(now Instant, outcome Outcome, version string)
 	m.settle(&m.ownWrites, now, outcome == Written)
 	if outcome != Written {
 		m.heartbeatAt = 0
+		if m.withdrawing && outcome == Forbidden {
+			m.announced = false // no right is granted in the time that leaving has
+		}
 		return
 	}
 	m.announced, m.written = !m.withdrawing, version

@@ -37,6 +37,8 @@ const (
 	Written Outcome = iota
 	// Conflicted means that its precondition did not hold.
 	Conflicted
+	// Forbidden means that the peer lacks the right to it.
+	Forbidden
 	// Failed is anything else. The write may have landed, or may land later.
 	Failed
 )

@@ -78,11 +78,7 @@ func newPeer(mgr manager.Manager, cfg *rest.Config, opts Options) (*Peer, error)
 	if p.reporter, err = newReporter(opts, p.log, mgr.GetEventRecorder("tenure.dev/peering")); err != nil {
 		return nil, err
 	}
-
-	// Gates park on the last term, so there is one before the first.
-	none := newTerm(0, 0, func() {})
-	none.abort(ErrNotActive)
-	p.term.Store(none)
+	p.term.Store(beforeFirstTerm())
 	return p, nil
 }
 

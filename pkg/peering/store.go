@@ -150,6 +150,8 @@ func outcomeOf(err error) election.Outcome {
 		return election.Written
 	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
 		return election.Conflicted
+	case apierrors.IsForbidden(err):
+		return election.Forbidden
 	default:
 		return election.Failed
 	}

@@ -48,6 +48,13 @@ func newTerm(number int64, grace time.Duration, changed func()) *term {
 	return t
 }
 
+// beforeFirstTerm returns a term that is over, since gates park on the last one.
+func beforeFirstTerm() *term {
+	t := newTerm(0, 0, func() {})
+	t.abort(ErrNotActive)
+	return t
+}
+
 // extend moves the deadline. The term has its own timer, so that it is aborted on time even if the
 // election loop is stuck, as on a log that blocks. Only one goroutine may call it.
 func (t *term) extend(deadline time.Time) {

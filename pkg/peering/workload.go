@@ -28,6 +28,8 @@ type job struct {
 	name    string
 	kind    kind
 	started bool
+	// endWarmup is nil if the Runnable has no warm-up.
+	endWarmup context.CancelCauseFunc
 }
 
 // workload is the Runnables of a peer.
@@ -113,9 +115,11 @@ func (p *Peer) warmUp(j *job) {
 	}
 	w := &p.workload
 	w.warming++
+	var ctx context.Context
+	ctx, j.endWarmup = context.WithCancelCause(w.life)
 	w.background.Go(func() {
-		if err := usercode.Call(func() error { return warmer.Warmup(w.life) }); err != nil {
-			p.returned(w.life, "warming up "+j.name, err)
+		if err := usercode.Call(func() error { return warmer.Warmup(ctx) }); err != nil {
+			p.returned(ctx, "warming up "+j.name, err)
 			return
 		}
 		w.mu.Lock()
@@ -139,6 +143,10 @@ func (p *Peer) launch(j *job, t *term) {
 		t.leave()
 		w.background.Go(func() { run(w.life) })
 		return
+	}
+	if j.kind == singleUse && j.endWarmup != nil {
+		// A controller's workers run until its queue shuts down, and that follows the warm-up's context.
+		context.AfterFunc(t.open, func() { j.endWarmup(context.Cause(t.open)) })
 	}
 	go func() {
 		defer t.leave()

@@ -1,0 +1,76 @@
+package election_test
+
+import (
+	"time"
+
+	"github.com/tenure-operator/tenure/internal/election"
+)
+
+const (
+	stockRetryPeriod   = 2 * time.Second
+	stockRenewDeadline = 10 * time.Second
+)
+
+// stockState models client-go's election with its default timings. It polls, knows nothing of
+// candidates, and exits when it cannot renew. It is kinder than the real one in counting its
+// deadline from the request and not the reply: its own flaws are not under test.
+type stockState struct {
+	observed   *election.Lock
+	observedAt election.Instant
+	leading    bool
+	deadline   election.Instant
+}
+
+func (r *replica) poll() {
+	again := func(election.Instant) {
+		r.tell(r.now+stockRetryPeriod+r.upTo(stockRetryPeriod/2), func(election.Instant) { r.poll() })
+	}
+	now := r.clock()
+	if r.now < r.cutUntil {
+		again(now)
+		return
+	}
+	lock := r.lock
+	if lock != r.observed {
+		r.observed, r.observedAt = lock, now
+	}
+	if lock.Holder != "" && lock.Holder != r.identity && now < r.observedAt+lock.Duration {
+		again(now)
+		return
+	}
+
+	write := &election.Lock{UID: lock.UID, Version: lock.Version, Holder: r.identity, Duration: lease, Term: lock.Term}
+	if lock.Holder != r.identity && lock.Exists() {
+		write.Term++
+	}
+	r.request(func() func(election.Instant) {
+		if r.writeLock(write) == nil {
+			return again
+		}
+		return func(election.Instant) {
+			r.lead(now + stockRetryPeriod + stockRenewDeadline)
+			again(now)
+		}
+	}, again)
+}
+
+func (r *replica) lead(deadline election.Instant) {
+	if !r.leading {
+		r.stockTerms++
+		r.leading = true
+		r.beginWork(r)
+	}
+	r.deadline = deadline
+	r.tell(r.when(deadline), func(now election.Instant) {
+		if now >= r.deadline {
+			r.exit()
+		}
+	})
+}
+
+func (r *replica) stopStock() {
+	r.exit()
+	if releaseOnCancel := r.chance(0.5); releaseOnCancel && r.lock.Holder == r.identity {
+		r.writeLock(r.lock.Released())
+	}
+}

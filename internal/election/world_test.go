@@ -1,0 +1,304 @@
+package election_test
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/tenure-operator/tenure/internal/election"
+)
+
+const (
+	// lease is the longest lease duration of any replica.
+	lease = 15 * time.Second
+	// calm is when the faults end: partitions heal, late requests have landed, drains and freezes are over.
+	calm = 3 * lease
+	// recovery is the stated time from then until a replica works.
+	recovery = 3 * lease
+	// settled is when the best replica must be the one. Only some seeds run that long.
+	settled = calm + 12*lease
+	// drift is how far each clock's rate may be off.
+	drift = 0.03
+)
+
+var errOverlap = errors.New("two at work")
+
+// flaw is a part of the protocol that a run leaves out.
+type flaw int
+
+const (
+	intact flaw = iota
+	noFencing
+	noDrain
+	noAbandon
+	noPreconditions
+	noInstances
+	noMemory
+)
+
+// tally proves that the faults happened.
+type tally struct {
+	terms, stockTerms, drains, fences, abandoned, crashes, partitions, pauses int
+	lostReplies, lateWrites, freezes, deletedLocks, silences                  int
+}
+
+// world is an API server, its replicas and the network between them, in simulated time.
+type world struct {
+	*tally
+	rng   *rand.Rand
+	flaw  flaw
+	trace func(string, ...any)
+	err   error
+
+	now   time.Duration
+	queue []event
+	// A stock replica creates a missing lock at once, so a run has those or deletes the lock, not both.
+	hasStock, deletesLock, runsLong bool
+	// trouble is the share of messages that are lost or late.
+	trouble float64
+
+	lock       *election.Lock
+	deletedAt  time.Duration
+	candidates []*election.Candidate
+	serial     int
+
+	replicas  []*replica
+	worker    *replica
+	lastTerm  int32
+	recovered bool
+}
+
+type event struct {
+	at time.Duration
+	do func()
+}
+
+func newWorld(seed uint64, flaw flaw, tally *tally) *world {
+	w := &world{tally: tally, rng: rand.New(rand.NewPCG(seed, 0)), flaw: flaw, lock: &election.Lock{}, deletedAt: -2 * lease, runsLong: seed%50 == 0}
+	w.hasStock = w.chance(0.3)
+	w.deletesLock = !w.hasStock && w.chance(0.5)
+	w.trouble = w.rng.Float64() * 0.3
+	for i := range 2 + w.rng.IntN(6) {
+		s := slot{identity: "peer" + strconv.Itoa(w.rng.IntN(8)), priority: w.rng.Int32N(3), duration: lease, stock: w.hasStock && w.chance(0.4), essential: i == 0}
+		if !s.stock && !w.deletesLock && w.chance(0.1) {
+			s.duration = 10 * time.Second
+		}
+		w.at(w.upTo(lease), func() { w.start(s) })
+	}
+	for range 2 + w.rng.IntN(8) {
+		w.at(w.upTo(calm), w.injectFault)
+	}
+	w.at(calm, w.endFaults)
+	return w
+}
+
+func (w *world) run() error {
+	for w.err == nil {
+		if len(w.queue) == 0 {
+			return errors.New("every replica has stopped for good")
+		}
+		next := w.queue[len(w.queue)-1]
+		// Work that a fault has doomed is over after one lease duration, and does not count.
+		if recovered := next.at > calm+lease && w.worker != nil; recovered && !w.runsLong {
+			return nil
+		} else if recovered && next.at > settled {
+			return w.checkBestWorks()
+		} else if recovered {
+			w.recovered = true
+		}
+		if next.at > calm+recovery && !w.recovered || next.at > settled+lease {
+			return fmt.Errorf("nobody works %s after the faults ended", next.at-calm)
+		}
+		w.queue, w.now = w.queue[:len(w.queue)-1], next.at
+		next.do()
+	}
+	return w.err
+}
+
+func (w *world) checkBestWorks() error {
+	for _, r := range w.replicas {
+		if !r.stock && !w.worker.stock && r.priority > w.worker.priority {
+			return fmt.Errorf("%s works although %s outranks it", w.worker, r)
+		}
+	}
+	return nil
+}
+
+// at keeps the queue sorted with the next event last, and events of one instant in their order.
+// Most events are for the next moment, so this beats a heap. The race detector would only slow it.
+//
+//go:norace
+func (w *world) at(at time.Duration, do func()) {
+	at = max(at, w.now)
+	w.queue = append(w.queue, event{})
+	i := len(w.queue) - 1
+	for ; i > 0 && w.queue[i-1].at <= at; i-- {
+		w.queue[i] = w.queue[i-1]
+	}
+	w.queue[i] = event{at, do}
+}
+
+func (w *world) chance(p float64) bool { return w.rng.Float64() < p }
+
+func (w *world) upTo(d time.Duration) time.Duration { return time.Duration(w.rng.Int64N(int64(d))) }
+
+// faultEnd is up to d from now, and not after the faults end.
+func (w *world) faultEnd(d time.Duration) time.Duration {
+	return max(min(w.now+w.upTo(d), calm), w.now)
+}
+
+func (w *world) next() string {
+	w.serial++
+	return strconv.Itoa(w.serial)
+}
+
+func (w *world) log(who fmt.Stringer, what string) {
+	if w.trace != nil {
+		w.trace("%9.3fs %s %s", w.now.Seconds(), who, what)
+	}
+}
+
+func (w *world) beginWork(r *replica) {
+	if w.worker != nil && w.worker != r && w.err == nil {
+		w.err = fmt.Errorf("%w at %s: %s and %s", errOverlap, w.now, w.worker, r)
+	}
+	w.worker = r
+	w.log(r, "works")
+}
+
+func (w *world) endWork(r *replica) {
+	if w.worker == r {
+		w.worker = nil
+		w.log(r, "rests")
+	}
+}
+
+func (w *world) injectFault() {
+	if len(w.replicas) == 0 {
+		return
+	}
+	r := w.replicas[w.rng.IntN(len(w.replicas))]
+	if w.worker != nil && w.chance(0.5) {
+		r = w.worker
+	}
+	switch w.rng.IntN(11) {
+	case 0:
+		w.crashes++
+		r.exit()
+	case 1:
+		r.stop()
+	case 2, 3:
+		r.partition(w.faultEnd(3 * lease))
+	case 4:
+		until := w.faultEnd(2 * lease)
+		for _, r := range w.replicas {
+			r.partition(until)
+		}
+	case 5:
+		r.pause(w.faultEnd(2 * lease))
+	case 6:
+		w.silences++
+		r.watches[w.rng.IntN(2)].open = false
+	case 7:
+		r.forbiddenUntil = w.faultEnd(3 * lease)
+	case 8:
+		w.start(slot{identity: "freeze", duration: lease, freeze: election.WholeSeconds(1 + w.upTo(2*lease))})
+		w.at(w.faultEnd(2*lease), w.resume)
+	default:
+		w.deleteLease()
+	}
+}
+
+func (w *world) deleteLease() {
+	if w.deletesLock && w.lock.Exists() {
+		w.deletedLocks++
+		w.deletedAt = w.now
+		w.storeLock(&election.Lock{})
+		if w.chance(0.5) {
+			w.at(w.faultEnd(lease), w.deleteLease)
+		}
+	} else if len(w.candidates) > 0 {
+		w.deleteCandidate(w.candidates[w.rng.IntN(len(w.candidates))].Name, "")
+	}
+}
+
+func (w *world) endFaults() {
+	for _, r := range slices.Clone(w.replicas) {
+		if r.freeze > 0 {
+			r.exit()
+		}
+	}
+	w.resume()
+}
+
+func (w *world) resume() {
+	if w.lock.Frozen {
+		w.writeLock(w.lock.Released())
+	}
+}
+
+// writeLock is the server's create or update. It returns nil for a conflict.
+func (w *world) writeLock(write *election.Lock) *election.Lock {
+	if (write.Version != w.lock.Version || write.UID != w.lock.UID) && w.flaw != noPreconditions {
+		return nil
+	}
+	stored := *write
+	stored.Version = w.next()
+	if !write.Exists() {
+		stored.UID = stored.Version
+	}
+	if stored.Frozen {
+		w.freezes++
+		if w.worker != nil && w.err == nil {
+			w.err = fmt.Errorf("%w at %s: %s and a freeze", errOverlap, w.now, w.worker)
+		}
+	}
+	w.storeLock(&stored)
+	return &stored
+}
+
+func (w *world) storeLock(lock *election.Lock) {
+	w.lock = lock
+	if w.trace != nil {
+		w.trace("%9.3fs lock %s/%s: %q %q term %d", w.now.Seconds(), lock.UID, lock.Version, lock.Holder, lock.Instance, lock.Term)
+	}
+	for _, r := range w.replicas {
+		r.notify(lockWatch, func(now election.Instant) { r.sawLock(now, lock) })
+	}
+}
+
+func (w *world) storeCandidate(write *election.Candidate) *election.Candidate {
+	stored := *write
+	stored.Version = w.next()
+	if i := w.findCandidate(stored.Name); i >= 0 {
+		w.candidates[i] = &stored
+	} else {
+		w.candidates = append(w.candidates, &stored)
+	}
+	for _, r := range w.replicas {
+		r.notify(candidateWatch, func(now election.Instant) { r.machine.SawCandidate(now, &stored) })
+	}
+	return &stored
+}
+
+func (w *world) deleteCandidate(name, version string) election.Outcome {
+	i := w.findCandidate(name)
+	if i < 0 {
+		return election.Written
+	}
+	if version != "" && w.candidates[i].Version != version {
+		return election.Conflicted
+	}
+	w.candidates = slices.Delete(w.candidates, i, i+1)
+	for _, r := range w.replicas {
+		r.notify(candidateWatch, func(election.Instant) { r.machine.SawCandidateGone(name) })
+	}
+	return election.Written
+}
+
+func (w *world) findCandidate(name string) int {
+	return slices.IndexFunc(w.candidates, func(c *election.Candidate) bool { return c.Name == name })
+}

@@ -1,0 +1,188 @@
+package peering
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	. "github.com/onsi/gomega"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/tenure-operator/tenure/internal/stop"
+)
+
+const testGrace = 5 * time.Second
+
+var again = reconcile.Result{RequeueAfter: time.Nanosecond}
+
+// gateOnly returns a peer with no election, and a function that begins a term of it.
+func gateOnly(t *testing.T) (*Peer, func() *term) {
+	p := &Peer{opts: Options{Grace: testGrace, LeaseDuration: 15 * time.Second}, elected: make(chan struct{})}
+	p.term.Store(beforeFirstTerm())
+	return p, func() *term {
+		next := newTerm(p.term.Load().number+1, testGrace, func() {})
+		t.Cleanup(func() { next.abort(ErrShuttingDown) })
+		p.begin(next)
+		return next
+	}
+}
+
+// withAndWithoutTimeout runs a test in simulated time on both kinds of context that a controller passes.
+func withAndWithoutTimeout(t *testing.T, test func(context.Context, *testing.T, *WithT)) {
+	for name, timed := range map[string]bool{"with a timeout": true, "without": false} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				ctx := t.Context()
+				if timed {
+					var cancel context.CancelFunc
+					ctx, cancel = context.WithTimeout(ctx, time.Hour)
+					defer cancel()
+				}
+				test(ctx, t, NewWithT(t))
+			})
+		})
+	}
+}
+
+func reconcileWith(ctx context.Context, p *Peer, do func(context.Context) error) (reconcile.Result, error) {
+	return p.Gate(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+		return reconcile.Result{}, do(ctx)
+	})).Reconcile(ctx, reconcile.Request{})
+}
+
+func TestAReconcileGetsItsGraceUnlessTheLeaseIsLost(t *testing.T) {
+	for name, c := range map[string]struct {
+		end   func(*term)
+		after time.Duration
+		cause error
+	}{
+		"hand-over": {func(t *term) { t.close(ErrPaused) }, testGrace, ErrPaused},
+		"shutdown":  {func(t *term) { t.close(ErrShuttingDown) }, testGrace, ErrShuttingDown},
+		"deadline":  {func(t *term) { t.extend(time.Now().Add(time.Second)) }, time.Second, ErrLeaseLost},
+		"deadline during the grace": {func(t *term) {
+			t.close(ErrPaused)
+			t.extend(time.Now().Add(time.Second))
+		}, time.Second, ErrLeaseLost},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withAndWithoutTimeout(t, func(ctx context.Context, t *testing.T, g *WithT) {
+				p, begin := gateOnly(t)
+				term := begin()
+				g.Expect(reconcileWith(ctx, p, func(ctx context.Context) error {
+					began := time.Now()
+					c.end(term)
+					<-ctx.Done()
+					g.Expect(time.Since(began)).To(Equal(c.after))
+					g.Expect(context.Cause(ctx)).To(MatchError(c.cause))
+					g.Expect(term.drained).NotTo(BeClosed())
+					return ctx.Err()
+				})).To(Equal(again))
+				synctest.Wait()
+				g.Expect(term.drained).To(BeClosed())
+			})
+		})
+	}
+}
+
+func TestAReconcileThatEndsWithinTheGraceKeepsItsResult(t *testing.T) {
+	withAndWithoutTimeout(t, func(ctx context.Context, t *testing.T, g *WithT) {
+		p, begin := gateOnly(t)
+		term, failure := begin(), errors.New("its own")
+		_, err := reconcileWith(ctx, p, func(ctx context.Context) error {
+			term.close(ErrPaused)
+			time.Sleep(testGrace - 1)
+			g.Expect(stop.Held(ctx)()).To(BeTrue())
+			return failure
+		})
+		g.Expect(err).To(MatchError(failure))
+		g.Expect(term.held()).To(BeFalse())
+	})
+}
+
+func TestAWorkContextHasTheTermAndTheCallersValuesAndEnd(t *testing.T) {
+	type key struct{}
+	withAndWithoutTimeout(t, func(ctx context.Context, t *testing.T, g *WithT) {
+		p, begin := gateOnly(t)
+		begin()
+		begin()
+		ctx, cancel := context.WithCancel(context.WithValue(ctx, key{}, "value"))
+		g.Expect(reconcileWith(ctx, p, func(ctx context.Context) error {
+			number, _ := TermFrom(ctx)
+			grace, _ := stop.GraceFrom(ctx)
+			g.Expect([]any{number, grace, ctx.Value(key{})}).To(Equal([]any{int64(2), testGrace, "value"}))
+			cancel()
+			<-ctx.Done()
+			return nil
+		})).To(BeZero())
+	})
+}
+
+func TestWhatAReconcilerStartsOutlivesTheCallButNotTheTerm(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := NewWithT(t)
+		p, begin := gateOnly(t)
+		term := begin()
+		var kept context.Context
+		g.Expect(reconcileWith(t.Context(), p, func(ctx context.Context) error { kept = ctx; return nil })).To(BeZero())
+		g.Expect(kept.Err()).To(Succeed())
+		term.close(ErrPaused)
+		g.Expect(context.Cause(kept)).To(MatchError(ErrPaused))
+	})
+}
+
+func TestAParkedRequestIsQueuedAgainWhenATermBegins(t *testing.T) {
+	withAndWithoutTimeout(t, func(ctx context.Context, t *testing.T, g *WithT) {
+		p, begin := gateOnly(t)
+		began := time.Now()
+		time.AfterFunc(time.Minute, func() { begin() })
+		g.Expect(reconcileWith(ctx, p, func(context.Context) error { return errors.New("it ran") })).To(Equal(again))
+		g.Expect(time.Since(began)).To(Equal(time.Minute))
+	})
+}
+
+func TestTheGateChecksTheDeadlineBeforeAnyTimerHasFired(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := NewWithT(t)
+		p, begin := gateOnly(t)
+		term := begin()
+		term.deadline.Store(new(time.Now()))
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		g.Expect(reconcileWith(ctx, p, func(context.Context) error { return errors.New("it ran") })).To(Equal(again))
+
+		term.deadline.Store(new(time.Now().Add(time.Hour)))
+		g.Expect(p.Active()).To(BeFalse(), "a late renewal revives nothing")
+	})
+}
+
+func TestAPanickingReconcileStillDrains(t *testing.T) {
+	g := NewWithT(t)
+	p, begin := gateOnly(t)
+	term := begin()
+	g.Expect(func() { _, _ = reconcileWith(t.Context(), p, func(context.Context) error { panic("boom") }) }).To(Panic())
+	term.close(ErrPaused)
+	g.Expect(term.drained).To(BeClosed())
+}
+
+func TestLivenessFailsForAStuckDrainOrLoop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := NewWithT(t)
+		p, begin := gateOnly(t)
+		check, term := p.LivenessCheck(), begin()
+		g.Expect(term.enter()).To(BeTrue())
+		time.Sleep(time.Hour)
+		term.close(ErrPaused)
+		time.Sleep(testGrace + 3*p.opts.LeaseDuration)
+		g.Expect(check(nil)).To(Succeed())
+		time.Sleep(time.Second)
+		g.Expect(check(nil)).To(MatchError(ContainSubstring("work of term 1 still runs")))
+		term.leave()
+		g.Expect(check(nil)).To(Succeed())
+
+		p.looped.Store(new(time.Now()))
+		time.Sleep(time.Minute)
+		g.Expect(check(nil)).To(MatchError(ContainSubstring("stuck for 1m0s")))
+	})
+}

@@ -1,0 +1,192 @@
+// Package peering_test measures peering beside the built-in election. Each replica is a process.
+package peering_test
+
+import (
+	"bufio"
+	"context"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/tenure-operator/tenure/internal/testapi"
+	"github.com/tenure-operator/tenure/internal/testkit"
+	"github.com/tenure-operator/tenure/pkg/peering"
+	"github.com/tenure-operator/tenure/pkg/tenuretest"
+)
+
+const (
+	// childVariable holds the path of a kubeconfig, and makes the test binary a replica.
+	childVariable = "TENURE_PEERING_BENCH_CHILD"
+	lockName      = "bench"
+
+	tenure, stock = "tenure", "stock"
+)
+
+func TestMain(m *testing.M) {
+	ctrl.SetLogger(logr.Discard())
+	klog.SetLogger(logr.Discard())
+	if kubeconfig := os.Getenv(childVariable); kubeconfig != "" {
+		runReplica(kubeconfig)
+		return
+	}
+	m.Run()
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+// runReplica prints what it does, with the time. Both kinds have warm-up on and default timings.
+func runReplica(kubeconfig string) {
+	var opts peering.Options
+	flags := flag.NewFlagSet("replica", flag.ExitOnError)
+	opts.BindFlags(flags)
+	kind := flags.String("kind", tenure, "")
+	check(flags.Parse(os.Args[1:]))
+	say := func(what string) { fmt.Println(what, time.Now().UnixNano()) }
+
+	cfg := must(clientcmd.BuildConfigFromFlags("", kubeconfig))
+	mgrOpts := testkit.ManagerOptions(testapi.Scheme())
+	mgrOpts.Cache.DefaultNamespaces = map[string]cache.Config{opts.Namespace: {}}
+	mgrOpts.LeaderElection, mgrOpts.LeaderElectionID, mgrOpts.LeaderElectionNamespace = true, lockName, opts.Namespace
+	mgrOpts.LeaderElectionReleaseOnCancel, mgrOpts.Controller.EnableWarmup = true, new(true)
+	var mgr ctrl.Manager
+	if *kind == stock {
+		mgr = must(ctrl.NewManager(cfg, mgrOpts))
+	} else {
+		mgr = must(peering.NewManager(cfg, mgrOpts, opts))
+	}
+
+	check(ctrl.NewControllerManagedBy(mgr).For(&testapi.Widget{}).Complete(reconcile.Func(func(context.Context, ctrl.Request) (ctrl.Result, error) {
+		say("begin")
+		defer say("end")
+		return ctrl.Result{RequeueAfter: 5 * time.Millisecond}, nil
+	})))
+	// This warm-up ends on a line of input, so that the benchmark knows when a replica turns ready.
+	released := make(chan struct{})
+	check(mgr.Add(heldWarmup{released}))
+	ctx, cancel := context.WithCancel(ctrl.SetupSignalHandler())
+	go func() {
+		_, _ = bufio.NewReader(os.Stdin).ReadString('\n')
+		close(released)
+		_, _ = io.Copy(io.Discard, os.Stdin) // it closes when the benchmark ends, however that does
+		cancel()
+	}()
+	say("started")
+	check(mgr.Start(ctx))
+}
+
+type heldWarmup struct{ released <-chan struct{} }
+
+func (w heldWarmup) Warmup(context.Context) error { <-w.released; return nil }
+func (heldWarmup) Start(context.Context) error    { return nil }
+func (heldWarmup) Restartable() bool              { return true }
+
+// arena is one election with one Widget to reconcile.
+type arena struct {
+	b         *testing.B
+	kind      string
+	namespace string
+	cfg       *rest.Config
+}
+
+func newCluster(b *testing.B) *tenuretest.Cluster {
+	return tenuretest.New(b, tenuretest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()})
+}
+
+func newArena(b *testing.B, cluster *tenuretest.Cluster, kind string) *arena {
+	a := &arena{b: b, kind: kind, namespace: must(cluster.NewNamespace(b.Context(), kind, nil)), cfg: cluster.Config()}
+	widget := &testapi.Widget{}
+	widget.Namespace, widget.Name = a.namespace, "widget"
+	check(cluster.Client().Create(b.Context(), widget))
+	return a
+}
+
+type replica struct {
+	*os.Process
+	input  io.Writer
+	exited chan struct{}
+
+	mu   sync.Mutex
+	said map[string][]time.Time
+}
+
+// spawn returns a replica that is ready.
+func (a *arena) spawn(priority int) *replica {
+	r := a.spawnUnready(priority)
+	r.finishWarmup()
+	return r
+}
+
+func (a *arena) spawnUnready(priority int) *replica {
+	kubeconfig := filepath.Join(a.b.TempDir(), "kubeconfig")
+	check(tenuretest.WriteKubeconfig(kubeconfig, a.cfg))
+	cmd := exec.Command(must(os.Executable()), "--kind", a.kind, "--peering-namespace", a.namespace, "--peering-priority", strconv.Itoa(priority))
+	cmd.Env, cmd.Stderr = append(os.Environ(), childVariable+"="+kubeconfig), os.Stderr
+	r := &replica{input: must(cmd.StdinPipe()), exited: make(chan struct{}), said: map[string][]time.Time{}}
+	lines := bufio.NewScanner(must(cmd.StdoutPipe()))
+	check(cmd.Start())
+	r.Process = cmd.Process
+	go func() {
+		defer close(r.exited)
+		for lines.Scan() {
+			what, at, _ := strings.Cut(lines.Text(), " ")
+			r.mu.Lock()
+			r.said[what] = append(r.said[what], time.Unix(0, must(strconv.ParseInt(at, 10, 64))))
+			r.mu.Unlock()
+		}
+		_ = cmd.Wait() // some are killed
+	}()
+	a.b.Cleanup(r.kill)
+	r.first("started", time.Time{})
+	return r
+}
+
+func (r *replica) finishWarmup() { must(fmt.Fprintln(r.input)) }
+
+func (r *replica) kill() {
+	_ = r.Kill() // it may have exited
+	<-r.exited
+}
+
+// first waits for the first time after since that the replica said what.
+func (r *replica) first(what string, since time.Time) time.Time {
+	for range 6000 {
+		if times := r.times(what, since); len(times) > 0 {
+			return times[0]
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+	panic("the replica never said " + what)
+}
+
+func (r *replica) times(what string, since time.Time) []time.Time {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	i, _ := slices.BinarySearchFunc(r.said[what], since, time.Time.Compare)
+	return slices.Clone(r.said[what][i:])
+}
