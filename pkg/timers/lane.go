@@ -12,6 +12,9 @@ const (
 	quickStreak = 64
 	patience    = time.Millisecond
 
+	// prefetchBatch is about as many cache misses as a core can have under way.
+	prefetchBatch = 32
+
 	// barredPoll is how often a lane that may not start work looks again.
 	barredPoll = 100 * time.Millisecond
 )
@@ -37,16 +40,18 @@ func (m *mutex) Unlock() {
 
 // lane does jobs at their deadlines, on a bounded number of goroutines that exist only while jobs are due.
 // Its methods are called with mu held.
-type lane[V any] struct {
+type lane[J job] struct {
 	mu       *mutex
 	timeline *timeline
 	limit    int
 	// allowed is asked before each job.
 	allowed func() bool
 	// do is called with mu held, and may release it meanwhile. It returns the time at which it ended.
-	do func(job V, now instant) instant
+	do func(j J, now instant) instant
+	// prefetch, if set, is shown the jobs that are likely to come next.
+	prefetch func([]entry[J])
 
-	queue   queue[V]
+	queue   queue[J]
 	alarm   alarm
 	closed  bool
 	workers int
@@ -56,34 +61,34 @@ type lane[V any] struct {
 	lastStart time.Duration
 }
 
-func newLane[V any](mu *mutex, timeline *timeline, limit int, allowed func() bool, do func(V, instant) instant) *lane[V] {
-	l := &lane[V]{mu: mu, timeline: timeline, limit: limit, allowed: allowed, do: do}
+func newLane[J job](mu *mutex, timeline *timeline, limit int, allowed func() bool, do func(J, instant) instant) *lane[J] {
+	l := &lane[J]{mu: mu, timeline: timeline, limit: limit, allowed: allowed, do: do}
 	l.alarm = alarm{timeline: timeline, ring: l.ring}
 	return l
 }
 
-func (l *lane[V]) put(t *ticket[V], due time.Duration, now instant) {
+func (l *lane[J]) put(j J, due time.Duration, now instant) {
 	if !l.closed {
-		l.queue.put(t, due)
+		l.queue.put(j, due)
 		l.cover(now)
 	}
 }
 
-func (l *lane[V]) remove(t *ticket[V], now instant) {
-	if t.due != 0 && !l.closed {
-		l.queue.remove(t)
+func (l *lane[J]) remove(j J, now instant) {
+	if *j.queuedFor() != 0 && !l.closed {
+		l.queue.remove(j)
 		l.cover(now)
 	}
 }
 
 // close starts no more jobs. It does not wait for those under way.
-func (l *lane[V]) close() {
-	l.closed, l.queue = true, queue[V]{}
+func (l *lane[J]) close() {
+	l.closed, l.queue = true, queue[J]{}
 	l.alarm.stop()
 }
 
 // cover sees to it that a worker will take the earliest job.
-func (l *lane[V]) cover(now instant) {
+func (l *lane[J]) cover(now instant) {
 	due, ok := l.queue.peek()
 	switch {
 	case !ok:
@@ -102,25 +107,25 @@ func (l *lane[V]) cover(now instant) {
 }
 
 // patient reports whether a worker is likely to be back sooner than another could be woken.
-func (l *lane[V]) patient(now instant) bool {
+func (l *lane[J]) patient(now instant) bool {
 	return l.workers > 0 && l.streak >= quickStreak && now.elapsed < l.lastStart+patience
 }
 
-func (l *lane[V]) wake() {
+func (l *lane[J]) wake() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.waking = false
 	l.work()
 }
 
-func (l *lane[V]) ring() {
+func (l *lane[J]) ring() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.alarm.stop()
 	l.work()
 }
 
-func (l *lane[V]) work() {
+func (l *lane[J]) work() {
 	now := l.timeline.now()
 	if l.workers == l.limit || l.patient(now) {
 		l.cover(now)
@@ -140,10 +145,13 @@ func (l *lane[V]) work() {
 			l.alarm.set(now.elapsed + barredPoll)
 			return
 		}
-		job, start := l.queue.pop(), now.elapsed
+		if line := &l.queue.line; l.prefetch != nil && line.front%prefetchBatch == 0 && l.queue.lineIsFirst() {
+			l.prefetch(line.upcoming(prefetchBatch))
+		}
+		j, start := l.queue.pop(), now.elapsed
 		l.lastStart = start
 		l.cover(now)
-		now = l.do(job, now)
+		now = l.do(j, now)
 		// An injected clock cannot tell how long a job took, nor end the patience.
 		if l.streak++; now.elapsed-start > quickJob || l.timeline.injected != nil {
 			l.streak = 0

@@ -55,6 +55,11 @@ func merge(base, ours, theirs any) any {
 		return ours
 	}
 
+	// A list that they emptied is absent, and their elements must stay out of it. An object that they removed
+	// comes back whole, since a part of it may not be valid.
+	if _, isList := ours.([]any); isList && theirs == nil {
+		theirs = []any{}
+	}
 	switch theirs := theirs.(type) {
 	case fields:
 		if baseFields, ourFields, ok := both[fields](base, ours); ok {

@@ -1,124 +1,221 @@
 package timers
 
-import (
-	"slices"
-	"time"
-)
+import "time"
 
-// arity makes the children of a node fill one cache line.
-const arity = 4
+// job is something that can wait in one queue.
+type job interface {
+	// queuedFor points at the job's deadline, which is zero while it is not queued.
+	queuedFor() *time.Duration
+}
 
-// ticket is a place in a queue. Its owner embeds it.
-type ticket[V any] struct {
-	owner V
-	// due is zero while the ticket is not queued.
+type entry[J job] struct {
 	due time.Duration
+	job J
 }
 
-type entry[V any] struct {
-	due    time.Duration
-	ticket *ticket[V]
-}
+func (e entry[J]) stale() bool { return *e.job.queuedFor() != e.due }
 
-func (e entry[V]) stale() bool { return e.ticket.due != e.due }
-
-// queue is a heap of deadlines. Tickets do not know their position, since keeping it current would cost
-// a cache miss at every level. Moving or removing one leaves a stale entry, to be dropped later.
-type queue[V any] struct {
-	heap []entry[V]
-	// size counts the queued tickets.
+// queue orders jobs by deadline.
+//
+// Jobs with one interval come back in the order in which they left, so those that arrive in order wait in
+// a line, and only the rest in a heap. No job knows its position, since keeping that current would cost a
+// cache miss at every level of the heap: moving or removing one leaves a stale entry, to be dropped later.
+type queue[J job] struct {
+	line line[J]
+	heap heap[J]
+	// size counts the queued jobs, stale entries aside.
 	size int
 }
 
-// put queues t, or moves it. due must be positive.
-func (q *queue[V]) put(t *ticket[V], due time.Duration) {
-	if t.due == due {
+// put queues j, or moves it. due must be positive.
+func (q *queue[J]) put(j J, due time.Duration) {
+	if *j.queuedFor() == due {
 		return
 	}
-	q.remove(t)
-	t.due = due
+	q.remove(j)
+	*j.queuedFor() = due
 	q.size++
-	q.heap = append(q.heap, entry[V]{})
-	q.up(len(q.heap)-1, entry[V]{due, t})
+	q.add(entry[J]{due, j})
 }
 
-func (q *queue[V]) remove(t *ticket[V]) {
-	if t.due == 0 {
+func (q *queue[J]) add(e entry[J]) {
+	if q.line.size == 0 || e.due >= q.line.lastDue {
+		q.line.push(e)
+	} else {
+		q.heap.push(e)
+	}
+}
+
+func (q *queue[J]) remove(j J) {
+	if *j.queuedFor() == 0 {
 		return
 	}
-	t.due = 0
+	*j.queuedFor() = 0
 	q.size--
-	if len(q.heap) > 2*q.size+arity {
+	if q.entries() > 2*q.size+chunkSize {
 		q.compact()
 	}
 }
 
 // peek returns the earliest deadline.
-func (q *queue[V]) peek() (time.Duration, bool) {
-	for len(q.heap) > q.size && q.heap[0].stale() {
-		q.dropTop()
+func (q *queue[J]) peek() (time.Duration, bool) {
+	for q.entries() > q.size && q.first().stale() {
+		q.dropFirst()
 	}
 	if q.size == 0 {
 		return 0, false
 	}
-	return q.heap[0].due, true
+	return q.first().due, true
 }
 
-// pop removes the ticket that peek has just found.
-func (q *queue[V]) pop() V {
-	t := q.heap[0].ticket
-	t.due = 0
+// pop removes the job that peek has just found.
+func (q *queue[J]) pop() J {
+	j := q.first().job
+	*j.queuedFor() = 0
 	q.size--
-	q.dropTop()
-	return t.owner
+	q.dropFirst()
+	return j
 }
 
-func (q *queue[V]) dropTop() {
-	n := len(q.heap) - 1
-	last := q.heap[n]
-	q.heap[n] = entry[V]{}
-	q.heap = q.heap[:n]
-	if n == 0 {
-		return
+func (q *queue[J]) entries() int { return q.line.size + len(q.heap) }
+
+func (q *queue[J]) lineIsFirst() bool {
+	return len(q.heap) == 0 || q.line.size > 0 && q.line.first().due <= q.heap[0].due
+}
+
+func (q *queue[J]) first() entry[J] {
+	if q.lineIsFirst() {
+		return q.line.first()
 	}
+	return q.heap[0]
+}
+
+func (q *queue[J]) dropFirst() {
+	if q.lineIsFirst() {
+		q.line.dropFirst()
+	} else {
+		q.heap.dropFirst()
+	}
+}
+
+func (q *queue[J]) compact() {
+	current := make([]entry[J], 0, q.size)
+	keep := func(e entry[J]) {
+		if !e.stale() {
+			// A job that returned to an earlier deadline has two entries that look current. This keeps one.
+			*e.job.queuedFor() = 0
+			current = append(current, e)
+		}
+	}
+	for ; q.line.size > 0; q.line.dropFirst() {
+		keep(q.line.first())
+	}
+	for _, e := range q.heap {
+		keep(e)
+	}
+	q.heap = nil
+	for _, e := range current {
+		*e.job.queuedFor() = e.due
+		q.add(e)
+	}
+}
+
+// chunkSize makes a chunk fill four kilobytes.
+const chunkSize = 255
+
+// line is first in, first out. It is kept in chunks so that growing never copies it.
+type line[J job] struct {
+	head, tail *chunk[J]
+	// front indexes the first entry in head, and back the first free one in tail.
+	front, back, size int
+	lastDue           time.Duration
+}
+
+type chunk[J job] struct {
+	next    *chunk[J]
+	entries [chunkSize]entry[J]
+}
+
+func (l *line[J]) push(e entry[J]) {
+	switch {
+	case l.tail == nil:
+		l.tail = &chunk[J]{}
+		l.head = l.tail
+	case l.back == chunkSize:
+		l.tail.next = &chunk[J]{}
+		l.tail, l.back = l.tail.next, 0
+	}
+	l.tail.entries[l.back] = e
+	l.back++
+	l.size++
+	l.lastDue = e.due
+}
+
+func (l *line[J]) first() entry[J] { return l.head.entries[l.front] }
+
+func (l *line[J]) dropFirst() {
+	l.head.entries[l.front] = entry[J]{}
+	l.front++
+	switch l.size--; {
+	case l.size == 0:
+		l.front, l.back = 0, 0
+	case l.front == chunkSize:
+		l.head, l.front = l.head.next, 0
+	}
+}
+
+// upcoming returns up to n entries from the front.
+func (l *line[J]) upcoming(n int) []entry[J] {
+	if l.size == 0 {
+		return nil
+	}
+	return l.head.entries[l.front:min(l.front+min(n, l.size), chunkSize)]
+}
+
+// arity makes the children of a node in the heap as long as one cache line.
+const arity = 4
+
+type heap[J job] []entry[J]
+
+func (h *heap[J]) push(e entry[J]) {
+	*h = append(*h, e)
+	h.up(len(*h)-1, e)
+}
+
+func (h *heap[J]) dropFirst() {
+	entries, n := *h, len(*h)-1
+	last := entries[n]
+	entries[n] = entry[J]{}
+	*h = entries[:n]
 
 	// The last entry nearly always belongs near the bottom, so the hole sinks all the way before it is compared.
-	heap, hole := q.heap, 0
+	hole := 0
 	for first := 1; first < n; first = arity*hole + 1 {
-		least, due := first, heap[first].due
+		least, due := first, entries[first].due
 		for i := first + 1; i < min(first+arity, n); i++ {
-			if d := heap[i].due; d < due {
+			if d := entries[i].due; d < due {
 				least, due = i, d
 			}
 		}
-		heap[hole], hole = heap[least], least
+		entries[hole], hole = entries[least], least
 	}
-	q.up(hole, last)
+	if n > 0 {
+		h.up(hole, last)
+	}
+	// After its first round a fixed rate leaves the heap for the line.
+	if cap(entries) > 4*n+chunkSize {
+		*h = append(heap[J](nil), *h...)
+	}
 }
 
-func (q *queue[V]) up(hole int, e entry[V]) {
+func (h *heap[J]) up(hole int, e entry[J]) {
+	entries := *h
 	for hole > 0 {
 		parent := (hole - 1) / arity
-		if q.heap[parent].due <= e.due {
+		if entries[parent].due <= e.due {
 			break
 		}
-		q.heap[hole], hole = q.heap[parent], parent
+		entries[hole], hole = entries[parent], parent
 	}
-	q.heap[hole] = e
-}
-
-func (q *queue[V]) compact() {
-	old := q.heap
-	q.heap = slices.Grow([]entry[V](nil), q.size)
-	for _, e := range old {
-		if !e.stale() {
-			// A ticket that returned to an earlier deadline has two entries that look current. This keeps one.
-			e.ticket.due = 0
-			q.heap = append(q.heap, e)
-			q.up(len(q.heap)-1, e)
-		}
-	}
-	for _, e := range q.heap {
-		e.ticket.due = e.due
-	}
+	entries[hole] = e
 }

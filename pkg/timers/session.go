@@ -51,7 +51,9 @@ type session[T client.Object] struct {
 	live, failing, abandoned int
 	// pendingWrites counts the tasks that have something to write, activeWrites those that are at it.
 	pendingWrites, activeWrites int
-	lastError                   error
+	// prefetched keeps the compiler from dropping the reads of prefetch.
+	prefetched int64
+	lastError  error
 }
 
 func newSession[T client.Object](ctx context.Context, e *engine[T], previous *session[T], enqueue func(types.NamespacedName)) *session[T] {
@@ -70,6 +72,7 @@ func newSession[T client.Object](ctx context.Context, e *engine[T], previous *se
 		s.clock = newTimeline(e.opts.Clock)
 	}
 	s.runs = newLane(&s.mu, &s.clock, e.opts.Workers, s.mayStart, s.runTask)
+	s.runs.prefetch = s.prefetch
 	s.writes = newLane(&s.mu, &s.realClock, max(e.opts.Workers, defaultWorkers), s.mayWrite, s.write)
 	s.watchdog = alarm{timeline: &s.realClock, ring: s.findStuck}
 	return s

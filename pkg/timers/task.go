@@ -12,7 +12,7 @@ import (
 //
 // There may be millions, so what most tasks do not need is behind pointers.
 type task[T client.Object] struct {
-	ticket ticket[*task[T]]
+	due time.Duration
 	// obj is the cache's own object.
 	obj    T
 	timing timing
@@ -34,6 +34,22 @@ type task[T client.Object] struct {
 	planning, forced     bool
 	// unconfirmed is true until a live read has shown how fresh the cache is.
 	unconfirmed bool
+}
+
+func (t *task[T]) queuedFor() *time.Duration { return &t.due }
+
+// prefetch reads a little of each task and its object. A large set of them does not fit in the processor's
+// caches, and misses that are taken together overlap, where those of successive runs would add up.
+func (s *session[T]) prefetch(upcoming []entry[*task[T]]) {
+	var sum int64
+	for _, e := range upcoming {
+		sum += int64(e.job.due) + int64(e.job.timing.phase) + int64(e.job.version)
+	}
+	for _, e := range upcoming {
+		obj := e.job.obj
+		sum += int64(len(obj.GetName())+len(obj.GetFinalizers())) + obj.GetGeneration()
+	}
+	s.prefetched = sum
 }
 
 func (s *session[T]) allTasks(yield func(*task[T]) bool) {
@@ -88,7 +104,6 @@ func (s *session[T]) observe(obj T, v verdict, c change, inInitialList bool, now
 
 func (s *session[T]) newTask(obj T) *task[T] {
 	t := &task[T]{obj: obj}
-	t.ticket.owner = t
 	names := s.tasks[obj.GetNamespace()]
 	if names == nil {
 		names = map[string]*task[T]{}
@@ -194,7 +209,7 @@ func (s *session[T]) plan(t *task[T], now instant) time.Time {
 	foreign := isUserCode(timing.schedule)
 	if foreign {
 		t.planning = true
-		s.runs.remove(&t.ticket, now)
+		s.runs.remove(t, now)
 		s.mu.Unlock()
 	}
 	slot, err := timing.upcoming(start, s.opts.Spread)
@@ -230,10 +245,10 @@ func (s *session[T]) advance(t *task[T], now instant) {
 		s.scheduleWrites(t)
 	}
 	if due, ok := s.nextRun(t, now); ok && t.run == nil && !t.planning && s.writesAllowRun(t) {
-		s.runs.put(&t.ticket, due, now)
+		s.runs.put(t, due, now)
 		return
 	}
-	s.runs.remove(&t.ticket, now)
+	s.runs.remove(t, now)
 
 	if t.wanted || t.run != nil || t.writes != nil {
 		return

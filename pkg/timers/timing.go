@@ -17,8 +17,12 @@ const (
 	historyRan                     // a slot that ran in this term
 )
 
-// walkLimit is how many missed slots are stepped through before searching back from the present.
-const walkLimit = 64
+const (
+	// walkLimit is how many missed slots are stepped through before searching back from the present.
+	walkLimit = 64
+	// spreadStep groups spread slots, because waking the process costs as much as dozens of runs.
+	spreadStep = 5 * time.Millisecond
+)
 
 // timing is all that decides a task's slots. Its methods are pure.
 type timing struct {
@@ -101,6 +105,9 @@ func (t timing) offset(spread time.Duration) time.Duration {
 		spread = min(spread, s.period)
 	}
 	offset, _ := bits.Mul64(uint64(spread), uint64(t.phase)<<32)
+	if spread >= 100*spreadStep {
+		return time.Duration(offset).Truncate(spreadStep)
+	}
 	return time.Duration(offset)
 }
 

@@ -10,8 +10,8 @@ import (
 // writes is what a task has to settle with the API server for one UID. It exists only while there is something.
 // Requests go through a lane of their own, so that a slow server delays no run.
 type writes[T client.Object] struct {
-	ticket ticket[*writes[T]]
-	task   *task[T]
+	due  time.Duration
+	task *task[T]
 
 	// ahead is a state from the server that the cache has not reached.
 	ahead   T
@@ -31,10 +31,11 @@ type writes[T client.Object] struct {
 	retryAt       time.Duration
 }
 
+func (w *writes[T]) queuedFor() *time.Duration { return &w.due }
+
 func (s *session[T]) writesOf(t *task[T]) *writes[T] {
 	if t.writes == nil {
 		t.writes = &writes[T]{task: t}
-		t.writes.ticket.owner = t.writes
 	}
 	return t.writes
 }
@@ -96,13 +97,13 @@ func (s *session[T]) scheduleWrites(t *task[T]) {
 
 	now := s.realClock.now()
 	switch {
-	case needed && w.ticket.due != 0 && w.retryAt == 0 && w.ticket.due <= now.elapsed: // it keeps its place in line
+	case needed && w.due != 0 && w.retryAt == 0 && w.due <= now.elapsed: // it keeps its place in line
 	case needed && w.retryAt != 0:
-		s.writes.put(&w.ticket, w.retryAt, now)
+		s.writes.put(w, w.retryAt, now)
 	case needed:
-		s.writes.put(&w.ticket, now.elapsed, now)
+		s.writes.put(w, now.elapsed, now)
 	case w.unsure && !w.final, (t.cached || t.run != nil) && (w.isAhead || w.final), t.live && w.failures > 0:
-		s.writes.remove(&w.ticket, now)
+		s.writes.remove(w, now)
 	default:
 		s.dropWrites(t)
 	}
@@ -111,7 +112,7 @@ func (s *session[T]) scheduleWrites(t *task[T]) {
 func (s *session[T]) dropWrites(t *task[T]) {
 	if w := t.writes; w != nil {
 		s.setPending(w, false)
-		s.writes.remove(&w.ticket, s.realClock.now())
+		s.writes.remove(w, s.realClock.now())
 		t.writes = nil
 	}
 }

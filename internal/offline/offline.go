@@ -1,0 +1,46 @@
+// Package offline is as much of a manager as a timer needs when it makes no API request.
+// It lets tests run on synthetic time, and benchmarks hold more objects than a server would.
+package offline
+
+import (
+	"context"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/recorder"
+)
+
+// Manager serves its fields. Its other methods panic, which proves that they are not called.
+type Manager struct {
+	manager.Manager
+	Scheme   *runtime.Scheme
+	Cache    cache.Cache
+	Logger   logr.Logger
+	Recorder recorder.EventRecorder
+}
+
+// GetScheme returns m.Scheme.
+func (m *Manager) GetScheme() *runtime.Scheme { return m.Scheme }
+
+// GetCache returns m.Cache.
+func (m *Manager) GetCache() cache.Cache { return m.Cache }
+
+// GetLogger returns m.Logger.
+func (m *Manager) GetLogger() logr.Logger { return m.Logger }
+
+// GetEventRecorder returns m.Recorder.
+func (m *Manager) GetEventRecorder(string) recorder.EventRecorder { return m.Recorder }
+
+// Cache has one informer, whatever the kind. Its other methods panic.
+type Cache struct {
+	cache.Cache
+	Informer cache.Informer
+}
+
+// GetInformer returns c.Informer.
+func (c *Cache) GetInformer(context.Context, client.Object, ...cache.InformerGetOption) (cache.Informer, error) {
+	return c.Informer, nil
+}

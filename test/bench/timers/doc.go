@@ -1,0 +1,2 @@
+// Package timers compares pkg/timers with what controller-runtime offers for periodic work.
+package timers

@@ -1,0 +1,141 @@
+package timers
+
+import (
+	"context"
+	"os"
+	"runtime"
+	"runtime/metrics"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/tenure-operator/tenure/internal/testapi"
+	"github.com/tenure-operator/tenure/internal/testkit"
+	"github.com/tenure-operator/tenure/pkg/timers"
+	"github.com/tenure-operator/tenure/test/bench/report"
+)
+
+type options = timers.Options[*testapi.Widget]
+
+var scheme = testapi.Scheme()
+
+func TestMain(m *testing.M) {
+	log.SetLogger(logr.Discard())
+	os.Exit(m.Run())
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func nameOf(i int) string { return "w" + strconv.Itoa(i) }
+
+func indexOf(name string) int { return must(strconv.Atoi(name[1:])) }
+
+func waitUntil(b *testing.B, what string, done func() bool) {
+	b.Helper()
+	for deadline := time.Now().Add(2 * time.Minute); !done(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			b.Fatalf("timed out waiting until %s", what)
+		}
+	}
+}
+
+// start runs r until the returned function is called.
+func start(b *testing.B, r manager.Runnable) (stop func()) {
+	end := testkit.Run(r)
+	return func() {
+		if err := end(); err != nil {
+			b.Error(err)
+		}
+	}
+}
+
+// ticks counts ticks and their lateness. It neither allocates nor locks, so it adds little to either side.
+type ticks struct {
+	count atomic.Int64
+	// paused holds every tick while its channel is open.
+	paused atomic.Pointer[chan struct{}]
+	// buckets are one resolution wide, and the last takes all that is later.
+	buckets [100_000]atomic.Int32
+}
+
+const resolution = 20 * time.Microsecond
+
+func (t *ticks) record(late time.Duration) {
+	if resume := t.paused.Load(); resume != nil {
+		<-*resume
+	}
+	t.count.Add(1)
+	t.buckets[min(max(int(late/resolution), 0), len(t.buckets)-1)].Add(1)
+}
+
+// memory pauses the ticks to measure, because what is allocated during a collection counts as live.
+func (t *ticks) memory() float64 {
+	resume := make(chan struct{})
+	t.paused.Store(&resume)
+	defer close(resume)
+	time.Sleep(100 * time.Millisecond)
+	return report.Memory()
+}
+
+// tick is the timers' function: a no-op but for the measuring.
+func (t *ticks) tick(ctx context.Context, _ *testapi.Widget) error {
+	t.record(time.Since(timers.RunFrom(ctx).Scheduled))
+	return nil
+}
+
+func counter(name string) uint64 {
+	sample := []metrics.Sample{{Name: name}}
+	metrics.Read(sample)
+	return sample[0].Value.Uint64()
+}
+
+func collections() uint64 { return counter("/gc/cycles/total:gc-cycles") }
+
+type result struct {
+	cpuMicros, perSecond, p99Millis, goroutines float64
+	collections                                 float64
+}
+
+// measure watches the ticks for at least a window. It counts the CPU of the whole process. Collections of a
+// large heap are rare and costly, so it starts at the end of one and, within reason, stops at the end of another.
+func (t *ticks) measure(window time.Duration) result {
+	runtime.GC()
+	time.Sleep(300 * time.Millisecond) // for any backlog from that collection
+	for i := range t.buckets {
+		t.buckets[i].Store(0)
+	}
+	count, cpu, cycles, began := t.count.Load(), report.CPU(), collections(), time.Now()
+	goroutines := 0
+	for last := cycles; time.Since(began) < 3*window; {
+		time.Sleep(100 * time.Millisecond)
+		goroutines = max(goroutines, runtime.NumGoroutine())
+		if now := collections(); time.Since(began) < window {
+			last = now
+		} else if now > last {
+			break
+		}
+	}
+	count, cpu, window = t.count.Load()-count, report.CPU()-cpu, time.Since(began)
+
+	bucket := 0
+	for seen := int64(0); seen*100 < count*99 && bucket < len(t.buckets); bucket++ {
+		seen += int64(t.buckets[bucket].Load())
+	}
+	return result{
+		cpuMicros:   float64(cpu.Microseconds()) / float64(count),
+		perSecond:   float64(count) / window.Seconds(),
+		p99Millis:   report.Millis(time.Duration(bucket) * resolution),
+		goroutines:  float64(goroutines),
+		collections: float64(collections() - cycles),
+	}
+}

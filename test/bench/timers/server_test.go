@@ -1,0 +1,112 @@
+package timers
+
+import (
+	"context"
+	"net/http"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/tenure-operator/tenure/internal/testapi"
+	"github.com/tenure-operator/tenure/internal/testkit"
+	"github.com/tenure-operator/tenure/pkg/tenuretest"
+	"github.com/tenure-operator/tenure/pkg/timers"
+	"github.com/tenure-operator/tenure/test/bench/report"
+)
+
+const (
+	serverObjects = 10_000
+	serverWindow  = 5 * time.Second
+)
+
+// BenchmarkTenThousandOnAServer ticks each of 10,000 objects once a second, under a whole manager.
+func BenchmarkTenThousandOnAServer(b *testing.B) {
+	cluster := tenuretest.New(b, tenuretest.Options{Scheme: scheme, CRDs: testapi.CRDs()})
+	var creating errgroup.Group
+	creating.SetLimit(32)
+	for i := range serverObjects {
+		creating.Go(func() error {
+			return cluster.Client().Create(b.Context(), &testapi.Widget{
+				ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: nameOf(i)},
+				Spec:       testapi.Spec{Value: "value"},
+			})
+		})
+	}
+	if err := creating.Wait(); err != nil {
+		b.Fatal(err)
+	}
+
+	var writes atomic.Int64
+	run := func(setUp func(manager.Manager, *ticks) error) result {
+		cfg := cluster.Config()
+		cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return writeCounter{next, &writes} })
+		mgr, seen := must(manager.New(cfg, testkit.ManagerOptions(scheme))), &ticks{}
+		if err := setUp(mgr, seen); err != nil {
+			b.Fatal(err)
+		}
+		defer start(b, mgr)()
+		waitUntil(b, "every object has ticked twice", func() bool { return seen.count.Load() >= 2*serverObjects })
+		return seen.measure(serverWindow)
+	}
+	timer := func(spread time.Duration) result {
+		return run(func(mgr manager.Manager, seen *ticks) error {
+			return mgr.Add(must(timers.New(mgr, &testapi.Widget{}, seen.tick, options{
+				Name: "bench", Schedule: timers.Every(time.Second), Spread: spread,
+			})))
+		})
+	}
+
+	plain, spread := timer(0), timer(time.Second)
+	ourWrites := float64(writes.Swap(0))
+	one, sixteen := run(requeueAfter(1)), run(requeueAfter(16))
+	// The peer gets the better of its two results, measure by measure.
+	peerCPU, peerP99 := min(one.cpuMicros, sixteen.cpuMicros), min(one.p99Millis, sixteen.p99Millis)
+
+	table := report.New("Timers: 10,000 objects on an API server, a no-op each second", "RequeueAfter")
+	table.Ratio("CPU per tick", "µs", plain.cpuMicros, peerCPU, 1.0/5)
+	table.Ratio("p99 lateness", "ms", plain.p99Millis, peerP99, 1)
+	table.Info("CPU per tick, with Spread", "µs", spread.cpuMicros, peerCPU)
+	table.Info("p99 lateness, with Spread", "ms", spread.p99Millis, peerP99)
+	table.Info("ticks a second", "", plain.perSecond, max(one.perSecond, sixteen.perSecond))
+	table.Limit("API writes", "", ourWrites, float64(writes.Load()), 0)
+	table.Print()
+	b.Logf("RequeueAfter with 1 worker: %+v; with 16: %+v", one, sixteen)
+}
+
+// requeueAfter sets up a reconciler that gets its object and asks to be called again in a second.
+// Its lateness counts from that request, so its drift is not held against it.
+func requeueAfter(workers int) func(manager.Manager, *ticks) error {
+	return func(mgr manager.Manager, seen *ticks) error {
+		due := make([]time.Time, serverObjects)
+		return builder.ControllerManagedBy(mgr).For(&testapi.Widget{}).
+			WithOptions(controller.Options{MaxConcurrentReconciles: workers}).
+			Complete(reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+				if err := mgr.GetClient().Get(ctx, req.NamespacedName, &testapi.Widget{}); err != nil {
+					return reconcile.Result{}, err
+				}
+				i, now := indexOf(req.Name), time.Now()
+				seen.record(now.Sub(due[i]))
+				due[i] = now.Add(time.Second)
+				return reconcile.Result{RequeueAfter: time.Second}, nil
+			}))
+	}
+}
+
+type writeCounter struct {
+	next   http.RoundTripper
+	writes *atomic.Int64
+}
+
+func (c writeCounter) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.Method != http.MethodGet {
+		c.writes.Add(1)
+	}
+	return c.next.RoundTrip(req)
+}
