@@ -1,0 +1,233 @@
+package main
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+
+	"github.com/tenure-operator/tenure/internal/election"
+)
+
+// state is that of an election, which is its holder's, or of one peer.
+type state string
+
+const (
+	stateActive   state = "Active"
+	stateFrozen   state = "Frozen"
+	stateExpired  state = "Expired"
+	stateVacant   state = "Vacant"
+	stateStandby  state = "Standby"
+	stateFreezing state = "Freezing"
+	stateSilent   state = "Silent"
+)
+
+// unknownHolder is what peers store in a deleted lock that they put back.
+const unknownHolder = "tenure.dev/unknown"
+
+type electionsReport struct {
+	Items []electionStatus `json:"items"`
+
+	now           time.Time
+	showNamespace bool
+}
+
+type electionStatus struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	State     state  `json:"state"`
+	Holder    string `json:"holder,omitempty"`
+	Term      int32  `json:"term"`
+	// Since is when the holder took the lock.
+	Since    time.Time     `json:"since,omitzero"`
+	Freeze   *freezeStatus `json:"freeze,omitempty"`
+	Peers    []peerStatus  `json:"peers"`
+	Problems []string      `json:"problems,omitempty"`
+}
+
+type freezeStatus struct {
+	Reason string    `json:"reason"`
+	Until  time.Time `json:"until"`
+}
+
+type peerStatus struct {
+	Identity string `json:"identity"`
+	State    state  `json:"state"`
+	// Priority is absent for a freeze, and for a holder that is no candidate.
+	Priority *int32    `json:"priority,omitempty"`
+	Reason   string    `json:"reason,omitempty"`
+	Lease    string    `json:"lease"`
+	Joined   time.Time `json:"joined,omitzero"`
+	Renewed  time.Time `json:"renewed,omitzero"`
+}
+
+// surveyElections reports on the elections among leases. With a name it reports on that one alone,
+// even if no Tenure peer has ever taken part in it.
+func surveyElections(leases []coordinationv1.Lease, name string, now time.Time) []electionStatus {
+	byNamespace := map[string][]coordinationv1.Lease{}
+	for _, lease := range leases {
+		byNamespace[lease.Namespace] = append(byNamespace[lease.Namespace], lease)
+	}
+	statuses := []electionStatus{}
+	for _, namespace := range slices.Sorted(maps.Keys(byNamespace)) {
+		for _, e := range electionsIn(byNamespace[namespace], name) {
+			statuses = append(statuses, statusOf(namespace, e, now))
+		}
+	}
+	return statuses
+}
+
+func electionsIn(leases []coordinationv1.Lease, name string) []*election.Election {
+	found := election.Survey(leases)
+	if name == "" {
+		return found
+	}
+	if i := slices.IndexFunc(found, func(e *election.Election) bool { return e.Name == name }); i >= 0 {
+		return found[i : i+1]
+	}
+	i := slices.IndexFunc(leases, func(lease coordinationv1.Lease) bool { return lease.Name == name })
+	if i < 0 {
+		return nil
+	}
+	lock, err := election.DecodeLock(&leases[i])
+	stock := &election.Election{Name: name, Lock: lock}
+	if err != nil {
+		stock.Problems = []error{err}
+	}
+	return []*election.Election{stock}
+}
+
+// overdue compares two machines' clocks, which the election never does. It is for display only.
+func overdue(renewed time.Time, lasts time.Duration, now time.Time) bool {
+	return !renewed.IsZero() && lasts > 0 && now.Sub(renewed) > lasts
+}
+
+func statusOf(namespace string, e *election.Election, now time.Time) electionStatus {
+	status := electionStatus{Namespace: namespace, Name: e.Name, State: stateVacant, Term: e.Lock.Term, Peers: []peerStatus{}}
+	for _, problem := range e.Problems {
+		status.Problems = append(status.Problems, problem.Error())
+	}
+
+	// Nobody waits for a peer that has gone silent.
+	silent := func(c *election.Candidate) bool { return overdue(c.Renewed, c.Duration, now) }
+	live := &election.Election{Name: e.Name, Lock: e.Lock, Candidates: slices.DeleteFunc(slices.Clone(e.Candidates), silent)}
+
+	// Of equals, name the holder as the one that outranks the rest.
+	for i := slices.IndexFunc(live.Candidates, holds(e.Lock)); i > 0 && !live.Candidates[i-1].Outranks(live.Candidates[i]); i-- {
+		live.Candidates[i-1], live.Candidates[i] = live.Candidates[i], live.Candidates[i-1]
+	}
+
+	if e.Lock.Holder != "" {
+		holder := holderOf(e, live, now)
+		status.State, status.Holder, status.Since = holder.State, holder.Identity, stamp(e.Lock.Acquired)
+		status.Peers = append(status.Peers, holder)
+	}
+	if e.Lock.Frozen {
+		status.Freeze = freezeOf(e.Lock)
+	}
+	for _, c := range e.Candidates {
+		peer := peerOf(c)
+		switch {
+		case c.Holds(e.Lock):
+			continue
+		case silent(c):
+			peer.State, peer.Reason = stateSilent, "has stopped renewing its Lease, and is probably gone"
+		case c.Freeze:
+			peer.State, peer.Reason = stateFreezing, live.Why(c)
+		default:
+			peer.State, peer.Reason = stateStandby, live.Why(c)
+		}
+		status.Peers = append(status.Peers, peer)
+	}
+	return status
+}
+
+func holds(lock *election.Lock) func(*election.Candidate) bool {
+	return func(c *election.Candidate) bool { return c.Holds(lock) }
+}
+
+func freezeOf(lock *election.Lock) *freezeStatus {
+	return &freezeStatus{Reason: lock.Reason, Until: stamp(lock.Renewed.Add(lock.Duration))}
+}
+
+func peerOf(c *election.Candidate) peerStatus {
+	peer := peerStatus{Identity: c.Identity, Lease: c.Name, Joined: stamp(c.Joined), Renewed: stamp(c.Renewed)}
+	if !c.Freeze {
+		peer.Priority = new(c.Priority)
+	}
+	return peer
+}
+
+func holderOf(e, live *election.Election, now time.Time) peerStatus {
+	lock := e.Lock
+	peer := peerStatus{Identity: lock.Holder, Joined: stamp(lock.Acquired)}
+	var successor *election.Candidate
+	if i := slices.IndexFunc(e.Candidates, holds(lock)); i >= 0 {
+		peer = peerOf(e.Candidates[i])
+		if j := slices.IndexFunc(live.Candidates, func(c *election.Candidate) bool { return c.Outranks(e.Candidates[i]) }); j >= 0 {
+			successor = live.Candidates[j]
+		}
+	}
+	peer.State, peer.Lease, peer.Renewed = stateActive, e.Name, stamp(lock.Renewed)
+
+	switch expired := overdue(lock.Renewed, lock.Duration, now); {
+	case lock.Frozen && expired:
+		peer.State, peer.Reason = stateFrozen, "past its end, but a replica counts a freeze from when it first saw it; `kubectl tenure resume` ends it now"
+	case lock.Frozen:
+		peer.State, peer.Reason = stateFrozen, "until "+freezeOf(lock).Until.Format(time.RFC3339)
+	case expired:
+		peer.State, peer.Reason = stateExpired, "has stopped renewing the lock, and nobody has taken it"
+	case lock.Holder == unknownHolder:
+		peer.State, peer.Reason = stateVacant, "the lock was deleted and put back, and has yet to expire"
+	case lock.Instance == "":
+		peer.Reason = "not a Tenure peer: it has no priority and does not hand over"
+	case successor != nil:
+		peer.Reason = fmt.Sprintf("asked to hand over to %q", successor.Identity)
+	}
+	if lock.Frozen && lock.Reason != "" {
+		peer.Reason = fmt.Sprintf("%q, %s", lock.Reason, peer.Reason)
+	}
+	return peer
+}
+
+func (r electionsReport) describe(to *page) {
+	if len(r.Items) == 0 {
+		return
+	}
+	var rows [][]string
+	add := func(namespace string, usual, wide []string, reason string) {
+		if r.showNamespace {
+			usual = slices.Insert(usual, 0, namespace)
+		}
+		if to.wide {
+			usual = append(usual, wide...)
+		}
+		rows = append(rows, append(usual, reason))
+	}
+	add("NAMESPACE", []string{"ELECTION", "PEER", "STATE", "PRIORITY", "AGE"}, []string{"TERM", "HELD", "RENEWED", "LEASE"}, "REASON")
+	for _, e := range r.Items {
+		if e.Holder == "" {
+			add(e.Namespace, []string{e.Name, "<none>", string(e.State), "-", "-"}, []string{"-", "-", "-", e.Name}, "nobody holds the lock")
+		}
+		for i, peer := range e.Peers {
+			priority, term, held := "-", "-", "-"
+			if peer.Priority != nil {
+				priority = strconv.Itoa(int(*peer.Priority))
+			}
+			if i == 0 && e.Holder != "" {
+				term, held = strconv.Itoa(int(e.Term)), age(e.Since, r.now)
+			}
+			add(e.Namespace, []string{e.Name, peer.Identity, string(peer.State), priority, age(peer.Joined, r.now)},
+				[]string{term, held, age(peer.Renewed, r.now), peer.Lease}, peer.Reason)
+		}
+	}
+	to.table("", rows)
+	for _, e := range r.Items {
+		for _, problem := range e.Problems {
+			to.line("Warning: in namespace %s, %s", e.Namespace, problem)
+		}
+	}
+}

@@ -1,0 +1,89 @@
+// Command kubectl-tenure is a kubectl plugin that shows and steers operators built with Tenure.
+// docs/kubectl.md is its manual.
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+)
+
+// requestTimeout applies without --request-timeout, so that a silent server cannot hang a script.
+const requestTimeout = 30 * time.Second
+
+// plugin is what the commands share.
+type plugin struct {
+	streams genericiooptions.IOStreams
+	kube    *genericclioptions.ConfigFlags
+	format  format
+	// began is false while an error can only be about the command line.
+	began bool
+}
+
+func main() {
+	klog.SetLogger(logr.Discard()) // client-go would repeat errors in a form of its own
+	ctx, restoreSignals := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, restoreSignals) // a second signal ends the process at once
+
+	p := &plugin{
+		streams: genericiooptions.IOStreams{Out: os.Stdout, ErrOut: os.Stderr},
+		kube:    genericclioptions.NewConfigFlags(true),
+	}
+	command, err := p.root().ExecuteContextC(ctx)
+	os.Exit(int(p.conclude(ctx, command, err)))
+}
+
+func (p *plugin) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:               "kubectl-tenure",
+		Short:             "Show and steer operators that are built with Tenure",
+		Annotations:       map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl tenure"},
+		Version:           version(),
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+	}
+	p.kube.CacheDir = nil // nothing is cached
+	p.kube.AddFlags(root.PersistentFlags())
+	// Only the help shows this default. As the flag's value, it would turn off the in-cluster config.
+	timeout := root.PersistentFlags().Lookup("request-timeout")
+	timeout.DefValue, timeout.Usage = requestTimeout.String(), "How long to wait for the answer to one request"
+	root.PersistentFlags().VarP(&p.format, "output", "o", "Output format: json, yaml or wide")
+	root.AddCommand(p.peersCommand(), p.freezeCommand(), p.resumeCommand(), p.namespacesCommand())
+	return root
+}
+
+// begin ends the checks of the command line, and returns where to connect.
+func (p *plugin) begin() (cfg *rest.Config, namespace string, err error) {
+	p.began = true
+	if cfg, err = p.kube.ToRESTConfig(); err == nil {
+		namespace, _, err = p.kube.ToRawKubeConfigLoader().Namespace()
+	}
+	if err != nil {
+		return nil, "", advise(err, "Check --kubeconfig, --context and KUBECONFIG.")
+	}
+	cfg.UserAgent = "kubectl-tenure/" + version()
+	cfg.QPS, cfg.Burst = 100, 300 // a namespace is surveyed with one list for each kind
+	if cfg.Timeout == 0 {
+		cfg.Timeout = requestTimeout
+	}
+	return cfg, namespace, nil
+}
+
+// version is the module's, which `go install` and `go build` both record.
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}

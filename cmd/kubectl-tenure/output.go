@@ -1,0 +1,206 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+	"unicode/utf16"
+
+	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/util/duration"
+)
+
+// Whoever can write a Lease or a finalizer chooses text that is shown here. So all output passes
+// through this file, which escapes what is not printable: control sequences, line breaks, and the
+// marks that reverse the direction of text.
+
+// format is the value of --output.
+type format string
+
+const (
+	formatWide format = "wide"
+	formatJSON format = "json"
+	formatYAML format = "yaml"
+)
+
+func (f *format) String() string { return string(*f) }
+func (f *format) Type() string   { return "format" }
+
+func (f *format) Set(text string) error {
+	switch *f = format(text); *f {
+	case "", formatWide, formatJSON, formatYAML:
+		return nil
+	default:
+		return errors.New("use json, yaml or wide")
+	}
+}
+
+func (f *format) forPeople() bool { return *f != formatJSON && *f != formatYAML }
+
+// report is the result of a command. Its JSON form is for scripts: add fields, and never change one.
+type report interface {
+	describe(to *page)
+}
+
+// print writes r to standard output in the chosen format.
+func (p *plugin) print(r report) error {
+	var text string
+	var err error
+	switch p.format {
+	case formatJSON:
+		text, err = toJSON(r, jsonEscape)
+	case formatYAML:
+		text, err = toYAML(r)
+	default:
+		to := &page{wide: p.format == formatWide}
+		r.describe(to)
+		text = to.text.String()
+	}
+	if err == nil {
+		_, err = io.WriteString(p.streams.Out, text)
+	}
+	return err
+}
+
+// note writes one line to standard error.
+func (p *plugin) note(format string, args ...any) {
+	_, _ = fmt.Fprintln(p.streams.ErrOut, printable(fmt.Sprintf(format, args...)))
+}
+
+// page is output for people.
+type page struct {
+	wide bool
+	text strings.Builder
+}
+
+func (p *page) line(format string, args ...any) {
+	p.text.WriteString(printable(fmt.Sprintf(format, args...)) + "\n")
+}
+
+// table aligns rows as kubectl does.
+func (p *page) table(indent string, rows [][]string) {
+	var aligned strings.Builder
+	columns := tabwriter.NewWriter(&aligned, 0, 0, 3, ' ', 0)
+	for _, row := range rows {
+		for _, cell := range row {
+			_, _ = io.WriteString(columns, printable(cell)+"\t")
+		}
+		_, _ = io.WriteString(columns, "\n")
+	}
+	_ = columns.Flush() // a Builder does not fail
+	for line := range strings.Lines(aligned.String()) {
+		p.text.WriteString(indent + strings.TrimRight(line, " \n") + "\n")
+	}
+}
+
+func unprintable(char rune) bool { return !unicode.IsPrint(char) }
+
+func printable(text string) string {
+	return escape(text, func(char rune) string { return strings.Trim(strconv.QuoteRune(char), "'") })
+}
+
+// escape spells out what is unprintable, and replaces bytes that are not UTF-8.
+func escape(text string, spell func(rune) string) string {
+	var escaped strings.Builder
+	for _, char := range text {
+		if unprintable(char) {
+			escaped.WriteString(spell(char))
+		} else {
+			escaped.WriteRune(char)
+		}
+	}
+	return escaped.String()
+}
+
+// The encoders escape line breaks within a value, so one that is left belongs to the layout.
+
+func jsonEscape(char rune) string {
+	switch high, low := utf16.EncodeRune(char); {
+	case char == '\n':
+		return "\n"
+	case high != unicode.ReplacementChar:
+		return fmt.Sprintf(`\u%04x\u%04x`, high, low)
+	default:
+		return fmt.Sprintf(`\u%04x`, char)
+	}
+}
+
+func yamlEscape(char rune) string {
+	if char == '\n' {
+		return "\n"
+	}
+	return fmt.Sprintf(`\U%08x`, char)
+}
+
+func toJSON(r report, spell func(rune) string) (string, error) {
+	text, err := json.MarshalIndent(r, "", "    ")
+	return escape(string(text), spell) + "\n", err
+}
+
+func toYAML(r report) (string, error) {
+	text, err := toJSON(r, yamlEscape)
+	if err != nil {
+		return "", err
+	}
+	var document yaml.Node
+	if err := yaml.Unmarshal([]byte(text), &document); err != nil {
+		return "", err
+	}
+	var out bytes.Buffer
+	encoder := yaml.NewEncoder(&out)
+	encoder.SetIndent(2)
+	encoder.CompactSeqIndent()
+	err = errors.Join(restyle(&document), encoder.Encode(&document), encoder.Close())
+	return escape(out.String(), yamlEscape), err
+}
+
+// restyle turns JSON's look into YAML's. Text that needs escapes keeps the double quotes that allow them.
+func restyle(node *yaml.Node) error {
+	if node.Tag == "!!str" {
+		if strings.ContainsFunc(node.Value, unprintable) {
+			return nil
+		}
+		return node.Encode(node.Value)
+	}
+	node.Style = 0
+	for _, child := range node.Content {
+		if err := restyle(child); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// stamp is a time as Kubernetes shows it.
+func stamp(t time.Time) time.Time { return t.UTC().Truncate(time.Second) }
+
+// age is how long before now t was.
+func age(t, now time.Time) string {
+	if t.IsZero() {
+		return "-"
+	}
+	return duration.HumanDuration(max(now.Sub(t), 0))
+}
+
+// some lists the first few items, or with all set every one.
+func some(items []string, all bool) string {
+	const few = 5
+	if all || len(items) <= few {
+		return strings.Join(items, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(items[:few], ", "), len(items)-few)
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return strconv.Itoa(n) + " " + noun
+}

@@ -1,0 +1,198 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	"github.com/onsi/gomega/gexec"
+	"go.uber.org/goleak"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/client-go/rest"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/yaml"
+
+	"github.com/tenure-operator/tenure/internal/rig"
+	"github.com/tenure-operator/tenure/internal/testapi"
+	"github.com/tenure-operator/tenure/internal/testkit"
+	"github.com/tenure-operator/tenure/pkg/peering"
+	"github.com/tenure-operator/tenure/pkg/tenuretest"
+)
+
+const lease = "widgets.example.com"
+
+var (
+	cluster *tenuretest.Cluster
+	binary  string
+)
+
+func TestKubectlTenure(t *testing.T) {
+	defer goleak.VerifyNone(t, goleak.IgnoreAnyFunction("github.com/onsi/ginkgo/v2/internal/interrupt_handler.(*InterruptHandler).registerForInterrupts.func2"))
+	ctrl.SetLogger(GinkgoLogr)
+	RegisterFailHandler(Fail)
+	SetDefaultEventuallyTimeout(time.Minute)
+	SetDefaultEventuallyPollingInterval(50 * time.Millisecond)
+	RunSpecs(t, "kubectl-tenure")
+}
+
+var _ = BeforeSuite(func(ctx SpecContext) {
+	binary = filepath.Join(GinkgoT().TempDir(), "kubectl-tenure")
+	Expect(rig.Build(ctx, binary, "./cmd/kubectl-tenure")).To(Succeed())
+	cluster = tenuretest.New(GinkgoT(), tenuretest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()})
+})
+
+func must[T any](value T, err error) T {
+	GinkgoHelper()
+	Expect(err).NotTo(HaveOccurred())
+	return value
+}
+
+// role grants one of the roles that the manual tells people to bind.
+func role(name, namespace string) tenuretest.Grant {
+	GinkgoHelper()
+	for document := range strings.SplitSeq(string(must(os.ReadFile("../../config/components/kubectl/rbac.yaml"))), "---\n") {
+		var role rbacv1.ClusterRole
+		Expect(yaml.UnmarshalStrict([]byte(document), &role)).To(Succeed())
+		if role.Name == name {
+			return tenuretest.Grant{Namespace: namespace, Rules: role.Rules}
+		}
+	}
+	Fail("no role is named " + name)
+	return tenuretest.Grant{}
+}
+
+// shell runs the plugin with one user's kubeconfig.
+type shell struct{ home string }
+
+func shellFor(cfg *rest.Config) shell {
+	GinkgoHelper()
+	s := shell{home: GinkgoT().TempDir()}
+	Expect(tenuretest.WriteKubeconfig(filepath.Join(s.home, "config"), cfg)).To(Succeed())
+	return s
+}
+
+func shellWith(ctx context.Context, grants ...tenuretest.Grant) shell {
+	GinkgoHelper()
+	return shellFor(must(cluster.NewUser(ctx, "person", grants...)).Config())
+}
+
+func (s shell) exec(program string, args ...string) *gexec.Session {
+	GinkgoHelper()
+	cmd := exec.Command(program, args...)
+	cmd.Env = []string{
+		"HOME=" + s.home, "KUBECONFIG=" + filepath.Join(s.home, "config"), "PATH=" + filepath.Dir(binary),
+		"GORACE=halt_on_error=1 atexit_sleep_ms=0",
+	}
+	GinkgoWriter.Printf("\n$ %s %q\n", filepath.Base(program), args)
+	session := must(gexec.Start(cmd, GinkgoWriter, GinkgoWriter))
+	DeferCleanup(func() { <-session.Kill().Exited })
+	return session
+}
+
+func (s shell) start(args ...string) *gexec.Session {
+	GinkgoHelper()
+	return s.exec(binary, args...)
+}
+
+// run waits for the plugin to exit with code.
+func (s shell) run(code exitCode, args ...string) (stdout, stderr string) {
+	GinkgoHelper()
+	return finish(s.start(args...), code)
+}
+
+func finish(session *gexec.Session, code exitCode) (stdout, stderr string) {
+	GinkgoHelper()
+	Eventually(session.Exited).Should(BeClosed())
+	stdout, stderr = string(session.Out.Contents()), string(session.Err.Contents())
+	Expect(session.ExitCode()).To(BeEquivalentTo(code), stderr)
+	return stdout, stderr
+}
+
+// value is parsed JSON. Tests spell out the field names, since scripts depend on those.
+type value = map[string]any
+
+func parse(text string) (parsed value) {
+	GinkgoHelper()
+	Expect(json.Unmarshal([]byte(text), &parsed)).To(Succeed(), text)
+	return parsed
+}
+
+// has matches a JSON object with at least these fields.
+func has(fields value) OmegaMatcher {
+	var each []OmegaMatcher
+	for key, want := range fields {
+		each = append(each, HaveKeyWithValue(key, want))
+	}
+	return And(each...)
+}
+
+// lines returns the lines of a table, with one space between cells.
+func lines(text string) (all []string) {
+	for line := range strings.Lines(text) {
+		all = append(all, strings.Join(strings.Fields(line), " "))
+	}
+	return all
+}
+
+// replica is a real peer with one piece of work.
+type replica struct {
+	peer              *peering.Peer
+	stop              func() error
+	working, draining atomic.Bool
+	// stubborn keeps the work from returning.
+	stubborn atomic.Bool
+}
+
+func (r *replica) Restartable() bool { return true }
+
+func (r *replica) Start(ctx context.Context) error {
+	r.working.Store(true)
+	<-ctx.Done()
+	r.draining.Store(true)
+	for r.stubborn.Load() {
+		time.Sleep(10 * time.Millisecond)
+	}
+	r.draining.Store(false)
+	r.working.Store(false)
+	return nil
+}
+
+// join returns once the new replica is in that state, and its candidate Lease is stored.
+func join(namespace, identity string, priority int32, state peering.State) *replica {
+	GinkgoHelper()
+	options := testkit.ManagerOptions(testapi.Scheme())
+	options.LeaderElection, options.LeaderElectionID, options.LeaderElectionNamespace = true, lease, namespace
+	mgr := must(peering.NewManager(cluster.Config(), options, peering.Options{Identity: identity, Priority: priority, LeaseDuration: time.Minute}))
+	r := &replica{peer: mgr.Peer()}
+	Expect(mgr.Add(r)).To(Succeed())
+	r.stop = testkit.Run(mgr)
+	DeferCleanup(func() error {
+		r.stubborn.Store(false)
+		return r.stop()
+	})
+	Eventually(r.state).Should(Equal(state))
+	Eventually(r.working.Load).Should(Equal(state == peering.StateActive))
+	Eventually(candidates).WithArguments(namespace).Should(ContainElement(And(HaveField("Identity", identity), HaveField("NotReady", ""))))
+	return r
+}
+
+func (r *replica) state() peering.State { return r.peer.Status().State }
+
+// joinStock starts a manager with the built-in election, and returns once it leads.
+func joinStock(namespace string) {
+	GinkgoHelper()
+	options := testkit.ManagerOptions(testapi.Scheme())
+	options.LeaderElection, options.LeaderElectionID, options.LeaderElectionNamespace = true, lease, namespace
+	options.LeaseDuration, options.RenewDeadline = new(time.Minute), new(50*time.Second)
+	mgr := must(ctrl.NewManager(cluster.Config(), options))
+	DeferCleanup(testkit.Run(mgr))
+	Eventually(mgr.Elected()).Should(BeClosed())
+}
