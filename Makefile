@@ -4,6 +4,7 @@ SHELL := bash
 
 CONTROLLER_GEN := bin/controller-gen
 GOLANGCI_LINT := bin/golangci-lint
+GO_APIDIFF := bin/go-apidiff
 
 # What `make test` and `make bench` run. Narrow them, as in `make test PACKAGES=./pkg/timers`.
 PACKAGES ?= ./...
@@ -11,6 +12,11 @@ BENCH ?= ./test/bench/...
 
 DURATION ?= 2m
 SEED ?= 1
+
+IMG ?= tenure:dev
+CONTAINER_TOOL ?= docker
+KUBECTL ?= kubectl
+PROMTOOL ?= promtool
 
 .PHONY: help
 help: ## Show this list.
@@ -54,6 +60,21 @@ verify: ## Check that generated files and go.mod are up to date.
 	hack/verify-generated.sh
 	go mod tidy -diff
 
+.PHONY: verify-apidiff
+verify-apidiff: $(GO_APIDIFF) ## Check that the Go API is compatible with that of the commit BASE.
+	@hack/verify-apidiff.sh $(GO_APIDIFF) "$(BASE)"
+
+.PHONY: verify-install
+verify-install: ## Check that HEAD installs by the README's steps, outside the checkout.
+	hack/verify-install.sh
+
+.PHONY: verify-alerts
+verify-alerts: ## Check and unit-test the Prometheus alerts. It needs promtool.
+	@mkdir -p bin
+	@sed '1,/^spec:/d' config/prometheus/alerts/rules.yaml > bin/alerts.yaml
+	$(PROMTOOL) check rules bin/alerts.yaml
+	$(PROMTOOL) test rules test/deploy/testdata/alerts_test.yaml
+
 ##@ Build it
 
 .PHONY: build
@@ -66,6 +87,14 @@ install-plugin: ## Install the kubebuilder plugin tenure/v1-alpha, under EXTERNA
 	@config="$$HOME/.config"; [[ "$$(uname)" != Darwin ]] || config="$$HOME/Library/Application Support"; \
 	plugin="$${EXTERNAL_PLUGINS_PATH:-$${XDG_CONFIG_HOME:-$$config}/kubebuilder/plugins}/tenure/v1-alpha/tenure"; \
 	go build -o "$$plugin" ./cmd/kubebuilder-tenure; echo "Installed $$plugin"
+
+.PHONY: build-kubectl
+build-kubectl: ## Build the kubectl plugin as bin/kubectl-tenure.
+	go build -o bin/kubectl-tenure ./cmd/kubectl-tenure
+
+.PHONY: docker-build
+docker-build: ## Build the reference operator's image as IMG.
+	$(CONTAINER_TOOL) build --tag "$(IMG)" .
 
 .PHONY: generate
 generate: $(CONTROLLER_GEN) ## Generate the DeepCopy methods.
@@ -85,8 +114,36 @@ control-plane: ## Install etcd, kube-apiserver, kube-controller-manager and kube
 build-demo: build control-plane
 	@go build -o bin/demo ./cmd/demo
 
+##@ Deploy it, to kubectl's current cluster
+
+.PHONY: install
+install: ## Install the Rotation CRD alone.
+	$(KUBECTL) apply --server-side -k config/crd
+
+.PHONY: uninstall
+uninstall: no-rotations ## Remove the CRD.
+	$(KUBECTL) delete --ignore-not-found -k config/crd
+
+.PHONY: deploy
+deploy: ## Install the CRD and the reference operator, with the image IMG.
+	$(KUBECTL) kustomize config/default | sed 's|image: controller:latest|image: $(IMG)|' | $(KUBECTL) apply --server-side -f -
+
+.PHONY: undeploy
+undeploy: no-rotations ## Remove all that deploy installs.
+	$(KUBECTL) delete --ignore-not-found -k config/default
+
+# Removing the CRD deletes every Rotation, and so Secrets; with the operator gone it would hang instead.
+.PHONY: no-rotations
+no-rotations:
+	@crd=$$($(KUBECTL) get crd rotations.tenure.dev --ignore-not-found -o name); \
+	left=$$([[ -z $$crd ]] || $(KUBECTL) get rotations.tenure.dev --all-namespaces -o name); \
+	[[ -z $$left ]] || { echo "Rotations remain. Delete them while the operator runs; deletionPolicy: Retain keeps a Secret." >&2; exit 1; }
+
 $(CONTROLLER_GEN): hack/tools/go.mod
 	go build -C hack/tools -o "$(CURDIR)/$@" sigs.k8s.io/controller-tools/cmd/controller-gen
 
 $(GOLANGCI_LINT): hack/tools/go.mod
 	go build -C hack/tools -o "$(CURDIR)/$@" github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+
+$(GO_APIDIFF): hack/tools/go.mod
+	go build -C hack/tools -o "$(CURDIR)/$@" github.com/joelanford/go-apidiff

@@ -1,0 +1,82 @@
+# For promtool; `make verify-alerts` runs it. Each test lists every alert that fires at some moments.
+rule_files: [../../../bin/alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+- name: a hand-over is quiet, and an election that stays vacant is not
+  interval: 1m
+  input_series:
+  - {series: 'tenure_peering_active{job="op", pod="a", election="e"}', values: 1 1 0+0x20}
+  - {series: 'tenure_peering_active{job="op", pod="b", election="e"}', values: 0 0 0 1+0x6 0+0x12}
+  - {series: 'tenure_peering_state{job="op", pod="a", election="e", state="Frozen"}', values: 0+0x22}
+  - {series: 'tenure_peering_active{job="other", pod="c", election="e"}', values: 1+0x22}
+  promql_expr_test:
+  - {expr: &firing 'count by (alertname, job) (ALERTS{alertstate="firing"})', eval_time: 3m, exp_samples: []}
+  - {expr: *firing, eval_time: 11m, exp_samples: []}
+  - {expr: *firing, eval_time: 13m, exp_samples: [{labels: '{alertname="TenureNoActivePeer", job="op"}', value: 1}]}
+
+- name: a freeze is quiet for two hours
+  interval: 1m
+  input_series:
+  - {series: 'tenure_peering_active{job="op", pod="a", election="e"}', values: 0+0x130}
+  - {series: 'tenure_peering_state{job="op", pod="a", election="e", state="Frozen"}', values: 1+0x130}
+  promql_expr_test:
+  - {expr: *firing, eval_time: 110m, exp_samples: []}
+  - {expr: *firing, eval_time: 125m, exp_samples: [{labels: '{alertname="TenureFrozenTooLong", job="op"}', value: 1}]}
+
+- name: a replaced Pod is quiet, and the loss of all is not
+  interval: 1m
+  input_series:
+  - {series: 'tenure_peering_active{job="op", pod="a", election="e"}', values: 1 1 stale}
+  - {series: 'tenure_peering_active{job="op", pod="b", election="e"}', values: _ _ _ 1+0x10 stale}
+  promql_expr_test:
+  - {expr: *firing, eval_time: 12m, exp_samples: []}
+  - {expr: *firing, eval_time: 20m, exp_samples: [{labels: '{alertname="TenurePeersMissing", job="op"}', value: 1}]}
+
+- name: timers that are late, keep failing or are stuck
+  interval: 1m
+  input_series:
+  - {series: 'tenure_timers_lateness_seconds_bucket{job="late", name="t", le="10"}', values: 0+80x30}
+  - {series: 'tenure_timers_lateness_seconds_bucket{job="late", name="t", le="30"}', values: 0+100x30}
+  - {series: 'tenure_timers_lateness_seconds_bucket{job="late", name="t", le="+Inf"}', values: 0+100x30}
+  - {series: 'tenure_timers_lateness_seconds_bucket{job="fine", name="t", le="10"}', values: 0+95x30}
+  - {series: 'tenure_timers_lateness_seconds_bucket{job="fine", name="t", le="30"}', values: 0+100x30}
+  - {series: 'tenure_timers_lateness_seconds_bucket{job="fine", name="t", le="+Inf"}', values: 0+100x30}
+  - {series: 'tenure_timers_failing_tasks{job="failing", name="t"}', values: 2+0x30}
+  - {series: 'tenure_timers_failing_tasks{job="fine", name="t"}', values: 1+0x10 0 1+0x10}
+  - {series: 'tenure_timers_stuck_runs{job="stuck", name="t"}', values: 1+0x30}
+  - {series: 'tenure_timers_stuck_runs{job="fine", name="t"}', values: 0+0x30}
+  promql_expr_test:
+  - {expr: *firing, eval_time: 4m, exp_samples: []}
+  - expr: *firing
+    eval_time: 20m
+    exp_samples:
+    - {labels: '{alertname="TenureTimerLate", job="late"}', value: 1}
+    - {labels: '{alertname="TenureTimerFailing", job="failing"}', value: 1}
+    - {labels: '{alertname="TenureTimerStuck", job="stuck"}', value: 1}
+
+- name: a token that is replaced in time is quiet, and one that runs out is not
+  interval: 1m
+  input_series:
+  - {series: 'tenure_tokensource_life_remaining_ratio{job="fine", pod="a", name="t"}', values: 0.25 0.2 0.17 0.15 1 0.98}
+  - {series: 'tenure_tokensource_life_remaining_ratio{job="op", pod="b", name="t"}', values: 0.25 0.2 0.09 0.05 0 0}
+  promql_expr_test:
+  - {expr: *firing, eval_time: 1m, exp_samples: []}
+  - {expr: *firing, eval_time: 4m, exp_samples: [{labels: '{alertname="TenureTokenNearExpiry", job="op"}', value: 1}]}
+
+- name: namespaces that stay degraded or go on draining
+  interval: 1m
+  input_series:
+  - {series: 'tenure_nsselector_namespaces{job="degraded", state="Degraded"}', values: 1+0x80}
+  - {series: 'tenure_nsselector_namespaces{job="fine", state="Degraded"}', values: 1+0x5 0+0x75}
+  - {series: 'tenure_nsselector_namespaces{job="fine", state="Active"}', values: 9+0x80}
+  - {series: 'tenure_nsselector_longest_drain_seconds{job="draining"}', values: 0+60x80}
+  - {series: 'tenure_nsselector_longest_drain_seconds{job="fine"}', values: 0+60x50 0+0x30}
+  promql_expr_test:
+  - {expr: *firing, eval_time: 9m, exp_samples: []}
+  - {expr: *firing, eval_time: 55m, exp_samples: [{labels: '{alertname="TenureNamespaceDegraded", job="degraded"}', value: 1}]}
+  - expr: *firing
+    eval_time: 70m
+    exp_samples:
+    - {labels: '{alertname="TenureNamespaceDegraded", job="degraded"}', value: 1}
+    - {labels: '{alertname="TenureNamespaceDrainingTooLong", job="draining"}', value: 1}
