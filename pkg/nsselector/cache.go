@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -114,12 +113,6 @@ func (c *selectorCache) keyOf(obj runtime.Object) (kindKey, error) {
 	case *metav1.PartialObjectMetadata, *metav1.PartialObjectMetadataList:
 		key.form = metadataForm
 	}
-	return key, err
-}
-
-func (c *selectorCache) keyOfItems(list client.ObjectList) (kindKey, error) {
-	key, err := c.keyOf(list)
-	key.gvk.Kind = strings.TrimSuffix(key.gvk.Kind, "List")
 	return key, err
 }
 

@@ -60,6 +60,7 @@ var _ = Describe("The cache", func() {
 		Expect(reconciled.all()).NotTo(ContainElement("owner"))
 		label(name)
 		Eventually(reconciled.all).Should(ContainElements("owner", name))
+		Eventually(op.statusOf(name)).Should(beActive())
 
 		child := &testapi.Gadget{ObjectMeta: objectMeta(name, "child")}
 		Expect(controllerutil.SetControllerReference(owner, child, scheme)).To(Succeed())

@@ -2,6 +2,7 @@ package nsselector_test
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -9,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tenure-operator/tenure/internal/testapi"
 	"github.com/tenure-operator/tenure/pkg/nsselector"
@@ -56,9 +58,16 @@ var _ = Describe("A namespace that is deleted", func() {
 		Eventually(isBeingDeleted(pod)).Should(BeTrue())
 
 		op := newOperator(everywhere.Config(), nsselector.Options{Labels: inGroup()}).finalize(atOnce).start()
+		var changes journal
+		subscribed, unsubscribe := context.WithCancel(ctx)
+		defer unsubscribe()
+		Expect(op.Source(func(_ context.Context, status nsselector.NamespaceStatus) []reconcile.Request {
+			changes.add(fmt.Sprint(status.Name, " ", status.Reason, " ", status.Selected))
+			return nil
+		}).Start(subscribed, nil)).To(Succeed())
 		Eventually(isGone(first)).Should(BeTrue())
 		unlabel(withPod)
-		Eventually(op.statusOf(withPod)).Should(HaveField("Selected", false))
+		Eventually(changes.all).Should(ContainElements(withPod+" Terminating true", withPod+" Terminating false"))
 		Consistently(op.statusOf(withPod)).Should(beIn(nsselector.StateDraining, nsselector.ReasonTerminating))
 		Expect(isBeingDeleted(second)()).To(BeFalse(), "the Pod should be holding up the Widget")
 

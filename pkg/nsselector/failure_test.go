@@ -123,7 +123,7 @@ var _ = Describe("A failure", func() {
 		Eventually(heard.all).Should(ConsistOf(want))
 		Expect(op.get(resident)).To(Succeed())
 		Expect(op.list(client.InNamespace(old))).To(ConsistOf("resident"))
-		Expect(testkit.Metric("tenure_nsselector_namespaces", "state", "Syncing")).To(Equal(5.0))
+		Eventually(testkit.Metric).WithArguments("tenure_nsselector_namespaces", "state", "Syncing").Should(Equal(5.0))
 		Expect(op.ready()).To(Succeed())
 
 		proxy.Heal()
@@ -177,7 +177,7 @@ var _ = Describe("A failure", func() {
 		Expect(op.get(&testapi.Widget{ObjectMeta: objectMeta(unserved, "any")})).To(And(HaveOccurred(), Not(Satisfy(apierrors.IsNotFound))))
 		Expect(op.list()).Error().To(And(MatchError(nsselector.ErrIncomplete), Not(Satisfy(apierrors.IsNotFound))))
 		Expect(op.ready()).To(MatchError(ContainSubstring("cluster-scoped")))
-		Expect(stall.Hits()).To(Equal(1))
+		Eventually(stall.Hits).Should(Equal(1))
 
 		proxy.Heal()
 		Eventually(op.Status).Should(HaveField("Namespaces", HaveEach(beActive())))

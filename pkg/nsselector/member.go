@@ -37,10 +37,11 @@ type member struct {
 	readErr  error // of its tender's last live read
 	guardErr error
 
-	state   State
-	reason  Reason
-	stateAt time.Time
-	err     error
+	wasSelected bool // when its state was last published
+	state       State
+	reason      Reason
+	stateAt     time.Time
+	err         error
 }
 
 // reviewAll reviews every name that could be watched, or is.
@@ -199,7 +200,7 @@ func (s *Selector) refresh(m *member) {
 	}
 	state, reason := now.state()
 	m.err = now.explain(reason)
-	if state != m.state || reason != m.reason {
+	if state != m.state || reason != m.reason || m.selected != m.wasSelected {
 		s.publish(m, state, reason)
 	}
 }
@@ -232,9 +233,9 @@ func (s *Selector) publish(m *member, state State, reason Reason) {
 		log = log.V(1)
 		fallthrough
 	default:
-		log.Info("Namespace changed state", "namespace", m.name, "state", state, "reason", reason)
+		log.Info("Namespace changed state", "namespace", m.name, "state", state, "reason", reason, "selected", m.selected)
 	}
-	m.state, m.reason, m.stateAt = state, reason, time.Now()
+	m.state, m.reason, m.wasSelected, m.stateAt = state, reason, m.selected, time.Now()
 	for subscriber := range s.subscribers {
 		subscriber.post(m.status())
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -34,7 +35,14 @@ func isAllowPartial(opt client.ListOption) bool {
 }
 
 // routeRead is route for a read, which needs a cache that has started.
-func (c *selectorCache) routeRead(key kindKey) (*informer, error) {
+func (c *selectorCache) routeRead(out runtime.Object, isList bool) (*informer, error) {
+	key, err := c.keyOf(out)
+	if err != nil {
+		return nil, err
+	}
+	if isList {
+		key.gvk.Kind = strings.TrimSuffix(key.gvk.Kind, "List")
+	}
 	inf, err := c.route(key, !c.api.opts.ReaderFailOnMissingInformer)
 	if inf != nil && !isClosed(c.s.started) {
 		return nil, &cache.ErrCacheNotStarted{}
@@ -43,11 +51,7 @@ func (c *selectorCache) routeRead(key kindKey) (*informer, error) {
 }
 
 func (c *selectorCache) Get(ctx context.Context, name client.ObjectKey, out client.Object, opts ...client.GetOption) error {
-	key, err := c.keyOf(out)
-	if err != nil {
-		return err
-	}
-	inf, err := c.routeRead(key)
+	inf, err := c.routeRead(out, false)
 	if err != nil {
 		return err
 	}
@@ -63,7 +67,7 @@ func (c *selectorCache) Get(ctx context.Context, name client.ObjectKey, out clie
 	cached := w.objects[name.Name]
 	w.mu.RUnlock()
 	if cached == nil {
-		return apierrors.NewNotFound(schema.GroupResource{Group: key.gvk.Group, Resource: key.gvk.Kind}, name.Name)
+		return apierrors.NewNotFound(schema.GroupResource{Group: inf.gvk.Group, Resource: inf.gvk.Kind}, name.Name)
 	}
 	unsafe := len(opts) > 0 && ptr.Deref(new(client.GetOptions).ApplyOptions(opts).UnsafeDisableDeepCopy, false)
 	from, to := reflect.ValueOf(inf.handOut(cached, unsafe)), reflect.ValueOf(out)
@@ -75,11 +79,7 @@ func (c *selectorCache) Get(ctx context.Context, name client.ObjectKey, out clie
 }
 
 func (c *selectorCache) List(ctx context.Context, out client.ObjectList, opts ...client.ListOption) error {
-	key, err := c.keyOfItems(out)
-	if err != nil {
-		return err
-	}
-	inf, err := c.routeRead(key)
+	inf, err := c.routeRead(out, true)
 	if err != nil {
 		return err
 	}
@@ -107,13 +107,7 @@ func (c *selectorCache) List(ctx context.Context, out client.ObjectList, opts ..
 
 	var items []runtime.Object
 	for _, w := range watches {
-		from := len(items)
-		items = w.appendMatches(items, terms)
-		if selector := options.LabelSelector; selector != nil {
-			items = items[:from+len(slices.DeleteFunc(items[from:], func(item runtime.Object) bool {
-				return !selector.Matches(labels.Set(item.(client.Object).GetLabels()))
-			}))]
-		}
+		items = w.appendMatches(items, terms, options.LabelSelector)
 		if options.Limit > 0 && int64(len(items)) >= options.Limit {
 			items = items[:options.Limit]
 			break
@@ -167,8 +161,8 @@ func (i *informer) termsOf(selector fields.Selector) ([]term, error) {
 	return terms, nil
 }
 
-// appendMatches appends the cached objects, not copies, that meet all terms.
-func (w *watch) appendMatches(items []runtime.Object, terms []term) []runtime.Object {
+// appendMatches appends the cached objects, not copies, that meet all terms and the selector, if any.
+func (w *watch) appendMatches(items []runtime.Object, terms []term, selector labels.Selector) []runtime.Object {
 	w.mu.RLock()
 	if slices.ContainsFunc(terms, func(t term) bool { return t.position >= len(w.indexes) }) {
 		w.mu.RUnlock()
@@ -179,16 +173,21 @@ func (w *watch) appendMatches(items []runtime.Object, terms []term) []runtime.Ob
 	}
 	defer w.mu.RUnlock()
 
+	keep := func(obj client.Object) {
+		if selector == nil || selector.Matches(labels.Set(obj.GetLabels())) {
+			items = append(items, obj)
+		}
+	}
 	if len(terms) == 0 {
 		items = slices.Grow(items, len(w.objects))
 		for _, obj := range w.objects {
-			items = append(items, obj)
+			keep(obj)
 		}
 		return items
 	}
 	for name := range w.indexes[terms[0].position][terms[0].value] {
 		if !slices.ContainsFunc(terms[1:], func(t term) bool { return !w.indexes[t.position][t.value].Has(name) }) {
-			items = append(items, w.objects[name])
+			keep(w.objects[name])
 		}
 	}
 	return items

@@ -77,7 +77,7 @@ type NamespaceStatus struct {
 	UID    types.UID
 	State  State
 	Reason Reason
-	// Since is when State or Reason last changed.
+	// Since is when State, Reason or Selected last changed.
 	Since time.Time
 	// Selected is what [Selector.Selected] returns.
 	Selected bool
@@ -120,8 +120,8 @@ func (s *Selector) Status() Status {
 }
 
 // Source returns a source for a controller. It calls toRequests with each namespace that is watched
-// when the controller starts, and then whenever one's State or Reason changes. The calls come in
-// order, one at a time. A nil toRequests gives one request whose Name is the namespace's.
+// when the controller starts, and then whenever one's State, Reason or Selected changes. The calls
+// come in order, one at a time. A nil toRequests gives one request whose Name is the namespace's.
 func (s *Selector) Source(toRequests func(context.Context, NamespaceStatus) []reconcile.Request) source.Source {
 	if toRequests == nil {
 		toRequests = func(_ context.Context, status NamespaceStatus) []reconcile.Request {

@@ -16,7 +16,7 @@ const (
 	settleTime = time.Second
 	// lingerTime bounds the wait for the last Delete events of a namespace that is gone. They come on
 	// other watches, which may be a little behind the one for Namespaces.
-	lingerTime = 2 * time.Second
+	lingerTime = 5 * time.Second
 	// tendPause bounds how often a busy namespace is surveyed.
 	tendPause = 50 * time.Millisecond
 )
@@ -147,7 +147,8 @@ func (t *tender) retire() (retired bool) {
 // watchOver publishes what holds the namespace, and notices if the operator can no longer act on it.
 func (t *tender) watchOver(cached survey, leaving bool) (next time.Time) {
 	t.update(func() {
-		if t.m.drained = false; leaving {
+		t.m.drained = false
+		if leaving {
 			t.m.holders = cached.holders
 		}
 		if cached.finalized == nil {

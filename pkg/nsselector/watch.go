@@ -219,14 +219,14 @@ func (w *watch) announce(c change, initial bool) {
 
 // hides reports whether an object that listeners have not seen stays unseen. A draining namespace
 // takes no new work, or it might never finish. But a held object is old work if it was there before
-// the watch, and once it is being deleted nobody else may be left to remove its finalizer.
+// the watch, and one that waits for a finalizer can gain no other and may have nobody else to finish it.
 func (w *watch) hides(obj client.Object, initial bool) bool {
-	if !w.draining {
+	if !w.draining || isFinalizing(obj) {
 		return false
 	}
 	hold, isHold := (*w.informer.selector.holds.Load())[w.informer.gvk.GroupKind()]
 	_, held := hold.finalizerOf(obj)
-	return isHold && (!held || !initial && obj.GetDeletionTimestamp() == nil)
+	return isHold && (!held || !initial)
 }
 
 // revealHeld announces the hidden objects that a new hold covers.

@@ -89,34 +89,35 @@ func (s *site) joinLatency(b *testing.B) (label, create float64) {
 // starts holds one sample of each measure for each start.
 type starts struct{ reconciled, watching, cpu, memory, dialled, open []float64 }
 
+const startTenants = 500
+
 func (s *site) start(b *testing.B) {
-	const tenants = 500
 	s.grow(b, 1000)
 	var tenure, stock, tenureEarly, stockEarly starts
 	for range 5 {
-		s.startOnce(b, withTenure, tenants, true, &tenureEarly)
-		s.startOnce(b, withStock, tenants, true, &stockEarly)
+		s.startOnce(b, withTenure, true, &tenureEarly)
+		s.startOnce(b, withStock, true, &stockEarly)
 	}
-	s.startOnce(b, withTenure, tenants, false, &tenure)
-	s.startOnce(b, withStock, tenants, false, &stock)
+	s.startOnce(b, withTenure, false, &tenure)
+	s.startOnce(b, withStock, false, &stock)
 
 	table := report.New("Starting with 500 namespaces and 2 kinds", "stock DefaultNamespaces")
 	table.Ratio("to the last first reconcile, as ordinarily set up", "ms", median(tenure.reconciled), median(stock.reconciled), 0.2)
 	table.Ratio("the same, informers requested before start (median of 5)", "ms", median(tenureEarly.reconciled), median(stockEarly.reconciled), 1)
 	table.Info("until every watch is open too", "ms", median(tenureEarly.watching), median(stockEarly.watching))
 	table.Info("CPU of the operator until then", "ms", median(tenureEarly.cpu), median(stockEarly.cpu))
-	table.Ratio("memory per namespace", "KiB", median(tenureEarly.memory)/tenants/kib, median(stockEarly.memory)/tenants/kib, 1.2)
+	table.Ratio("memory per namespace", "KiB", median(tenureEarly.memory)/startTenants/kib, median(stockEarly.memory)/startTenants/kib, 1.2)
 	// The server takes 100 streams on a connection, and at most 16 requests find them all full at once.
-	const needed = (2*tenants+1)/100 + 1
+	const needed = (2*startTenants+1)/100 + 1
 	table.Limit("connections dialled", "", median(tenureEarly.dialled), median(stockEarly.dialled), 16*needed)
 	table.Info("connections kept", "", median(tenureEarly.open), median(stockEarly.open))
 	table.Print()
 }
 
-func (s *site) startOnce(b *testing.B, with side, tenants int, early bool, into *starts) {
+func (s *site) startOnce(b *testing.B, with side, early bool, into *starts) {
 	kinds := []client.Object{&testapi.Widget{}, &testapi.Gadget{}}
 	before := report.Memory()
-	o := s.newOperator(b, with, tenants, kinds...)
+	o := s.newOperator(b, with, startTenants, kinds...)
 	if early {
 		for _, kind := range kinds {
 			_, err := o.GetCache().GetInformer(ctx, kind)
@@ -127,8 +128,8 @@ func (s *site) startOnce(b *testing.B, with side, tenants int, early bool, into 
 	began, cpu := time.Now(), report.CPU()
 	o.start()
 	defer o.stop(b)
-	into.reconciled = append(into.reconciled, report.Millis(o.await(b, len(kinds)*tenants).Sub(began)))
-	o.awaitWatches(b, len(kinds)*tenants)
+	into.reconciled = append(into.reconciled, report.Millis(o.await(b, len(kinds)*startTenants).Sub(began)))
+	o.awaitWatches(b, len(kinds)*startTenants)
 	into.watching = append(into.watching, report.Millis(time.Since(began)))
 	into.cpu = append(into.cpu, report.Millis(report.CPU()-cpu))
 	into.memory = append(into.memory, report.Memory()-before)
