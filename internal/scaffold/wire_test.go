@@ -147,8 +147,8 @@ func TestThePrintedLinesCompileAndASecondRunAddsTheRest(t *testing.T) {
 	f := newFixture(t)
 	f.files[mainPath] = "package main\nfunc main() {}\n"
 	_, err := f.try(everything)
-	unrecognised, _ := errors.AsType[*UnrecognisedError](err)
-	f.Expect(unrecognised).NotTo(BeNil())
+	unrecognised, ok := errors.AsType[*UnrecognisedError](err)
+	f.Expect(ok).To(BeTrue())
 
 	var steps []string
 	for line := range strings.Lines(unrecognised.Lines) {

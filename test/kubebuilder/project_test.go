@@ -29,9 +29,9 @@ func newProject(ctx context.Context, name string, flags ...string) *project {
 // namespace is where the project's manifests put the operator.
 func (p *project) namespace() string { return p.name + "-system" }
 
-func (p *project) kubebuilder(ctx context.Context, args ...string) string {
+func (p *project) kubebuilder(ctx context.Context, args ...string) {
 	GinkgoHelper()
-	return run(ctx, p.dir, filepath.Join(tools, "kubebuilder"), args...)
+	run(ctx, p.dir, filepath.Join(tools, "kubebuilder"), args...)
 }
 
 func (p *project) createAPI(ctx context.Context, group, kind string, flags ...string) {
