@@ -123,7 +123,8 @@ func (m *Machine) stepCandidacy(now Instant) {
 		// A peer that cannot read the election must not ask the holder to give way.
 	case m.due(now, m.heartbeatAt):
 		if routine := m.heartbeatAt != 0; routine && m.echoed != m.written {
-			m.actions.RereadCandidates = true
+			// The lock has no echo to tell by, but its watch shares the connection.
+			m.actions.RereadCandidates, m.actions.RereadLock = true, true
 		}
 		m.ownWrites.busy, m.announced, m.actions.Announce = true, true, m.self
 		m.heartbeatAt = now + m.timing.LeaseDuration

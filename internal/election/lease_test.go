@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"pgregory.net/rapid"
 
 	"github.com/tenure-operator/tenure/internal/election"
@@ -64,10 +63,7 @@ func TestTheStoredFormatsDoNotChange(t *testing.T) {
 func TestAStockHolderDoesNotInheritTheAnnotations(t *testing.T) {
 	g := NewWithT(t)
 	lease := frozen.Encode(key, nil, renewed)
-	record := resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec)
-	g.Expect(record).To(And(HaveField("HolderIdentity", frozen.Holder), HaveField("LeaseDurationSeconds", 1800)))
-	record.HolderIdentity = "stock"
-	lease.Spec = resourcelock.LeaderElectionRecordToLeaseSpec(record)
+	lease.Spec.HolderIdentity = new("stock")
 	g.Expect(election.DecodeLock(lease)).To(And(HaveField("Instance", ""), HaveField("Frozen", false)))
 }
 

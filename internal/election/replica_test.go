@@ -299,16 +299,16 @@ func (r *replica) wakeAt(wake time.Duration) {
 func (r *replica) enter(phase election.Phase) {
 	old := r.phase
 	r.phase = phase
-	switch {
-	case phase == election.Standby:
-	case phase == election.Active:
+	switch phase {
+	case election.Standby:
+	case election.Active:
 		r.terms++
 		r.beginWork(r)
 		if r.machine.Term() <= r.lastTerm && !r.deletesLock && r.err == nil && r.flaw == intact {
 			r.err = fmt.Errorf("term %d follows term %d", r.machine.Term(), r.lastTerm)
 		}
 		r.lastTerm = r.machine.Term()
-	case phase == election.Draining:
+	case election.Draining:
 		r.drains++
 		r.log(r, "drains")
 		r.drain()

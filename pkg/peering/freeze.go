@@ -30,9 +30,9 @@ type FreezeOptions struct {
 // once the holder has drained and the freeze has the lock. The caller may then exit: the freeze lasts
 // for opts.Duration, or until [Resume]. It replaces a freeze that is in force.
 //
-// It fails at once with NotFound if there is no such Lease, and with Forbidden. It retries other errors
-// until ctx ends, and then takes back its request and says what it was waiting for. A holder with the
-// built-in election never hands over, but such replicas do honour a freeze that is in force.
+// It fails at once with NotFound if there is no such Lease, and with Forbidden or Unauthorized. It
+// retries other errors until ctx ends, and then takes back its request and says what it waited for.
+// A holder with the built-in election never hands over, but such replicas do honour a freeze in force.
 func Freeze(ctx context.Context, cfg *rest.Config, lease types.NamespacedName, opts FreezeOptions) error {
 	if opts.Duration <= 0 || opts.Duration > election.MaxDuration {
 		return fmt.Errorf("peering: FreezeOptions.Duration is %s; set it to how long the work must stay stopped, such as 30m", opts.Duration)
@@ -79,7 +79,7 @@ func Freeze(ctx context.Context, cfg *rest.Config, lease types.NamespacedName, o
 func whyNotFreeze(ctx context.Context, c *campaign) error {
 	view, last := c.machine.View(c.now()), c.problems.last()
 	switch {
-	case apierrors.IsForbidden(last):
+	case apierrors.IsForbidden(last), apierrors.IsUnauthorized(last):
 		return last
 	case view.Lock != nil && !view.Lock.Exists():
 		// To create it would let a mistyped name succeed and freeze nothing.

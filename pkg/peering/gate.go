@@ -57,7 +57,7 @@ func (g *gate[request]) Reconcile(ctx context.Context, req request) (reconcile.R
 	if _, timed := ctx.Deadline(); timed {
 		own, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
-		defer context.AfterFunc(t.work, func() { cancel(context.Cause(t.work)) })()
+		defer t.unfollow(t.follow(cancel))
 		work = &overlay{Context: own, values: t.values}
 	} else {
 		work = &overlay{Context: g.lifetime(ctx, t), values: context.WithoutCancel(ctx)}

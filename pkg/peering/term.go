@@ -1,6 +1,7 @@
 package peering
 
 import (
+	"container/list"
 	"context"
 	"errors"
 	"sync"
@@ -37,6 +38,8 @@ type term struct {
 	mu       sync.Mutex
 	running  int
 	closedAt time.Time
+	// followers holds the context.CancelCauseFunc of each context that ends with work.
+	followers list.List
 }
 
 func newTerm(number int64, grace time.Duration, changed func()) *term {
@@ -45,6 +48,7 @@ func newTerm(number int64, grace time.Duration, changed func()) *term {
 	t.open, t.endOpen = context.WithCancelCause(stop.WithTerm(context.Background(), stop.Term{Number: number, Abort: t.lease, Held: t.held}))
 	t.work, t.endWork = stop.WithGrace(t.open, grace)
 	t.values = context.WithoutCancel(t.work)
+	context.AfterFunc(t.work, t.cancelFollowers)
 	return t
 }
 
@@ -125,6 +129,30 @@ func (t *term) leave() {
 	t.mu.Unlock()
 	if last {
 		t.finish()
+	}
+}
+
+// follow calls cancel when work ends, until unfollow. It costs less than context.AfterFunc.
+func (t *term) follow(cancel context.CancelCauseFunc) *list.Element {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.work.Err() != nil {
+		cancel(context.Cause(t.work))
+	}
+	return t.followers.PushBack(cancel)
+}
+
+func (t *term) unfollow(follower *list.Element) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.followers.Remove(follower)
+}
+
+func (t *term) cancelFollowers() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for follower := t.followers.Front(); follower != nil; follower = follower.Next() {
+		follower.Value.(context.CancelCauseFunc)(context.Cause(t.work))
 	}
 }
 
