@@ -81,6 +81,10 @@ func (s *session[T]) prepare(t *task[T], now instant) (r *run[T], due time.Durat
 func (s *session[T]) takeSlot(r *run[T], now instant) {
 	t := r.task
 	timing, slot := t.timing, t.slot
+	if i, ok := timing.schedule.(interval); ok && !i.waits && timing.history == historyNone && t.delay+s.opts.Idle+s.opts.Spread == 0 {
+		// Counting from first sight would make objects that queued for their first run queue at every slot.
+		slot = now.time
+	}
 	if isUserCode(timing.schedule) {
 		s.mu.Unlock()
 		slot = timing.latest(slot, now.time, s.opts.Spread)

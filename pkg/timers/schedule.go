@@ -16,7 +16,7 @@ type Schedule interface {
 }
 
 // Every is a fixed rate: slots lie d apart however long the runs take, so they do not drift.
-// An object with no history runs at once.
+// An object with no history runs at once, and its slots count from the start of that run.
 func Every(d time.Duration) Schedule { return interval{period: d} }
 
 // FixedDelay waits d after each run has returned. An object with no history runs at once.

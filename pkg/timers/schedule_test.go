@@ -65,6 +65,19 @@ func TestAFixedRateDoesNotDrift(t *testing.T) {
 	})
 }
 
+func TestObjectsThatQueuedForTheirFirstRunDoNotQueueAgain(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.create("a")
+		w.create("b")
+		w.timer(options{Schedule: timers.Every(10 * second), Workers: 1}, taking(second))
+		w.sleep(25 * second)
+		w.Expect(w.calls.count()).To(Equal(6))
+		for _, c := range w.calls.all() {
+			w.Expect(c.Scheduled).To(Equal(w.began.Add(c.at)))
+		}
+	})
+}
+
 func TestAFixedDelayCountsFromTheEndOfARun(t *testing.T) {
 	simulate(t, func(w *world) {
 		w.create("a")

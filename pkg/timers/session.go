@@ -73,7 +73,7 @@ func newSession[T client.Object](ctx context.Context, e *engine[T], previous *se
 	}
 	s.runs = newLane(&s.mu, &s.clock, e.opts.Workers, s.mayStart, s.runTask)
 	s.runs.prefetch = s.prefetch
-	s.writes = newLane(&s.mu, &s.realClock, max(e.opts.Workers, defaultWorkers), s.mayWrite, s.write)
+	s.writes = newLane(&s.mu, &s.realClock, writers, s.mayWrite, s.write)
 	s.watchdog = alarm{timeline: &s.realClock, ring: s.findStuck}
 	return s
 }

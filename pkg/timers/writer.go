@@ -13,6 +13,8 @@ import (
 )
 
 const (
+	// writers is how many objects may have a request under way.
+	writers = 16
 	// writeTimeout is how long a dead connection can hold up one object's write.
 	writeTimeout = 10 * time.Second
 	// A write is retried after writeBackoff, doubling up to maxWriteBackoff.

@@ -1,0 +1,140 @@
+package timers_test
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	clocktesting "k8s.io/utils/clock/testing"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	v1 "github.com/tenure-operator/tenure/internal/testapi"
+	"github.com/tenure-operator/tenure/pkg/timers"
+)
+
+// These stand for an operator's own.
+var (
+	mgr        ctrl.Manager
+	reconciler reconcile.Reconciler
+	backUp     func(context.Context, *v1.Widget) error
+)
+
+func ExampleNew() {
+	ping, err := timers.New(mgr, &corev1.Service{}, func(ctx context.Context, service *corev1.Service) error {
+		ctrl.LoggerFrom(ctx).Info("Pinging", "address", service.Spec.ClusterIP)
+		return nil
+	}, timers.Options[*corev1.Service]{Name: "ping", Schedule: timers.Every(30 * time.Second)})
+	if err != nil {
+		panic(err)
+	}
+	if err := mgr.Add(ping); err != nil {
+		panic(err)
+	}
+}
+
+// Each object has its own schedule and records its last run, so a restart neither repeats nor misses one.
+func ExampleNew_scheduleFromTheSpec() {
+	backup, err := timers.New(mgr, &v1.Widget{}, func(ctx context.Context, widget *v1.Widget) error {
+		if err := backUp(ctx, widget); err != nil {
+			widget.Status.Message = err.Error()
+			return err
+		}
+		widget.Status.Message = ""
+		widget.Status.LastRun = &metav1.MicroTime{Time: timers.RunFrom(ctx).Scheduled}
+		return nil
+	}, timers.Options[*v1.Widget]{
+		Name: "backup",
+		ScheduleFor: func(widget *v1.Widget) (timers.Schedule, error) {
+			return timers.Cron(widget.Spec.Schedule, time.UTC)
+		},
+		LastRun: func(widget *v1.Widget) time.Time {
+			if widget.Status.LastRun == nil {
+				return time.Time{}
+			}
+			return widget.Status.LastRun.Time
+		},
+		PatchStatus: true,
+		Finalizer:   "example.com/backup",
+		Timeout:     10 * time.Minute,
+	})
+	if err != nil {
+		panic(err)
+	}
+	if err := mgr.Add(backup); err != nil {
+		panic(err)
+	}
+}
+
+// A test steps through a day in an instant.
+func ExampleNew_fakeClock() {
+	clock := clocktesting.NewFakeClock(time.Now())
+	opts := timers.Options[*v1.Widget]{Name: "backup", Schedule: timers.Every(24 * time.Hour), Clock: clock}
+
+	backup, err := timers.New(mgr, &v1.Widget{}, backUp, opts)
+	if err != nil {
+		panic(err)
+	}
+	if err := mgr.Add(backup); err != nil {
+		panic(err)
+	}
+	// Start the manager, create a Widget and wait for its first run. Then:
+	clock.Step(24 * time.Hour)
+}
+
+func ExampleNewDaemon() {
+	monitor, err := timers.NewDaemon(mgr, &corev1.Pod{}, func(ctx context.Context, pod *corev1.Pod) error {
+		for {
+			select {
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			case <-time.After(time.Second):
+				ctrl.LoggerFrom(ctx).Info("Monitoring", "phase", timers.Latest(ctx, pod).Status.Phase)
+			}
+		}
+	}, timers.DaemonOptions[*corev1.Pod]{Name: "monitor", Selector: labels.SelectorFromSet(labels.Set{"monitor": "true"})})
+	if err != nil {
+		panic(err)
+	}
+	if err := mgr.Add(monitor); err != nil {
+		panic(err)
+	}
+}
+
+func ExampleNewSource() {
+	hourly, err := timers.NewSource(mgr, &v1.Widget{}, timers.Options[*v1.Widget]{
+		Name: "resync", Schedule: timers.Every(time.Hour), Spread: time.Hour,
+	})
+	if err != nil {
+		panic(err)
+	}
+	err = ctrl.NewControllerManagedBy(mgr).For(&v1.Widget{}).WatchesRawSource(hourly).Complete(reconciler)
+	if err != nil {
+		panic(err)
+	}
+}
+
+// Berlin has no 02:30 on 29 March 2026.
+func ExampleCron() {
+	berlin, err := time.LoadLocation("Europe/Berlin")
+	if err != nil {
+		panic(err)
+	}
+	nightly, err := timers.Cron("30 2 * * *", berlin)
+	if err != nil {
+		panic(err)
+	}
+
+	slot := time.Date(2026, time.March, 28, 0, 0, 0, 0, berlin)
+	for range 3 {
+		slot = nightly.Next(slot)
+		fmt.Println(slot.Format("2 Jan 15:04 MST"))
+	}
+	// Output:
+	// 28 Mar 02:30 CET
+	// 29 Mar 03:30 CEST
+	// 30 Mar 02:30 CEST
+}
