@@ -26,8 +26,7 @@ type attempt struct {
 	context.Context // the caller's
 
 	via   *transport
-	first *held // the token that it set out with
-	token *held // the one that it carries now
+	token atomic.Pointer[held] // the one that it carries now
 
 	request http.Request
 	url     url.URL   // a copy, because client-go's WebSocket transport rewrites it
@@ -37,24 +36,21 @@ type attempt struct {
 	traced context.Context // holds trace and nothing else
 	outer  func(httptrace.GotConnInfo)
 
-	connected atomic.Bool
+	connected, ended atomic.Bool
 }
 
 type attemptKey struct{}
 
 func newAttempt(via *transport, req *http.Request, token *held) *attempt {
-	a := &attempt{Context: req.Context(), via: via, first: token, token: token, url: *req.URL, header: [1]string{token.header}}
-
-	// Composed by hand: httptrace would do it by reflection, which costs more than all the rest.
-	a.traced = httptrace.WithClientTrace(context.Background(), &a.trace)
-	if outer := httptrace.ContextClientTrace(a.Context); outer != nil {
-		a.trace, a.outer = *outer, outer.GotConn
-	}
-	a.trace.GotConn = a.gotConn
-
+	a := &attempt{Context: req.Context(), via: via, url: *req.URL, header: [1]string{token.header}, traced: context.Background()}
+	a.token.Store(token)
 	a.request = *req.WithContext(a)
 	a.request.URL = &a.url
-	a.request.Header = a.authorize(req.Header)
+	a.request.Header = make(http.Header, len(req.Header)+1)
+	for name, values := range req.Header {
+		a.request.Header[name] = slices.Clip(values)
+	}
+	a.request.Header[authorization] = a.header[:]
 	return a
 }
 
@@ -72,49 +68,57 @@ func (a *attempt) Value(key any) any {
 // String keeps the token out of a printed context.
 func (a *attempt) String() string { return "tokensource.attempt" }
 
-// authorize returns a copy of header with the attempt's token.
-func (a *attempt) authorize(header http.Header) http.Header {
-	out := make(http.Header, len(header)+1)
-	for name, values := range header {
-		out[name] = slices.Clip(values)
+// sendThrough hands the attempt to the transport beneath l.
+func (a *attempt) sendThrough(l layer) (*http.Response, error) {
+	if l.direct {
+		// Composed by hand: httptrace would do it by reflection, which costs more than all the rest.
+		a.traced = httptrace.WithClientTrace(context.Background(), &a.trace)
+		if outer := httptrace.ContextClientTrace(a.Context); outer != nil {
+			a.trace, a.outer = *outer, outer.GotConn
+		}
+		a.trace.GotConn = a.gotConn
 	}
-	out[authorization] = a.header[:]
-	return out
+	defer a.ended.Store(true) // the response keeps the context, and with it the hook
+	return l.next.RoundTrip(&a.request)
 }
 
-// gotConn swaps a token that has been refused since the attempt set out.
+// gotConn swaps a token that has been refused or replaced since the attempt set out.
 //
 // The API server closes an HTTP/2 connection after a 401, and the HTTP/2 transport moves the requests
 // that it had not yet read to a new one. With the dead token they would get that closed too, and
 // the transport would back off for 1 s, 2 s, 4 s. It calls this hook before each try, on the caller's
-// goroutine and with the previous try ended, so nothing else is reading the header.
+// goroutine. Unless the request is cancelled the previous try has ended, so nothing is reading the header.
 func (a *attempt) gotConn(info httptrace.GotConnInfo) {
 	if a.outer != nil {
 		a.outer(info)
 	}
 	moved := a.connected.Swap(true)
-	if !moved && !a.token.refused.Load() {
+	if a.ended.Load() || !moved && a.upToDate() {
 		return
 	}
 	if conn, ok := info.Conn.(*tls.Conn); !ok || conn.ConnectionState().NegotiatedProtocol != "h2" {
 		return
 	}
-	if !a.token.refused.Load() {
+	if a.upToDate() {
 		backoff.Sleep(a.Context, verdictLag)
 	}
-	if !a.token.refused.Load() {
-		return
-	}
-	if token, err := a.via.credentials.acquire(a.Context); err == nil {
-		a.token, a.header[0] = token, token.header
+	if token, err := a.via.credentials.acquire(a.Context); err == nil && !a.cancelled() {
+		a.token.Store(token)
+		a.header[0] = token.header
 	}
 }
 
-// judged returns the token that resp is a verdict on. A transport beneath that copied the header
-// will have missed a swap.
-func (a *attempt) judged(resp *http.Response) *held {
-	if a.token != a.first && resp != nil && resp.Request != nil && resp.Request.Header.Get(authorization) == a.first.header {
-		return a.first
+// upToDate goes by the token in hand, since a refusal is recorded on that alone.
+func (a *attempt) upToDate() bool {
+	current := a.via.credentials.schedule.Load().token
+	return current.value == a.token.Load().value && !current.refused.Load()
+}
+
+func (a *attempt) cancelled() bool {
+	select {
+	case <-a.request.Cancel: //nolint:staticcheck // http.Client.Timeout still uses it
+		return true
+	default:
+		return a.Err() != nil
 	}
-	return a.token
 }

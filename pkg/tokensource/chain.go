@@ -34,6 +34,8 @@ type link struct {
 	source guarded
 	// refused is the last of this source's tokens that a server refused.
 	refused atomic.Pointer[string]
+	// last is its latest token, which its errors may quote long after a fallback has taken over.
+	last atomic.Pointer[string]
 }
 
 func (c chain) Token(ctx context.Context) (Token, error) {
@@ -78,7 +80,13 @@ func (l *link) ask(ctx context.Context, remaining int) (Token, error) {
 		ctx, cancel = context.WithTimeout(ctx, share)
 		defer cancel()
 	}
-	return l.source.Token(ctx)
+	token, err := l.source.Token(ctx)
+	if err == nil {
+		l.last.Store(&token.Value)
+	} else if last := l.last.Load(); last != nil {
+		err = withoutToken(err, *last)
+	}
+	return token, err
 }
 
 func (l *link) isDead(ctx context.Context, token Token) bool {

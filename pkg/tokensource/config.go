@@ -41,11 +41,13 @@ func (c *Credentials) Config(base *rest.Config) (*rest.Config, error) {
 	}
 
 	home, wrap := originOf(server), base.WrapTransport
+	direct := base.Transport == nil || isStandard(base.Transport)
 	cfg.WrapTransport = func(next http.RoundTripper) http.RoundTripper {
+		beneath := layer{next, direct}
 		if wrap != nil {
-			next = wrap(&afterWrappers{layer{next}, home})
+			beneath = layer{next: wrap(&afterWrappers{beneath, home})}
 		}
-		return &transport{layer{next}, home, c}
+		return &transport{beneath, home, c}
 	}
 	return cfg, nil
 }
@@ -62,12 +64,18 @@ func (w *afterWrappers) RoundTrip(req *http.Request) (*http.Response, error) {
 	if !ok {
 		return w.next.RoundTrip(req)
 	}
-	out := *req
 	if w.home.covers(req.URL) && a.via.home == w.home {
-		out.Header = a.authorize(req.Header)
-	} else if req.Header.Get(authorization) == a.first.header {
-		out.Header = req.Header.Clone()
-		out.Header.Del(authorization)
+		// An attempt of its own, since a wrapper may send one request several times, even at once.
+		own := newAttempt(a.via, req, a.token.Load())
+		resp, err := own.sendThrough(w.layer)
+		if err == nil {
+			a.token.Store(own.token.Load())
+		}
+		return resp, err
 	}
-	return w.next.RoundTrip(&out)
+	if req.Header.Get(authorization) == a.header[0] {
+		req = req.Clone(req.Context())
+		req.Header.Del(authorization)
+	}
+	return w.next.RoundTrip(req)
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/backoff"
 )
 
-// patience is the longest pause that a request sits out for the sake of another call to the source.
+// patience is the longest pause that a request sits out for the sake of another call to a troubled source.
 // It covers a blip. In an outage the pauses are longer, and requests get their answer at once.
 const patience = 400 * time.Millisecond
 
@@ -146,7 +146,7 @@ func (c *Credentials) obtain(ctx context.Context, refused *held) (*held, error) 
 			c.mu.Unlock()
 			return current.token, nil
 		}
-		if c.pending == nil && current.pauseLeft(now) > patience {
+		if c.pending == nil && current.troubled && current.pauseLeft(now) > patience {
 			c.mu.Unlock()
 			return current.outcome()
 		}

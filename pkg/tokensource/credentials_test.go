@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -238,6 +239,40 @@ func TestARefusalIsNotAnsweredByAReadThatPrecededIt(t *testing.T) {
 		stored.Store("new")
 		r.refuse("old")
 		g.Expect(r.get()).To(Equal("new"))
+	})
+}
+
+func TestRoutineReadsInQuickSuccessionDoNotAnswerARefusal(t *testing.T) {
+	for name, period := range map[string]time.Duration{"near the expiry": 0, "with a short period": 700 * time.Millisecond} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(g *WithT) {
+				for range 5 { // the jitter decides how near the last read comes
+					// The source has the next token from the moment that the server refuses the last.
+					const life = 30 * time.Second
+					began := time.Now()
+					current := func() tokensource.Token {
+						serial := int64(time.Since(began)/life) + 1
+						return tokensource.Token{Value: fmt.Sprint("token-", serial), Expiry: began.Add(time.Duration(serial) * life)}
+					}
+					r := newRig(g, tokensource.Func(func(context.Context) (tokensource.Token, error) {
+						token := current()
+						if period > 0 {
+							token.Expiry = time.Time{}
+						}
+						return token, nil
+					}), tokensource.Options{Period: period})
+					r.refuses = func(token, _ string) bool { return token != current().Value }
+					g.Expect(r.hammer(2*life + time.Second)).To(BeZero())
+				}
+			})
+		})
+	}
+}
+
+func TestANilPointerInASourcesErrorCountsAsItsPanic(t *testing.T) {
+	simulate(t, func(g *WithT) {
+		r := newRig(g, failing((*os.PathError)(nil)), tokensource.Options{})
+		g.Expect(r.get()).Error().To(MatchError(ContainSubstring("nil pointer")))
 	})
 }
 

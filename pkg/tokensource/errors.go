@@ -43,7 +43,7 @@ func gaveUp(ctx context.Context, lastFailure error) error {
 	return &noTokenError{cause: err}
 }
 
-// scrubbedError is a source's error with a text that is safe to show.
+// scrubbedError is a source's error with a fixed text, from which a token can be removed.
 type scrubbedError struct {
 	text  string
 	cause error
@@ -53,11 +53,10 @@ func (e *scrubbedError) Error() string { return e.text }
 func (e *scrubbedError) Unwrap() error { return e.cause }
 
 // withoutToken removes token from the text of err. An issuer may echo the token that it was asked to renew.
-func withoutToken(err error, token *held) error {
+func withoutToken(err error, token string) error {
 	const shortestSecret = 8 // anything shorter would match ordinary words
-	text := fmt.Sprint(err)  // unlike err.Error(), survives a nil pointer in a non-nil error
-	if token != nil && len(token.value) >= shortestSecret {
-		text = strings.ReplaceAll(text, token.value, redacted)
+	if len(token) < shortestSecret {
+		return err
 	}
-	return &scrubbedError{text: text, cause: err}
+	return &scrubbedError{text: strings.ReplaceAll(err.Error(), token, redacted), cause: err}
 }

@@ -64,8 +64,8 @@ func (c *Credentials) run(f *fetch, pause time.Duration) {
 	token, err := c.call(f)
 	c.metrics.fetchDuration.Observe(time.Since(began).Seconds())
 	result := classify(before.token, token, err)
-	if err != nil {
-		err = withoutToken(err, before.token)
+	if err != nil && before.token != nil {
+		err = withoutToken(err, before.token.value)
 	}
 
 	c.mu.Lock()
@@ -75,6 +75,7 @@ func (c *Credentials) run(f *fetch, pause time.Duration) {
 		f.result = before.afterSuccess(c.now(), token, c.opts)
 		c.metrics.track(f.result.token)
 	}
+	f.result.troubled = err != nil || f.refused != nil
 	if result == resultSuccess {
 		c.rejected.Store(false)
 	}

@@ -172,26 +172,26 @@ var _ = Describe("A token that ends", func() {
 
 	DescribeTable("serves until then while the source is broken, and gives way to the cause",
 		func(ctx context.Context, broken tokensource.Func, cause string) {
-			var calls atomic.Int32
-			var first tenuretest.Token
+			var last atomic.Pointer[tenuretest.Token]
+			var served atomic.Bool
 			creds, clients := connect(tokensource.Func(func(ctx context.Context) (tokensource.Token, error) {
-				if calls.Add(1) > 1 {
+				if served.Load() {
 					return broken(ctx)
 				}
-				first = w.user.Token(3 * time.Second)
-				return tokensource.Token{Value: first.Value}, nil
+				token := w.user.Token(3 * time.Second)
+				last.Store(&token)
+				return tokensource.Token{Value: token.Value}, nil
 			}), tokensource.Options{RefreshAt: 0.05, Timeout: time.Second}, w.proxy.Config())
+			// The source breaks only once a token has served, however long the first request takes.
+			Eventually(whoAmI).WithArguments(ctx, clients).Should(Equal(w.user.Name()))
+			served.Store(true)
 
 			var err error
-			served := 0
 			Eventually(func() error {
-				if _, err = whoAmI(ctx, clients); err == nil {
-					served++
-				}
+				_, err = whoAmI(ctx, clients)
 				return err
 			}).Should(HaveOccurred())
-			Expect(time.Now()).To(BeTemporally(">=", first.Expiry))
-			Expect(served).To(BeNumerically(">", 0))
+			Expect(time.Now()).To(BeTemporally(">=", last.Load().Expiry))
 			Expect(err).To(SatisfyAll(MatchError(tokensource.ErrNoToken), MatchError(ContainSubstring(cause))))
 
 			sent := w.proxy.Count(everything)
@@ -200,7 +200,7 @@ var _ = Describe("A token that ends", func() {
 			Expect(creds.Status()).To(HaveField("State", tokensource.StateExpired))
 			Expect(creds.ReadinessCheck()(nil)).To(MatchError(ContainSubstring(cause)))
 		},
-		Entry("by hanging", tokensource.Func(hang), "did not answer in time"),
+		Entry("by hanging", tokensource.Func(hang), "did not answer in time", SpecTimeout(2*time.Minute)),
 		Entry("by failing", failing(errors.New("issuer is down")), "issuer is down"),
 		Entry("by returning nothing", static(""), "the token is empty"),
 	)

@@ -43,6 +43,9 @@ type schedule struct {
 	calledAt instant
 	pause    time.Duration
 	err      error // of the last call
+	// troubled means that the last call failed, or was made after a refusal. Any other call says
+	// nothing of what the source will supply once the token is refused.
+	troubled bool
 	// stalls counts calls in quick succession that brought no progress; it sets pause.
 	stalls int
 	// setbacks counts calls in a row that failed or brought an expired token; it paces retries.

@@ -89,7 +89,14 @@ func (g *guarded) Token(ctx context.Context) (Token, error) {
 	g.running.Add(1)
 	go func() {
 		defer g.running.Add(-1)
-		token, err := usercode.Get(func() (Token, error) { return g.source.Token(ctx) })
+		token, err := usercode.Get(func() (Token, error) {
+			token, err := g.source.Token(ctx)
+			if err != nil {
+				// An error's methods are the user's code too, and panic if it holds a nil pointer.
+				err = &scrubbedError{text: err.Error(), cause: err}
+			}
+			return token, err
+		})
 		answered <- answer{token, err}
 	}()
 

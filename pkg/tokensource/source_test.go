@@ -133,6 +133,22 @@ func TestChainChangesIdentityOnlyForATokenBothExpiredAndRefused(t *testing.T) {
 	})
 }
 
+func TestChainDoesNotShowATokenThatAFailingSourceQuotes(t *testing.T) {
+	simulate(t, func(g *WithT) {
+		const secret = "very-secret-value"
+		first := static(secret)
+		r := newRig(g, tokensource.Chain(
+			tokensource.Func(func(ctx context.Context) (tokensource.Token, error) {
+				defer func() { first = failing(errors.New("cannot renew " + secret)) }()
+				return first(ctx)
+			}),
+			static("fallback"),
+		), tokensource.Options{})
+		g.Expect(r.hammer(3 * time.Minute)).To(BeZero())
+		g.Expect(r.logged()).To(And(ContainSubstring("cannot renew [redacted]"), Not(ContainSubstring(secret))))
+	})
+}
+
 func TestNewNamesTheBadArgument(t *testing.T) {
 	g := NewWithT(t)
 	key, spec := client.ObjectKey{Namespace: "ns", Name: "name"}, authenticationv1.TokenRequestSpec{}

@@ -29,11 +29,21 @@ func (c *Credentials) Transport(host string, next http.RoundTripper) (http.Round
 	if next == nil {
 		next = http.DefaultTransport
 	}
-	return &transport{layer{next}, originOf(server), c}, nil
+	return &transport{layer{next, isStandard(next)}, originOf(server), c}, nil
 }
 
 // layer lets client-go and net/http reach the transport beneath.
-type layer struct{ next http.RoundTripper }
+type layer struct {
+	next http.RoundTripper
+	// direct means that next is net/http's transport, with no code of the user's in between. Only then
+	// is it known who reads a request's header and when, so that its token can be swapped on the way.
+	direct bool
+}
+
+func isStandard(next http.RoundTripper) bool {
+	_, ok := next.(*http.Transport)
+	return ok
+}
 
 func (l layer) WrappedRoundTripper() http.RoundTripper { return l.next }
 func (l layer) CloseIdleConnections()                  { utilnet.CloseIdleConnectionsFor(l.next) }
@@ -82,13 +92,13 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // send records the server's verdict on the attempt's token, and returns the token if it was refused.
 func (t *transport) send(a *attempt) (resp *http.Response, refused *held, err error) {
-	resp, err = t.next.RoundTrip(&a.request)
+	resp, err = a.sendThrough(t.layer)
 	switch {
 	case err == nil && resp != nil && resp.StatusCode == http.StatusUnauthorized, err != nil && isRefusedUpgrade(err):
-		refused = a.judged(resp)
+		refused = a.token.Load()
 		t.credentials.retire(refused)
 	case err == nil:
-		t.credentials.accept(a.judged(resp))
+		t.credentials.accept(a.token.Load())
 	}
 	return resp, refused, err
 }

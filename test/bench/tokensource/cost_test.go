@@ -9,9 +9,24 @@ import (
 	"time"
 
 	"golang.org/x/oauth2"
+	"k8s.io/client-go/rest"
 
+	"github.com/tenure-operator/tenure/pkg/tokensource"
 	"github.com/tenure-operator/tenure/test/bench/report"
 )
+
+// withConfig takes next for client-go's own transport, and so pays for following the request's connections.
+func withConfig(src oauth2.TokenSource, host string, next http.RoundTripper) (http.RoundTripper, error) {
+	creds, err := tokensource.New(tokensource.OAuth2(src), tokensource.Options{Logger: quiet})
+	if err != nil {
+		return nil, err
+	}
+	cfg, err := creds.Config(&rest.Config{Host: host})
+	if err != nil {
+		return nil, err
+	}
+	return cfg.WrapTransport(next), nil
+}
 
 // BenchmarkRequestCost measures the layer alone: the transport beneath it answers at once.
 func BenchmarkRequestCost(b *testing.B) {
@@ -52,7 +67,7 @@ func BenchmarkRequestCost(b *testing.B) {
 			}
 		}}
 	}
-	tenure, peer := newSide(withTenure), newSide(withClientGo)
+	tenure, peer := newSide(withConfig), newSide(withClientGo)
 	for range rounds {
 		for _, s := range []*side{tenure, peer} {
 			began := time.Now()
