@@ -107,6 +107,7 @@ var _ = Describe("A finalizer", func() {
 
 		s.patch("unmatched", `{"metadata":{"labels":null}}`)
 		s.delete("deleted")
+		Expect(s.stored("deleted")()).NotTo(BeNil())
 		calls := s.calls.count()
 		s.newManager()
 		s.timer(opts, nothing)

@@ -63,7 +63,7 @@ var _ = Describe("A timer", func() {
 		Consistently(calls.count).Should(Equal(1))
 	})
 
-	It("writes the status of a built-in kind with no generation, and stays parked", func(ctx context.Context) {
+	It("writes the status of a built-in kind with no generation, and stays parked", func() {
 		s := newSite(testkit.Rule(corev1.Resource("namespaces"), "list", "watch"), testkit.Rule(corev1.Resource("namespaces/status"), "patch"))
 		opts := timers.Options[*corev1.Namespace]{
 			PatchStatus: true, DisableEvents: true, When: func(obj *corev1.Namespace) bool { return obj.Name == s.namespace },
