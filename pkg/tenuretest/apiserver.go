@@ -66,6 +66,7 @@ func (c *Cluster) newEnvironment(opts Options) (*envtest.Environment, error) {
 		opts.Configure(env)
 	}
 	env.UseExistingCluster = new(false)
+	env.CRDInstallOptions.CleanUpAfterUse = false // it would ask a server that has been killed
 	return env, nil
 }
 
@@ -83,7 +84,7 @@ func (c *Cluster) StopAPIServer() error {
 }
 
 // StartAPIServer starts a stopped API server on its old address, with its old certificates, and
-// returns when it is ready.
+// returns when it is ready. After an error it may be called again.
 func (c *Cluster) StartAPIServer() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -93,8 +94,12 @@ func (c *Cluster) StartAPIServer() error {
 	if c.controllers != nil {
 		return nil
 	}
-	if err := c.env.ControlPlane.APIServer.Start(); err != nil {
-		return fmt.Errorf("tenuretest: starting the API server: %w%s", err, c.sandbox.lastWords(apiServer))
+	if c.serverDown {
+		if err := c.env.ControlPlane.APIServer.Start(); err != nil {
+			// One that timed out may still be running, and the next would take over its pid file.
+			return errors.Join(fmt.Errorf("tenuretest: starting the API server: %w%s", err, c.sandbox.lastWords(apiServer)), c.stopAPIServer())
+		}
+		c.serverDown = false
 	}
 	if err := c.startControllers(context.Background()); err != nil {
 		return fmt.Errorf("tenuretest: %w", err)
@@ -116,12 +121,18 @@ func (c *Cluster) stopAPIServer() error {
 		c.controllers.stop()
 		c.controllers = nil
 	}
-	// A graceful stop would wait a minute for open watches.
-	if err := c.sandbox.kill(apiServer); err != nil {
+	c.serverDown = true
+	return c.kill(apiServer, c.env.ControlPlane.APIServer.Stop)
+}
+
+// kill ends a program that envtest started, and then lets envtest tidy up with stop. A graceful
+// stop would wait a minute for open watches.
+func (c *Cluster) kill(name program, stop func() error) error {
+	if err := c.sandbox.kill(name); err != nil {
 		return err
 	}
 	// envtest fails to signal a process that it has reaped and not yet marked as such.
-	return poll(context.Background(), func(context.Context) error { return c.env.ControlPlane.APIServer.Stop() })
+	return poll(context.Background(), func(context.Context) error { return stop() })
 }
 
 // poll calls check until it succeeds. If patience or ctx ends first, it returns the last failure.

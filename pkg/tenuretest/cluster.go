@@ -53,7 +53,8 @@ type Cluster struct {
 	clientset kubernetes.Interface
 
 	mu          sync.Mutex
-	controllers *controllers // nil while the API server is down
+	serverDown  bool
+	controllers *controllers // nil unless they were seen to work
 	proxies     []*Proxy
 	stopped     bool
 }
@@ -142,7 +143,7 @@ func (c *Cluster) Stop() error {
 	}
 	var err error
 	if c.env != nil {
-		err = errors.Join(c.stopAPIServer(), c.sandbox.kill(etcd), c.env.Stop())
+		err = errors.Join(c.stopAPIServer(), c.kill(etcd, c.env.ControlPlane.Etcd.Stop), c.env.Stop())
 	}
 	if c.issuer != nil {
 		c.issuer.close()

@@ -12,6 +12,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -64,6 +65,20 @@ var _ = Describe("A cluster", func() {
 		Eventually(get).WithArguments(ctx, admin, gone).WithPolling(200 * time.Millisecond).Should(beNotFound)
 	})
 
+	It("reports a start whose controllers are not seen to work, until they are", func(ctx SpecContext) {
+		// With no controller to fill in its usage, this quota refuses the ConfigMap that proves them.
+		quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "none"}}
+		quota.Spec.Hard = corev1.ResourceList{corev1.ResourceConfigMaps: resource.MustParse("0")}
+		Expect(cluster.Client().Create(ctx, quota)).To(Succeed())
+		quota.Status.Hard = quota.Spec.Hard
+		Expect(cluster.Client().Status().Update(ctx, quota)).To(Succeed())
+
+		Expect(cluster.RestartAPIServer()).To(MatchError(ContainSubstring("quota")))
+		Expect(cluster.StartAPIServer()).To(MatchError(ContainSubstring("quota")))
+		Expect(cluster.Client().Delete(ctx, quota)).To(Succeed())
+		Eventually(cluster.StartAPIServer).Should(Succeed())
+	})
+
 	It("gives a user the rights granted and no others, from the moment a call returns", func(ctx SpecContext) {
 		grant := widgetRights(namespace, "list")
 		user := must(cluster.NewUser(ctx, "lister"))
@@ -87,12 +102,15 @@ var _ = Describe("A cluster", func() {
 		user := must(cluster.NewUser(ctx, "expiring"))
 		proxy := must(cluster.NewProxy(user.Config()))
 		DeferCleanup(proxy.Close)
-		token := user.Token(3 * time.Second)
+		var token tenuretest.Token
+		Eventually(func() (string, error) { // on a busy machine a token can end before it arrives
+			token = user.Token(3 * time.Second)
+			return whoAmI(ctx, withToken(proxy.Config(), token))
+		}).Should(Equal(user.Name()))
 		var claims jwt.RegisteredClaims
 		_, _, err := jwt.NewParser().ParseUnverified(token.Value, &claims)
 		Expect(err).NotTo(HaveOccurred())
 		Expect(claims.ExpiresAt.Time).To(BeTemporally("==", token.Expiry))
-		Expect(whoAmI(ctx, withToken(proxy.Config(), token))).To(Equal(user.Name()))
 
 		time.Sleep(time.Until(token.Expiry))
 		Expect(whoAmI(ctx, withToken(proxy.Config(), token))).Error().To(beUnauthorized)

@@ -42,18 +42,20 @@ func (c *Cluster) startControllers(ctx context.Context) error {
 	exited := make(chan struct{})
 	go func() {
 		_ = cmd.Wait()
+		c.sandbox.forget(controllerManager)
 		cancel()
 		close(exited)
 	}()
-	c.controllers = &controllers{stop: func() {
+	stop := func() {
 		_ = cmd.Process.Kill()
 		<-exited
-		c.sandbox.forget(controllerManager)
-	}}
+	}
 
 	if err := c.awaitGarbageCollection(ctx); err != nil {
+		stop()
 		return fmt.Errorf("the controller manager does not work: %w%s", err, c.sandbox.lastWords(controllerManager))
 	}
+	c.controllers = &controllers{stop: stop}
 	return nil
 }
 

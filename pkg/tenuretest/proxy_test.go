@@ -2,11 +2,13 @@ package tenuretest_test
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"go.uber.org/goleak"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
@@ -42,7 +44,9 @@ var _ = Describe("A proxy", func() {
 		go func() { result <- c.Create(ctx, widget(namespace, name)) }()
 		return result
 	}
-	stored := func(ctx context.Context, name string) error { return get(ctx, cluster.Client(), widget(namespace, name)) }
+	stored := func(ctx context.Context, name string) error {
+		return get(ctx, cluster.Client(), widget(namespace, name))
+	}
 
 	It("records each request under its RBAC verb", func(ctx SpecContext) {
 		w := widget(namespace, "w")
@@ -158,6 +162,18 @@ var _ = Describe("A proxy", func() {
 		DeferCleanup(adminProxy.Close)
 		Expect(whoAmI(ctx, adminProxy.Config())).To(Equal("admin"))
 		Expect(whoAmI(ctx, rest.AnonymousClientConfig(adminProxy.Config()))).Error().To(MatchError(ContainSubstring("system:anonymous")))
+	})
+
+	It("leaves no connection to the server when it closes on open watches", func(ctx SpecContext) {
+		before := goleak.IgnoreCurrent()
+		for range 10 {
+			closing := must(cluster.NewProxy(proxy.Config()))
+			c = clientFor(closing.Config())
+			watcher := must(c.Watch(ctx, &testapi.WidgetList{}, client.InNamespace(namespace)))
+			closing.Close()
+			watcher.Stop()
+		}
+		Eventually(func() string { return fmt.Sprint(goleak.Find(before)) }).ShouldNot(ContainSubstring("readLoop"))
 	})
 
 	It("closes while it holds requests", func(ctx SpecContext) {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/tenure-operator/tenure/internal/testapi"
 	"github.com/tenure-operator/tenure/internal/testkit"
@@ -35,6 +36,7 @@ var _ = BeforeSuite(func() {
 	GinkgoT().Setenv("KUBECONFIG", "/nonexistent")
 	cluster = tenuretest.New(GinkgoT(), tenuretest.Options{
 		Scheme: testapi.Scheme(), CRDs: testapi.CRDs(), Uncached: []schema.GroupResource{testapi.Widgets},
+		Configure: func(env *envtest.Environment) { env.CRDInstallOptions.CleanUpAfterUse = true }, // must not fail the stop
 	})
 })
 

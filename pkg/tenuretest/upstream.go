@@ -5,10 +5,12 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"net"
 	"net/http"
 	"net/url"
 
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/connrotation"
 )
 
 // upstream is a proxy's way to the API server.
@@ -16,6 +18,7 @@ type upstream struct {
 	url         *url.URL
 	certificate []byte // of the proxy's client, if it has one
 	transports  map[route]*http.Transport
+	dialer      *connrotation.Dialer
 }
 
 type route struct {
@@ -31,7 +34,7 @@ func newUpstream(c *Cluster, base *rest.Config) (*upstream, error) {
 	if err != nil {
 		return nil, err
 	}
-	u := &upstream{url: server, transports: map[route]*http.Transport{}}
+	u := &upstream{url: server, transports: map[route]*http.Transport{}, dialer: connrotation.NewDialer((&net.Dialer{}).DialContext)}
 
 	var certificates []tls.Certificate
 	if len(base.CertData) > 0 {
@@ -44,7 +47,9 @@ func newUpstream(c *Cluster, base *rest.Config) (*upstream, error) {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(c.admin.CAData)
 	for _, r := range []route{{false, false}, {false, true}, {true, false}, {true, true}} {
-		transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, ForceAttemptHTTP2: !r.upgrade, DisableCompression: true}
+		transport := &http.Transport{
+			DialContext: u.dialer.DialContext, TLSClientConfig: &tls.Config{RootCAs: roots}, ForceAttemptHTTP2: !r.upgrade, DisableCompression: true,
+		}
 		if r.withCertificate {
 			transport.TLSClientConfig.Certificates = certificates
 		}
@@ -65,6 +70,7 @@ func (u *upstream) transportFor(r *http.Request) *http.Transport {
 
 func (u *upstream) close() {
 	for _, transport := range u.transports {
-		transport.CloseIdleConnections()
+		transport.CloseIdleConnections() // also ends dials under way
 	}
+	u.dialer.CloseAll() // a connection whose requests were only just cancelled is not idle yet
 }

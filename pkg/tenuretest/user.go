@@ -115,12 +115,16 @@ func (u *User) roleFor(grant Grant) role {
 }
 
 // Every role also allows a made-up resource of its own name. Asking for that tells when this very
-// binding takes effect, whatever other rights the user has.
-const markerGroup = "tenuretest.tenure.dev"
+// binding takes effect, whatever other rights the user has. The verb is made up too, or a right to
+// get everything would answer for it.
+const (
+	markerGroup = "tenuretest.tenure.dev"
+	markerVerb  = "mark"
+)
 
 func (u *User) bind(ctx context.Context, r role) error {
 	rbac := u.cluster.clientset.RbacV1()
-	marker := rbacv1.PolicyRule{APIGroups: []string{markerGroup}, Resources: []string{r.name}, Verbs: []string{"get"}}
+	marker := rbacv1.PolicyRule{APIGroups: []string{markerGroup}, Resources: []string{r.name}, Verbs: []string{markerVerb}}
 	clusterRole := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: r.name}, Rules: append(slices.Clone(r.Rules), marker)}
 	if _, err := rbac.ClusterRoles().Create(ctx, clusterRole, metav1.CreateOptions{}); client.IgnoreAlreadyExists(err) != nil {
 		return err
@@ -149,7 +153,7 @@ func (u *User) unbind(ctx context.Context, r role) error {
 func (u *User) awaitAuthorizer(ctx context.Context, r role, allow bool) error {
 	question := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 		User:               u.Name(),
-		ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: r.Namespace, Group: markerGroup, Resource: r.name, Verb: "get"},
+		ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: r.Namespace, Group: markerGroup, Resource: r.name, Verb: markerVerb},
 	}}
 	return poll(ctx, func(ctx context.Context) error {
 		answer, err := u.cluster.clientset.AuthorizationV1().SubjectAccessReviews().Create(ctx, question, metav1.CreateOptions{})
