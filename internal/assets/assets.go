@@ -81,6 +81,22 @@ func (i Installer) provided(name string) (string, bool) {
 	return path, err == nil && isExecutable(path)
 }
 
+// once returns path, after calling install if neither this process nor another has put it there.
+func (i Installer) once(ctx context.Context, path string, install func() error) (string, error) {
+	if isExecutable(path) { // without the lock, which a read-only cache would refuse
+		return path, nil
+	}
+	unlock, err := i.lock(ctx)
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+	if isExecutable(path) {
+		return path, nil
+	}
+	return path, install()
+}
+
 // lock keeps other processes from installing until unlock is called or this one dies.
 func (i Installer) lock(ctx context.Context) (unlock func(), err error) {
 	if err := os.MkdirAll(i.Cache, 0o755); err != nil {

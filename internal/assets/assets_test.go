@@ -91,6 +91,20 @@ var _ = Describe("An installer", func() {
 		Expect(downloads.Load()).To(BeEquivalentTo(3))
 	})
 
+	It("writes nothing to a cache that has everything", func(ctx SpecContext) {
+		Expect(os.Remove(filepath.Join(installer.Provided, "etcd"))).To(Succeed())
+		etcdDir := filepath.Join(installer.Cache, "etcd-"+etcdVersion)
+		Expect(os.Mkdir(etcdDir, 0o755)).To(Succeed())
+		writeScript(etcdDir, "etcd", "")
+		programs, err := installer.Ensure(ctx)
+		Expect(err).NotTo(HaveOccurred())
+
+		lock := filepath.Join(installer.Cache, "lock")
+		Expect(os.Remove(lock)).To(Succeed())
+		Expect(installer.Ensure(ctx)).To(Equal(programs))
+		Expect(lock).NotTo(BeAnExistingFile())
+	})
+
 	It("keeps nothing of a download with the wrong checksum, and says what to install", func(ctx SpecContext) {
 		corrupt.Store(true)
 		Expect(installer.Ensure(ctx)).Error().To(MatchError(And(

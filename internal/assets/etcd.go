@@ -30,20 +30,13 @@ func (i Installer) etcd(ctx context.Context) (string, error) {
 	}
 
 	path := filepath.Join(i.Cache, "etcd-"+etcdVersion, "etcd")
-	unlock, err := i.lock(ctx)
-	if err != nil {
-		return "", err
-	}
-	defer unlock()
-	if isExecutable(path) {
-		return path, nil
-	}
-
-	i.say("Building etcd %s (once, a minute or two)", etcdVersion)
-	if err := i.buildEtcd(ctx, path); err != nil {
-		return "", fmt.Errorf("cannot build etcd; install Go, or put etcd %s or newer in the folder that KUBEBUILDER_ASSETS names: %w", oldestEtcd, err)
-	}
-	return path, nil
+	return i.once(ctx, path, func() error {
+		i.say("Building etcd %s (once, a minute or two)", etcdVersion)
+		if err := i.buildEtcd(ctx, path); err != nil {
+			return fmt.Errorf("cannot build etcd; install Go, or put etcd %s or newer in the folder that KUBEBUILDER_ASSETS names: %w", oldestEtcd, err)
+		}
+		return nil
+	})
 }
 
 func (i Installer) buildEtcd(ctx context.Context, path string) error {

@@ -33,28 +33,23 @@ func (i Installer) kubernetes(ctx context.Context, name string) (string, error) 
 	if path, ok := i.provided(name); ok {
 		return path, nil
 	}
-	unlock, err := i.lock(ctx)
-	if err != nil {
-		return "", err
-	}
-	defer unlock()
-
 	path := filepath.Join(i.Cache, "kubernetes-"+kubernetesVersion, name)
-	if isExecutable(path) {
-		return path, nil
-	}
+	return i.once(ctx, path, func() error { return i.installKubernetes(ctx, name, path) })
+}
+
+func (i Installer) installKubernetes(ctx context.Context, name, path string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return "", err
+		return err
 	}
 	condaErr := i.installFromConda(ctx, filepath.Dir(path))
 	if condaErr == nil {
-		return path, nil
+		return nil
 	}
 	releaseErr := i.installFromRelease(ctx, path)
 	if releaseErr == nil {
-		return path, nil
+		return nil
 	}
-	return "", fmt.Errorf("cannot get %s. Install micromamba, mamba or conda, or set KUBEBUILDER_ASSETS to a folder that has %s, %s and %s"+
+	return fmt.Errorf("cannot get %s. Install micromamba, mamba or conda, or set KUBEBUILDER_ASSETS to a folder that has %s, %s and %s"+
 		"\n  from conda-forge: %w\n  from the Kubernetes release: %w", name, apiServer, controllerManager, kubectl, condaErr, releaseErr)
 }
 
