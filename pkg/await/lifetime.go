@@ -28,6 +28,7 @@ type lifetime struct {
 	mu      sync.Mutex
 	open    int
 	lastErr error
+	started context.Context // that of Start; nil before
 }
 
 func newLifetime(disconnect func()) *lifetime {
@@ -36,6 +37,23 @@ func newLifetime(disconnect func()) *lifetime {
 	l.drained, l.markDrained = context.WithCancel(context.Background())
 	l.closed, l.markClosed = context.WithCancel(context.Background())
 	return l
+}
+
+func (l *lifetime) start(ctx context.Context) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.started = ctx
+}
+
+// stopCause is nil while the Waiter is active. It does not wait for Start to wake up: Runnables
+// that need no election share its context, and their waits may wake first.
+func (l *lifetime) stopCause() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.started != nil && l.started.Err() != nil {
+		l.markStopped(errShutdown)
+	}
+	return context.Cause(l.stopping)
 }
 
 func (l *lifetime) stop(cause error) {
@@ -109,7 +127,7 @@ func (l *lifetime) interruption(caller, bound context.Context) error {
 		if errors.Is(err, stop.ErrShuttingDown) {
 			also(ErrStopped)
 		} else {
-			also(context.Cause(l.stopping))
+			also(l.stopCause())
 		}
 	}
 	return err

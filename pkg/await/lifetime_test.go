@@ -11,10 +11,12 @@ import (
 	. "github.com/onsi/gomega"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/testkit"
 	"github.com/tenure-operator/tenure/pkg/await"
+	"github.com/tenure-operator/tenure/pkg/peering"
 )
 
 const grace = 5 * time.Second
@@ -98,6 +100,45 @@ func TestTheManagersStop(t *testing.T) {
 		}))
 		g.Expect(err).To(Succeed())
 		g.Expect(took).To(BeNumerically("~", 2*time.Second, 100*time.Millisecond))
+	})
+
+	for name, timeout := range map[string]time.Duration{"a gated reconcile": 0, "a gated reconcile with a timeout": time.Hour} {
+		inBubble(t, "leaves "+name+" its grace, and no more", func(g Gomega, s *scripted) {
+			mgr, waiter := newManager(s)
+			peer := must(peering.New(mgr, peering.Options{Name: "waits", Standalone: true, Grace: 2 * grace}))
+			g.Expect(mgr.Add(peer)).To(Succeed())
+			var waitErr error
+			gated := peer.Gate(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+				waitErr = wait(ctx, waiter)
+				return reconcile.Result{}, nil
+			}))
+			took, err := stopDuring(g, mgr, func(ctx context.Context) error {
+				synctest.Wait() // for the first term
+				if timeout > 0 {
+					var cancel context.CancelFunc
+					ctx, cancel = context.WithTimeout(ctx, timeout)
+					defer cancel()
+				}
+				_, err := gated.Reconcile(ctx, reconcile.Request{})
+				return err
+			})
+			g.Expect(err).To(Succeed())
+			g.Expect(took).To(Equal(2 * grace))
+			g.Expect(waitErr).To(stopped)
+		})
+	}
+
+	inBubble(t, "is reported to a wait that shares the Waiter's context, whichever wakes first", func(g Gomega, s *scripted) {
+		for range 200 {
+			waiter := s.waiter()
+			ctx, cancel := context.WithCancel(context.Background())
+			started := background(func() error { return waiter.Start(ctx) })
+			result := background(func() error { return wait(ctx, waiter) })
+			synctest.Wait()
+			cancel()
+			g.Expect(<-result).To(stopped)
+			g.Expect(<-started).To(Succeed())
+		}
 	})
 
 	inBubble(t, "bounds a wait in work that the manager does not stop", func(g Gomega, s *scripted) {

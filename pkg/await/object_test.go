@@ -9,6 +9,7 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -227,9 +228,12 @@ var _ = Describe("A wait for one object", func() {
 	})
 
 	It("sees a CRD become established, and does not take its removal for that of an object", func(ctx SpecContext) {
-		f.connect(cluster.Config())
 		crd := testapi.CRDs()[0]
 		crd.Name, crd.Spec.Group = "widgets.late.example.com", "late.example.com"
+		f.grant(ctx, testkit.Rule(schema.GroupResource{Group: crd.Spec.Group, Resource: "widgets"}, "list", "watch"))
+		crdRule := testkit.Rule(apiextensionsv1.Resource("customresourcedefinitions"), "list", "watch")
+		crdRule.ResourceNames = []string{crd.Name}
+		Expect(f.user.Grant(ctx, tenuretest.Grant{Rules: []rbacv1.PolicyRule{crdRule}})).To(Succeed())
 		obj := unstructuredObject(schema.GroupVersionKind{Group: crd.Spec.Group, Version: "v1", Kind: "Widget"})
 		obj.SetNamespace(f.namespace)
 		obj.SetName("w")

@@ -15,8 +15,9 @@ type Options struct {
 	// the requests of an idle wait. It defaults to 45 seconds and must be at least 2.
 	MaxSilence time.Duration
 
-	// RefusalTimeout is how long the server must keep answering 401 or 403 before the wait ends
-	// with that error. It defaults to 5 seconds.
+	// RefusalTimeout is how long the server must keep answering 401, 403, or 404 for the kind, before
+	// the wait ends with that error. Any other answer or an outage starts it afresh, and the time
+	// that requests take does not count. It defaults to 5 seconds.
 	RefusalTimeout time.Duration
 
 	// PollInterval is the longest pause between reads when the wait may read but not watch. It

@@ -11,15 +11,10 @@ import (
 	"go.uber.org/goleak"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"sigs.k8s.io/controller-runtime/pkg/builder"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tenure-operator/tenure/internal/testapi"
-	"github.com/tenure-operator/tenure/internal/testkit"
 	"github.com/tenure-operator/tenure/pkg/await"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
-	"github.com/tenure-operator/tenure/pkg/timers"
 	"github.com/tenure-operator/tenure/pkg/tokensource"
 )
 
@@ -198,53 +193,5 @@ var _ = Describe("A wait under faults", func() {
 		Eventually(f.reconnects).Should(ContainElement(HaveField("Err", MatchError(ContainSubstring(`secrets "token" not found`)))))
 		back.Store(true)
 		Eventually(result).Should(Receive(Succeed()))
-	})
-
-	It("goes on in a timer's run after the manager has begun to stop", func(ctx SpecContext) {
-		mgr := must(manager.New(cluster.Config(), testkit.ManagerOptions(scheme)))
-		waiter := must(await.New(mgr))
-		f.create(ctx, "w")
-		result := make(chan error, 1)
-		Expect(mgr.Add(must(timers.New(mgr, &testapi.Widget{}, func(ctx context.Context, widget *testapi.Widget) error {
-			result <- await.Until(ctx, waiter, widget, isDone)
-			return nil
-		}, timers.Options[*testapi.Widget]{
-			Name: "waits", Schedule: timers.Every(time.Hour), Grace: time.Minute,
-			When: func(widget *testapi.Widget) bool { return widget.Namespace == f.namespace },
-		})))).To(Succeed())
-		stop := testkit.Run(mgr)
-		DeferCleanup(stop)
-		Eventually(waiter.Status).Should(HaveField("Open", 1))
-
-		stopped := background(stop)
-		Eventually(waiter.Status).Should(HaveField("State", await.StateStopped))
-		Consistently(result).ShouldNot(Receive())
-		f.set(ctx, "w", "done")
-		Eventually(result).Should(Receive(Succeed()))
-		Eventually(stopped).Should(Receive(Succeed()))
-	})
-
-	It("returns ErrStopped in a reconcile and outside one when the manager stops", func(ctx SpecContext) {
-		mgr := must(manager.New(cluster.Config(), testkit.ManagerOptions(scheme)))
-		waiter := must(await.New(mgr))
-		Expect(mgr.Add(waiter)).To(Succeed())
-		f.create(ctx, "w")
-		inside := make(chan error, 1)
-		Expect(builder.ControllerManagedBy(mgr).For(&testapi.Widget{}).Complete(reconcile.Func(
-			func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-				if req.Namespace == f.namespace {
-					inside <- await.Until(ctx, waiter, f.named("w"), isDone)
-				}
-				return reconcile.Result{}, nil
-			}))).To(Succeed())
-		outside := background(func() error { return await.Until(context.Background(), waiter, f.named("w"), isDone) })
-		Expect(await.Deleted(ctx, waiter, f.named("absent"))).To(Succeed(), "waits work before the manager starts")
-
-		stop := testkit.Run(mgr)
-		DeferCleanup(stop)
-		Eventually(waiter.Status).Should(HaveField("Open", 2))
-		Expect(stop()).To(Succeed())
-		Expect(inside).To(Receive(MatchError(await.ErrStopped)))
-		Eventually(outside).Should(Receive(MatchError(await.ErrStopped)))
 	})
 })

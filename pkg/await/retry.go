@@ -58,6 +58,9 @@ func classify(err error) fault {
 	}
 }
 
+// passes reports whether a wait retries f however long it lasts.
+func (f fault) passes() bool { return f != faultRefused && f != faultInvalid }
+
 // verbDenied reports whether another verb might be allowed where this one was not.
 func verbDenied(err error) bool {
 	return apierrors.IsForbidden(err) || apierrors.IsMethodNotSupported(err)
@@ -72,30 +75,30 @@ var (
 // pacer decides when a wait tries again, and when it gives up.
 type pacer struct {
 	refusalTimeout time.Duration
-	failures       int       // since the last progress
-	refusedSince   time.Time // zero unless the latest answer was a refusal
+	failures       int // since the last progress
+	// refusedFor sums the pauses between refusals in a row. The clock would also count a request
+	// that hung while the server was away, and so make a lasting refusal of two brief ones.
+	refusedFor time.Duration
 }
 
 // admitted records that the server accepted a request. That alone is no progress: a list that
 // succeeds before every failing watch must not reset the backoff.
-func (p *pacer) admitted() { p.refusedSince = time.Time{} }
+func (p *pacer) admitted() { p.refusedFor = 0 }
 
 func (p *pacer) progressed() { p.failures = 0 }
 
 // failed returns the pause before the next attempt, or false if there should be none.
-func (p *pacer) failed(err error, now time.Time) (pause time.Duration, retry bool) {
+func (p *pacer) failed(err error) (pause time.Duration, retry bool) {
 	p.failures++
 	switch classify(err) {
 	case faultInvalid:
 		return 0, false
 	case faultRefused:
-		if p.refusedSince.IsZero() {
-			p.refusedSince = now
-		}
-		left := p.refusalTimeout - now.Sub(p.refusedSince)
-		return min(refusalBackoff.Jittered(p.failures), left), left > 0
+		pause = min(refusalBackoff.Jittered(p.failures), p.refusalTimeout-p.refusedFor)
+		p.refusedFor += pause
+		return pause, pause > 0
 	default:
-		p.refusedSince = time.Time{}
+		p.refusedFor = 0
 		seconds, _ := apierrors.SuggestsClientDelay(err)
 		// Added, so that waits that were told the same time do not all return together.
 		return time.Duration(max(seconds, 0))*time.Second + retryBackoff.Jittered(p.failures), true

@@ -24,7 +24,7 @@ import (
 // give on demand. By default it has one Widget that never changes.
 type scripted struct {
 	progress
-	list, watch handler
+	discover, list, watch handler
 
 	mu       sync.Mutex
 	requests map[string][]*http.Request
@@ -45,6 +45,7 @@ func inBubble(t *testing.T, name string, test func(g Gomega, s *scripted)) {
 		synctest.Test(t, func(t *testing.T) {
 			test(NewWithT(t), &scripted{
 				requests: map[string][]*http.Request{},
+				discover: always(200, `{"resources":[{"name":"widgets/status","kind":"Widget"},{"name":"widgets","kind":"Widget","namespaced":true}]}`),
 				list:     always(200, widgetList(10, widgetJSON(10, ""))),
 				watch:    func(req *http.Request) reply { return streamFor(req, requestedLength(req), "") },
 			})
@@ -56,7 +57,7 @@ func (s *scripted) RoundTrip(req *http.Request) (*http.Response, error) {
 	verb, handle := "list", s.list
 	switch {
 	case !strings.Contains(req.URL.Path, "/widgets"):
-		verb, handle = "discover", always(200, `{"resources":[{"name":"widgets/status","kind":"Widget"},{"name":"widgets","kind":"Widget","namespaced":true}]}`)
+		verb, handle = "discover", s.discover
 	case req.URL.Query().Has("watch"):
 		verb, handle = "watch", s.watch
 	}

@@ -112,6 +112,14 @@ func TestResuming(t *testing.T) {
 		g.Expect(len(s.sent("watch"))).To(BeNumerically("<=", 10))
 		g.Expect(s.sent("list")).To(HaveLen(1))
 	})
+
+	inBubble(t, "Retry-After counts also if a read that stands in brings it", func(g Gomega, s *scripted) {
+		s.watch = always(502, "")
+		s.list = inTurn(s.list, always(429, `{"kind":"Status","details":{"retryAfterSeconds":60}}`))
+		_, err := untilDone(s.waiter(), someWidget(), time.Minute)
+		g.Expect(err).To(MatchError(apierrors.IsTooManyRequests, "IsTooManyRequests"))
+		g.Expect(s.sent("list")).To(HaveLen(2))
+	})
 }
 
 func TestUntrustworthyAnswers(t *testing.T) {

@@ -70,6 +70,10 @@ func (w *Waiter) run(caller context.Context, subject string, q *query, g goal) e
 	current := &wait{waiter: w, query: q, goal: g, pacer: pacer{refusalTimeout: w.opts.RefusalTimeout}}
 	current.loop(ctx)
 	cause := current.verdict
+	if meta.IsNoMatchError(cause) || current.failing && meta.IsNoMatchError(current.lastErr) {
+		// No sooner, or a 404 that passes would fail the waits that begin during it.
+		w.discovery.forget(q.gvk)
+	}
 	if cause == nil {
 		cause = w.life.interruption(caller, ctx)
 	}
@@ -134,7 +138,10 @@ func (w *wait) attempt(ctx context.Context) (time.Duration, error) {
 		return w.pollPause(), nil
 	case w.pacer.failures >= watchFailuresBeforeRead:
 		if _, toldToWait := apierrors.SuggestsClientDelay(err); !toldToWait && class != faultThrottled {
-			_ = w.read(ctx) // a verdict is recorded; otherwise the watch's error is the one to report
+			// An outage that the read meets interrupts a refusal, and may bring a Retry-After.
+			if readErr := w.read(ctx); readErr != nil && classify(readErr).passes() {
+				return 0, readErr
+			}
 		}
 	}
 	return 0, err
@@ -147,7 +154,7 @@ func (w *wait) resolve(ctx context.Context) error {
 	q := w.query
 	found, err := w.waiter.discovery.resolve(ctx, q.gvk, w.waiter.opts.MaxSilence)
 	switch {
-	case meta.IsNoMatchError(err):
+	case meta.IsNoMatchError(err) && !w.failing: // a server that is just back may not list every kind yet
 		return w.conclude(err)
 	case err != nil:
 		return err
@@ -167,16 +174,14 @@ func (w *wait) resolve(ctx context.Context) error {
 func (w *wait) retry(ctx context.Context, err error) time.Duration {
 	if apierrors.IsNotFound(err) {
 		// This is about the kind, and must not pass for the absence of the object.
-		w.waiter.discovery.forget(w.query.gvk)
 		err = noSuchKind(w.query.gvk)
 	}
-	now := time.Now()
-	pause, again := w.pacer.failed(err, now)
+	pause, again := w.pacer.failed(err)
 	if !again {
 		w.verdict, w.lastErr = err, nil
 		return 0
 	}
-	w.lastErr, w.lastErrAt, w.failing = err, now, true
+	w.lastErr, w.lastErrAt, w.failing = err, time.Now(), true
 	w.waiter.life.noteError(err)
 	w.waiter.metrics.reconnects.WithLabelValues(w.query.gvk.GroupKind().String(), string(classify(err))).Inc()
 	logr.FromContextOrDiscard(ctx).V(1).Info("Reconnecting a wait", "for", w.query, "after", pause, "error", err)

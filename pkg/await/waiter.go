@@ -92,6 +92,7 @@ func (w *Waiter) Close() { w.life.close() }
 // Start implements [manager.Runnable]. It returns as soon as ctx ends, which ends the waits with
 // [ErrStopped]. A wait inside a timer's run or a gated reconcile first gets the grace of that work.
 func (w *Waiter) Start(ctx context.Context) error {
+	w.life.start(ctx)
 	select {
 	case <-ctx.Done():
 		w.life.stop(errShutdown)
