@@ -55,7 +55,7 @@ func Secret(reader client.Reader, secret client.ObjectKey, key string) Source {
 	case reader == nil:
 		return invalid("the reader of Secret is nil; pass one that may get the Secret")
 	case secret.Namespace == "" || secret.Name == "":
-		return invalid("the secret of Secret is incomplete; set its Namespace and Name")
+		return invalid("the name given to Secret is incomplete; set its Namespace and Name")
 	case key == "":
 		return invalid(`the key of Secret is empty; set it to the key that holds the token, such as "token"`)
 	}

@@ -2,6 +2,7 @@ package tokensource_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -333,6 +334,26 @@ func TestReadinessFollowsWhatARequestWouldGet(t *testing.T) {
 		time.Sleep(time.Minute)
 		g.Eventually(func() error { return ready(nil) }).Should(Succeed())
 	})
+}
+
+func TestReadinessFailsWhileEveryNewTokenIsRefused(t *testing.T) {
+	simulate(t, func(g *WithT) {
+		r := newRig(g, minting(time.Hour, 0), tokensource.Options{})
+		r.refuse("token-1")
+		r.refuse("token-2")
+		g.Expect(r.get()).Error().To(HaveOccurred())
+
+		time.Sleep(time.Minute)
+		g.Expect(r.ReadinessCheck()(nil)).To(MatchError(ContainSubstring("the server refuses")))
+		g.Expect(r.Status().State).To(Equal(tokensource.StateRefused))
+
+		g.Expect(r.get()).To(Equal("token-3"))
+		g.Expect(r.ReadinessCheck()(nil)).To(Succeed())
+	})
+}
+
+func TestATokenIsNotEncodedAsJSON(t *testing.T) {
+	NewWithT(t).Expect(json.Marshal([]tokensource.Token{{Value: "hush"}})).NotTo(ContainSubstring("hush"))
 }
 
 func TestCredentialsKeepAnOAuth2CacheFresh(t *testing.T) {

@@ -77,7 +77,7 @@ func (c *Credentials) run(f *fetch, pause time.Duration) {
 	}
 	f.result.troubled = err != nil || f.refused != nil
 	if result == resultSuccess {
-		c.rejected.Store(false)
+		c.rejected.CompareAndSwap(1, 0)
 	}
 	c.schedule.Store(f.result)
 	c.pending = nil

@@ -164,7 +164,7 @@ func TestNewNamesTheBadArgument(t *testing.T) {
 		"client of ServiceAccount":  tokensource.ServiceAccount(nil, key, spec),
 		"account of ServiceAccount": tokensource.ServiceAccount(unused, client.ObjectKey{Name: "name"}, spec),
 		"reader of Secret":          tokensource.Secret(nil, key, "token"),
-		"secret of Secret":          tokensource.Secret(unused, client.ObjectKey{}, "token"),
+		"name given to Secret":      tokensource.Secret(unused, client.ObjectKey{}, "token"),
 		"key of Secret":             tokensource.Secret(unused, key, ""),
 	} {
 		g.Expect(tokensource.New(src, tokensource.Options{})).Error().To(MatchError(ContainSubstring(explanation)))

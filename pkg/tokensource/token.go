@@ -16,11 +16,11 @@ const maxTokenBytes = 64 << 10
 
 const redacted = "[redacted]"
 
-// Token is a bearer token. Printing or logging it does not show Value.
+// Token is a bearer token. Printing it, logging it or encoding it as JSON does not show Value.
 type Token struct {
 	// Value is sent after "Bearer ". White space around it is dropped; the rest must be printable
 	// ASCII, at most 64 KiB of it.
-	Value string
+	Value string `json:"-"`
 	// Expiry is when the token stops working. If zero it is read from Value if that is a JWT, and
 	// is otherwise unknown.
 	Expiry time.Time
