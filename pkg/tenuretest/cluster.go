@@ -96,6 +96,11 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 }
 
 func (c *Cluster) start(ctx context.Context, opts Options) error {
+	for _, path := range opts.CRDDirectoryPaths {
+		if _, err := os.Stat(path); err != nil {
+			return fmt.Errorf("cannot read one of Options.CRDDirectoryPaths, which are relative to the test's package: %w", err)
+		}
+	}
 	installer, err := assets.NewInstaller(os.Stderr)
 	if err != nil {
 		return err

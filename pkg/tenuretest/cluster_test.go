@@ -94,6 +94,7 @@ var _ = Describe("A cluster", func() {
 			Expect(c.Create(ctx, widget(namespace, "w"))).To(beForbidden)
 			Expect(user.Revoke(ctx, grant)).To(Succeed())
 		}
+		Expect(user.Revoke(ctx, grant)).To(MatchError(ContainSubstring("no such grant")))
 		Expect(user.Grant(ctx, widgetRights("", "list"))).To(Succeed())
 		Expect(list("")).To(Succeed())
 	})
@@ -130,6 +131,11 @@ var _ = Describe("A cluster", func() {
 		cluster.RevokeToken(revoked.Value)
 		Expect(whoAmI(ctx, withToken(proxy.Config(), revoked))).Error().To(beUnauthorized)
 		Expect(whoAmI(ctx, withToken(proxy.Config(), kept))).To(Equal(user.Name()))
+	})
+
+	It("names the option with a missing path, before it starts anything", func(ctx SpecContext) {
+		Expect(tenuretest.Start(ctx, tenuretest.Options{CRDDirectoryPaths: []string{"absent"}})).Error().
+			To(MatchError(ContainSubstring("Options.CRDDirectoryPaths")))
 	})
 
 	It("can be used with kubectl", func(ctx SpecContext) {

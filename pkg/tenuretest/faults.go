@@ -1,6 +1,7 @@
 package tenuretest
 
 import (
+	"fmt"
 	"net/http"
 	"slices"
 	"time"
@@ -66,7 +67,13 @@ func (p *Proxy) DelayReply(m Match, d time.Duration) *Fault {
 func (p *Proxy) DropReply(m Match) *Fault { return p.inject(m, effect{action: dropReply}) }
 
 // Fail answers each new matching request with a Status of this HTTP code. The server never sees it.
-func (p *Proxy) Fail(m Match, code int) *Fault { return p.inject(m, effect{action: fail, code: code}) }
+// It panics if code is not that of an error.
+func (p *Proxy) Fail(m Match, code int) *Fault {
+	if code < 400 || code > 599 {
+		panic(fmt.Sprintf("tenuretest: the code of Fail is %d; use one from 400 to 599", code))
+	}
+	return p.inject(m, effect{action: fail, code: code})
+}
 
 // Throttle is [Proxy.Fail] with a 429 and a Retry-After, which is rounded up to whole seconds.
 func (p *Proxy) Throttle(m Match, retryAfter time.Duration) *Fault {
@@ -105,6 +112,7 @@ func (f *Fault) Hits() int {
 }
 
 func (p *Proxy) inject(m Match, e effect) *Fault {
+	m.check()
 	fault := &Fault{proxy: p, match: m, effect: e, healed: make(chan struct{})}
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -32,6 +32,7 @@ type Proxy struct {
 }
 
 // NewProxy starts a proxy for the client that base describes. It closes with the cluster.
+// Add transport wrappers, such as a token source, to [Proxy.Config] and not to base.
 func (c *Cluster) NewProxy(base *rest.Config) (*Proxy, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -95,6 +96,7 @@ func (p *Proxy) Close() {
 
 // Requests returns the matching requests so far, oldest first, including those that a fault hit.
 func (p *Proxy) Requests(m Match) []Request {
+	m.check()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var found []Request
@@ -122,6 +124,7 @@ func (p *Proxy) Answered(m Match, code int) int {
 
 // Open returns the number of matching requests that are under way, such as open watches.
 func (p *Proxy) Open(m Match) int {
+	m.check()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	count := 0

@@ -176,6 +176,12 @@ var _ = Describe("A proxy", func() {
 		Eventually(func() string { return fmt.Sprint(goleak.Find(before)) }).ShouldNot(ContainSubstring("readLoop"))
 	})
 
+	It("refuses a fault that could never happen", func() {
+		Expect(func() { proxy.Cut(tenuretest.Match{Verbs: []string{"GET"}}) }).To(PanicWith(ContainSubstring(`Match.Verbs has "GET"`)))
+		Expect(func() { proxy.Count(tenuretest.Match{Verbs: []string{"*"}}) }).To(PanicWith(ContainSubstring("use none for all")))
+		Expect(func() { proxy.Fail(creates, http.StatusOK) }).To(PanicWith(ContainSubstring("400 to 599")))
+	})
+
 	It("closes while it holds requests", func(ctx SpecContext) {
 		fault := proxy.Stall(creates)
 		result := create(ctx, "w")

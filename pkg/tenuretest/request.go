@@ -1,6 +1,7 @@
 package tenuretest
 
 import (
+	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -24,12 +25,23 @@ type Request struct {
 
 // Match selects requests. The zero value selects all.
 type Match struct {
-	// Verbs, if any, must include [Request.Verb].
+	// Verbs, if any, must include [Request.Verb]. A word that is no such verb causes a panic.
 	Verbs []string
 	// Path must be a part of [Request.Path], such as "/leases" or "/widgets/a/status".
 	Path string
 	// Times, if positive, limits a fault to that many requests. Counting ignores it.
 	Times int
+}
+
+var verbs = []string{"get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"}
+
+// check panics, because a Match that can select nothing would let a test pass without its fault.
+func (m Match) check() {
+	for _, verb := range m.Verbs {
+		if !slices.Contains(verbs, verb) {
+			panic(fmt.Sprintf("tenuretest: Match.Verbs has %q; use none for all, or some of %s", verb, strings.Join(verbs, ", ")))
+		}
+	}
 }
 
 func (m Match) matches(r *Request) bool {

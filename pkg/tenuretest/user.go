@@ -13,6 +13,7 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
@@ -144,10 +145,15 @@ func (u *User) bind(ctx context.Context, r role) error {
 
 func (u *User) unbind(ctx context.Context, r role) error {
 	rbac := u.cluster.clientset.RbacV1()
+	remove := rbac.RoleBindings(r.Namespace).Delete
 	if r.Namespace == "" {
-		return rbac.ClusterRoleBindings().Delete(ctx, r.BindingName, metav1.DeleteOptions{})
+		remove = rbac.ClusterRoleBindings().Delete
 	}
-	return rbac.RoleBindings(r.Namespace).Delete(ctx, r.BindingName, metav1.DeleteOptions{})
+	err := remove(ctx, r.BindingName, metav1.DeleteOptions{})
+	if apierrors.IsNotFound(err) {
+		return fmt.Errorf("it has no such grant; revoke a whole Grant, as it was given: %w", err)
+	}
+	return err
 }
 
 func (u *User) awaitAuthorizer(ctx context.Context, r role, allow bool) error {
