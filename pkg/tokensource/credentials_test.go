@@ -339,8 +339,7 @@ func TestReadinessFollowsWhatARequestWouldGet(t *testing.T) {
 func TestReadinessFailsWhileEveryNewTokenIsRefused(t *testing.T) {
 	simulate(t, func(g *WithT) {
 		r := newRig(g, minting(time.Hour, 0), tokensource.Options{})
-		r.refuse("token-1")
-		r.refuse("token-2")
+		r.with(func() { r.refuses = func(token, _ string) bool { return token != "token-3" } })
 		g.Expect(r.get()).Error().To(HaveOccurred())
 
 		time.Sleep(time.Minute)
