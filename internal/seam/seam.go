@@ -2,7 +2,10 @@
 // by type assertion, so that none has to import another.
 package seam
 
-import "sigs.k8s.io/controller-runtime/pkg/client"
+import (
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
 
 // Restartable is a Runnable whose Start may be called again after it has returned. Peering runs it
 // once per term.
@@ -16,6 +19,9 @@ type NamespaceScope interface {
 	// Selected is false for a namespace that is not served, or only drains. It is true for "",
 	// the namespace of cluster-scoped objects.
 	Selected(namespace string) bool
+	// Exempts reports whether the kind is cached in namespaces of its own. Selected says nothing
+	// of such a kind's objects, and they hold no namespace.
+	Exempts(kind schema.GroupVersionKind) bool
 	// AddHold keeps a deselected namespace watched while an object of this kind in it has the
 	// finalizer. It may be called before or after the cache starts, and more than once.
 	AddHold(kind client.Object, finalizer string) error

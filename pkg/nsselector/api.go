@@ -119,10 +119,14 @@ func newBuiltinClient(cfg *rest.Config, opts cache.Options) (client.WithWatch, e
 // follows reports whether the kind follows the selection. A cluster-scoped kind does not, nor one
 // with its own ByObject.Namespaces. It may ask the API server.
 func (a *api) follows(gvk schema.GroupVersionKind) (bool, error) {
-	if a.byObject[gvk].Namespaces != nil {
+	if a.hasOwnNamespaces(gvk) {
 		return false, nil
 	}
 	return apiutil.IsGVKNamespaced(gvk, a.opts.Mapper)
+}
+
+func (a *api) hasOwnNamespaces(gvk schema.GroupVersionKind) bool {
+	return a.byObject[gvk].Namespaces != nil
 }
 
 func (a *api) configFor(gvk schema.GroupVersionKind) kindConfig {

@@ -90,6 +90,11 @@ func (s *Selector) NewCache(cfg *rest.Config, opts cache.Options) (cache.Cache, 
 // Selected implements seam.NamespaceScope.
 func (c *selectorCache) Selected(namespace string) bool { return c.s.Selected(namespace) }
 
+// Exempts implements seam.NamespaceScope.
+func (c *selectorCache) Exempts(kind schema.GroupVersionKind) bool {
+	return c.api.hasOwnNamespaces(kind)
+}
+
 // AddHold implements seam.NamespaceScope.
 func (c *selectorCache) AddHold(kind client.Object, finalizer string) error {
 	if err := c.s.addHold(c.api, Hold{Object: kind, Finalizer: finalizer}); err != nil {

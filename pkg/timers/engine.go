@@ -33,7 +33,7 @@ type engine[T client.Object] struct {
 	opts     Options[T]
 	// daemon is nil for timers and sources.
 	daemon *daemonRules
-	// scope is nil unless the cache's namespaces change at run time.
+	// scope is nil unless the namespaces in which the kind is cached change at run time.
 	scope    seam.NamespaceScope
 	log      logr.Logger
 	recorder events.EventRecorder
@@ -74,7 +74,9 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 	if e.metrics, err = newInstruments(opts.Name); err != nil {
 		return nil, fmt.Errorf("timers: %w", err)
 	}
-	e.scope, _ = mgr.GetCache().(seam.NamespaceScope)
+	if scope, ok := mgr.GetCache().(seam.NamespaceScope); ok && !scope.Exempts(gvk) {
+		e.scope = scope
+	}
 	if e.scope != nil && opts.Finalizer != "" {
 		if err := e.scope.AddHold(kinds.Empty(kind), opts.Finalizer); err != nil {
 			return nil, fmt.Errorf("timers: registering Options.Finalizer with the cache: %w", err)

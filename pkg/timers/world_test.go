@@ -17,6 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -304,6 +305,8 @@ type scopedCache struct {
 var _ seam.NamespaceScope = &scopedCache{}
 
 func (c *scopedCache) Selected(string) bool { return !c.deselected.Load() }
+
+func (*scopedCache) Exempts(schema.GroupVersionKind) bool { return false }
 
 func (c *scopedCache) AddHold(_ client.Object, finalizer string) error {
 	c.holds.add(finalizer)
