@@ -234,6 +234,17 @@ var _ = Describe("The cache", func() {
 		Expect(op.statusOf(poisoned)()).To(failWith("in a transform"))
 	})
 
+	It("lists no deleted object for an index function that changed its answer", func() {
+		widget := newWidget(newNamespace(), "a")
+		var calls atomic.Int32
+		op := newOperator(everywhere.Config(), nsselector.Options{Labels: inGroup()})
+		Expect(op.cache.IndexField(ctx, widget, "call", func(client.Object) []string { return []string{fmt.Sprint(calls.Add(1))} })).To(Succeed())
+		Expect(op.start().list(client.MatchingFields{"call": "1"})).To(ConsistOf("a"))
+		Expect(admin.Delete(ctx, widget)).To(Succeed())
+		Eventually(op.list).Should(BeEmpty())
+		Expect(op.list(client.MatchingFields{"call": "1"})).To(BeEmpty())
+	})
+
 	It("hands out copies, unless told not to", func() {
 		widget := newWidget(newNamespace(), "a", cleanupFinalizer)
 		op := newOperator(everywhere.Config(), nsselector.Options{Labels: inGroup()}).start()

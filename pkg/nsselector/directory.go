@@ -129,7 +129,7 @@ func (s directorySink) report(err error) {
 	} else if first {
 		s.log.Info("Cannot list namespaces, so their names are taken on trust", "reason", err.Error())
 	}
-	if first {
+	if first || before != nil && err == nil {
 		s.reviewAll()
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -49,7 +50,7 @@ var _ = Describe("A namespace that is deselected", func() {
 		close(proceed)
 		Eventually(results).Should(Receive(And(MatchError(nsselector.ErrNotSelected), Not(Satisfy(apierrors.IsNotFound)))))
 		Consistently(results).ShouldNot(Receive())
-		Expect(heard.all()).To(HaveExactElements("add queued", "deselected "+name, "dropped "+name))
+		Eventually(heard.all).Should(HaveExactElements("add queued", "deselected "+name, "dropped "+name))
 
 		By("leaving the error for a namespace that may yet join open to a retry")
 		_, err := op.list(client.InNamespace(newUnselectedNamespace()))
@@ -132,6 +133,47 @@ var _ = Describe("A namespace that is deselected", func() {
 		Eventually(heard.all).Should(HaveExactElements("add held", "deselected "+name, "update held=edited", "reselected "+name, "add late"))
 		Expect(op.statusOf(name)()).To(And(beActive(), HaveField("Holders", BeEmpty()), HaveField("DrainingSince", BeZero())))
 		Expect(proxy.Count(widgetsIn(name, "watch"))).To(Equal(1))
+	})
+
+	It("is no longer surveyed or probed once it is selected again, whatever is held", func() {
+		newWidget(name, "held", cleanupFinalizer)
+		Expect(admin.Delete(ctx, newWidget(name, "stuck", "example.com/foreign"))).To(Succeed())
+		op := newOperator(everywhere.Config(), nsselector.Options{Labels: inGroup(), Hold: widgetHold})
+		op.listen(&testapi.Widget{})
+		op.start()
+		unlabel(name)
+		Eventually(isTending).Should(BeTrue())
+		label(name)
+		Eventually(isTending).Should(BeFalse())
+	})
+
+	It("is not held, and stops no timer, for a kind that does not follow the selection", func() {
+		fixed := newUnselectedNamespace()
+		widget := newWidget(fixed, "fixed")
+		var ran journal
+		op := newOperator(everywhere.Config(), nsselector.Options{Labels: inGroup()}, func(opts *cache.Options) {
+			opts.ByObject = map[client.Object]cache.ByObject{widget: {Namespaces: map[string]cache.Config{fixed: {}, name: {}}}}
+		})
+		Expect(op.mgr.Add(must(timers.New(op.mgr, &testapi.Widget{}, func(_ context.Context, widget *testapi.Widget) error {
+			ran.add(widget.Name)
+			return nil
+		}, timers.Options[*testapi.Widget]{Name: group, Schedule: timers.Every(time.Hour), Finalizer: cleanupFinalizer})))).To(Succeed())
+		newWidget(name, "selected")
+		op.start()
+		Eventually(ran.all).Should(ConsistOf("fixed", "selected"))
+
+		scope := op.cache.(seam.NamespaceScope)
+		Expect(scope.AddHold(widget, cleanupFinalizer)).To(Succeed())
+		Expect(op.Select([]string{"none"}, nil)).To(Succeed())
+		Expect(op.Namespaces()).To(BeEmpty())
+
+		By("needing no right to a cluster-scoped kind that is held")
+		Expect(scope.AddHold(&corev1.Node{}, cleanupFinalizer)).To(Succeed())
+		Expect(op.Select(nil, inGroup())).To(Succeed())
+		Expect(op.Namespaces()).To(ConsistOf(name))
+		unlabel(name)
+		Eventually(op.Namespaces).Should(BeEmpty())
+		Expect(logs.all()).NotTo(ContainElement(ContainSubstring("degraded")))
 	})
 
 	It("cleans up after a held object that came during the drain", func() {

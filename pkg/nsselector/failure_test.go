@@ -261,6 +261,20 @@ var _ = Describe("A failure", func() {
 			Expect(heard.all()).To(HaveLen(2))
 		})
 
+		It("has a namespace probed only while an object waits for a finalizer", func() {
+			name := newNamespace()
+			newWidget(name, "held", cleanupFinalizer)
+			leaving := newWidget(name, "leaving", cleanupFinalizer)
+			user := newUser(tenuretest.Grant{Namespace: name, Rules: operatorRules})
+			op := newOperator(user.Config(), nsselector.Options{Patterns: []string{name}, Hold: widgetHold})
+			op.listen(leaving)
+			op.start()
+			Expect(admin.Delete(ctx, leaving)).To(Succeed())
+			Eventually(isTending).Should(BeTrue())
+			release(leaving)
+			Eventually(isTending).Should(BeFalse())
+		})
+
 		DescribeTable("is a clear error, until the right is granted", func(options func() nsselector.Options) {
 			widget := newWidget(newNamespace(), "a")
 			user := newUser(tenuretest.Grant{Rules: operatorRules})

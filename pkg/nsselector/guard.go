@@ -12,6 +12,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -107,11 +108,10 @@ type pin struct {
 	m    *member
 	wake signal
 
-	// touched is whether this term has tried to pin the binding.
-	touched bool
-	// terminating is whether the server has said that the namespace is being deleted, which is final.
-	terminating bool
-	surveys     pace
+	// doomed is a binding whose namespace the server has said is being deleted. That is final for the
+	// binding, but not for the name: without a list of Namespaces, a namesake is the same member.
+	doomed  types.UID
+	surveys pace
 
 	// Selector.mu guards these.
 	binding  *rbacv1.RoleBinding
@@ -148,9 +148,7 @@ func (p *pin) run(term context.Context) {
 	watching.Wait()
 	p.set(func() { p.watchErr = nil })
 	p.report(nil)
-	if p.touched {
-		p.farewell(term)
-	}
+	p.farewell(term)
 }
 
 func (p *pin) watch(ctx context.Context) {
@@ -203,7 +201,7 @@ func (p *pin) pass(ctx context.Context) (poll bool, err error) {
 	case pinned && drained:
 		return true, p.patch(ctx, binding, controllerutil.RemoveFinalizer)
 	case pinned && binding.DeletionTimestamp != nil:
-		needed, err := p.stillNeeded(ctx)
+		needed, err := p.stillNeeded(ctx, binding.UID)
 		if needed || err != nil {
 			return true, err
 		}
@@ -217,21 +215,22 @@ func (p *pin) pass(ctx context.Context) (poll bool, err error) {
 	if _, err := p.isTerminating(ctx); err != nil {
 		return false, err
 	}
-	p.touched = true
 	return !selected, p.patch(ctx, binding, controllerutil.AddFinalizer)
 }
 
 // stillNeeded decides about a binding that is being deleted.
-func (p *pin) stillNeeded(ctx context.Context) (needed bool, err error) {
+func (p *pin) stillNeeded(ctx context.Context, binding types.UID) (needed bool, err error) {
 	s := p.s
-	if !p.terminating {
+	if p.doomed != binding {
 		// In doubt about the right to ask, a revocation wins.
-		if p.terminating, err = p.isTerminating(ctx); err != nil && !apierrors.IsForbidden(err) {
+		terminating, err := p.isTerminating(ctx)
+		if err != nil && !apierrors.IsForbidden(err) {
 			return true, err
 		}
-		if !p.terminating {
+		if !terminating {
 			return false, nil
 		}
+		p.doomed = binding
 	}
 	s.mu.Lock()
 	watches := slices.Collect(maps.Values(p.m.watches))
@@ -295,7 +294,7 @@ func (p *pin) patch(ctx context.Context, binding *rbacv1.RoleBinding, edit func(
 	return client.IgnoreNotFound(err)
 }
 
-// farewell removes a pin that was still on its way when the namespace was dropped.
+// farewell removes a pin that was still on its way when the namespace was dropped, or given up on.
 func (p *pin) farewell(ctx context.Context) {
 	for attempt := 1; attempt <= farewellAttempts && ctx.Err() == nil; attempt++ {
 		p.s.mu.Lock()

@@ -1,6 +1,7 @@
 package nsselector_test
 
 import (
+	"net/http"
 	"slices"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -9,6 +10,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/tenure-operator/tenure/internal/testapi"
 	"github.com/tenure-operator/tenure/internal/testkit"
 	"github.com/tenure-operator/tenure/pkg/nsselector"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
@@ -96,6 +98,52 @@ var _ = Describe("The guard", func() {
 		release(held)
 		Eventually(second.Namespaces).Should(BeEmpty())
 		Expect(finalizersOf(binding(drains))()).To(ConsistOf("example.com/foreign"))
+	})
+
+	It("lets a revocation through in a namesake of a deleted namespace, without the right to list Namespaces", func() {
+		name := newUnselectedNamespace()
+		opts.Patterns, opts.Labels = []string{name}, nil
+		user := newUser(recordGrant(), rightsIn(name))
+		newOperator(user.Config(), opts).finalize(atOnce).start()
+		Eventually(finalizersOf(binding(name))).Should(pinned)
+		Expect(admin.Delete(ctx, namespace(name))).To(Succeed())
+		Eventually(isGone(namespace(name))).Should(BeTrue())
+
+		Expect(admin.Create(ctx, namespace(name))).To(Succeed())
+		Expect(user.Grant(ctx, rightsIn(name))).To(Succeed())
+		newWidget(name, "held", cleanupFinalizer)
+		Eventually(finalizersOf(binding(name))).Should(pinned)
+		Expect(admin.Delete(ctx, binding(name))).To(Succeed())
+		Eventually(isGone(binding(name))).Should(BeTrue())
+	})
+
+	It("takes off an earlier process's pin where a held kind is refused", func() {
+		drains, abandoned := newNamespace(), newNamespace()
+		user := tenantOf(drains, abandoned)
+		first := newOperator(user.Config(), opts).start()
+		Eventually(finalizersOf(binding(drains))).Should(pinned)
+		Eventually(finalizersOf(binding(abandoned))).Should(pinned)
+		Eventually(recordText).Should(And(ContainSubstring(drains), ContainSubstring(abandoned)))
+		Expect(first.stop()).To(Succeed())
+
+		proxy := proxyFor(user)
+		proxy.Fail(widgetsIn(abandoned), http.StatusForbidden)
+		second := newOperator(proxy.Config(), opts)
+		second.listen(&testapi.Widget{})
+		second.start()
+		refusal := proxy.Fail(widgetsIn(drains, "list"), http.StatusForbidden)
+		unlabel(drains)
+		unlabel(abandoned)
+		Eventually(second.Namespaces).Should(ConsistOf(abandoned))
+		Expect(finalizersOf(binding(drains))()).To(BeEmpty())
+		Expect(refusal.Hits()).To(BeNumerically(">", 0))
+
+		By("also where an administrator gives up")
+		Eventually(second.statusOf(abandoned)).Should(failWith("to give up"))
+		Eventually(open(proxy, tenuretest.Match{Verbs: []string{"watch"}, Path: abandoned + "/rolebindings"})).Should(Equal(1))
+		Eventually(recordText).ShouldNot(ContainSubstring(drains))
+		patch(&corev1.ConfigMap{ObjectMeta: objectMeta("default", group)}, `{"data":null}`)
+		Eventually(finalizersOf(binding(abandoned))).Should(BeEmpty())
 	})
 
 	It("writes only while the Lease is held, term after term", func() {

@@ -45,6 +45,10 @@ func (s *Selector) addHold(a *api, hold Hold) error {
 		return fmt.Errorf("its Object has no known kind; add it to the manager's scheme, or set its apiVersion and kind: %w", err)
 	}
 
+	if a.hasOwnNamespaces(gvk) {
+		return nil // Its objects stay watched whatever is selected.
+	}
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	next := maps.Clone(*s.holds.Load())
@@ -71,6 +75,8 @@ type findings struct {
 	holders []Holder
 	// unmarked is whether an object of a Hold kind is not being deleted, and so may yet get a finalizer.
 	unmarked bool
+	// refused are the kinds that a live read was not allowed to list.
+	refused []schema.GroupKind
 }
 
 func (f *findings) add(hold kindHold, obj metav1.Object) {
@@ -126,6 +132,7 @@ func (a *api) surveyLive(ctx context.Context, namespace string, all holds) (resu
 		switch failure := a.surveyKind(ctx, namespace, hold, &result); {
 		case failure == nil, meta.IsNoMatchError(failure), apierrors.IsNotFound(failure): // A kind that is not served has no objects.
 		case apierrors.IsForbidden(failure):
+			result.refused = append(result.refused, hold.gvk.GroupKind())
 			err = fmt.Errorf("listing %s: %w", hold.gvk.Kind, failure)
 		default:
 			return result, fmt.Errorf("listing %s: %w", hold.gvk.Kind, failure)

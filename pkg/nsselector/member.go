@@ -8,6 +8,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -28,7 +29,7 @@ type member struct {
 	verdictAt   time.Time
 	selected    bool
 	terminating bool
-	recalled    bool      // it is watched only because the record has it
+	recalled    bool      // the record had it first, so another process may have left finalizers in it
 	leavingAt   time.Time // zero unless it is Terminating or deselected
 	watches     map[*informer]*watch
 
@@ -115,7 +116,7 @@ func (s *Selector) review(name string) {
 }
 
 func (s *Selector) admit(name string, found entry, v verdict) {
-	m := &member{name: name, wake: newSignal(), watches: map[*informer]*watch{}, recalled: v != serve}
+	m := &member{name: name, wake: newSignal(), watches: map[*informer]*watch{}, recalled: s.record.recalls(name, found.uid)}
 	m.ctx, m.cancel = context.WithCancelCause(s.ctx)
 	s.members[name] = m
 	s.left.Remove(name)
@@ -160,7 +161,6 @@ func (s *Selector) setSelected(m *member, selected bool) {
 		return
 	}
 	if m.selected = selected; selected {
-		m.recalled = false
 		s.selected.Store(m.name, struct{}{})
 	} else {
 		s.selected.Delete(m.name)
@@ -181,6 +181,16 @@ func (s *Selector) drop(m *member, reason Reason) {
 	s.record.release(m.name)
 	m.holders, m.err = nil, nil
 	s.publish(m, StateDropped, reason)
+}
+
+// hasCached reports whether the cache has had the objects of this kind.
+func (m *member) hasCached(kind schema.GroupKind) bool {
+	for inf, w := range m.watches {
+		if inf.gvk.GroupKind() == kind && w.synced.Load() {
+			return true
+		}
+	}
+	return false
 }
 
 // refresh derives the member's state, and announces a change.

@@ -186,8 +186,10 @@ func (w *watch) appendMatches(items []runtime.Object, terms []term, selector lab
 		return items
 	}
 	for name := range w.indexes[terms[0].position][terms[0].value] {
-		if !slices.ContainsFunc(terms[1:], func(t term) bool { return !w.indexes[t.position][t.value].Has(name) }) {
-			keep(w.objects[name])
+		// An index function that changes its answer leaves names behind.
+		obj, cached := w.objects[name]
+		if cached && !slices.ContainsFunc(terms[1:], func(t term) bool { return !w.indexes[t.position][t.value].Has(name) }) {
+			keep(obj)
 		}
 	}
 	return items

@@ -58,6 +58,17 @@ func (r *recordState) release(name string) {
 	r.wake.send()
 }
 
+// inherit takes on what other processes may have left in the namespaces that the record lists. It needs mu.
+func (s *Selector) inherit() {
+	clear(s.record.released)
+	for name, m := range s.members {
+		m.recalled = s.record.recalls(name, m.uid)
+		for _, w := range m.watches {
+			w.revealHeld()
+		}
+	}
+}
+
 // recordError needs mu.
 func (s *Selector) recordError() error {
 	err := cmp.Or(s.record.formatErr, s.record.watchErr, s.record.writeErr)
@@ -108,8 +119,12 @@ func (s *Selector) readRecord(stored *corev1.ConfigMap) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.setRecordError(&s.record.formatErr, err); err == nil {
+		first := s.record.entries == nil
 		s.record.entries = entries
 		s.record.released = s.record.released.Intersection(sets.KeySet(entries))
+		if first {
+			s.inherit()
+		}
 	}
 	s.record.answered = true
 	s.reviewAll()
@@ -130,9 +145,9 @@ func (r *recordWriter) Start(ctx context.Context) error {
 	work, cancel := stop.WithGrace(ctx, recordGrace)
 	defer cancel(nil)
 
-	// What this replica found drained as a standby, the last leader may have gone on serving.
+	// What this replica found drained or could not see as a standby, the last leader may have gone on serving.
 	s.mu.Lock()
-	clear(s.record.released)
+	s.inherit()
 	s.reviewAll()
 	s.mu.Unlock()
 	defer r.report(nil)
@@ -172,8 +187,8 @@ func (r *recordWriter) plan() (want, weighed recordEntries) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	want, weighed = make(recordEntries, len(s.members)), s.record.entries
-	if s.unknownError() != nil {
-		maps.Copy(want, weighed) // Nothing can be said of these yet.
+	if s.directoryError() != nil {
+		maps.Copy(want, weighed) // These may be namespaces that this replica has yet to see.
 	}
 	for name, m := range s.members {
 		want[name] = cmp.Or(m.uid, weighed[name])

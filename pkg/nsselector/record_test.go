@@ -12,6 +12,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/seam"
@@ -209,6 +210,69 @@ var _ = Describe("The record", func() {
 		patch(stored, `{"data":{"namespaces.json":""}}`)
 		Eventually(op.Namespaces).Should(BeEmpty())
 		Eventually(recordText).ShouldNot(ContainSubstring(name))
+	})
+
+	It("keeps a namespace that it lists, deselected after a restart without access, until access returns", func() {
+		name, readable := newNamespace(), newNamespace()
+		held := newWidget(name, "held", cleanupFinalizer)
+		store(fmt.Sprintf(`{"version": 1, "namespaces": {%q: "", %q: ""}}`, name, readable))
+		rights := tenuretest.Grant{Namespace: readable, Rules: operatorRules}
+		user := newUser(tenuretest.Grant{Rules: namespaceRules}, recordGrant(), rights)
+		op := newOperator(user.Config(), opts).finalize(atOnce).start()
+		Eventually(op.statusOf(name)).Should(beIn(nsselector.StateDegraded, nsselector.ReasonForbidden))
+		unlabel(name)
+		Eventually(op.statusOf(name)).Should(And(beIn(nsselector.StateDegraded, nsselector.ReasonAccessLost), failWith("default/"+group)))
+
+		By("letting go of one that it has seen empty, and of one that nobody served before")
+		fresh := newNamespace()
+		Eventually(recordText).Should(ContainSubstring(fresh))
+		Expect(op.list(client.InNamespace(readable))).To(BeEmpty())
+		Expect(user.Revoke(ctx, rights)).To(Succeed())
+		unlabel(readable)
+		unlabel(fresh)
+		Eventually(op.Namespaces).Should(ConsistOf(name))
+
+		Expect(user.Grant(ctx, tenuretest.Grant{Namespace: name, Rules: operatorRules})).To(Succeed())
+		Expect(admin.Delete(ctx, held)).To(Succeed())
+		Eventually(isGone(held)).Should(BeTrue())
+		Eventually(op.Namespaces).Should(BeEmpty())
+	})
+
+	It("has a new leader announce the held objects that came while it drained as a standby", func() {
+		name := newUnselectedNamespace()
+		newWidget(name, "early", cleanupFinalizer)
+		store(fmt.Sprintf(`{"version": 1, "namespaces": {%q: ""}}`, name))
+		op := newStandby(proxy.Config(), opts)
+		work, heard := leaderWorkOf(op), op.listen(&testapi.Widget{})
+		op.start()
+		Eventually(heard.all).Should(ConsistOf("add early"))
+		newWidget(name, "plain")
+		newWidget(name, "late", cleanupFinalizer)
+		Eventually(op.list).Should(HaveLen(3))
+
+		work.term()
+		Eventually(heard.all).Should(ConsistOf("add early", "add late"))
+	})
+
+	It("loses no entry for a namespace that came while Namespaces could not be watched", func() {
+		op := newStandby(proxy.Config(), opts)
+		work, served := leaderWorkOf(op), newNamespace()
+		op.start()
+		directory := tenuretest.Match{Path: "/api/v1/namespaces?"}
+		outage := proxy.Fail(directory, http.StatusServiceUnavailable)
+		proxy.Cut(directory).Heal()
+		Eventually(op.Status).Should(failWith("watching namespaces"))
+
+		unseen := newUnselectedNamespace()
+		newWidget(unseen, "held", cleanupFinalizer)
+		store(fmt.Sprintf(`{"version": 1, "namespaces": {%q: "", "long-gone": ""}}`, unseen))
+		work.term()
+		Eventually(recordText).Should(ContainSubstring(served))
+		Consistently(recordText).Should(ContainSubstring(unseen))
+
+		outage.Heal()
+		Eventually(op.statusOf(unseen)).Should(HaveField("HolderCount", 1))
+		Eventually(recordText).ShouldNot(ContainSubstring("long-gone"))
 	})
 
 	It("says so if nothing writes it", func() {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -94,6 +95,11 @@ var _ = BeforeEach(func() {
 })
 
 var connections = goleak.IgnoreAnyFunction("internal/poll.runtime_pollWait")
+
+// isTending reports whether some goroutine is seeing a namespace out.
+func isTending() bool {
+	return strings.Contains(fmt.Sprint(goleak.Find(connections)), "nsselector.(*tender).run")
+}
 
 // journal is a list of lines that is safe for concurrent use.
 type journal struct {

@@ -1,11 +1,13 @@
 package nsselector
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 )
@@ -85,8 +87,8 @@ func (t *tender) run() {
 func (t *tender) current() round { return round{t.m.verdict, t.m.verdictAt, t.s.holds.Load()} }
 
 // survey needs mu, so that no decision is taken on a set of watches that has changed.
-func (t *tender) survey() survey {
-	return surveyCache(slices.Collect(maps.Values(t.m.watches)), *t.s.holds.Load())
+func (t *tender) survey(all holds) survey {
+	return surveyCache(slices.Collect(maps.Values(t.m.watches)), all)
 }
 
 // pass does what is due, and returns when more will be; the zero time is not before a change.
@@ -98,7 +100,11 @@ func (t *tender) pass() (next time.Time, goOn bool) {
 	if now != t.last {
 		t.last, t.confirms, t.probes = now, pace{}, pace{}
 	}
-	cached := surveyCache(watches, *now.holds)
+	var holding holds // Nothing holds a namespace that is not leaving.
+	if leaving {
+		holding = *now.holds
+	}
+	cached := surveyCache(watches, holding)
 
 	switch {
 	case now.verdict == linger:
@@ -115,7 +121,7 @@ func (t *tender) pass() (next time.Time, goOn bool) {
 			t.confirms.advance(confirmRetry)
 		}
 		return t.confirms.next, true
-	case !leaving && cached.finalized == nil:
+	case !leaving && (cached.finalized == nil || !s.blind.Load()):
 		return time.Time{}, !t.retire()
 	default:
 		t.confirms, t.cacheMissed = pace{}, false
@@ -137,7 +143,7 @@ func (t *tender) retire() (retired bool) {
 	t.update(func() {
 		// Clearing the flag first means that an event is either in this survey or starts a new tender.
 		t.m.tending.Store(false)
-		retired = t.survey().finalized == nil
+		retired = !t.s.blind.Load() || t.survey(nil).finalized == nil
 		t.m.tending.Store(!retired)
 		t.m.readErr = nil
 	})
@@ -179,25 +185,41 @@ func (t *tender) confirm() {
 	if t.last.verdict == drain {
 		live, err = s.api.surveyLive(m.ctx, m.name, *t.last.holds)
 	}
+	if apierrors.IsForbidden(err) {
+		err = t.weighRefusal(live.refused, err)
+	}
 	if s.opts.Guard != "" && err == nil && len(live.holders) == 0 {
 		pinned, err = s.isPinned(m.ctx, m.name)
 	}
 	t.update(func() {
-		// Label and RoleBinding often go together, so a refusal leaves the last word to the cache, unless
-		// that has missed a holder before, or the namespace comes from the record and was never cached.
-		if apierrors.IsForbidden(err) && !m.recalled && !t.cacheMissed {
-			err = nil
-		}
 		t.setReadError(err)
 		if err != nil {
 			return
 		}
 		m.holders, t.cacheMissed = live.holders, len(live.holders) > 0
-		m.drained = len(live.holders) == 0 && (t.last.verdict == yield || len(t.survey().holders) == 0)
+		m.drained = len(live.holders) == 0 && (t.last.verdict == yield || len(t.survey(*t.last.holds).holders) == 0)
 		if m.drained && !pinned {
 			s.drop(m, ReasonDeselected)
 		}
 	})
+}
+
+// weighRefusal returns nil if the cache may have the last word on the refused kinds, as it usually
+// must: label and RoleBinding often go together.
+func (t *tender) weighRefusal(kinds []schema.GroupKind, refusal error) error {
+	s, m := t.s, t.m
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	neverCached := func(kind schema.GroupKind) bool { return !m.hasCached(kind) }
+	switch {
+	case m.recalled && s.record.recalls(m.name, m.uid) && slices.ContainsFunc(kinds, neverCached):
+		return fmt.Errorf("an earlier process may have left finalizers; to give up on them, remove the namespace from ConfigMap %s: %w",
+			s.opts.Record, refusal)
+	case t.cacheMissed:
+		return refusal
+	default:
+		return nil
+	}
 }
 
 // setReadError needs mu.
