@@ -30,9 +30,9 @@ type Credentials struct {
 
 	// schedule is read without mu, and replaced under it.
 	schedule atomic.Pointer[schedule]
-	// rejected counts the tokens in a row that the server refused without ever accepting them. After
-	// one, a new token gets the benefit of the doubt. After two, only the server's word resets it.
-	rejected atomic.Int64
+	// rejected is set when the server refuses a token that it never accepted, until it accepts one.
+	// A new token from the source clears it too, unless that has been tried already.
+	rejected atomic.Bool
 
 	mu      sync.Mutex
 	pending *fetch
@@ -181,8 +181,8 @@ func (c *Credentials) accept(sent *held) {
 	if !sent.accepted.Load() {
 		sent.accepted.Store(true)
 	}
-	if c.rejected.Load() > 0 && sent.value == c.schedule.Load().token.value {
-		c.rejected.Store(0)
+	if c.rejected.Load() && sent.value == c.schedule.Load().token.value {
+		c.rejected.Store(false)
 	}
 }
 
@@ -193,8 +193,8 @@ func (c *Credentials) retire(sent *held) {
 	current := c.schedule.Load().token
 	isCurrent := current.value == sent.value
 	first := isCurrent && !current.refused.Swap(true) && !current.reinstated
-	if isCurrent && !sent.accepted.Load() && (first || c.rejected.Load() == 0) {
-		c.rejected.Add(1)
+	if isCurrent && !sent.accepted.Load() {
+		c.rejected.Store(true)
 	}
 	c.mu.Unlock()
 	if first {

@@ -76,8 +76,8 @@ func (c *Credentials) run(f *fetch, pause time.Duration) {
 		c.metrics.track(f.result.token)
 	}
 	f.result.troubled = err != nil || f.refused != nil
-	if result == resultSuccess {
-		c.rejected.CompareAndSwap(1, 0)
+	if result == resultSuccess && (before.token == nil || !before.token.secondTry) {
+		c.rejected.Store(false)
 	}
 	c.schedule.Store(f.result)
 	c.pending = nil

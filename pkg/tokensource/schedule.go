@@ -27,6 +27,8 @@ type held struct {
 	// reinstated means that the source supplied it again after a refusal. Further refusals then hold
 	// up no other request, since they may come from one endpoint alone.
 	reinstated bool
+	// secondTry means that it replaced another token that never worked.
+	secondTry bool
 
 	accepted, refused atomic.Bool
 }
@@ -104,6 +106,7 @@ func (s *schedule) afterSuccess(now instant, token Token, opts Options) *schedul
 		expiry:     token.Expiry,
 		interval:   readInterval(token, opts.Period),
 		reinstated: unchanged && refused,
+		secondTry:  !unchanged && neverWorked,
 	}
 	next.token.accepted.Store(unchanged && !refused && previous.accepted.Load())
 	if issued, _ := jwtTimes(token.Value); !issued.IsZero() && issued.Before(now.time()) {

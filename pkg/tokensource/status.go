@@ -51,7 +51,7 @@ func (c *Credentials) Status() Status {
 	switch {
 	case now.reached(token.usableUntil):
 		status.State = StateExpired
-	case c.rejected.Load() > 0 || !token.usable(now):
+	case c.rejected.Load() || !token.usable(now):
 		status.State = StateRefused
 	case current.err != nil:
 		status.State = StateDegraded
@@ -73,7 +73,7 @@ func (c *Credentials) ReadinessCheck() healthz.Checker {
 		if _, err := c.acquire(ctx); err != nil {
 			return err
 		}
-		if c.rejected.Load() > 0 {
+		if c.rejected.Load() {
 			return errors.New("tokensource: the server refuses the source's token; check its audience, issuer and expiry")
 		}
 		return nil
