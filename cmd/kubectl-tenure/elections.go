@@ -25,9 +25,6 @@ const (
 	stateSilent   state = "Silent"
 )
 
-// unknownHolder is what peers store in a deleted lock that they put back.
-const unknownHolder = "tenure.dev/unknown"
-
 type electionsReport struct {
 	Items []electionStatus `json:"items"`
 
@@ -180,7 +177,7 @@ func holderOf(e, live *election.Election, now time.Time) peerStatus {
 		peer.State, peer.Reason = stateFrozen, "until "+freezeOf(lock).Until.Format(time.RFC3339)
 	case expired:
 		peer.State, peer.Reason = stateExpired, "has stopped renewing the lock, and nobody has taken it"
-	case lock.Holder == unknownHolder:
+	case lock.Holder == election.UnknownHolder:
 		peer.State, peer.Reason = stateVacant, "the lock was deleted and put back, and has yet to expire"
 	case lock.Instance == "":
 		peer.Reason = "not a Tenure peer: it has no priority and does not hand over"

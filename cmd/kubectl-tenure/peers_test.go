@@ -132,7 +132,7 @@ var _ = Describe("peers", func() {
 		Expect(lines(stdout)[1:]).To(HaveExactElements(MatchRegexp(row)))
 	},
 		Entry("a freeze past its end", election.Lock{Holder: "f", Instance: "f", Frozen: true, Duration: time.Minute}, time.Hour, "f Frozen .* past its end"),
-		Entry("one that was put back", election.Lock{Holder: unknownHolder, Duration: time.Hour}, time.Minute, "Vacant .* deleted and put back"),
+		Entry("one that was put back", election.Lock{Holder: election.UnknownHolder, Duration: time.Hour}, time.Minute, "Vacant .* deleted and put back"),
 	)
 
 	It("lets no text from a Lease reach the terminal raw, and loses none of it for scripts", func(ctx SpecContext) {

@@ -5,8 +5,8 @@ import (
 	"math"
 )
 
-// nobody holds a lock that was put back when its last holder is not known.
-const nobody = "tenure.dev/unknown"
+// UnknownHolder holds a deleted lock that was put back when its last holder is not known.
+const UnknownHolder = "tenure.dev/unknown"
 
 type purpose int
 
@@ -25,6 +25,8 @@ type lockState struct {
 	// trusted is the UID of the Lease on which this peer last had a right to the lock. On any other,
 	// its name may be one that a stale peer put back while a third was at work.
 	trusted string
+	// replaced is the version that this peer last took the lock from.
+	replaced string
 
 	lockWrites lane
 	conflicted bool
@@ -40,6 +42,11 @@ type lockWrite struct {
 // SawLock gives the machine a reading of the lock, which may not exist.
 func (m *Machine) SawLock(now Instant, lock *Lock) {
 	if m.lock != nil && m.lock.Version == lock.Version {
+		return
+	}
+	if lock.Exists() && lock.Version == m.replaced {
+		// A reading that the write overtook is no reason to abort the term. If it comes again, it is true.
+		m.replaced = ""
 		return
 	}
 	m.lock, m.changed = lock, now
@@ -83,7 +90,7 @@ func (m *Machine) LockWritten(now Instant, outcome Outcome, stored *Lock) {
 	case m.self.Freeze:
 		m.froze, m.stopping = true, true
 	case now < write.sent+m.timing.RenewDeadline && m.self.Holds(m.lock) && !m.mustYield(now):
-		m.phase, m.term, m.renewed = Active, stored.Term, write.sent
+		m.phase, m.term, m.renewed, m.replaced = Active, stored.Term, write.sent, write.over.Version
 	}
 }
 
@@ -148,7 +155,7 @@ func (m *Machine) restored() *Lock {
 	last := m.existed
 	// Anyone may end a freeze at once, so a stale peer must not bring one back.
 	if last.Holder == "" || last.Frozen {
-		return &Lock{Holder: nobody, Duration: m.timing.LeaseDuration, Term: m.highestTerm}
+		return &Lock{Holder: UnknownHolder, Duration: m.timing.LeaseDuration, Term: m.highestTerm}
 	}
 	return &Lock{
 		Holder:   last.Holder,

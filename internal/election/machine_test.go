@@ -89,6 +89,18 @@ func TestAHolderIsFencedAndAbandonedBeforeExpiryHoweverLateItsRepliesCome(t *tes
 	})
 }
 
+func TestAReadingFromBeforeTheTermDoesNotAbortIt(t *testing.T) {
+	g := NewWithT(t)
+	m := facing(defaults, stored(held, 1))
+	at, actions := until(m, 0, writesLock)
+	m.LockWritten(at, election.Written, stored(actions.WriteLock, 2))
+	m.SawLock(at, stored(held, 1))
+	g.Expect(m.Phase()).To(Equal(election.Active))
+
+	m.SawLock(at, stored(held, 1))
+	g.Expect(m.Phase()).To(Equal(election.Fenced), "a second such reading is not late")
+}
+
 func TestLeavingEndsOnTimeIfNothingIsAnswered(t *testing.T) {
 	g := NewWithT(t)
 	m := facing(defaults, stored(free, 1))

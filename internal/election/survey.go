@@ -96,7 +96,7 @@ func why(c *Candidate, lock *Lock, best, holder *Candidate) string {
 		return fmt.Sprintf("not ready: %q", c.NotReady)
 	case lock.Holder == "":
 		return "taking the free lock"
-	case lock.Holder == nobody || c.Holds(lock):
+	case lock.Holder == UnknownHolder || c.Holds(lock):
 		return "the lock was deleted and put back; waiting for it to expire"
 	case lock.Instance == "":
 		return fmt.Sprintf("held by %q, which is not a Tenure peer and does not hand over", lock.Holder)
