@@ -61,7 +61,9 @@ func Freeze(ctx context.Context, cfg *rest.Config, lease types.NamespacedName, o
 		}
 		if failure != nil {
 			c.machine.Stop()
-			interrupted = nil
+		}
+		if c.machine.Stopping() {
+			interrupted = nil // once closed, it would end every wait at once
 		}
 		actions := c.step()
 		if actions.Done {

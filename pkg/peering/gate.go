@@ -45,10 +45,7 @@ func (g *gate[request]) Reconcile(ctx context.Context, req request) (reconcile.R
 
 	t := g.peer.term.Load()
 	if !t.enter() {
-		select {
-		case <-t.next:
-		case <-ctx.Done():
-		}
+		park(ctx, t)
 		return again, nil
 	}
 	defer t.leave()
@@ -69,6 +66,20 @@ func (g *gate[request]) Reconcile(ctx context.Context, req request) (reconcile.R
 		return again, nil
 	}
 	return result, err
+}
+
+// park waits for the term after t. It returns well before ctx's deadline, since a controller would
+// count that as a reconcile that timed out.
+func park(ctx context.Context, t *term) {
+	var early <-chan time.Time
+	if deadline, timed := ctx.Deadline(); timed {
+		early = time.After(time.Until(deadline) / 2)
+	}
+	select {
+	case <-t.next:
+	case <-early:
+	case <-ctx.Done():
+	}
 }
 
 // lifetime is shared by a controller's reconciles. That is cheaper than a context each, and, as

@@ -3,6 +3,7 @@ package peering
 import (
 	"context"
 	"errors"
+	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -139,6 +140,38 @@ func TestAParkedRequestIsQueuedAgainWhenATermBegins(t *testing.T) {
 		time.AfterFunc(time.Minute, func() { begin() })
 		g.Expect(reconcileWith(ctx, p, func(context.Context) error { return errors.New("it ran") })).To(Equal(again))
 		g.Expect(time.Since(began)).To(Equal(time.Minute))
+	})
+}
+
+func TestAParkedRequestDoesNotCountAsTimedOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := NewWithT(t)
+		p, _ := gateOnly(t)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		began := time.Now()
+		g.Expect(reconcileWith(ctx, p, func(context.Context) error { return errors.New("it ran") })).To(Equal(again))
+		g.Expect(ctx.Err()).To(Succeed())
+		g.Expect(time.Since(began)).To(Equal(30*time.Second), "nor does it spin")
+	})
+}
+
+func TestATermThatTwoCloseAtOnceHasItsCauseForBoth(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		term := newTerm(1, testGrace, func() {})
+		endOpen, seen := term.endOpen, make(chan error, 1)
+		term.endOpen = func(cause error) {
+			go func() {
+				term.close(ErrPaused)
+				seen <- context.Cause(term.open)
+			}()
+			for range 1000 { // synctest.Wait does not return for a goroutine that waits on a mutex
+				runtime.Gosched()
+			}
+			endOpen(cause)
+		}
+		term.abort(ErrLeaseLost)
+		NewWithT(t).Expect(<-seen).To(MatchError(ErrLeaseLost))
 	})
 }
 

@@ -41,12 +41,17 @@ func NewManager(cfg *rest.Config, mgrOpts manager.Options, opts Options) (*Manag
 	if lock := mgrOpts.LeaderElectionResourceLock; lock != "" && lock != resourcelock.LeasesResourceLock {
 		return nil, errors.New("peering: the manager's LeaderElectionResourceLock is " + lock + ", but the lock is always a Lease; unset it")
 	}
+	ownLimit := opts.ShutdownTimeout
 	opts, err := opts.inherit(mgrOpts).complete()
 	if err != nil {
 		return nil, err
 	}
 
 	mgrOpts.LeaderElection = false
+	// The caches and webhooks must serve for as long as the work may drain.
+	if limit := ptr.Deref(mgrOpts.GracefulShutdownTimeout, defaultShutdownTimeout); limit >= 0 && (ownLimit < 0 || ownLimit > limit) {
+		mgrOpts.GracefulShutdownTimeout = &ownLimit
+	}
 	if mgrOpts.Controller.EnableWarmup == nil && !opts.Standalone {
 		mgrOpts.Controller.EnableWarmup = new(true)
 	}
@@ -109,8 +114,8 @@ func runsOnEveryReplica(r manager.Runnable) bool {
 func (m *Manager) Elected() <-chan struct{} { return m.peer.elected }
 
 // Start runs the manager until ctx ends, and returns when the peer has left. If work is about to
-// outlast a lost Lease, it returns [ErrLeaseLost] at once, with no graceful stop. After an error the
-// process must exit.
+// outlast a lost Lease, it returns [ErrLeaseLost] at once, with no graceful stop. It skips that stop
+// too if work outlasts Options.ShutdownTimeout. After an error the process must exit.
 func (m *Manager) Start(ctx context.Context) error {
 	if m.started.Swap(true) {
 		return errors.New("peering: the manager was started twice")

@@ -130,6 +130,63 @@ var _ = Describe("A manager", func() {
 		Entry("fails", eachTerm(func(context.Context) error { return errors.New("out of widgets") }), "out of widgets"),
 		Entry("panics", eachTerm(func(context.Context) error { panic("out of gadgets") }), "panic: out of gadgets"))
 
+	It("does not wait for other Runnables once it has stopped renewing for stuck work, and says why it stopped", func() {
+		finish, letFinish := latch()
+		defer letFinish()
+		r := a.lead("stuck", func(r *replica) {
+			r.opts.ShutdownTimeout, r.mgrOpts.GracefulShutdownTimeout = 100*time.Millisecond, new(time.Hour)
+			r.onDrain = func(context.Context) { <-finish }
+		})
+		Expect(r.mgr.Add(everywhere{func(context.Context) error { <-finish; return nil }})).To(Succeed())
+		broken := errors.New("out of widgets")
+		Expect(r.mgr.Add(eachTerm(func(context.Context) error { return broken }))).To(Succeed())
+		Expect(r.result()).To(And(MatchError(broken), MatchError(ContainSubstring("work was still running"))))
+		Expect(a.holder()).To(Equal("stuck"))
+	})
+
+	It("logs a failure that comes while it stops", func() {
+		finish, letFinish := latch()
+		defer letFinish()
+		fail, letFail := latch()
+		defer letFail()
+		r := a.lead("holder", func(r *replica) { r.onDrain = func(context.Context) { <-finish } })
+		Expect(r.mgr.Add(warmup(func(context.Context) error { <-fail; return errors.New("no such kind") }))).To(Succeed())
+		r.cancel()
+		Eventually(r.state).Should(Equal(peering.StateDraining))
+		letFail()
+		Eventually(r.logged).Should(ContainSubstring("no such kind"))
+	})
+
+	DescribeTable("keeps its cache for a drain that outlasts the manager's own timeout", func(ctx SpecContext, timeout time.Duration) {
+		finish, letFinish := latch()
+		defer letFinish()
+		r := a.lead("slow", func(r *replica) {
+			r.opts.ShutdownTimeout, r.mgrOpts.GracefulShutdownTimeout = timeout, new(time.Millisecond)
+			r.onDrain = func(context.Context) { <-finish }
+		})
+		Eventually(r.ReadinessCheck()).WithArguments((*http.Request)(nil)).Should(Succeed())
+		r.cancel()
+		Eventually(r.state).Should(Equal(peering.StateDraining))
+		Consistently(r.logged).ShouldNot(ContainSubstring("Stopping and waiting for caches"))
+		a.createWidget(ctx, "w")
+		Eventually(func() error {
+			return r.mgr.GetCache().Get(ctx, client.ObjectKeyFromObject(a.widget("w")), &testapi.Widget{})
+		}).Should(Succeed())
+		letFinish()
+		Expect(r.result()).To(Succeed())
+	}, Entry("if the peer's is longer", time.Hour), Entry("if the peer has none", -time.Second))
+
+	It("stops before its first term while a cache has not synced, and starts no work", func(ctx SpecContext) {
+		a.lead("holder")
+		blind := must(cluster.NewUser(ctx, "blind", a.grant(leaseRule, eventRule)))
+		r := a.start("blind", priority(1), func(r *replica) { r.cfg = blind.Config() })
+		Eventually(a.candidates).Should(ContainElement("blind"))
+		Expect(r.stop()).To(Succeed())
+		Expect(r.termNumbers()).To(BeEmpty())
+		Expect(r.mgr.Elected()).NotTo(BeClosed())
+		Expect(a.candidates()).NotTo(ContainElement("blind"))
+	})
+
 	It("is always active without an election, and touches no Lease", func(ctx SpecContext) {
 		r := a.lead("alone", proxied, func(r *replica) { r.mgrOpts.LeaderElection, r.mgrOpts.LeaderElectionID = false, "" })
 		a.createWidget(ctx, "w")

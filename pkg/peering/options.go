@@ -54,7 +54,7 @@ type Options struct {
 	Grace time.Duration
 	// ShutdownTimeout is how long a stopping peer renews for work that has not returned. It then
 	// gives up without releasing the Lease. It defaults to the manager's GracefulShutdownTimeout,
-	// else 30s; a negative value means no limit.
+	// else 30s; a negative value means no limit. [NewManager] raises the manager's to match it.
 	ShutdownTimeout time.Duration
 
 	// Standalone holds no election: the replica is always active and needs no Lease.

@@ -38,7 +38,8 @@ type Peer struct {
 	// overdue closes ShutdownTimeout after that.
 	overdue chan struct{}
 	elected chan struct{}
-	// abandoned closes, before done, if work is about to outlast the Lease. result is set before either.
+	// abandoned closes, before done, if work runs on under a Lease that is no longer renewed. result
+	// is set before either.
 	abandoned, done chan struct{}
 	result          error
 }
@@ -108,17 +109,23 @@ func (p *Peer) Start(ctx context.Context) error {
 
 	life, endLife := context.WithCancelCause(context.WithoutCancel(ctx))
 	p.startWorkload(life)
+	var stuck error
 	if p.opts.Standalone {
-		p.result = p.standAlone()
+		stuck = p.standAlone()
 	} else {
-		p.result = p.takePart(logr.NewContext(ctx, p.log))
+		stuck = p.takePart(logr.NewContext(ctx, p.log))
 	}
 	endLife(ErrShuttingDown)
 	defer p.reporter.stopped()
 
-	if p.result != nil {
-		p.quit(p.result)
-		if errors.Is(p.result, ErrLeaseLost) {
+	p.quit(ErrShuttingDown)
+	p.result = context.Cause(p.quitting)
+	if p.result == ErrShuttingDown { //nolint:errorlint // a failure may wrap it
+		p.result = nil
+	}
+	if stuck != nil {
+		p.result = errors.Join(p.result, stuck)
+		if !p.opts.Standalone {
 			close(p.abandoned)
 		}
 		return p.result
@@ -126,9 +133,6 @@ func (p *Peer) Start(ctx context.Context) error {
 	select {
 	case <-p.workload.returnedAll():
 	case <-p.overdue:
-	}
-	if cause := context.Cause(p.quitting); cause != ErrShuttingDown { //nolint:errorlint // a failure may wrap it
-		p.result = cause
 	}
 	return p.result
 }

@@ -164,10 +164,12 @@ func (t *term) close(cause error) {
 		return
 	}
 	t.closedAt = time.Now()
-	t.running++ // so that the term cannot finish before it has its cause
+	t.endOpen(cause) // under the lock, so that whoever finds the term closed also finds its cause
+	idle := t.running == 0
 	t.mu.Unlock()
-	t.endOpen(cause)
-	t.leave()
+	if idle {
+		t.finish()
+	}
 }
 
 // abort ends all work with no grace.

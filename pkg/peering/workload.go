@@ -162,7 +162,11 @@ func (p *Peer) returned(ctx context.Context, doing string, err error) {
 	switch {
 	case err == nil:
 	case ctx.Err() == nil:
-		p.quit(fmt.Errorf("peering: %s: %w", doing, err))
+		failure := fmt.Errorf("peering: %s: %w", doing, err)
+		p.quit(failure)
+		if !errors.Is(context.Cause(p.quitting), failure) { // Start returns only the first
+			p.log.Error(err, "Runnable failed while the peer was stopping", "while", doing)
+		}
 	case !errors.Is(err, context.Canceled) && !errors.Is(err, context.Cause(ctx)):
 		p.log.Error(err, "Runnable failed as it stopped", "while", doing)
 	}
