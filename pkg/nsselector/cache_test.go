@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -298,6 +299,11 @@ var _ = Describe("The cache", func() {
 		Entry("a hold with no kind", &unstructured.Unstructured{}, cache.Options{}, "Options.Hold[0]"),
 		Entry("a cluster-scoped hold", &corev1.Node{}, cache.Options{}, "cluster-scoped"),
 	)
+
+	It("says so if no manager was given its cache", func() {
+		mgr := must(manager.New(everywhere.Config(), testkit.ManagerOptions(scheme)))
+		Expect(must(nsselector.New(nsselector.Options{Labels: inGroup()})).SetupWithManager(mgr)).To(MatchError(ContainSubstring("manager.Options.NewCache")))
+	})
 
 	It("belongs to one manager, and starts once", func() {
 		op := newOperator(everywhere.Config(), nsselector.Options{Labels: inGroup()}).start()

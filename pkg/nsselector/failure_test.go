@@ -35,6 +35,18 @@ func inBackground(fn func() error) <-chan error {
 var _ = Describe("A failure", func() {
 	namespaceList := tenuretest.Match{Verbs: []string{"list"}, Path: "/api/v1/namespaces?"}
 
+	It("to read outside the selection starts no watch of that kind inside it", func() {
+		served, elsewhere := newNamespace(), newUnselectedNamespace()
+		proxy := proxyFor(newUser(tenuretest.Grant{Rules: namespaceRules}, tenuretest.Grant{Namespace: served, Rules: operatorRules}))
+		op := newOperator(proxy.Config(), nsselector.Options{Labels: inGroup()}).start()
+
+		Expect(op.cache.Get(ctx, client.ObjectKey{Namespace: elsewhere, Name: "own"}, &corev1.Secret{})).To(MatchError(nsselector.ErrNotSelected))
+		Expect(op.cache.List(ctx, &corev1.SecretList{}, client.InNamespace(elsewhere))).To(MatchError(nsselector.ErrNotSelected))
+		Expect(op.list()).To(BeEmpty())
+		Eventually(op.statusOf(served)).Should(beActive())
+		Expect(proxy.Count(tenuretest.Match{Path: "/secrets"})).To(BeZero())
+	})
+
 	It("of rights in one namespace spares the others, and heals with no restart", func() {
 		allowed, refused := newNamespace(), newNamespace()
 		newWidget(allowed, "a")

@@ -117,7 +117,7 @@ func (o Options) hasRecord() bool { return o.Record != types.NamespacedName{} }
 
 func validateRecordName(name types.NamespacedName) error {
 	if len(validation.IsDNS1123Label(name.Namespace))+len(validation.IsDNS1123Subdomain(name.Name)) > 0 {
-		return fmt.Errorf("%q is not the namespace and name of a ConfigMap; set both, as in my-system/my-operator-namespaces", name)
+		return fmt.Errorf("%q is not the namespace and name of a ConfigMap; set both, as in my-system/my-operator-namespaces", strings.TrimSuffix(name.String(), "/"))
 	}
 	return nil
 }

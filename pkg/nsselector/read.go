@@ -35,7 +35,7 @@ func isAllowPartial(opt client.ListOption) bool {
 }
 
 // routeRead is route for a read, which needs a cache that has started.
-func (c *selectorCache) routeRead(out runtime.Object, isList bool) (*informer, error) {
+func (c *selectorCache) routeRead(ctx context.Context, out runtime.Object, isList bool, namespace string) (*informer, error) {
 	key, err := c.keyOf(out)
 	if err != nil {
 		return nil, err
@@ -43,7 +43,16 @@ func (c *selectorCache) routeRead(out runtime.Object, isList bool) (*informer, e
 	if isList {
 		key.gvk.Kind = strings.TrimSuffix(key.gvk.Kind, "List")
 	}
-	inf, err := c.route(key, !c.api.opts.ReaderFailOnMissingInformer)
+	inf, err := c.route(key, false)
+	if _, first := errors.AsType[*cache.ErrResourceNotCached](err); first && !c.api.opts.ReaderFailOnMissingInformer {
+		// A stray read must not start watches in every other namespace, where the kind may be refused.
+		if namespace != "" && isClosed(c.s.started) {
+			if err := c.s.awaitMember(ctx, key.gvk.Kind, namespace); err != nil {
+				return nil, err
+			}
+		}
+		inf, err = c.route(key, true)
+	}
 	if inf != nil && !isClosed(c.s.started) {
 		return nil, &cache.ErrCacheNotStarted{}
 	}
@@ -51,7 +60,7 @@ func (c *selectorCache) routeRead(out runtime.Object, isList bool) (*informer, e
 }
 
 func (c *selectorCache) Get(ctx context.Context, name client.ObjectKey, out client.Object, opts ...client.GetOption) error {
-	inf, err := c.routeRead(out, false)
+	inf, err := c.routeRead(ctx, out, false, name.Namespace)
 	if err != nil {
 		return err
 	}
@@ -79,14 +88,14 @@ func (c *selectorCache) Get(ctx context.Context, name client.ObjectKey, out clie
 }
 
 func (c *selectorCache) List(ctx context.Context, out client.ObjectList, opts ...client.ListOption) error {
-	inf, err := c.routeRead(out, true)
+	options := new(client.ListOptions).ApplyOptions(opts)
+	inf, err := c.routeRead(ctx, out, true, options.Namespace)
 	if err != nil {
 		return err
 	}
 	if inf == nil {
 		return c.fixed.List(ctx, out, opts...)
 	}
-	options := new(client.ListOptions).ApplyOptions(opts)
 	if options.Continue != "" {
 		return errors.New("continue list option is not supported by the cache")
 	}

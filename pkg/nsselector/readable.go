@@ -20,7 +20,7 @@ func (i *informer) readable(ctx context.Context, namespace string) (*watch, erro
 		return w, nil
 	}
 	if w == nil && !waitFor(ctx, i.selector.known, i.stopped) {
-		return nil, fmt.Errorf("nsselector: it is not known yet whether namespace %q is selected: %w", namespace, i.whyWaitEnded(ctx))
+		return nil, notKnownYet(namespace, i.whyWaitEnded(ctx))
 	}
 	for {
 		w, err := i.lookUp(namespace)
@@ -48,17 +48,35 @@ func (i *informer) lookUp(namespace string) (*watch, error) {
 		return nil, notSynced(namespace, w.err)
 	case w != nil:
 		return w, nil
+	default:
+		return nil, s.notWatched(i.gvk.Kind, namespace)
 	}
+}
 
-	if matches, decided := s.selection.byName(namespace); s.unknownError() != nil && (matches || !decided) {
-		return nil, fmt.Errorf("nsselector: it is not known whether namespace %q is selected: %w", namespace, neverNotFound(s.unknownError()))
+// awaitMember returns nil if the namespace is watched, once that is known.
+func (s *Selector) awaitMember(ctx context.Context, kind, namespace string) error {
+	if !s.Selected(namespace) && !waitFor(ctx, s.known, s.ctx.Done()) {
+		return notKnownYet(namespace, cmp.Or(ctx.Err(), errStopped))
 	}
-	err := fmt.Errorf("nsselector: reading %s in %q: %w", i.gvk.Kind, namespace, ErrNotSelected)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.members[namespace] == nil && !s.stopped {
+		return s.notWatched(kind, namespace)
+	}
+	return nil
+}
+
+// notWatched says why a namespace cannot be read. It needs mu.
+func (s *Selector) notWatched(kind, namespace string) error {
+	if matches, decided := s.selection.byName(namespace); s.unknownError() != nil && (matches || !decided) {
+		return fmt.Errorf("nsselector: it is not known whether namespace %q is selected: %w", namespace, neverNotFound(s.unknownError()))
+	}
+	err := fmt.Errorf("nsselector: reading %s in %q: %w", kind, namespace, ErrNotSelected)
 	if _, left := s.left.Get(namespace); left {
-		return nil, reconcile.TerminalError(err)
+		return reconcile.TerminalError(err)
 	}
 	// It may be about to join, with its event still on the way, so a retry is right.
-	return nil, err
+	return err
 }
 
 // allReadable returns the watches of all namespaces or, if partial, of those that have contents.
@@ -111,6 +129,10 @@ func (i *informer) awaitContents(ctx context.Context, w *watch) error {
 
 func (i *informer) whyWaitEnded(ctx context.Context) error {
 	return cmp.Or(ctx.Err(), i.stoppedError())
+}
+
+func notKnownYet(namespace string, cause error) error {
+	return fmt.Errorf("nsselector: it is not known yet whether namespace %q is selected: %w", namespace, cause)
 }
 
 func notSynced(namespace string, cause error) error {

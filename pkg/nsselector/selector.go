@@ -113,9 +113,12 @@ func New(opts Options) (*Selector, error) {
 // if any. Call it before the manager starts. It takes a manager, or a peering.Peer.
 func (s *Selector) SetupWithManager(mgr interface{ Add(manager.Runnable) error }) error {
 	s.mu.Lock()
-	again := s.setUp
-	s.setUp = true
+	again, hasCache := s.setUp, s.api != nil
+	s.setUp = hasCache
 	s.mu.Unlock()
+	if !hasCache {
+		return errors.New("nsselector: no manager has this Selector's cache; set manager.Options.NewCache to the Selector's NewCache")
+	}
 	if again {
 		return errors.New("nsselector: SetupWithManager was called before; call it once")
 	}
