@@ -230,7 +230,7 @@ func (m *Machine) View(now Instant) View {
 		view.Why = "the lock has not been read yet"
 	case m.phase != Standby:
 	case m.owns():
-		view.Why = "the lock is still in this peer's name, and must be written again"
+		view.Why = "the lock is in this peer's name, but no write of it is confirmed yet"
 	default:
 		var holder *Candidate
 		if r := m.holder(); r != nil {

@@ -194,6 +194,16 @@ var _ = Describe("Faults", func() {
 		Eventually(r.Status).Should(And(HaveField("State", peering.StateActive), HaveField("LastError", Succeed())))
 	}, Entry(nil, "list"), Entry(nil, "watch"), Entry(nil, "create"), Entry(nil, "update"))
 
+	It("is not ready until it may read the lock", func(ctx SpecContext) {
+		user := must(cluster.NewUser(ctx, "denied", a.grant(eventRule, widgetRule)))
+		r := a.start("denied", func(r *replica) { r.cfg = user.Config() })
+		ready := func() error { return r.ReadinessCheck()(nil) }
+		Eventually(ready).Should(MatchError(apierrors.IsForbidden, "IsForbidden"))
+
+		Expect(user.Grant(ctx, a.grant(leaseRule))).To(Succeed())
+		Eventually(ready).Should(Succeed())
+	})
+
 	It("takes the lock back from a higher priority that cannot write it, and is not evicted again", func() {
 		low := a.lead("low", short)
 		var fault *tenuretest.Fault

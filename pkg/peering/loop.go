@@ -138,6 +138,8 @@ func (l *loop) report() {
 		status.State = StateStarting
 	case view.Lock.Frozen:
 		status.State = StateFrozen
+	case l.machine.Stopping():
+		status.Reason = "leaving the election"
 	}
 	if l.term != nil {
 		status.Term = l.term.number

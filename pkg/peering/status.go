@@ -106,12 +106,15 @@ func (p *Peer) LivenessCheck() healthz.Checker {
 	}
 }
 
-// ReadinessCheck fails until the peer has started and its warm-ups have returned, so that a rollout
-// keeps the old replica until the new one can take over at once. A standby is ready.
+// ReadinessCheck fails until the peer's warm-ups have returned and it has read the lock, so that a
+// rollout keeps the old replica until the new one can take over at once. A standby is ready.
 func (p *Peer) ReadinessCheck() healthz.Checker {
 	return func(*http.Request) error {
 		if !p.workload.warm() {
 			return errors.New("peering: warming up")
+		}
+		if status := p.Status(); status.State == StateStarting {
+			return errors.Join(errors.New("peering: the lock has not been read yet"), status.LastError)
 		}
 		return nil
 	}
