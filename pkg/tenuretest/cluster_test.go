@@ -11,6 +11,7 @@ import (
 	. "github.com/onsi/gomega"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -136,6 +137,11 @@ var _ = Describe("A cluster", func() {
 	It("names the option with a missing path, before it starts anything", func(ctx SpecContext) {
 		Expect(tenuretest.Start(ctx, tenuretest.Options{CRDDirectoryPaths: []string{"absent"}})).Error().
 			To(MatchError(ContainSubstring("Options.CRDDirectoryPaths")))
+	})
+
+	It("fills the built-in roles", func(ctx SpecContext) {
+		view := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "view"}}
+		Eventually(func() (*rbacv1.ClusterRole, error) { return view, get(ctx, cluster.Client(), view) }).Should(HaveField("Rules", Not(BeEmpty())))
 	})
 
 	It("can be used with kubectl", func(ctx SpecContext) {

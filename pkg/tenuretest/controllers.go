@@ -33,7 +33,7 @@ func (c *Cluster) startControllers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	cmd := exec.Command(launcher, "--kubeconfig="+kubeconfig, "--controllers=namespace,garbagecollector",
+	cmd := exec.Command(launcher, "--kubeconfig="+kubeconfig, "--controllers=namespace,garbagecollector,clusterrole-aggregation",
 		"--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400")
 	if err := cmd.Start(); err != nil {
 		return err
