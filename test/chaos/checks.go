@@ -115,7 +115,7 @@ func checkRunsAfterDeletion(processes []processRecord) finding {
 }
 
 func checkSlots(h history) finding {
-	f := finding{promise: "no slot was rotated twice"}
+	f := finding{promise: "and no slot was rotated twice"}
 	type slot struct {
 		secret types.UID
 		number int64

@@ -57,13 +57,10 @@ func (w *world) suspend(ctx context.Context, s step) (bool, error) {
 	}), nil
 }
 
-// reprioritize restarts a pod with another flag, as a rollout would.
 func (w *world) reprioritize(_ context.Context, s step) (bool, error) {
-	target := w.mortalPod(s)
-	target.mu.Lock()
-	target.priority = (target.priority + pick(s.dice[1], basePriority, 2*basePriority)) % (3 * basePriority)
-	target.mu.Unlock()
-	return target.signal((*process).terminate), nil
+	return w.mortalPod(s).restartWith(func(old int) int {
+		return (old + pick(s.dice[1], basePriority, 2*basePriority)) % (3 * basePriority)
+	}), nil
 }
 
 // throughProxy makes an action of a fault in one replica's proxy.

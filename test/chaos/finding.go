@@ -18,7 +18,7 @@ func (f *finding) violate(format string, args ...any) {
 }
 
 func (f finding) and(other finding) finding {
-	return finding{f.promise + ", and " + other.promise, f.covered + "; " + other.covered, slices.Concat(f.violations, other.violations)}
+	return finding{f.promise + ", " + other.promise, f.covered + "; " + other.covered, slices.Concat(f.violations, other.violations)}
 }
 
 func printFindings(findings ...finding) error {

@@ -142,6 +142,22 @@ func (p *pod) lastWork() time.Time {
 	return time.Time{}
 }
 
+// leaveToVeteran restarts the other pods below the first, so that the process which has seen the most
+// faults has to show that it still works.
+func (f *fleet) leaveToVeteran() {
+	for _, p := range f.pods[1:] {
+		p.restartWith(func(int) int { return basePriority - 1 })
+	}
+}
+
+// restartWith gives the pod another priority, as a rollout would.
+func (p *pod) restartWith(priority func(old int) int) bool {
+	p.mu.Lock()
+	p.priority = priority(p.priority)
+	p.mu.Unlock()
+	return p.signal((*process).terminate)
+}
+
 // running returns the processes that have not ended.
 func (f *fleet) running() []*process {
 	var running []*process

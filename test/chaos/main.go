@@ -90,7 +90,9 @@ func play(ctx context.Context, r *rig.Rig, audit auditLog, opts options) error {
 	if err := w.heal(ctx); err != nil {
 		return err
 	}
-	notTicking := w.checkTicking(ctx)
+	notTicking := w.checkTicking(ctx, "Once faults stop, every live object ticks again")
+	w.fleet.leaveToVeteran()
+	veteranNotTicking := w.checkTicking(ctx, "also under the oldest process")
 	stranded := w.checkDeletions(ctx)
 	resources := w.checkResources(ctx, baseline)
 	processes := w.fleet.stop()
@@ -106,7 +108,7 @@ func play(ctx context.Context, r *rig.Rig, audit auditLog, opts options) error {
 	return printFindings(
 		checkTerms(processes, history),
 		checkRunsAfterDeletion(processes),
-		notTicking.and(checkSlots(history)),
+		notTicking.and(veteranNotTicking).and(checkSlots(history)),
 		stranded,
 		checkExits(processes),
 		resources,

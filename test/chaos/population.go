@@ -48,7 +48,7 @@ func (w *world) populate(ctx context.Context) error {
 			return err
 		}
 	}
-	if finding := w.checkTicking(ctx); len(finding.violations) > 0 {
+	if finding := w.checkTicking(ctx, ""); len(finding.violations) > 0 {
 		return fmt.Errorf("the operator does not work without faults: %s", finding.violations[0])
 	}
 	return nil

@@ -35,9 +35,9 @@ func settle(ctx context.Context, promise string, check func(*finding) error) fin
 }
 
 // checkTicking wants two new values in each Secret, and a status that has caught up with the first.
-func (w *world) checkTicking(ctx context.Context) finding {
+func (w *world) checkTicking(ctx context.Context, promise string) finding {
 	start, values := time.Now(), map[types.UID]sets.Set[string]{}
-	return settle(ctx, "Once faults stop, every live object ticks again", func(f *finding) error {
+	return settle(ctx, promise, func(f *finding) error {
 		rotations, err := w.liveRotations(ctx)
 		if err != nil {
 			return err
