@@ -56,6 +56,20 @@ func readLive[O, T client.Object](ctx context.Context, a *api[T], like O, obj T)
 	return live, errGone
 }
 
+// readStatus reads obj from the server, and its status exactly as that is stored.
+func (a *api[T]) readStatus(ctx context.Context, obj T) (T, fields, error) {
+	live, err := readLive(ctx, a, a.stub(obj, nil), obj)
+	if err != nil {
+		return obj, nil, err
+	}
+	stored, err := statusOf(live)
+	if err != nil {
+		return obj, nil, err
+	}
+	obj, err = a.fromContent(live.Object)
+	return obj, stored, err
+}
+
 // stub returns an object that names obj and has only the given status.
 func (a *api[T]) stub(obj client.Object, status fields) *unstructured.Unstructured {
 	stub := &unstructured.Unstructured{Object: fields{}}
@@ -72,20 +86,25 @@ func (a *api[T]) stub(obj client.Object, status fields) *unstructured.Unstructur
 // patchStatusAtVersion makes the edit if the object is still at obj's resourceVersion, which no
 // replacement can have. It suits a status from the cache, whose Go type may omit or add fields.
 func (a *api[T]) patchStatusAtVersion(ctx context.Context, obj client.Object, edit *statusEdit) (T, error) {
+	if rewritesList(edit.before, edit.after) {
+		// A list is sent whole, so it must be tested for parts that the cache's copy lacks.
+		return a.patchStatusFields(ctx, obj, edit, operation{"add", "/metadata/resourceVersion", obj.GetResourceVersion()})
+	}
 	patch := client.MergeFromWithOptions(a.stub(obj, edit.before), client.MergeFromWithOptimisticLock{})
 	return a.patchStatus(ctx, a.stub(obj, edit.after), patch)
 }
 
 // patchStatusFields makes the edit if the UID and the fields that it changes are still the same, so a writer
-// who is busy with other fields cannot starve it. edit.before must be exactly what the server has.
-func (a *api[T]) patchStatusFields(ctx context.Context, obj client.Object, edit *statusEdit) (T, error) {
+// who is busy with other fields cannot starve it. It fails unless they are exactly as in edit.before.
+func (a *api[T]) patchStatusFields(ctx context.Context, obj client.Object, edit *statusEdit, also ...operation) (T, error) {
+	patch := jsonPatch{uid: obj.GetUID(), ops: also}
 	if edit.before == nil {
-		return a.patchStatus(ctx, a.stub(obj, nil), jsonPatch{uid: obj.GetUID(), ops: swap("/status", nil, edit.after)})
+		patch.ops = append(patch.ops, swap("/status", nil, edit.after)...)
+		return a.patchStatus(ctx, a.stub(obj, nil), patch)
 	}
 	keys := slices.AppendSeq(slices.Collect(maps.Keys(edit.before)), maps.Keys(edit.after))
 	slices.Sort(keys)
 	escape := strings.NewReplacer("~", "~0", "/", "~1")
-	patch := jsonPatch{uid: obj.GetUID()}
 	for _, key := range slices.Compact(keys) {
 		if before, after := edit.before[key], edit.after[key]; !reflect.DeepEqual(before, after) {
 			patch.ops = append(patch.ops, swap("/status/"+escape.Replace(key), before, after)...)

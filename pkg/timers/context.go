@@ -32,8 +32,8 @@ func RunFrom(ctx context.Context) Run {
 }
 
 // Latest returns a copy of the newest known state of obj, the object that a [Func] was called with.
-// Once the object is gone that is its last state; it is never a replacement of the same name.
-// Outside a Func it returns obj.
+// Once the object is gone that is its last known state. It is never a replacement of the same name:
+// once there is one, and outside a Func, it returns obj.
 func Latest[T client.Object](ctx context.Context, obj T) T {
 	r, ok := ctx.Value(runKey{}).(*run[T])
 	if !ok {

@@ -10,3 +10,5 @@
 //
 // Typed, unstructured and metadata-only kinds all work, and share the manager's informers.
 package timers
+
+// +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch

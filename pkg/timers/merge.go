@@ -30,7 +30,7 @@ func (e *statusEdit) onto(status fields) fields {
 	if e == nil {
 		return status
 	}
-	if status == nil {
+	if status == nil && overwrites(e.before, e.after) {
 		return e.after
 	}
 	return mergeObjects(e.before, e.after, status)
@@ -55,33 +55,77 @@ func merge(base, ours, theirs any) any {
 		return ours
 	}
 
-	// A list that they emptied is absent, and their elements must stay out of it. An object that they removed
-	// comes back whole, since a part of it may not be valid.
-	if _, isList := ours.([]any); isList && theirs == nil {
-		theirs = []any{}
+	// A list or a map that they emptied is absent, and their elements must stay out of it.
+	keepEmpty := ours != nil && theirs != nil
+	if base, ours, theirs, ok := all[fields](base, ours, theirs); ok && (theirs != nil || !overwrites(base, ours)) {
+		return orAbsent(mergeObjects(base, ours, theirs), keepEmpty)
 	}
-	switch theirs := theirs.(type) {
-	case fields:
-		if baseFields, ourFields, ok := both[fields](base, ours); ok {
-			if merged := mergeObjects(baseFields, ourFields, theirs); len(merged) > 0 || ours != nil {
-				return merged
-			}
-		}
-	case []any:
-		if baseList, ourList, ok := both[[]any](base, ours); ok {
-			if merged := mergeLists(baseList, ourList, theirs); len(merged) > 0 || ours != nil {
-				return merged
-			}
-		}
+	if base, ours, theirs, ok := all[[]any](base, ours, theirs); ok {
+		return orAbsent(mergeLists(base, ours, theirs), keepEmpty)
 	}
 	return ours
 }
 
-// both converts two values that are each a V or absent.
-func both[V any](a, b any) (V, V, bool) {
+// all converts three values that are each a V or absent.
+func all[V any](a, b, c any) (V, V, V, bool) {
 	first, okFirst := a.(V)
 	second, okSecond := b.(V)
-	return first, second, (okFirst || a == nil) && (okSecond || b == nil)
+	third, okThird := c.(V)
+	return first, second, third, (okFirst || a == nil) && (okSecond || b == nil) && (okThird || c == nil)
+}
+
+func orAbsent[V fields | []any](value V, keepEmpty bool) any {
+	if len(value) == 0 && !keepEmpty {
+		return nil
+	}
+	return value
+}
+
+// overwrites reports whether ours has a new value for one of base's plain fields. If they removed such an
+// object, both changed that value. It then comes back whole, since a part of it may not be valid.
+func overwrites(base, ours fields) bool {
+	for key, old := range base {
+		switch value := ours[key].(type) {
+		case nil, fields, []any:
+		default:
+			if old != nil && old != value {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// completed gives each object that is not stored yet the fields that its Go type always has, which may be required.
+func completed(status, stored, typed fields) fields {
+	whole := fields{}
+	if stored == nil {
+		maps.Copy(whole, typed)
+	}
+	for key, value := range status {
+		if object, storedObject, typedObject, ok := all[fields](value, stored[key], typed[key]); ok && object != nil {
+			value = completed(object, storedObject, typedObject)
+		}
+		whole[key] = value
+	}
+	return whole
+}
+
+// rewritesList reports whether the change from before to after touches a list that has elements.
+func rewritesList(before, after fields) bool {
+	for key, old := range before {
+		switch old := old.(type) {
+		case []any:
+			if len(old) > 0 && !reflect.DeepEqual(old, after[key]) {
+				return true
+			}
+		case fields:
+			if object, _ := after[key].(fields); rewritesList(old, object) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func mergeObjects(base, ours, theirs fields) fields {
@@ -145,13 +189,18 @@ func isKeyedBy(list []any, key string) bool {
 	seen := map[string]bool{}
 	for _, element := range list {
 		object, _ := element.(fields)
-		id := canonical(object[key])
+		id := canonical(keyOf(object, key))
 		if object[key] == nil || seen[id] {
 			return false
 		}
 		seen[id] = true
 	}
 	return true
+}
+
+// keyOf also tells apart references to objects of one name.
+func keyOf(element fields, key string) []any {
+	return []any{element[key], element["kind"], element["namespace"]}
 }
 
 // identify names each element by its key, or else by its value and how many equal ones precede it.
@@ -161,7 +210,7 @@ func identify(list []any, key string) (ids []string, elements map[string]any) {
 	for _, element := range list {
 		value := element
 		if key != "" {
-			value = element.(fields)[key]
+			value = keyOf(element.(fields), key)
 		}
 		text := canonical(value)
 		occurrences[text]++

@@ -28,13 +28,17 @@ func TestAnEditKeepsOtherWritersChanges(t *testing.T) {
 		"our removal":                 `{a: 1} | {} | {a: 1, b: 1} | {b: 1}`,
 		"their removal":               `{a: 1, b: 1} | {a: 2, b: 1} | {a: 1} | {a: 2}`,
 		"nested objects":              `{} | {m: {a: 1}} | {m: {b: 1}} | {m: {a: 1, b: 1}}`,
-		"no status yet":               `{required: 0} | {required: 0, a: 1} | null | {required: 0, a: 1}`,
+		"no status yet":               `null | {a: 1} | null | {a: 1}`,
 		"integers beyond a float":     `{} | {a: 9007199254740993} | {b: 1} | {a: 9007199254740993, b: 1}`,
 		"both add a condition":        `{} | {c: [{type: A}]} | {c: [{type: B}]} | {c: [{type: B}, {type: A}]}`,
 		"both change a condition":     `{c: [{type: A, s: 0}, {type: B, s: 0}]} | {c: [{type: A, s: 1}, {type: B, s: 0}]} | {c: [{type: B, s: 2}, {type: A, s: 0}]} | {c: [{type: B, s: 2}, {type: A, s: 1}]}`,
 		"we remove our last":          `{c: [{type: A}]} | {} | {c: [{type: A}, {type: B}]} | {c: [{type: B}]}`,
 		"they remove theirs":          `{c: [{type: B}]} | {c: [{type: B}, {type: A}]} | {x: 1} | {x: 1, c: [{type: A}]}`,
-		"they remove what we change":  `{m: {b: 1}} | {m: {a: 1, b: 1}} | {x: 1} | {x: 1, m: {a: 1, b: 1}}`,
+		"they remove what we change":  `{m: {a: 1, b: 1}} | {m: {a: 2, b: 1}} | {x: 1} | {x: 1, m: {a: 2, b: 1}}`,
+		"they empty a map":            `{m: {b: 1}} | {m: {a: 1, b: 1}} | {x: 1} | {x: 1, m: {a: 1}}`,
+		"they empty the status":       `{c: [{type: B}]} | {c: [{type: B}, {type: A}]} | null | {c: [{type: A}]}`,
+		"both remove from a map":      `{m: {a: 1, b: 1}} | {m: {b: 1}} | {x: 1} | {x: 1}`,
+		"one name in two namespaces":  `{} | {l: [{name: a, namespace: p}]} | {l: [{name: a, namespace: q}]} | {l: [{name: a, namespace: q}, {name: a, namespace: p}]}`,
 		"fields unknown to our type":  `{c: [{name: A, s: 0}]} | {c: [{name: A, s: 1}]} | {c: [{name: A, s: 0, new: 1}]} | {c: [{name: A, s: 1, new: 1}]}`,
 		"a set of strings":            `{l: [a, b]} | {l: [b, c]} | {l: [a, b, d]} | {l: [b, d, c]}`,
 		"repeated values":             `{l: [ok]} | {l: [ok, ok]} | {l: [ok, bad]} | {l: [ok, bad, ok]}`,
@@ -48,6 +52,15 @@ func TestAnEditKeepsOtherWritersChanges(t *testing.T) {
 			g.Expect(edit.onto(want)).To(Equal(want), "replayed after a lost reply")
 		})
 	}
+}
+
+func TestAnObjectsFirstWriteHasTheFieldsThatItsTypeAlwaysHas(t *testing.T) {
+	typed := parseFields(t, `{period: 0s, m: {required: 0}, untouched: {required: 0}}`)
+	edit := newStatusEdit(typed, parseFields(t, `{period: 0s, m: {required: 0, a: 1}, untouched: {required: 0}}`))
+	g := NewWithT(t)
+	g.Expect(completed(edit.onto(nil), nil, typed)).To(Equal(edit.after))
+	stored := parseFields(t, `{x: 1}`)
+	g.Expect(completed(edit.onto(stored), stored, typed)).To(Equal(parseFields(t, `{x: 1, m: {required: 0, a: 1}}`)))
 }
 
 // Two writers own different conditions and fields of one status. However their changes interleave,

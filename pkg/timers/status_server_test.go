@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 	"github.com/tenure-operator/tenure/pkg/timers"
@@ -137,6 +138,62 @@ var _ = Describe("Writing the status", func() {
 			Eventually(s.stored("a")).Should(counted(n))
 		}
 		Expect(stall.Hits()).NotTo(BeZero())
+	})
+
+	It("shows runs a write whose reply was lost, while the cache lags and the next write fails", func(ctx context.Context) {
+		obj := s.stored("a")()
+		obj.Status.Message = "old"
+		Expect(cluster.Client().Status().Update(ctx, obj)).To(Succeed())
+		gate, open := newGate()
+		timer := s.timer(daily, func(_ context.Context, obj *widget) error {
+			if <-gate; s.calls.count() == 1 {
+				obj.Status.Message = "first"
+			}
+			obj.Status.Count++
+			return nil
+		})
+		Eventually(func() int { return s.proxy.Open(watches) }).Should(Equal(1))
+		lag, reads := s.proxy.Stall(watches), s.proxy.Stall(liveReads)
+		s.proxy.DropReply(tenuretest.Match{Path: "/status", Times: 1})
+		open()
+		Eventually(reads.Hits).ShouldNot(BeZero())
+		outage := s.proxy.Fail(statusWrites, 503)
+		Expect(timer.RunNow(s.key("a"))).To(Succeed())
+		Eventually(s.metric).WithArguments("runs_total").Should(Equal(2.0))
+		reads.Heal()
+		Eventually(outage.Hits).ShouldNot(BeZero())
+
+		Expect(timer.RunNow(s.key("a"))).To(Succeed())
+		Eventually(s.calls.count).Should(Equal(3))
+		Expect(s.calls.all()[2]).To(And(counted(2), HaveField("Status.Message", "first")))
+		Expect(lag.Hits()).NotTo(BeZero())
+	})
+
+	It("keeps the parts of another writer's list element that its own copy lacks", func(ctx context.Context) {
+		obj := s.stored("a")()
+		setCondition(obj, "Theirs", 1)
+		Expect(cluster.Client().Status().Update(ctx, obj)).To(Succeed())
+		s.newManager(func(o *manager.Options) {
+			// A Go type that is older than the other writer's has the same effect.
+			o.Cache.DefaultTransform = func(obj any) (any, error) {
+				obj.(*widget).Status.Conditions[0].Message = ""
+				return obj, nil
+			}
+		})
+		s.timer(daily, func(_ context.Context, obj *widget) error { setCondition(obj, "Ours", 1); return nil })
+		Eventually(s.stored("a")).Should(HaveField("Status.Conditions", HaveLen(2)))
+		Expect(s.stored("a")().Status.Conditions).To(ConsistOf(condition("Theirs", 1), condition("Ours", 1)))
+	})
+
+	It("changes a list in one request while the cache is current", func() {
+		timer := s.timer(daily, func(_ context.Context, obj *widget) error {
+			setCondition(obj, "Ours", int64(s.calls.count()))
+			return nil
+		})
+		Eventually(s.stored("a")).Should(HaveField("Status.Conditions", ConsistOf(condition("Ours", 1))))
+		Expect(timer.RunNow(s.key("a"))).To(Succeed())
+		Eventually(s.stored("a")).Should(HaveField("Status.Conditions", ConsistOf(condition("Ours", 2))))
+		Expect([]int{s.proxy.Count(statusWrites), s.proxy.Count(liveReads)}).To(Equal([]int{2, 0}))
 	})
 
 	It("ticks on its slots while another client edits 20 times a second, and undoes none of that", func(ctx context.Context) {

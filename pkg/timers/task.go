@@ -81,6 +81,9 @@ func (s *session[T]) observe(obj T, v verdict, c change, inInitialList bool, now
 		t.timing, t.unconfirmed = timing{}, false
 		c = change{}
 	}
+	if w := t.writes; w != nil && !t.cached {
+		w.final = false // the object is back, and so may be the rights to it
+	}
 	ownWrite := t.writes != nil && t.writes.cacheShows(obj)
 	t.obj, t.cached, t.wanted = obj, true, v.unwanted == nil
 

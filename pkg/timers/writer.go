@@ -7,7 +7,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 )
@@ -24,9 +23,12 @@ const (
 	outagePause = 100 * time.Millisecond
 	// conflictTries is how often a write is rebased at once before it backs off.
 	conflictTries = 4
-	// forbiddenTries ends the writes to an object that has left the cache along with the rights to it.
-	forbiddenTries = 10
+	// uncachedTries ends the writes to an object that has left the cache along with its kind or the rights to it.
+	uncachedTries = 10
 )
+
+var errFinalizerIgnored = errors.New("the server accepted the change, but the object does not show it; " +
+	"check for a dry-run client, and for a webhook or a cache transform that changes finalizers")
 
 // write is the job of the writes lane.
 func (s *session[T]) write(w *writes[T], _ instant) instant {
@@ -49,7 +51,8 @@ func (s *session[T]) write(w *writes[T], _ instant) instant {
 	} else {
 		w.failures++
 		w.retryAt = s.realClock.now().elapsed + backoff.Exponential{Initial: writeBackoff, Max: maxWriteBackoff}.Jittered(w.failures)
-		if apierrors.IsForbidden(err) && (s.state == StateStopping || !t.cached && w.failures >= forbiddenTries) {
+		forbidden := apierrors.IsForbidden(err)
+		if forbidden && s.state == StateStopping || (forbidden || apierrors.IsNotFound(err)) && !t.cached && w.failures >= uncachedTries {
 			w.final = true
 		}
 		s.lastError = err
@@ -133,30 +136,30 @@ func (s *session[T]) writeStatus(ctx context.Context, w *writes[T]) (err error) 
 }
 
 func (s *session[T]) tryStatus(ctx context.Context, w *writes[T], live bool) error {
-	known := w.task.state().obj
-	var base client.Object = known
-	status, err := unlocked(&s.mu, func() (_ fields, err error) {
+	obj := w.task.state().obj
+	// stored is the status that the patch is for, and typed the same as the Go type shows it.
+	var stored fields
+	typed, err := unlocked(&s.mu, func() (_ fields, err error) {
 		if live {
-			if base, err = readLive(ctx, s.api, s.api.stub(known, nil), known); err != nil {
+			if obj, stored, err = s.api.readStatus(ctx, obj); err != nil {
 				return nil, err
 			}
 		}
-		return statusOf(base)
+		return statusOf(obj)
 	})
 	if err != nil {
 		return err
 	}
+	if live {
+		// What an earlier request has landed drops out of the edit, and runs must go on seeing it.
+		w.learn(obj)
+	} else {
+		stored = typed
+	}
 
-	edit := newStatusEdit(status, w.queued.onto(w.sent.onto(status)))
-	if edit == nil && live {
-		// An earlier request did land. Runs must go on seeing that until the cache does.
-		content, err := contentOf(base)
-		if err != nil {
-			return err
-		}
-		if landed, err := s.fromContent(content); err == nil {
-			w.learn(landed)
-		}
+	edit := newStatusEdit(stored, w.queued.onto(w.sent.onto(stored)))
+	if edit != nil {
+		edit.after = completed(edit.after, stored, typed)
 	}
 	if w.sent, w.queued = edit, nil; edit == nil {
 		return nil
@@ -164,9 +167,9 @@ func (s *session[T]) tryStatus(ctx context.Context, w *writes[T], live bool) err
 
 	written, err := unlocked(&s.mu, func() (T, error) {
 		if live {
-			return s.api.patchStatusFields(ctx, base, edit)
+			return s.api.patchStatusFields(ctx, obj, edit)
 		}
-		return s.api.patchStatusAtVersion(ctx, base, edit)
+		return s.api.patchStatusAtVersion(ctx, obj, edit)
 	})
 	if err == nil {
 		w.sent = nil
@@ -189,20 +192,29 @@ func (s *session[T]) writeFinalizer(ctx context.Context, w *writes[T]) (err erro
 			w.unsure, obj = false, live
 		}
 		needed, add := s.finalizerChange(t)
-		if !needed || t.writes != w || add == s.hasFinalizer(obj) {
+		if !needed || t.writes != w {
 			return nil
 		}
 
-		w.unsure = true
-		var written T
-		if written, err = unlocked(&s.mu, func() (T, error) { return s.api.patchFinalizer(ctx, obj, add) }); err == nil {
-			w.learn(written)
+		if add != s.hasFinalizer(obj) {
+			w.unsure = true
+			obj, err = unlocked(&s.mu, func() (T, error) { return s.api.patchFinalizer(ctx, obj, add) })
+			if isOutdated(err) && t.writes == w {
+				continue
+			}
+			if err != nil {
+				return err
+			}
+			w.learn(obj)
 			// Removing the last finalizer deletes the object, and gives it no newer version to learn from.
-			w.unsure, w.final = false, !add && written.GetDeletionTimestamp() != nil && len(written.GetFinalizers()) == 0
+			w.unsure, w.final = false, !add && obj.GetDeletionTimestamp() != nil && len(obj.GetFinalizers()) == 0
 		}
-		if !isOutdated(err) || t.writes != w {
-			break
+		// Taken for a success, this would be sent again at once.
+		if needed, addNow := s.finalizerChange(t); needed && addNow == add && !w.final && t.writes == w {
+			w.unsure = true
+			return errFinalizerIgnored
 		}
+		return nil
 	}
 	return err
 }

@@ -20,6 +20,8 @@ type writes[T client.Object] struct {
 	sent, queued *statusEdit
 	// unsure is true from sending a change of the finalizer until its outcome is known.
 	unsure bool
+	// releasing is true while the finalizer is to be removed.
+	releasing bool
 	// confirm asks for a live read before the first run, and behind holds that run until the cache has caught up.
 	confirm, behind bool
 	// final is true once nothing can or need be written to this UID.
@@ -83,7 +85,7 @@ func (s *session[T]) writesAllowRun(t *task[T]) bool {
 
 // scheduleWrites queues the task for the writes lane if it has anything to write.
 func (s *session[T]) scheduleWrites(t *task[T]) {
-	needed, _ := s.finalizerChange(t)
+	needed, add := s.finalizerChange(t)
 	if t.writes == nil && !needed {
 		return
 	}
@@ -91,6 +93,7 @@ func (s *session[T]) scheduleWrites(t *task[T]) {
 	if w.busy {
 		return
 	}
+	w.setReleasing(needed && !add)
 	w.confirm = w.confirm && t.live && s.ctx.Err() == nil
 	needed = !w.final && (needed || w.confirm || w.sent != nil || w.queued != nil)
 	s.setPending(w, needed)
@@ -107,6 +110,14 @@ func (s *session[T]) scheduleWrites(t *task[T]) {
 	default:
 		s.dropWrites(t)
 	}
+}
+
+// setReleasing keeps a deletion from waiting out the backoff of another write.
+func (w *writes[T]) setReleasing(releasing bool) {
+	if releasing && !w.releasing {
+		w.retryAt = 0
+	}
+	w.releasing = releasing
 }
 
 func (s *session[T]) dropWrites(t *task[T]) {
