@@ -141,6 +141,16 @@ var _ = Describe("A finalizer", func() {
 		Eventually(s.stored("a")).Should(HaveField("Finalizers", ConsistOf(foreign, finalizer)))
 	})
 
+	It("is put back at a bounded rate if another timer keeps removing it", func() {
+		s.create("a")
+		s.start(s.newTimer(options{Finalizer: finalizer}, nothing),
+			s.newTimer(options{Finalizer: finalizer, When: func(*widget) bool { return false }}, nothing))
+		const rounds = 3
+		Eventually(s.proxy.Answered).WithArguments(patches, 200).Should(BeNumerically(">=", 2*rounds))
+		requests := s.proxy.Requests(patches)
+		Expect(requests[len(requests)-1].Time.Sub(requests[0].Time)).To(BeNumerically(">=", (rounds-1)*time.Second))
+	})
+
 	It("goes from an object that leaves a cache with a label selector", func() {
 		s.newManager(func(o *manager.Options) { o.Cache.DefaultLabelSelector = switchedOn })
 		s.create("a", label("on"))

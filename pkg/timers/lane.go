@@ -111,18 +111,19 @@ func (l *lane[J]) patient(now instant) bool {
 	return l.workers > 0 && l.streak >= quickStreak && now.elapsed < l.lastStart+patience
 }
 
+// wake and ring defer nothing: a job that ends its goroutine, as t.Fatal does, has released the lock.
 func (l *lane[J]) wake() {
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	l.waking = false
 	l.work()
+	l.mu.Unlock()
 }
 
 func (l *lane[J]) ring() {
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	l.alarm.stop()
 	l.work()
+	l.mu.Unlock()
 }
 
 func (l *lane[J]) work() {

@@ -132,7 +132,7 @@ func (e *engine[T]) task(key types.NamespacedName) (status TaskStatus, err error
 
 func (e *engine[T]) ready(*http.Request) error {
 	if status := e.status(); status.State == StateSyncing {
-		return cmp.Or(status.LastError, fmt.Errorf("%q has not seen every %s yet", e.opts.Name, e.gvk.Kind))
+		return cmp.Or(status.LastError, fmt.Errorf("%q has not seen every %s yet; if that lasts, check the rights to list and watch them", e.opts.Name, e.gvk.Kind))
 	}
 	return nil
 }

@@ -34,6 +34,8 @@ type task[T client.Object] struct {
 	planning, forced     bool
 	// unconfirmed is true until a live read has shown how fresh the cache is.
 	unconfirmed bool
+	// hadFinalizer is true from seeing the finalizer stored until its loss has been dealt with.
+	hadFinalizer bool
 }
 
 func (t *task[T]) queuedFor() *time.Duration { return &t.due }
@@ -170,7 +172,7 @@ func (s *session[T]) end(t *task[T], cause error) {
 	if t.trouble != nil && t.trouble.reported != healthy {
 		s.countFailing(-1)
 	}
-	t.live, t.forced, t.trouble, t.slot = false, false, nil, time.Time{}
+	t.live, t.forced, t.hadFinalizer, t.trouble, t.slot = false, false, false, nil, time.Time{}
 	// The last slot stands in for LastRun until the next event reads that again.
 	if t.timing.history == historyRan {
 		t.timing.history = historyNone

@@ -21,11 +21,15 @@ const (
 	maxWriteBackoff = 10 * time.Second
 	// outagePause idles a worker that the server has failed, which bounds the rate over all objects.
 	outagePause = 100 * time.Millisecond
+	// restorePause bounds the rate of a fight with another writer that removes the finalizer.
+	restorePause = time.Second
 	// conflictTries is how often a write is rebased at once before it backs off.
 	conflictTries = 4
 	// uncachedTries ends the writes to an object that has left the cache along with its kind or the rights to it.
 	uncachedTries = 10
 )
+
+var errFinalizerRemoved = errors.New("another writer removed it; give each timer and daemon a Finalizer that nothing else uses")
 
 var errFinalizerIgnored = errors.New("the server accepted the change, but the object does not show it; " +
 	"check for a dry-run client, and for a webhook or a cache transform that changes finalizers")

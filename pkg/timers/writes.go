@@ -86,6 +86,7 @@ func (s *session[T]) writesAllowRun(t *task[T]) bool {
 // scheduleWrites queues the task for the writes lane if it has anything to write.
 func (s *session[T]) scheduleWrites(t *task[T]) {
 	needed, add := s.finalizerChange(t)
+	t.hadFinalizer = t.hadFinalizer || t.live && s.hasFinalizer(t.state().obj)
 	if t.writes == nil && !needed {
 		return
 	}
@@ -99,6 +100,10 @@ func (s *session[T]) scheduleWrites(t *task[T]) {
 	s.setPending(w, needed)
 
 	now := s.realClock.now()
+	if needed && add && t.hadFinalizer && !s.hasFinalizer(t.state().obj) {
+		t.hadFinalizer, w.retryAt = false, max(w.retryAt, now.elapsed+restorePause)
+		s.logLater(t.obj, errFinalizerRemoved, "Restoring the finalizer")
+	}
 	switch {
 	case needed && w.due != 0 && w.retryAt == 0 && w.due <= now.elapsed: // it keeps its place in line
 	case needed && w.retryAt != 0:
