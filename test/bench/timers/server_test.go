@@ -23,6 +23,7 @@ import (
 
 const (
 	serverObjects = 10_000
+	serverRounds  = 5
 	serverWindow  = 5 * time.Second
 )
 
@@ -63,9 +64,17 @@ func BenchmarkTenThousandOnAServer(b *testing.B) {
 		})
 	}
 
-	plain, spread := timer(0), timer(time.Second)
-	ourWrites := float64(writes.Swap(0))
-	one, sixteen := run(requeueAfter(1)), run(requeueAfter(16))
+	// A shared machine's speed wanders by more than the margin, so the sides take turns.
+	var plains, ones, sixteens []result
+	var ourWrites, peerWrites float64
+	for range serverRounds {
+		plains = append(plains, timer(0))
+		ourWrites += float64(writes.Swap(0))
+		ones, sixteens = append(ones, run(requeueAfter(1))), append(sixteens, run(requeueAfter(16)))
+		peerWrites += float64(writes.Swap(0))
+	}
+	plain, one, sixteen, spread := median(plains), median(ones), median(sixteens), timer(time.Second)
+	ourWrites += float64(writes.Load())
 	// The peer gets the better of its two results, measure by measure.
 	peerCPU, peerP99 := min(one.cpuMicros, sixteen.cpuMicros), min(one.p99Millis, sixteen.p99Millis)
 
@@ -75,9 +84,17 @@ func BenchmarkTenThousandOnAServer(b *testing.B) {
 	table.Info("CPU per tick, with Spread", "µs", spread.cpuMicros, peerCPU)
 	table.Info("p99 lateness, with Spread", "ms", spread.p99Millis, peerP99)
 	table.Info("ticks a second", "", plain.perSecond, max(one.perSecond, sixteen.perSecond))
-	table.Limit("API writes", "", ourWrites, float64(writes.Load()), 0)
+	table.Limit("API writes", "", ourWrites, peerWrites, 0)
 	table.Print()
-	b.Logf("RequeueAfter with 1 worker: %+v; with 16: %+v", one, sixteen)
+}
+
+// median takes the median of each measure.
+func median(results []result) result {
+	var cpu, rate, p99 []float64
+	for _, r := range results {
+		cpu, rate, p99 = append(cpu, r.cpuMicros), append(rate, r.perSecond), append(p99, r.p99Millis)
+	}
+	return result{cpuMicros: report.Quantile(cpu, 0.5), perSecond: report.Quantile(rate, 0.5), p99Millis: report.Quantile(p99, 0.5)}
 }
 
 // requeueAfter sets up a reconciler that gets its object and asks to be called again in a second.
