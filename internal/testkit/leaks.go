@@ -10,8 +10,9 @@ import (
 
 // VerifyNoLeaks is a TestMain that fails if goroutines outlive the tests. Ginkgo never ends its
 // signal handler.
-func VerifyNoLeaks(m *testing.M) {
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/onsi/ginkgo/v2/internal/interrupt_handler.(*InterruptHandler).registerForInterrupts.func2"))
+func VerifyNoLeaks(m *testing.M, except ...goleak.Option) {
+	ginkgo := goleak.IgnoreAnyFunction("github.com/onsi/ginkgo/v2/internal/interrupt_handler.(*InterruptHandler).registerForInterrupts.func2")
+	goleak.VerifyTestMain(m, append(except, ginkgo)...)
 }
 
 // ProcessesMentioning returns the command lines of the running processes that contain text.

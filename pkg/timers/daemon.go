@@ -108,7 +108,7 @@ func (s *session[T]) abandonLater(r *run[T]) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		t := r.task
-		if t.run != r || s.state == StateIdle {
+		if t.run != r || s.state == StateInactive {
 			return
 		}
 		t.run = nil

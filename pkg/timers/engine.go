@@ -97,7 +97,7 @@ func (e *engine[T]) start(ctx context.Context) error {
 func (e *engine[T]) open(ctx context.Context, enqueue func(types.NamespacedName)) (*session[T], error) {
 	previous := e.current.Load()
 	s := newSession(ctx, e, previous, enqueue)
-	if previous != nil && previous.snapshot().State != StateIdle || !e.current.CompareAndSwap(previous, s) {
+	if previous != nil && previous.snapshot().State != StateInactive || !e.current.CompareAndSwap(previous, s) {
 		return nil, fmt.Errorf("timers: %q is running already; add it to one manager or controller, once", e.opts.Name)
 	}
 	return s, nil

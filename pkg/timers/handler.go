@@ -77,7 +77,7 @@ func (h handler[T]) eachIn(namespace string, fn func(*task[T], instant)) {
 	h.locked(func(s *session[T], now instant) {
 		for _, t := range s.tasks[namespace] {
 			// fn may release the lock.
-			if s.state != StateIdle {
+			if s.state != StateInactive {
 				fn(t, now)
 			}
 		}
@@ -88,7 +88,7 @@ func (h handler[T]) eachIn(namespace string, fn func(*task[T], instant)) {
 func (h handler[T]) locked(fn func(*session[T], instant)) {
 	h.s.mu.Lock()
 	defer h.s.mu.Unlock()
-	if h.s.state != StateIdle {
+	if h.s.state != StateInactive {
 		fn(h.s, h.s.clock.now())
 	}
 }

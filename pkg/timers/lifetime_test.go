@@ -167,7 +167,7 @@ func TestAStopGivesRunsTheGraceAndStartsNothing(t *testing.T) {
 		w.Expect(w.calls.count()).To(Equal(2))
 		w.Expect(w.causes.all()).To(ConsistOf(timers.ErrShuttingDown))
 		w.Expect([]float64{w.runs("success"), w.runs("cancelled"), w.runs("error"), w.metric("tasks")}).To(Equal([]float64{1, 1, 0, 0}))
-		w.Expect(timer.Status()).To(Equal(timers.Status{State: timers.StateIdle}))
+		w.Expect(timer.Status()).To(Equal(timers.Status{State: timers.StateInactive}))
 	})
 }
 

@@ -93,7 +93,7 @@ func (s *session[T]) takeSlot(r *run[T], now instant) {
 		slot = timing.latest(slot, now.time, s.opts.Spread)
 	}
 	r.scheduled = slot
-	if r.ended || s.state == StateIdle {
+	if r.ended || s.state == StateInactive {
 		return
 	}
 	if _, ok := timing.schedule.(interval); ok && timing.history == historyRecorded {
@@ -159,8 +159,8 @@ func (s *session[T]) call(r *run[T], state objectState[T]) (edit *statusEdit, er
 // finish records the outcome of a run.
 func (s *session[T]) finish(r *run[T], result *outcome) {
 	t, edit, f, now := r.task, result.edit, result.failure, result.ended
-	current := t.run == r && !r.ended && s.state != StateIdle
-	if edit != nil && s.state != StateIdle && t.obj.GetUID() == r.obj.GetUID() {
+	current := t.run == r && !r.ended && s.state != StateInactive
+	if edit != nil && s.state != StateInactive && t.obj.GetUID() == r.obj.GetUID() {
 		w := s.writesOf(t)
 		w.queued = w.queued.then(edit)
 	}
@@ -201,7 +201,7 @@ func (s *session[T]) release(r *run[T], now instant) {
 	}
 
 	t.run = nil
-	if i, ok := t.timing.schedule.(interval); ok && i.fromReturn && !r.ended && s.state != StateIdle {
+	if i, ok := t.timing.schedule.(interval); ok && i.fromReturn && !r.ended && s.state != StateInactive {
 		t.timing.history, t.timing.anchor = historyRan, now.time
 		s.plan(t, now)
 	} else {
@@ -236,7 +236,7 @@ func (s *session[T]) findStuck() {
 	now := s.realClock.now()
 	for r := range s.running.all {
 		switch at := r.started + s.opts.StuckAfter; {
-		case s.state == StateIdle:
+		case s.state == StateInactive:
 			return
 		case at > now.elapsed:
 			s.watchdog.set(at)

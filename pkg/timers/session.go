@@ -38,7 +38,7 @@ type session[T client.Object] struct {
 	progress chan struct{}
 
 	mu mutex
-	// state goes from StateActive through StateStopping to StateIdle. Only snapshots tell StateSyncing apart.
+	// state goes from StateActive through StateStopping to StateInactive. Only snapshots tell StateSyncing apart.
 	state State
 	// synced reports whether the handler has seen every object that existed at the start.
 	synced func() bool
@@ -210,7 +210,7 @@ func (s *session[T]) close() {
 	s.watchdog.stop()
 	s.metrics.tasks.Sub(float64(s.live))
 	s.metrics.failing.Sub(float64(s.failing))
-	s.state, s.tasks, s.live, s.failing, s.pendingWrites = StateIdle, nil, 0, 0, 0
+	s.state, s.tasks, s.live, s.failing, s.pendingWrites = StateInactive, nil, 0, 0, 0
 }
 
 func (s *session[T]) runsReturned() bool { return s.running.size == s.abandoned }

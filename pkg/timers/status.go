@@ -13,8 +13,8 @@ import (
 type State string
 
 const (
-	// StateIdle is before Start, on a standby and after the stop.
-	StateIdle State = "Idle"
+	// StateInactive is before Start, on a standby and after the stop.
+	StateInactive State = "Inactive"
 	// StateSyncing is from Start until every existing object has been seen.
 	StateSyncing State = "Syncing"
 	// StateActive is while tasks run.
@@ -53,7 +53,7 @@ type TaskStatus struct {
 }
 
 func (e *engine[T]) status() Status {
-	status := Status{State: StateIdle}
+	status := Status{State: StateInactive}
 	if s := e.current.Load(); s != nil {
 		status = s.snapshot()
 	}

@@ -223,7 +223,7 @@ func (s *session[T]) plan(t *task[T], now instant) time.Time {
 	}
 	if foreign {
 		s.mu.Lock()
-		if t.version != version || s.state == StateIdle {
+		if t.version != version || s.state == StateInactive {
 			return slot
 		}
 		t.planning = false
@@ -243,7 +243,7 @@ func (s *session[T]) idleAt(t *task[T]) time.Duration {
 
 // advance queues whatever the task should do next, and drops its record if that is nothing, ever.
 func (s *session[T]) advance(t *task[T], now instant) {
-	if s.state == StateIdle {
+	if s.state == StateInactive {
 		return
 	}
 	if t.writes != nil || s.opts.Finalizer != "" {

@@ -43,7 +43,7 @@ func (s *session[T]) write(w *writes[T], _ instant) instant {
 	s.activeWrites--
 	w.busy = false
 	s.notifyProgress()
-	if t.writes != w || s.state == StateIdle {
+	if t.writes != w || s.state == StateInactive {
 		return s.realClock.now()
 	}
 

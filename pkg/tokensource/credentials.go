@@ -97,9 +97,6 @@ func (c *Credentials) Start(ctx context.Context) error {
 // NeedLeaderElection is false: a standby needs credentials too.
 func (c *Credentials) NeedLeaderElection() bool { return false }
 
-// Restartable is true: Start may be called again after it has returned.
-func (c *Credentials) Restartable() bool { return true }
-
 // Token makes the Credentials an [oauth2.TokenSource]. With no usable token in hand it waits for one
 // fetch, and its error matches [ErrNoToken]. Prefer [Credentials.Transport], which also learns of a 401.
 //

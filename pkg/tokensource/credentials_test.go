@@ -71,7 +71,6 @@ func TestStartFetchesAheadOfNeedAndMayRunAgain(t *testing.T) {
 	simulate(t, func(g *WithT) {
 		r := newRig(g, minting(100*time.Second, 0), tokensource.Options{})
 		g.Expect(r.NeedLeaderElection()).To(BeFalse())
-		g.Expect(r.Restartable()).To(BeTrue())
 		for term := range 2 {
 			stop := testkit.Run(r.Credentials)
 			time.Sleep(90 * time.Second)

@@ -38,7 +38,9 @@ func plan(seed uint64, duration time.Duration) []step {
 
 // deal goes through the deck again and again, shuffled, so that a short run has every action too.
 func deal(random *rand.Rand, deck []action, meanGap, duration time.Duration) []step {
-	between := func(low, high time.Duration) time.Duration { return low + time.Duration(random.Int64N(int64(high-low))) }
+	between := func(low, high time.Duration) time.Duration {
+		return low + time.Duration(random.Int64N(int64(high-low)))
+	}
 	var steps []step
 	for at := time.Duration(0); ; {
 		for _, i := range random.Perm(len(deck)) {
