@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -62,7 +63,7 @@ func (l *Log) Write(data []byte) (int, error) {
 func (l *Log) Work() []Work {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.work[:len(l.work):len(l.work)]
+	return slices.Clip(l.work)
 }
 
 // Find returns the records of one kind for one object.

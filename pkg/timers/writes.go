@@ -86,7 +86,7 @@ func (s *session[T]) writesAllowRun(t *task[T]) bool {
 // scheduleWrites queues the task for the writes lane if it has anything to write.
 func (s *session[T]) scheduleWrites(t *task[T]) {
 	needed, add := s.finalizerChange(t)
-	t.hadFinalizer = t.hadFinalizer || t.live && s.hasFinalizer(t.state().obj)
+	s.noteFinalizer(t)
 	if t.writes == nil && !needed {
 		return
 	}
@@ -100,10 +100,7 @@ func (s *session[T]) scheduleWrites(t *task[T]) {
 	s.setPending(w, needed)
 
 	now := s.realClock.now()
-	if needed && add && t.hadFinalizer && !s.hasFinalizer(t.state().obj) {
-		t.hadFinalizer, w.retryAt = false, max(w.retryAt, now.elapsed+restorePause)
-		s.logLater(t.obj, errFinalizerRemoved, "Restoring the finalizer")
-	}
+	s.paceRestoring(t, now)
 	switch {
 	case needed && w.due != 0 && w.retryAt == 0 && w.due <= now.elapsed: // it keeps its place in line
 	case needed && w.retryAt != 0:
@@ -114,6 +111,20 @@ func (s *session[T]) scheduleWrites(t *task[T]) {
 		s.writes.remove(w, now)
 	default:
 		s.dropWrites(t)
+	}
+}
+
+func (s *session[T]) noteFinalizer(t *task[T]) {
+	if t.live && s.hasFinalizer(t.state().obj) {
+		t.hadFinalizer = true
+	}
+}
+
+// paceRestoring puts off the write of a finalizer that another writer has removed.
+func (s *session[T]) paceRestoring(t *task[T], now instant) {
+	if needed, add := s.finalizerChange(t); needed && add && t.hadFinalizer && !s.hasFinalizer(t.state().obj) {
+		t.hadFinalizer, t.writes.retryAt = false, max(t.writes.retryAt, now.elapsed+restorePause)
+		s.logLater(t.obj, errFinalizerRemoved, "Restoring the finalizer")
 	}
 }
 

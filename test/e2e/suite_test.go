@@ -73,7 +73,11 @@ func expectReason(ctx context.Context, rotation *v1alpha1.Rotation, reason strin
 		ready = meta.FindStatusCondition(rotation.Status.Conditions, v1alpha1.ConditionReady)
 		g.Expect(ready).To(And(Not(BeNil()), HaveField("Reason", reason), HaveField("ObservedGeneration", rotation.Generation)))
 	}).Should(Succeed())
-	Expect(ready.Status == metav1.ConditionTrue).To(Equal(reason == "Rotating"))
+	want := metav1.ConditionFalse
+	if reason == "Rotating" {
+		want = metav1.ConditionTrue
+	}
+	Expect(ready.Status).To(Equal(want))
 	return *ready
 }
 
