@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -35,7 +36,7 @@ type options struct {
 }
 
 func main() {
-	opts := options{manager: ctrl.Options{LeaderElectionID: "rotation.tenure.dev"}}
+	opts := options{manager: ctrl.Options{Scheme: newScheme(), LeaderElectionID: "rotation.tenure.dev"}}
 	flag.StringVar(&opts.manager.Metrics.BindAddress, "metrics-bind-address", "0", "The address of the metrics endpoint, or 0 for none.")
 	flag.StringVar(&opts.manager.HealthProbeBindAddress, "health-probe-bind-address", ":8081", "The address of the probes, or 0 for none.")
 	flag.StringVar(&opts.manager.PprofBindAddress, "pprof-bind-address", "0", "The address of the profiler, or 0 for none.")
@@ -58,9 +59,6 @@ func main() {
 func run(opts options) error {
 	cfg, err := ctrl.GetConfig()
 	if err != nil {
-		return err
-	}
-	if opts.manager.Scheme, err = newScheme(); err != nil {
 		return err
 	}
 	// Other people's Secrets stay out of the cache.
@@ -116,8 +114,10 @@ func run(opts options) error {
 	return mgr.Start(ctrl.SetupSignalHandler())
 }
 
-func newScheme() (*runtime.Scheme, error) {
+func newScheme() *runtime.Scheme {
 	scheme := runtime.NewScheme()
+	utilruntime.Must(clientgoscheme.AddToScheme(scheme))
+	utilruntime.Must(v1alpha1.AddToScheme(scheme))
 	// +kubebuilder:scaffold:scheme
-	return scheme, errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme))
+	return scheme
 }

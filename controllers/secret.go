@@ -50,7 +50,7 @@ func own(rotation *v1alpha1.Rotation, secret *corev1.Secret) {
 	if rotation.Spec.DeletionPolicy == v1alpha1.DeletionPolicyRetain {
 		disown(rotation, secret)
 	} else if metav1.GetControllerOf(secret) == nil {
-		secret.OwnerReferences = append(secret.OwnerReferences, *metav1.NewControllerRef(rotation, v1alpha1.GroupVersion.WithKind("Rotation")))
+		secret.OwnerReferences = append(secret.OwnerReferences, *metav1.NewControllerRef(rotation, v1alpha1.SchemeGroupVersion.WithKind("Rotation")))
 	}
 	metav1.SetMetaDataLabel(&secret.ObjectMeta, v1alpha1.OwnerLabel, string(rotation.UID))
 }

@@ -10,12 +10,18 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// GroupVersion is the API group and version of a Rotation.
-var GroupVersion = schema.GroupVersion{Group: "tenure.dev", Version: "v1alpha1"}
+// These names are the ones that kubebuilder's scaffolds refer to.
+var (
+	// SchemeGroupVersion is the API group and version of this package's kinds.
+	SchemeGroupVersion = schema.GroupVersion{Group: "tenure.dev", Version: "v1alpha1"}
+	// SchemeBuilder collects this package's kinds.
+	SchemeBuilder = runtime.NewSchemeBuilder(addRotation)
+	// AddToScheme registers them.
+	AddToScheme = SchemeBuilder.AddToScheme
+)
 
-// AddToScheme registers Rotation and RotationList.
-func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(GroupVersion, &Rotation{}, &RotationList{})
-	metav1.AddToGroupVersion(scheme, GroupVersion)
+func addRotation(scheme *runtime.Scheme) error {
+	scheme.AddKnownTypes(SchemeGroupVersion, &Rotation{}, &RotationList{})
+	metav1.AddToGroupVersion(scheme, SchemeGroupVersion)
 	return nil
 }

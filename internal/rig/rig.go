@@ -87,7 +87,7 @@ func (r *Rig) start(ctx context.Context, opts Options) error {
 	if r.Cluster, err = tenuretest.Start(ctx, tenuretest.Options{
 		Scheme:            scheme,
 		CRDDirectoryPaths: []string{filepath.Join(root, "config", "crd", "bases")},
-		Uncached:          []schema.GroupResource{v1alpha1.GroupVersion.WithResource("rotations").GroupResource()},
+		Uncached:          []schema.GroupResource{v1alpha1.SchemeGroupVersion.WithResource("rotations").GroupResource()},
 		Configure:         opts.Configure,
 	}); err != nil {
 		return err
