@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"runtime/metrics"
 	"strconv"
 	"sync/atomic"
@@ -68,7 +69,11 @@ type ticks struct {
 	buckets [100_000]atomic.Int32
 }
 
-const resolution = 20 * time.Microsecond
+const (
+	resolution = 20 * time.Microsecond
+	// longestCycle bounds the wait for a collection.
+	longestCycle = time.Minute
+)
 
 func (t *ticks) record(late time.Duration) {
 	if resume := t.paused.Load(); resume != nil {
@@ -104,19 +109,31 @@ func collections() uint64 { return counter("/gc/cycles/total:gc-cycles") }
 type result struct {
 	cpuMicros, perSecond, p99Millis, goroutines float64
 	collections                                 float64
+	// coldMicros is the CPU per tick while the heap grew to its working size.
+	coldMicros float64
 }
 
-// measure watches the ticks for at least a window. It counts the CPU of the whole process. Collections of a
-// large heap are rare and costly, so it starts at the end of one and, within reason, stops at the end of another.
+// measure counts the CPU of the whole process, for at least a window in the steady state.
 func (t *ticks) measure(window time.Duration) result {
-	runtime.GC()
+	// Otherwise the scavenger would spend the window on what an earlier side left, and a later side
+	// would find its pages mapped already.
+	debug.FreeOSMemory()
 	time.Sleep(300 * time.Millisecond) // for any backlog from that collection
+	cold := t.watch(window / 3)
+	steady := t.watch(window)
+	steady.coldMicros = cold.cpuMicros
+	return steady
+}
+
+// watch goes on after the window until a collection ends, within reason. Those of a large heap are rare and costly,
+// so only whole cycles give a fair mean.
+func (t *ticks) watch(window time.Duration) result {
 	for i := range t.buckets {
 		t.buckets[i].Store(0)
 	}
 	count, cpu, cycles, began := t.count.Load(), report.CPU(), collections(), time.Now()
 	goroutines := 0
-	for last := cycles; time.Since(began) < 3*window; {
+	for last := cycles; time.Since(began) < window+longestCycle; {
 		time.Sleep(100 * time.Millisecond)
 		goroutines = max(goroutines, runtime.NumGoroutine())
 		if now := collections(); time.Since(began) < window {

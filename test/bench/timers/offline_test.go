@@ -50,6 +50,7 @@ func BenchmarkMillionTasks(b *testing.B) {
 
 	table := report.New("Timers: 1,000,000 tasks at 100,000 ticks a second, no API server", "priority queue")
 	table.Ratio("CPU per tick", "µs", ours.cpuMicros, peer.cpuMicros, 1.0/4)
+	table.Info("CPU per tick, until the first collection", "µs", ours.coldMicros, peer.coldMicros)
 	table.Ratio("p99 lateness", "ms", ours.p99Millis, peer.p99Millis, 1.0/10)
 	table.Limit("memory per task", "B", ourBytes, peerBytes, 256)
 	table.Limit("goroutines added, at most", "", ours.goroutines-idle, peer.goroutines-idle, 32)
