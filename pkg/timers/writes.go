@@ -94,13 +94,13 @@ func (s *session[T]) scheduleWrites(t *task[T]) {
 	if w.busy {
 		return
 	}
+	now := s.realClock.now()
 	w.setReleasing(needed && !add)
+	s.paceRestoring(t, needed && add, now)
 	w.confirm = w.confirm && t.live && s.ctx.Err() == nil
 	needed = !w.final && (needed || w.confirm || w.sent != nil || w.queued != nil)
 	s.setPending(w, needed)
 
-	now := s.realClock.now()
-	s.paceRestoring(t, now)
 	switch {
 	case needed && w.due != 0 && w.retryAt == 0 && w.due <= now.elapsed: // it keeps its place in line
 	case needed && w.retryAt != 0:
@@ -121,8 +121,8 @@ func (s *session[T]) noteFinalizer(t *task[T]) {
 }
 
 // paceRestoring puts off the write of a finalizer that another writer has removed.
-func (s *session[T]) paceRestoring(t *task[T], now instant) {
-	if needed, add := s.finalizerChange(t); needed && add && t.hadFinalizer && !s.hasFinalizer(t.state().obj) {
+func (s *session[T]) paceRestoring(t *task[T], adding bool, now instant) {
+	if adding && t.hadFinalizer && !s.hasFinalizer(t.state().obj) {
 		t.hadFinalizer, t.writes.retryAt = false, max(t.writes.retryAt, now.elapsed+restorePause)
 		s.logLater(t.obj, errFinalizerRemoved, "Restoring the finalizer")
 	}
