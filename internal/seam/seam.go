@@ -47,3 +47,37 @@ type Server interface {
 	// CanServe returns nil, or why not. It never blocks.
 	CanServe() error
 }
+
+// Departure says why a namespace's objects have left a cache, or are leaving it.
+type Departure string
+
+const (
+	// NotDeparted is for a namespace that is selected.
+	NotDeparted Departure = ""
+	// Deselected means that no deployment serves the namespace any more, so its finalizers must go.
+	Deselected Departure = "Deselected"
+	// Deleted means that the namespace is gone.
+	Deleted Departure = "Deleted"
+	// HandedOver means that another deployment serves the namespace, and owns its finalizers.
+	HandedOver Departure = "HandedOver"
+	// CacheStopped means that the watch has ended or was replaced. It says nothing of the selection.
+	CacheStopped Departure = "CacheStopped"
+)
+
+// DepartureScope is a [NamespaceScope] that knows why a namespace is not selected.
+type DepartureScope interface {
+	// Departure is [NotDeparted] exactly when Selected is true. It also answers for a namespace that
+	// was dropped, and is [CacheStopped] for one that it knows nothing of. It takes no lock that
+	// is held while a handler is called.
+	Departure(namespace string) Departure
+}
+
+// DepartureHandler is a [NamespaceHandler] that is told why a namespace leaves. It gets these calls
+// in place of OnNamespaceDeselected and OnNamespaceDropped.
+type DepartureHandler interface {
+	// OnNamespaceLeaving comes once Selected has turned false, and again if the reason changes
+	// while the namespace is still watched.
+	OnNamespaceLeaving(namespace string, why Departure)
+	// OnNamespaceLeft comes when the watch has closed.
+	OnNamespaceLeft(namespace string, why Departure)
+}
