@@ -23,7 +23,8 @@ var (
 		name: "peering", pkg: library("peering"), symbols: []string{"NewManager", "New"},
 		flags: []string{
 			"peering-dev", "peering-grace", "peering-identity", "peering-lease-duration", "peering-name", "peering-namespace",
-			"peering-priority", "peering-renew-deadline", "peering-renew-interval", "peering-shutdown-timeout", "peering-standalone",
+			"peering-on-term-end", "peering-priority", "peering-renew-deadline", "peering-renew-interval",
+			"peering-shutdown-timeout", "peering-standalone",
 		},
 		note: "--leader-elect now runs Tenure's election, on the same Lease. Rank replicas with --peering-priority.",
 	}

@@ -38,6 +38,9 @@ type Options struct {
 	Identity string
 	// Priority decides who is active: the highest that is ready. Equals never displace one another.
 	Priority int32
+	// OnTermEnd says whether the end of a term stops the manager or pauses its work. Start an
+	// existing operator on [TermEndExit].
+	OnTermEnd TermEnd
 
 	// LeaseDuration is how long the others wait for a holder that has gone silent. It is rounded up
 	// to whole seconds. It defaults to the manager's, else 15s.
@@ -71,6 +74,7 @@ func (o *Options) BindFlags(fs *flag.FlagSet) {
 	fs.StringVar(&o.Namespace, "peering-namespace", o.Namespace, "Namespace of the election's Lease. If empty, the manager's leader election namespace, else the pod's.")
 	fs.StringVar(&o.Identity, "peering-identity", o.Identity, "Name of this replica in the election. If empty, the host name and a random suffix.")
 	fs.Var((*priorityFlag)(&o.Priority), "peering-priority", "The replica with the highest `number` is active. Equals never displace one another.")
+	fs.Var((*termEndFlag)(&o.OnTermEnd), "peering-on-term-end", "What the end of a term does: `exit` stops the process as the built-in election does, and pause keeps it as a standby.")
 	fs.DurationVar(&o.LeaseDuration, "peering-lease-duration", o.LeaseDuration, "How long others wait for a silent holder. If 0, the manager's, else 15s.")
 	fs.DurationVar(&o.RenewDeadline, "peering-renew-deadline", o.RenewDeadline, "How long the holder works on without a renewal. If 0, the manager's, else 2/3 of the lease duration.")
 	fs.DurationVar(&o.RenewInterval, "peering-renew-interval", o.RenewInterval, "Time between renewals. If 0, the manager's retry period, else 3/8 of the renew deadline.")
@@ -105,6 +109,8 @@ func (o Options) complete() (Options, error) {
 	}
 
 	switch {
+	case !o.OnTermEnd.isValid():
+		return o, fmt.Errorf("peering: Options.OnTermEnd is %q; set it to TermEndExit or TermEndPause", clip(string(o.OnTermEnd), maxText))
 	case o.Standalone && o.Dev:
 		return o, errors.New("peering: Options.Standalone and Options.Dev are both set, but a standalone replica would work beside the cluster's; unset one")
 	case o.Standalone && o.Priority != 0:
