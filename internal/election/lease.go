@@ -4,9 +4,11 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
+	"math"
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -31,7 +33,12 @@ const (
 	priorityKey = "tenure.dev/priority"
 	notReadyKey = "tenure.dev/not-ready"
 	freezeKey   = "tenure.dev/freeze"
+	marksKey    = "tenure.dev/marks"
 )
+
+// MaxMarks is the most bytes of [Lock.Marks] that are stored. Longer marks are left out, as are those
+// that are not UTF-8, so that marks never make the server refuse a release.
+const MaxMarks = 32 << 10
 
 // CandidateSelector selects the candidate Leases of an election.
 func CandidateSelector(election string) labels.Selector {
@@ -76,6 +83,10 @@ func DecodeLock(lease *coordinationv1.Lease) (*Lock, error) {
 		lock.Instance = lease.Annotations[instanceKey]
 		lock.Reason, lock.Frozen = lease.Annotations[freezeKey]
 	}
+	// At the highest term number, an acquisition no longer shows in the count.
+	if marks, ok := strings.CutPrefix(lease.Annotations[marksKey], releaseStamp(lease)); ok && lock.Holder == "" && lock.Term < math.MaxInt32 {
+		lock.Marks = marks
+	}
 
 	switch {
 	case lease.Labels[roleLabel] == roleCandidate:
@@ -97,7 +108,9 @@ func (l *Lock) Encode(key types.NamespacedName, extra map[string]string, now tim
 	lease.Namespace, lease.Name, lease.UID, lease.ResourceVersion = key.Namespace, key.Name, types.UID(l.UID), l.Version
 	lease.Labels = labels.Merge(labels.Merge(lease.Labels, extra), labelsFor(key.Name, roleLock))
 
-	maps.DeleteFunc(lease.Annotations, func(key, _ string) bool { return key == holderKey || key == instanceKey || key == freezeKey })
+	maps.DeleteFunc(lease.Annotations, func(key, _ string) bool {
+		return key == holderKey || key == instanceKey || key == freezeKey || key == marksKey
+	})
 	if l.Instance != "" {
 		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, holderKey, l.Holder)
 		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, instanceKey, l.Instance)
@@ -108,10 +121,19 @@ func (l *Lock) Encode(key types.NamespacedName, extra map[string]string, now tim
 
 	lease.Spec = spec(l.Holder, l.Duration, l.Acquired, now)
 	lease.Spec.LeaseTransitions = new(l.Term)
+	if l.Marks != "" && len(l.Marks) <= MaxMarks && utf8.ValidString(l.Marks) {
+		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, marksKey, releaseStamp(lease)+l.Marks)
+	}
 	return lease
 }
 
-// Released returns the write that frees l, in the form that client-go uses.
+// releaseStamp is the prefix that ties marks to the release that wrote them. Stock replicas and
+// older peers keep the annotation through their own terms, but change the term number and the time.
+func releaseStamp(lease *coordinationv1.Lease) string {
+	return fmt.Sprintf("%d %s ", ptr.Deref(lease.Spec.LeaseTransitions, 0), timeOf(lease.Spec.RenewTime).UTC().Format(metav1.RFC3339Micro))
+}
+
+// Released returns the write that frees l, in the form that client-go uses. It has no marks.
 func (l *Lock) Released() *Lock {
 	return &Lock{UID: l.UID, Version: l.Version, Duration: time.Second, Term: l.Term, stored: l.stored}
 }

@@ -91,6 +91,7 @@ func (m *Machine) LockWritten(now Instant, outcome Outcome, stored *Lock) {
 		m.froze, m.stopping = true, true
 	case now < write.sent+m.timing.RenewDeadline && m.self.Holds(m.lock) && !m.mustYield(now):
 		m.phase, m.term, m.renewed, m.replaced = Active, stored.Term, write.sent, write.over.Version
+		m.inherited, m.marks = write.over.Marks, ""
 	}
 }
 
@@ -102,6 +103,9 @@ func (m *Machine) owns() bool {
 func (m *Machine) stepLock(now Instant) {
 	if m.inTerm() && m.self.Holds(m.lock) {
 		m.trusted = m.lock.UID
+	}
+	if m.phase == Standby && !m.owns() {
+		m.resigned = false
 	}
 	if m.lock == nil || m.phase == Fenced || m.froze || !m.open(&m.lockWrites, now) {
 		return
@@ -115,7 +119,7 @@ func (m *Machine) stepLock(now Instant) {
 			m.send(now, renew, renewal)
 		}
 	case m.owns() && m.mustYield(now):
-		m.send(now, tidy, m.lock.Released())
+		m.send(now, tidy, m.release())
 	case m.stopping:
 	case !m.lock.Exists() && m.existed != nil:
 		m.send(now, tidy, m.restored())
@@ -164,6 +168,15 @@ func (m *Machine) restored() *Lock {
 		Term:     m.highestTerm,
 		Acquired: last.Acquired,
 	}
+}
+
+// release returns the write that frees the lock, with the marks if it ends the term that left them.
+func (m *Machine) release() *Lock {
+	release := m.lock.Released()
+	if release.Term == m.term {
+		release.Marks = m.marks
+	}
+	return release
 }
 
 func (m *Machine) claim(term int32) *Lock {

@@ -84,6 +84,10 @@ type Machine struct {
 	stopping  bool
 	leaveBy   Instant
 	froze     bool
+	// resigned is true from Resign until the lock has left this peer's name.
+	resigned bool
+	// inherited is the marks that the term began with, and marks is those for its release.
+	inherited, marks string
 
 	lockState
 	candidacy
@@ -128,6 +132,21 @@ func (m *Machine) Froze() bool { return m.froze }
 
 // Stop makes the peer drain and leave.
 func (m *Machine) Stop() { m.stopping = true }
+
+// Resign ends the current term, if there is one. The work drains, and then the lock is released even
+// if nobody outranks this peer. Unless it is also not ready, the peer may take the lock again at once.
+func (m *Machine) Resign() {
+	m.resigned = m.resigned || m.phase != Standby
+	if m.phase == Active {
+		m.phase = Draining
+	}
+}
+
+// Inherited returns the marks of the version of the lock that this term's acquiring write replaced.
+func (m *Machine) Inherited() string { return m.inherited }
+
+// LeaveMarks sets the marks that the release of this term carries. Call it before [Machine.Drained].
+func (m *Machine) LeaveMarks(marks string) { m.marks = marks }
 
 // Drained says that the last work of a term that is Draining or Fenced has returned.
 func (m *Machine) Drained() { m.phase = Standby }
@@ -185,7 +204,9 @@ func (m *Machine) Left() bool {
 
 func (m *Machine) inTerm() bool { return m.phase == Active || m.phase == Draining }
 
-func (m *Machine) mustYield(now Instant) bool { return m.stopping || m.best(now) != nil }
+func (m *Machine) mustYield(now Instant) bool {
+	return m.stopping || m.resigned || m.best(now) != nil
+}
 
 // due reports whether at has come, and otherwise asks to be woken then.
 func (m *Machine) due(now, at Instant) bool {

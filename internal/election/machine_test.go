@@ -120,3 +120,64 @@ func TestAHeartbeatThatTheWatchNeverShowsRestartsTheWatch(t *testing.T) {
 		NewWithT(t).Expect(m.Step(defaults.LeaseDuration).RereadCandidates).To(Equal(reread))
 	}
 }
+
+// writeNext lets m's next write of the lock succeed at once, and returns its time and the write.
+func writeNext(m *election.Machine, now election.Instant, version int) (election.Instant, *election.Lock) {
+	now, actions := until(m, now, writesLock)
+	m.LockWritten(now, election.Written, stored(actions.WriteLock, version))
+	return now, actions.WriteLock
+}
+
+func TestMarksPassFromOneReleaseToTheNextTermOnly(t *testing.T) {
+	g := NewWithT(t)
+	m := facing(defaults, stored(marked, 1))
+	writeNext(m, 0, 2)
+	g.Expect(m.Inherited()).To(Equal(marked.Marks))
+
+	m.Resign()
+	m.LeaveMarks("mine")
+	now, renewal := writeNext(m, 0, 3)
+	g.Expect(renewal).To(And(HaveField("Holder", "me"), HaveField("Marks", "")))
+	m.Drained()
+	_, release := writeNext(m, now, 4)
+	g.Expect(release).To(And(HaveField("Holder", ""), HaveField("Marks", "mine")))
+
+	writeNext(m, now, 5)
+	g.Expect(m.Inherited()).To(Equal("mine"))
+	m.Resign()
+	m.Drained()
+	_, release = writeNext(m, now, 6)
+	g.Expect(release).To(And(HaveField("Holder", ""), HaveField("Marks", "")))
+}
+
+func TestALockThatStayedInThePeersNameBringsNoMarks(t *testing.T) {
+	g := NewWithT(t)
+	m := facing(defaults, stored(marked, 1))
+	writeNext(m, 0, 2)
+	m.Fence(0)
+	m.LeaveMarks("mine")
+	m.Drained()
+	writeNext(m, 0, 3)
+	g.Expect(m.Phase()).To(Equal(election.Active))
+	g.Expect(m.Inherited()).To(BeEmpty())
+}
+
+func TestAPeerThatResignsReleasesAndWaitsUntilItIsReadyOrALeaseDurationHasPassed(t *testing.T) {
+	for reason, want := range map[string]election.Instant{"the cache is behind": defaults.LeaseDuration, "": 0} {
+		g := NewWithT(t)
+		m := facing(defaults, stored(free, 1))
+		writeNext(m, 0, 2)
+		m.SetNotReady("the cache is behind")
+		m.Resign()
+		g.Expect(m.Phase()).To(Equal(election.Draining))
+		m.Drained()
+		_, release := writeNext(m, 0, 3)
+		g.Expect(release.Holder).To(BeEmpty())
+		g.Expect(m.Step(0).WriteLock).To(BeNil())
+
+		m.SetNotReady(reason)
+		at, _ := writeNext(m, 0, 4)
+		g.Expect(at).To(Equal(want))
+		g.Expect(m.Phase()).To(Equal(election.Active))
+	}
+}

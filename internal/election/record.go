@@ -25,6 +25,9 @@ type Lock struct {
 	// Frozen says that the holder is a freeze, which does no work. Reason is the freeze's.
 	Frozen bool
 	Reason string
+	// Marks is opaque text that the last holder left for its successor when it released the lock.
+	// It is empty unless the lock is free and nobody can have held it since.
+	Marks string
 	// Acquired and Renewed come from the writer's clock. They are for people; no decision uses them.
 	Acquired, Renewed time.Time
 

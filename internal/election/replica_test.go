@@ -41,6 +41,7 @@ type replica struct {
 	timing  election.Timing
 	phase   election.Phase
 	seen    bool
+	work    string // names the current term, and serves as its marks
 	wake    time.Duration
 	watches [2]struct {
 		open       bool
@@ -114,6 +115,22 @@ func (r *replica) stop() {
 		return
 	}
 	r.tell(r.now, func(election.Instant) { r.machine.Stop() })
+}
+
+// resign is what a holder does when its cache cannot catch up.
+func (r *replica) resign() {
+	if r.stock {
+		return
+	}
+	r.tell(r.now, func(election.Instant) {
+		if r.phase == election.Active {
+			r.resignations++
+			r.log(r, "resigns")
+		}
+		r.machine.Resign()
+		r.machine.SetNotReady("the cache is behind")
+		r.tell(r.faultEnd(2*lease), func(election.Instant) { r.machine.SetNotReady("") })
+	})
 }
 
 func (r *replica) partition(until time.Duration) {
@@ -308,6 +325,14 @@ func (r *replica) enter(phase election.Phase) {
 			r.err = fmt.Errorf("term %d follows term %d", r.machine.Term(), r.lastTerm)
 		}
 		r.lastTerm = r.machine.Term()
+		if marks := r.machine.Inherited(); marks != "" {
+			r.inheritances++
+			if marks != r.lastWork && r.err == nil && r.flaw == intact {
+				r.err = fmt.Errorf("%s inherits the marks %q, but the last work was %q", r, marks, r.lastWork)
+			}
+		}
+		r.work = r.next()
+		r.lastWork = r.work
 	case election.Draining:
 		r.drains++
 		r.log(r, "drains")
@@ -333,6 +358,7 @@ func (r *replica) drain() {
 	}
 	r.tell(over, func(election.Instant) {
 		r.endWork(r)
+		r.machine.LeaveMarks(r.work)
 		r.machine.Drained()
 		r.phase = election.Standby
 	})

@@ -32,6 +32,7 @@ func TestNeverTwoAtWorkAndOneSoonAfterTheFaultsEnd(t *testing.T) {
 		"abandoned processes": total.abandoned, "crashes": total.crashes, "partitions": total.partitions,
 		"pauses": total.pauses, "lost replies": total.lostReplies, "late writes": total.lateWrites,
 		"freezes": total.freezes, "deleted locks": total.deletedLocks, "silent watches": total.silences,
+		"resignations": total.resignations, "inherited marks": total.inheritances,
 	} {
 		if count == 0 {
 			t.Errorf("the simulation had no %s", what)

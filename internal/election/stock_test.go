@@ -57,7 +57,7 @@ func (r *replica) poll() {
 func (r *replica) lead(deadline election.Instant) {
 	if !r.leading {
 		r.stockTerms++
-		r.leading = true
+		r.leading, r.lastWork = true, r.identity
 		r.beginWork(r)
 	}
 	r.deadline = deadline

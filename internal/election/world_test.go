@@ -41,8 +41,8 @@ const (
 
 // tally proves that the faults happened.
 type tally struct {
-	terms, stockTerms, drains, fences, abandoned, crashes, partitions, pauses int
-	lostReplies, lateWrites, freezes, deletedLocks, silences                  int
+	terms, stockTerms, drains, fences, abandoned, crashes, partitions, pauses            int
+	lostReplies, lateWrites, freezes, deletedLocks, silences, resignations, inheritances int
 }
 
 // world is an API server, its replicas and the network between them, in simulated time.
@@ -68,6 +68,7 @@ type world struct {
 	replicas  []*replica
 	worker    *replica
 	lastTerm  int32
+	lastWork  string
 	recovered bool
 }
 
@@ -184,7 +185,7 @@ func (w *world) injectFault() {
 	if w.worker != nil && w.chance(0.5) {
 		r = w.worker
 	}
-	switch w.rng.IntN(11) {
+	switch w.rng.IntN(12) {
 	case 0:
 		w.crashes++
 		r.exit()
@@ -207,6 +208,8 @@ func (w *world) injectFault() {
 	case 8:
 		w.start(slot{identity: "freeze", duration: lease, freeze: election.WholeSeconds(1 + w.upTo(2*lease))})
 		w.at(w.faultEnd(2*lease), w.resume)
+	case 9:
+		r.resign()
 	default:
 		w.deleteLease()
 	}
