@@ -1,0 +1,206 @@
+package catchup
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"maps"
+	"math"
+	"net/http"
+	"strings"
+	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+const (
+	// unknowable is the version of a change whose reply has none. No view ever reaches it.
+	unknowable version = math.MaxUint64
+	// maxScopes bounds what namespaces that come and go can make the log grow to.
+	maxScopes = 50_000
+)
+
+// replyLog keeps the newest version that the server has shown this process outside its cache, in
+// the reply to a write or to a live read. It looks only at the resources that are cached.
+type replyLog struct {
+	resources sync.Map // of schema.GroupResource
+
+	mu      sync.Mutex
+	newest  map[Scope]version
+	writing map[Scope]int
+	// overflowed is true if newest was emptied to keep it small.
+	overflowed bool
+}
+
+func (l *replyLog) expect(resource schema.GroupResource) { l.resources.Store(resource, nil) }
+
+func (l *replyLog) reset() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.newest, l.overflowed = nil, false
+}
+
+// snapshot returns the newest version in each scope. ok is false if that is not known.
+func (l *replyLog) snapshot() (newest map[Scope]version, ok bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	newest = map[Scope]version{}
+	maps.Copy(newest, l.newest)
+	for scope := range l.writing {
+		newest[scope] = unknowable
+	}
+	return newest, !l.overflowed
+}
+
+func (l *replyLog) note(scope Scope, v version) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.newest) >= maxScopes {
+		l.newest, l.overflowed = nil, true
+	}
+	if l.newest == nil {
+		l.newest = map[Scope]version{}
+	}
+	l.newest[scope] = max(l.newest[scope], v)
+}
+
+func (l *replyLog) countWrite(scope Scope, delta int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.writing == nil {
+		l.writing = map[Scope]int{}
+	}
+	if l.writing[scope] += delta; l.writing[scope] == 0 {
+		delete(l.writing, scope)
+	}
+}
+
+func (l *replyLog) observe(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+	target, ok := parseTarget(r.URL)
+	read := r.Method == http.MethodGet || r.Method == http.MethodHead
+	// Other subresources reply with another kind, or with a stream.
+	showsObject := target.subresource == "" || target.subresource == "status" || target.subresource == "scale"
+	if !ok || target.watch || target.dryRun || read && (!showsObject || isFromCache(r)) {
+		return next.RoundTrip(r)
+	}
+	if !read {
+		l.countWrite(target.Scope, 1)
+		defer l.countWrite(target.Scope, -1)
+	}
+	response, err := next.RoundTrip(r)
+	if _, cached := l.resources.Load(target.Resource); !cached {
+		return response, err // an informer that starts later lists after this
+	}
+
+	switch {
+	case err != nil, response.StatusCode >= http.StatusInternalServerError:
+		if !read {
+			l.note(target.Scope, unknowable) // it may have landed
+		}
+	case read && response.StatusCode == http.StatusNotFound && target.name != "":
+		l.note(target.Scope, unknowable) // the caller now knows of a deletion
+	case response.StatusCode >= http.StatusMultipleChoices:
+	case r.Method == http.MethodDelete, !showsObject:
+		l.note(target.Scope, unknowable)
+	default:
+		l.noteBody(target, response, read)
+	}
+	return response, err
+}
+
+func (l *replyLog) noteBody(target target, response *http.Response, read bool) {
+	objects, err := decodeReply(response, read && target.name == "")
+	if err != nil {
+		l.note(target.Scope, unknowable)
+	}
+	for _, obj := range objects {
+		v := parseVersion(obj.ResourceVersion)
+		// Removing the last finalizer deletes the object, and the reply shows its old version.
+		if v == 0 || !read && obj.DeletionTimestamp != nil && len(obj.Finalizers) == 0 {
+			v = unknowable
+		}
+		l.note(Scope{target.Resource, obj.Namespace}, v)
+	}
+}
+
+// replyMeta is the part of an object's metadata that the log needs.
+type replyMeta struct {
+	Namespace         string       `json:"namespace"`
+	ResourceVersion   string       `json:"resourceVersion"`
+	DeletionTimestamp *metav1.Time `json:"deletionTimestamp"`
+	Finalizers        []string     `json:"finalizers"`
+}
+
+// decodeReply reads the body, and puts it back for the caller exactly as it came.
+func decodeReply(response *http.Response, isList bool) ([]replyMeta, error) {
+	var body bytes.Buffer
+	_, err := body.ReadFrom(response.Body)
+	response.Body = &rereadBody{Closer: response.Body, data: bytes.NewReader(body.Bytes()), err: err}
+	switch {
+	case err != nil:
+		return nil, err
+	case strings.HasPrefix(response.Header.Get("Content-Type"), runtime.ContentTypeProtobuf):
+		return decodeProtobuf(body.Bytes(), isList)
+	default:
+		return decodeJSON(body.Bytes(), isList)
+	}
+}
+
+func decodeJSON(data []byte, isList bool) (objects []replyMeta, err error) {
+	type object struct {
+		Metadata replyMeta `json:"metadata"`
+	}
+	var list struct {
+		Items []object `json:"items"`
+	}
+	if isList {
+		err = json.Unmarshal(data, &list)
+	} else {
+		list.Items = make([]object, 1)
+		err = json.Unmarshal(data, &list.Items[0])
+	}
+	for _, item := range list.Items {
+		objects = append(objects, item.Metadata)
+	}
+	return objects, err
+}
+
+// decodeProtobuf relies on every kind having its metadata, and every list its items, in the same field.
+func decodeProtobuf(data []byte, isList bool) (objects []replyMeta, err error) {
+	data, ok := bytes.CutPrefix(data, []byte("k8s\x00"))
+	if !ok {
+		return nil, errors.New("the reply is not a Kubernetes protobuf message")
+	}
+	var envelope runtime.Unknown
+	if err := envelope.Unmarshal(data); err != nil {
+		return nil, err
+	}
+	var list metav1.PartialObjectMetadataList
+	if isList {
+		err = list.Unmarshal(envelope.Raw)
+	} else {
+		list.Items = make([]metav1.PartialObjectMetadata, 1)
+		err = list.Items[0].Unmarshal(envelope.Raw)
+	}
+	for _, item := range list.Items {
+		objects = append(objects, replyMeta{item.Namespace, item.ResourceVersion, item.DeletionTimestamp, item.Finalizers})
+	}
+	return objects, err
+}
+
+// rereadBody gives the bytes that were read from a body, and then the error that ended them.
+type rereadBody struct {
+	io.Closer
+	data *bytes.Reader
+	err  error
+}
+
+func (b *rereadBody) Read(buffer []byte) (int, error) {
+	if b.data.Len() == 0 && b.err != nil {
+		return 0, b.err
+	}
+	return b.data.Read(buffer)
+}
