@@ -34,6 +34,7 @@ type selectorCache struct {
 
 var (
 	_ seam.NamespaceScope   = (*selectorCache)(nil)
+	_ seam.DepartureScope   = (*selectorCache)(nil)
 	_ seam.Server           = (*selectorCache)(nil)
 	_ seam.NamespaceHandler = NamespaceHandler(nil)
 	_ NamespaceHandler      = seam.NamespaceHandler(nil)
@@ -89,6 +90,11 @@ func (s *Selector) NewCache(cfg *rest.Config, opts cache.Options) (cache.Cache, 
 
 // Selected implements seam.NamespaceScope.
 func (c *selectorCache) Selected(namespace string) bool { return c.s.Selected(namespace) }
+
+// Departure implements seam.DepartureScope.
+func (c *selectorCache) Departure(namespace string) seam.Departure {
+	return c.s.departures.of(namespace)
+}
 
 // Exempts implements seam.NamespaceScope.
 func (c *selectorCache) Exempts(kind schema.GroupVersionKind) bool {

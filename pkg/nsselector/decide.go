@@ -1,11 +1,16 @@
 package nsselector
 
-import apierrors "k8s.io/apimachinery/pkg/api/errors"
+import (
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/tenure-operator/tenure/internal/seam"
+)
 
 // situation is all that decides whether a namespace is watched.
 type situation struct {
 	exists, matches, terminating bool
 	handedOver                   bool // another deployment serves it
+	handOverUnknown              bool // HandOver is set, but the labels cannot be read
 	served                       bool // this one has: it is watched now, or in the record
 	holds, guarded               bool // whether any hold, and the guard, are configured
 }
@@ -39,6 +44,22 @@ func (s situation) verdict() verdict {
 		return yield
 	default:
 		return ignore
+	}
+}
+
+// departure says why the namespace is not selected.
+func (s situation) departure() seam.Departure {
+	switch {
+	case !s.exists:
+		return seam.Deleted
+	case s.matches:
+		return seam.NotDeparted
+	case s.handedOver:
+		return seam.HandedOver
+	case s.handOverUnknown:
+		return seam.CacheStopped // Deselected would remove finalizers that may be another deployment's.
+	default:
+		return seam.Deselected
 	}
 }
 

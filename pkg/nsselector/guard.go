@@ -191,7 +191,7 @@ func (p *pin) report(err error) {
 func (p *pin) pass(ctx context.Context) (poll bool, err error) {
 	s := p.s
 	s.mu.Lock()
-	binding, selected, drained := p.binding, p.m.selected, p.m.drained
+	binding, selected, drained := p.binding, p.m.selected(), p.m.drained
 	s.mu.Unlock()
 	if binding == nil {
 		return false, nil

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/usercode"
 )
 
@@ -80,7 +81,7 @@ func (i *informer) open(m *member) {
 	ctx, cancel := context.WithCancelCause(m.ctx)
 	w := &watch{
 		informer: i, member: m, cancel: cancel, settled: make(chan struct{}),
-		objects: map[string]client.Object{}, listeners: i.listeners, draining: !m.selected,
+		objects: map[string]client.Object{}, listeners: i.listeners, draining: !m.selected(),
 	}
 	m.watches[i] = w
 	i.unsettled++
@@ -102,7 +103,7 @@ func (i *informer) close(m *member) {
 	i.watchesMu.Lock()
 	delete(i.watches, m.name)
 	i.watchesMu.Unlock()
-	w.close()
+	w.close(m.departure)
 	i.settle(w)
 }
 
@@ -117,7 +118,7 @@ func (i *informer) stop() {
 	}
 	for _, w := range i.watches {
 		delete(w.member.watches, i)
-		w.close()
+		w.close(seam.CacheStopped)
 		i.settle(w)
 		i.selector.refresh(w.member)
 	}

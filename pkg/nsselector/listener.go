@@ -8,6 +8,7 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/usercode"
 )
 
@@ -19,6 +20,7 @@ const (
 	deleted
 	vanished // deleted while the watch was down
 	deselected
+	departureChanged // still not selected, for another reason
 	reselected
 	dropped
 	caughtUp // all of the first lists have been posted
@@ -29,6 +31,7 @@ type event struct {
 	initial     bool
 	old, object client.Object
 	namespace   string
+	why         seam.Departure
 }
 
 // listener is one handler's registration. It has one queue for all namespaces, so the handler is
@@ -61,6 +64,7 @@ func (l *listener) handle(e event) {
 func (l *listener) call(e event) (err error) {
 	defer usercode.Recover(&err)
 	namespaces, wantsNamespaces := l.handler.(NamespaceHandler)
+	reasons, wantsReasons := l.handler.(seam.DepartureHandler)
 	switch {
 	case e.kind == added:
 		l.handler.OnAdd(e.object, e.initial)
@@ -72,6 +76,10 @@ func (l *listener) call(e event) (err error) {
 		l.handler.OnDelete(toolscache.DeletedFinalStateUnknown{Key: toolscache.MetaObjectToName(e.object).String(), Obj: e.object})
 	case e.kind == caughtUp:
 		close(l.synced.done)
+	case wantsReasons && (e.kind == deselected || e.kind == departureChanged):
+		reasons.OnNamespaceLeaving(e.namespace, e.why)
+	case wantsReasons && e.kind == dropped:
+		reasons.OnNamespaceLeft(e.namespace, e.why)
 	case !wantsNamespaces:
 	case e.kind == deselected:
 		namespaces.OnNamespaceDeselected(e.namespace)

@@ -10,6 +10,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tenure-operator/tenure/internal/seam"
 )
 
 // errLeft is the cause with which the work of a dropped namespace ends.
@@ -27,7 +29,7 @@ type member struct {
 	uid         types.UID // empty while Namespaces cannot be listed
 	verdict     verdict
 	verdictAt   time.Time
-	selected    bool
+	departure   seam.Departure
 	terminating bool
 	recalled    bool      // the record had it first, so another process may have left finalizers in it
 	leavingAt   time.Time // zero unless it is Terminating or deselected
@@ -44,6 +46,8 @@ type member struct {
 	stateAt     time.Time
 	err         error
 }
+
+func (m *member) selected() bool { return m.departure == seam.NotDeparted }
 
 // reviewAll reviews every name that could be watched, or is.
 func (s *Selector) reviewAll() {
@@ -80,7 +84,7 @@ func (s *Selector) review(name string) {
 	found, exists := s.directory.entries[name]
 	m := s.members[name]
 	if m != nil && exists && m.uid != "" && m.uid != found.uid {
-		s.drop(m, ReasonDeleted)
+		s.drop(m, seam.Deleted)
 		m = nil
 	}
 	now := situation{
@@ -99,51 +103,54 @@ func (s *Selector) review(name string) {
 			return
 		}
 		now.exists, now.served = true, m != nil || s.record.recalls(name, "")
+		now.handOverUnknown = s.opts.HandOver != nil
 	}
 	if _, recorded := s.record.entries[name]; m != nil && m.recalled && !recorded && apierrors.IsForbidden(m.readErr) {
 		now.served = false // Removing its entry is how an administrator gives up on it.
 	}
 
-	switch v := now.verdict(); {
+	switch v, why := now.verdict(), now.departure(); {
 	case v == ignore && m == nil:
+		s.departures.revise(name, why)
 	case v == ignore:
-		s.drop(m, ReasonDeselected)
+		s.drop(m, why)
 	case m == nil:
-		s.admit(name, found, v)
+		s.admit(name, found, v, why)
 	default:
-		s.apply(m, found, v)
+		s.apply(m, found, v, why)
 	}
 }
 
-func (s *Selector) admit(name string, found entry, v verdict) {
+func (s *Selector) admit(name string, found entry, v verdict, why seam.Departure) {
 	m := &member{name: name, wake: newSignal(), watches: map[*informer]*watch{}, recalled: s.record.recalls(name, found.uid)}
 	m.ctx, m.cancel = context.WithCancelCause(s.ctx)
 	s.members[name] = m
-	s.left.Remove(name)
 	delete(s.record.released, name)
-	s.setSelected(m, v == serve)
+	m.departure = why
+	s.departures.setWatched(name, why)
 	for _, inf := range s.informers {
 		inf.open(m)
 	}
-	s.apply(m, found, v)
+	s.apply(m, found, v, why)
 	s.record.wake.send()
 }
 
-func (s *Selector) apply(m *member, found entry, v verdict) {
+func (s *Selector) apply(m *member, found entry, v verdict, why seam.Departure) {
 	terminating := found.terminating || v == linger
 	if m.uid == "" && found.uid != "" {
 		m.uid = found.uid
 		s.record.wake.send()
 	}
+	// A selected namespace that is gone stays selected until its last Delete events have come.
+	if v != linger || !m.selected() {
+		s.setDepartureLocked(m, why)
+	}
 	if v == m.verdict && terminating == m.terminating {
 		return
 	}
 	m.verdict, m.verdictAt, m.terminating, m.drained = v, time.Now(), terminating, false
-	if v != linger {
-		s.setSelected(m, v == serve)
-	}
 	switch {
-	case m.selected && !m.terminating:
+	case m.selected() && !m.terminating:
 		m.leavingAt, m.holders = time.Time{}, nil
 	case m.leavingAt.IsZero():
 		m.leavingAt = time.Now()
@@ -155,24 +162,21 @@ func (s *Selector) apply(m *member, found entry, v verdict) {
 	s.refresh(m)
 }
 
-// setSelected changes the answer of Selected first, as handlers are promised.
-func (s *Selector) setSelected(m *member, selected bool) {
-	if m.selected == selected {
+// setDepartureLocked changes the answers of Selected and Departure first, as handlers are promised.
+func (s *Selector) setDepartureLocked(m *member, why seam.Departure) {
+	if m.departure == why {
 		return
 	}
-	if m.selected = selected; selected {
-		s.selected.Store(m.name, struct{}{})
-	} else {
-		s.selected.Delete(m.name)
-	}
+	m.departure = why
+	s.departures.setWatched(m.name, why)
 	for _, w := range m.watches {
-		w.setSelected(selected)
+		w.setDeparture(why)
 	}
 }
 
-func (s *Selector) drop(m *member, reason Reason) {
-	s.setSelected(m, false)
-	s.left.Add(m.name, nil)
+func (s *Selector) drop(m *member, why seam.Departure) {
+	s.setDepartureLocked(m, why)
+	s.departures.setDropped(m.name, why)
 	for inf := range m.watches {
 		inf.close(m)
 	}
@@ -180,6 +184,10 @@ func (s *Selector) drop(m *member, reason Reason) {
 	delete(s.members, m.name)
 	s.record.release(m.name)
 	m.holders, m.err = nil, nil
+	reason := ReasonDeselected
+	if why == seam.Deleted {
+		reason = ReasonDeleted
+	}
 	s.publish(m, StateDropped, reason)
 }
 
@@ -199,7 +207,7 @@ func (s *Selector) refresh(m *member) {
 		return
 	}
 	now := condition{
-		selected: m.selected, terminating: m.terminating,
+		selected: m.selected(), terminating: m.terminating,
 		failure: m.readErr, hadAccess: m.readErr != nil, guardFailure: m.guardErr,
 	}
 	for _, w := range m.watches {
@@ -210,7 +218,7 @@ func (s *Selector) refresh(m *member) {
 	}
 	state, reason := now.state()
 	m.err = now.explain(reason)
-	if state != m.state || reason != m.reason || m.selected != m.wasSelected {
+	if state != m.state || reason != m.reason || m.selected() != m.wasSelected {
 		s.publish(m, state, reason)
 	}
 }
@@ -243,9 +251,9 @@ func (s *Selector) publish(m *member, state State, reason Reason) {
 		log = log.V(1)
 		fallthrough
 	default:
-		log.Info("Namespace changed state", "namespace", m.name, "state", state, "reason", reason, "selected", m.selected)
+		log.Info("Namespace changed state", "namespace", m.name, "state", state, "reason", reason, "selected", m.selected())
 	}
-	m.state, m.reason, m.wasSelected, m.stateAt = state, reason, m.selected, time.Now()
+	m.state, m.reason, m.wasSelected, m.stateAt = state, reason, m.selected(), time.Now()
 	for subscriber := range s.subscribers {
 		subscriber.post(m.status())
 	}

@@ -72,7 +72,7 @@ func (s *Selector) notWatched(kind, namespace string) error {
 		return fmt.Errorf("nsselector: it is not known whether namespace %q is selected: %w", namespace, neverNotFound(s.unknownError()))
 	}
 	err := fmt.Errorf("nsselector: reading %s in %q: %w", kind, namespace, ErrNotSelected)
-	if _, left := s.left.Get(namespace); left {
+	if _, left := s.departures.dropped.Get(namespace); left {
 		return reconcile.TerminalError(err)
 	}
 	// It may be about to join, with its event still on the way, so a retry is right.

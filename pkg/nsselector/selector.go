@@ -11,8 +11,9 @@ import (
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/utils/lru"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/tenure-operator/tenure/internal/seam"
 )
 
 var (
@@ -40,10 +41,6 @@ type NamespaceHandler interface {
 	OnNamespaceDropped(namespace string)
 }
 
-// rememberedLeavers bounds the memory that namespace churn can take. A request would have to stay
-// queued while this many other namespaces leave for its error not to be terminal.
-const rememberedLeavers = 16384
-
 // Selector decides which namespaces its cache watches. Its methods are safe for concurrent use,
 // never wait for the API server and may be called from an event handler.
 type Selector struct {
@@ -51,9 +48,9 @@ type Selector struct {
 	metrics *collector
 
 	// These serve hot paths without mu. They are written under it.
-	selected sync.Map // of names
-	holds    atomic.Pointer[holds]
-	blind    atomic.Bool // Namespaces could not be listed, so names are taken on trust.
+	departures *departures
+	holds      atomic.Pointer[holds]
+	blind      atomic.Bool // Namespaces could not be listed, so names are taken on trust.
 
 	started    chan struct{} // closed by Start, once ctx and log are set
 	known      chan struct{} // closed once the Namespaces and the record have answered or failed
@@ -70,7 +67,6 @@ type Selector struct {
 	directory   directory
 	record      recordState
 	members     map[string]*member
-	left        *lru.Cache
 	informers   map[kindKey]*informer
 	subscribers map[*mailbox[NamespaceStatus]]struct{}
 	setUp       bool
@@ -101,7 +97,7 @@ func New(opts Options) (*Selector, error) {
 		selection:   chosen,
 		record:      newRecordState(opts),
 		members:     map[string]*member{},
-		left:        lru.New(rememberedLeavers),
+		departures:  newDepartures(),
 		informers:   map[kindKey]*informer{},
 		subscribers: map[*mailbox[NamespaceStatus]]struct{}{},
 	}
@@ -159,8 +155,7 @@ func (s *Selector) Namespaces() []string {
 // Selected reports whether the namespace is watched and matches the selection. It is false while a
 // deselected namespace drains. It is true for "", the namespace of cluster-scoped objects.
 func (s *Selector) Selected(namespace string) bool {
-	_, selected := s.selected.Load(namespace)
-	return selected || namespace == ""
+	return s.departures.of(namespace) == seam.NotDeparted
 }
 
 // spawn runs fn in a goroutine that the cache's Start waits for. It needs mu.

@@ -103,7 +103,7 @@ type Holder struct {
 func (m *member) status() NamespaceStatus {
 	return NamespaceStatus{
 		Name: m.name, UID: m.uid, State: m.state, Reason: m.reason, Since: m.stateAt,
-		Selected: m.selected, DrainingSince: m.leavingAt, LastError: m.err,
+		Selected: m.selected(), DrainingSince: m.leavingAt, LastError: m.err,
 		Holders: slices.Clone(m.holders[:min(len(m.holders), maxHolders)]), HolderCount: len(m.holders),
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/internal/seam"
 )
 
 const (
@@ -109,7 +110,7 @@ func (t *tender) pass() (next time.Time, goOn bool) {
 	switch {
 	case now.verdict == linger:
 		if next = now.verdictAt.Add(lingerTime); cached.objects == 0 || time.Now().After(next) {
-			t.update(func() { s.drop(m, ReasonDeleted) })
+			t.update(func() { s.drop(m, seam.Deleted) })
 		}
 		return next, true
 	case now.verdict == yield, now.verdict == drain && len(cached.holders) == 0:
@@ -199,7 +200,7 @@ func (t *tender) confirm() {
 		m.holders, t.cacheMissed = live.holders, len(live.holders) > 0
 		m.drained = len(live.holders) == 0 && (t.last.verdict == yield || len(t.survey(*t.last.holds).holders) == 0)
 		if m.drained && !pinned {
-			s.drop(m, ReasonDeselected)
+			s.drop(m, m.departure)
 		}
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/usercode"
 )
 
@@ -245,23 +246,27 @@ func (w *watch) reveal() {
 	}
 }
 
-func (w *watch) setSelected(selected bool) {
+func (w *watch) setDeparture(why seam.Departure) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.draining = !selected; w.draining {
-		w.send(event{kind: deselected, namespace: w.member.name})
-		return
+	wasDraining := w.draining
+	switch w.draining = why != seam.NotDeparted; {
+	case !w.draining:
+		w.send(event{kind: reselected, namespace: w.member.name})
+		w.reveal()
+	case wasDraining:
+		w.send(event{kind: departureChanged, namespace: w.member.name, why: why})
+	default:
+		w.send(event{kind: deselected, namespace: w.member.name, why: why})
 	}
-	w.send(event{kind: reselected, namespace: w.member.name})
-	w.reveal()
 }
 
 // close ends the events at once, without waiting for the feed. The contents stay for reads under way.
-func (w *watch) close() {
+func (w *watch) close(why seam.Departure) {
 	w.cancel(errLeft)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.send(event{kind: dropped, namespace: w.member.name})
+	w.send(event{kind: dropped, namespace: w.member.name, why: why})
 	w.closed, w.listeners = true, nil
 }
 
