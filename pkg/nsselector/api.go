@@ -18,6 +18,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+
+	"github.com/tenure-operator/tenure/internal/catchup"
 )
 
 const (
@@ -37,6 +39,7 @@ type api struct {
 	builtin  client.WithWatch // Namespaces, the record and RoleBindings, whatever the adopter's scheme has
 	gate     *gate
 	refused  *rate.Limiter
+	tracker  *catchup.Tracker // nil unless the manager is peering's
 }
 
 // kindConfig is ByObject with the defaults filled in.
@@ -54,12 +57,14 @@ type scope struct {
 }
 
 func newAPI(cfg *rest.Config, opts cache.Options) (*api, error) {
+	// Peering's own NewInformer stays in opts, for the stock cache of the kinds that pass through.
+	tracker, adopters := catchup.From(opts)
 	switch {
 	case cfg == nil:
 		return nil, errors.New("the rest.Config is nil; pass the manager's")
 	case len(opts.DefaultNamespaces) > 0:
 		return nil, errors.New("cache.Options.DefaultNamespaces is set; remove it and put the names in Options.Patterns")
-	case opts.NewInformer != nil:
+	case adopters != nil:
 		return nil, errors.New("cache.Options.NewInformer is set, but this cache runs no SharedIndexInformer per namespace; remove it")
 	}
 
@@ -88,6 +93,7 @@ func newAPI(cfg *rest.Config, opts cache.Options) (*api, error) {
 		opts:     opts,
 		byObject: map[schema.GroupVersionKind]cache.ByObject{},
 		gate:     newGate(),
+		tracker:  tracker,
 		refused:  rate.NewLimiter(refusedPerSecond, refusedPerSecond),
 	}
 	for obj, byObject := range opts.ByObject {

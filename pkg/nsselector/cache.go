@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
+	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/internal/kinds"
 	"github.com/tenure-operator/tenure/internal/seam"
 )
@@ -85,6 +86,9 @@ func (s *Selector) NewCache(cfg *rest.Config, opts cache.Options) (cache.Cache, 
 		return nil, errors.New("nsselector: this Selector has a cache already; call New for each manager")
 	}
 	s.api = a
+	if a.tracker != nil {
+		a.tracker.Adopt(func() []catchup.View { return nil })
+	}
 	return &selectorCache{s: s, api: a, fixed: fixed}, nil
 }
 
