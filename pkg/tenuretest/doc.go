@@ -3,7 +3,7 @@
 // A [Cluster] is envtest with the namespace and garbage-collector controllers, so namespaces
 // really go and owner references really cascade. A [User] has only the rights that it is granted,
 // and tokens that expire in seconds. A [Proxy] stands between one client and the API server, and
-// cuts, stalls, delays, fails and counts its requests.
+// cuts, stalls, delays, fails and counts its requests, and makes its watches lag.
 //
 // Use [New] from a plain test or a Ginkgo BeforeSuite, and [Start] from TestMain.
 //

@@ -28,6 +28,7 @@ type exchange struct {
 	request *Request
 	faults  []*Fault // claimed on arrival
 	stalls  []*Fault // injected since; guarded by proxy.mu
+	lags    []*Fault // claimed on arrival or since; guarded by proxy.mu
 
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -64,6 +65,9 @@ func (p *Proxy) begin(r *http.Request) (*exchange, bool) {
 	for _, fault := range p.faults {
 		if fault.claim(e.request) {
 			e.faults = append(e.faults, fault)
+			if fault.action == lag {
+				e.lags = append(e.lags, fault)
+			}
 			if fault.action.endsRequest() {
 				break
 			}
@@ -144,6 +148,9 @@ func (e *exchange) receive(response *http.Response) error {
 	}
 	e.record(response.StatusCode)
 	if response.StatusCode != http.StatusSwitchingProtocols {
+		if e.request.Verb == "watch" {
+			response.Body = &delayLine{ReadCloser: response.Body, exchange: e}
+		}
 		response.Body = reply{ReadCloser: response.Body, exchange: e}
 	}
 	return nil

@@ -31,6 +31,7 @@ const (
 	stall
 	delay
 	delayReply
+	lag
 	dropReply
 	fail
 	blackhole
@@ -61,6 +62,18 @@ func (p *Proxy) Delay(m Match, d time.Duration) *Fault {
 // DelayReply lets the server act on each new matching request at once, and holds its reply for d.
 func (p *Proxy) DelayReply(m Match, d time.Duration) *Fault {
 	return p.inject(m, effect{action: delayReply, duration: d})
+}
+
+// Lag makes matching watches, open and new, deliver each event d after the server sent it, and in
+// order. The delay does not add up over events, and of several lags the longest counts. Other
+// requests are untouched. Healing delivers what is held at once. Its hits count watches.
+func (p *Proxy) Lag(m Match, d time.Duration) *Fault {
+	m.check()
+	if len(m.Verbs) > 0 && !slices.Contains(m.Verbs, "watch") {
+		panic(fmt.Sprintf(`tenuretest: Lag delays only watches, but Match.Verbs is %q; use none, or "watch"`, m.Verbs))
+	}
+	m.Verbs = []string{"watch"}
+	return p.inject(m, effect{action: lag, duration: d})
 }
 
 // DropReply lets the server act on each new matching request, and breaks it instead of replying.
@@ -123,6 +136,8 @@ func (p *Proxy) inject(m Match, e effect) *Fault {
 			open.cancel(errCut)
 		case e.action == stall && fault.claim(open.request):
 			open.stalls = append(open.stalls, fault)
+		case e.action == lag && fault.claim(open.request):
+			open.lags = append(open.lags, fault)
 		case e.action == expire && open.request.Verb == "watch" && fault.claim(open.request):
 			open.cancel(errWatchOver)
 		}

@@ -134,6 +134,73 @@ var _ = Describe("A proxy", func() {
 		Eventually(result).Should(Receive(Succeed()))
 	})
 
+	Describe("with a lag", func() {
+		named := func(name string) OmegaMatcher { return HaveField("Object", HaveField("Name", name)) }
+
+		DescribeTable("delivers each event late and in order, and does not add the delays up", func(ctx SpecContext, alreadyOpen bool) {
+			// Delays that added up would outlast the wait for all events.
+			const lag, count = time.Second, 100
+			var events <-chan watch.Event
+			if alreadyOpen {
+				events = watchFrom(ctx, "")
+			}
+			fault := proxy.Lag(tenuretest.Match{Path: "/widgets"}, lag)
+			if !alreadyOpen {
+				events = watchFrom(ctx, "")
+			}
+			sent := make(chan time.Time, count)
+			go func() {
+				defer GinkgoRecover()
+				for i := range count {
+					sent <- time.Now()
+					Expect(cluster.Client().Create(ctx, widget(namespace, fmt.Sprintf("w%03d", i)))).To(Succeed())
+				}
+			}()
+			waiting, cancel := context.WithTimeout(ctx, lag*count/2)
+			defer cancel()
+			for i := range count {
+				var event watch.Event
+				select {
+				case event = <-events:
+				case <-waiting.Done():
+				}
+				Expect(event).To(named(fmt.Sprintf("w%03d", i)))
+				Expect(time.Since(<-sent)).To(BeNumerically(">=", lag))
+			}
+			Expect(fault.Hits()).To(Equal(1))
+		},
+			Entry("on an open watch", true),
+			Entry("on a new watch", false),
+		)
+
+		It("leaves other requests alone, and releases what it holds when it is healed", func(ctx SpecContext) {
+			fault := proxy.Lag(tenuretest.Match{}, time.Hour)
+			events := watchFrom(ctx, "")
+			Expect(<-create(ctx, "a")).To(Succeed())
+			Expect(<-create(ctx, "b")).To(Succeed())
+			Expect(c.List(ctx, &testapi.WidgetList{}, client.InNamespace(namespace))).To(Succeed())
+			Consistently(events, 300*time.Millisecond).ShouldNot(Receive())
+			Expect(fault.Hits()).To(Equal(1))
+
+			fault.Heal()
+			Expect(<-create(ctx, "c")).To(Succeed())
+			for _, name := range []string{"a", "b", "c"} {
+				Eventually(events).Should(Receive(named(name)))
+			}
+		})
+
+		It("loses what it holds when the watch is cut", func(ctx SpecContext) {
+			proxy.Lag(watches, time.Hour)
+			events := watchFrom(ctx, "")
+			Expect(<-create(ctx, "w")).To(Succeed())
+			Consistently(events, 100*time.Millisecond).ShouldNot(Receive())
+			proxy.Cut(watches)
+			for event := range events {
+				Expect(event.Type).To(Equal(watch.Error))
+			}
+		})
+	})
+
 	It("loses the reply to a request that took effect", func(ctx SpecContext) {
 		proxy.DropReply(creates)
 		Expect(<-create(ctx, "w")).NotTo(Succeed())
@@ -179,6 +246,7 @@ var _ = Describe("A proxy", func() {
 	It("refuses a fault that could never happen", func() {
 		Expect(func() { proxy.Cut(tenuretest.Match{Verbs: []string{"GET"}}) }).To(PanicWith(ContainSubstring(`Match.Verbs has "GET"`)))
 		Expect(func() { proxy.Count(tenuretest.Match{Verbs: []string{"*"}}) }).To(PanicWith(ContainSubstring("use none for all")))
+		Expect(func() { proxy.Lag(creates, time.Second) }).To(PanicWith(ContainSubstring("only watches")))
 		Expect(func() { proxy.Fail(creates, http.StatusOK) }).To(PanicWith(ContainSubstring("400 to 599")))
 	})
 
