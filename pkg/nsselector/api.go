@@ -31,7 +31,8 @@ const (
 	requestTimeout = 70 * time.Second
 )
 
-// api is the way to the API server, and the cache.Options that say what to ask it. It is immutable.
+// api is the way to the API server, and the cache.Options that say what to ask it. Its fields
+// never change.
 type api struct {
 	opts     cache.Options
 	byObject map[schema.GroupVersionKind]cache.ByObject
@@ -39,6 +40,7 @@ type api struct {
 	builtin  client.WithWatch // Namespaces, the record and RoleBindings, whatever the adopter's scheme has
 	gate     *gate
 	refused  *rate.Limiter
+	floors   versionFloors
 	tracker  *catchup.Tracker // nil unless the manager is peering's
 }
 

@@ -151,8 +151,8 @@ func (f *feed) request(opts metav1.ListOptions) (client.ObjectList, *client.List
 type listWatch struct{ *feed }
 
 // IsWatchListSemanticsUnSupported turns streaming lists off. The server answers one by walking the
-// objects of all namespaces, and only once its cache has caught up with etcd, whereas a plain list
-// reads one namespace at once. A Reflector that backs off from one also ignores cancellation.
+// objects of all namespaces, whereas a plain list reads only one. A Reflector that backs off from one
+// also ignores cancellation.
 func (listWatch) IsWatchListSemanticsUnSupported() bool { return true }
 
 func (l listWatch) List(opts metav1.ListOptions) (runtime.Object, error) {
@@ -164,14 +164,7 @@ func (l listWatch) Watch(opts metav1.ListOptions) (apiwatch.Interface, error) {
 }
 
 func (l listWatch) ListWithContext(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-	list, request, err := l.request(opts)
-	if err != nil {
-		return nil, err
-	}
-	return list, l.api.gate.do(ctx, func(ctx context.Context) error {
-		l.asking()
-		return l.client.List(ctx, list, request)
-	})
+	return l.listFresh(ctx, opts)
 }
 
 func (l listWatch) WatchWithContext(ctx context.Context, opts metav1.ListOptions) (apiwatch.Interface, error) {

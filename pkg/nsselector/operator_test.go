@@ -6,7 +6,6 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -53,10 +52,6 @@ func newOperator(cfg *rest.Config, opts nsselector.Options, configure ...func(*c
 // launch returns at once.
 func (o *operator) launch() *operator {
 	GinkgoHelper()
-	// A first list may lag as far as the server's own cache, which a consistent list brings up to date.
-	nothing := client.MatchingFields{"metadata.name": "none"}
-	Expect(admin.List(ctx, &corev1.NamespaceList{}, nothing)).To(Succeed())
-	Expect(admin.List(ctx, &testapi.WidgetList{}, nothing)).To(Succeed())
 	o.stop = testkit.Run(o.mgr)
 	DeferCleanup(o.stop)
 	return o
