@@ -27,6 +27,8 @@ const (
 	defaultSyncPeriod = 10 * time.Hour
 	// refusedPerSecond paces all watches that retry a 403 together, since that may go on for days.
 	refusedPerSecond = 20
+	// absencesPerSecond paces the reads that confirm that a namespace does not exist.
+	absencesPerSecond = 100
 	// requestTimeout is just over the API server's own default, so it only ends a lost request.
 	requestTimeout = 70 * time.Second
 )
@@ -40,6 +42,7 @@ type api struct {
 	builtin  client.WithWatch // Namespaces, the record and RoleBindings, whatever the adopter's scheme has
 	gate     *gate
 	refused  *rate.Limiter
+	absences *rate.Limiter
 	floors   versionFloors
 	tracker  *catchup.Tracker // nil unless the manager is peering's
 }
@@ -97,6 +100,7 @@ func newAPI(cfg *rest.Config, opts cache.Options) (*api, error) {
 		gate:     newGate(),
 		tracker:  tracker,
 		refused:  rate.NewLimiter(refusedPerSecond, refusedPerSecond),
+		absences: rate.NewLimiter(absencesPerSecond, absencesPerSecond),
 	}
 	for obj, byObject := range opts.ByObject {
 		gvk, err := apiutil.GVKForObject(obj, opts.Scheme)

@@ -124,7 +124,7 @@ func (s *Selector) review(name string) {
 func (s *Selector) admit(name string, found entry, v verdict, why seam.Departure) {
 	m := &member{name: name, wake: newSignal(), watches: map[*informer]*watch{}, recalled: s.record.recalls(name, found.uid)}
 	m.ctx, m.cancel = context.WithCancelCause(s.ctx)
-	s.members[name] = m
+	s.members[name], s.lastObjects = m, nil
 	delete(s.record.released, name)
 	m.departure = why
 	s.departures.setWatched(name, why)
@@ -177,6 +177,7 @@ func (s *Selector) setDepartureLocked(m *member, why seam.Departure) {
 func (s *Selector) drop(m *member, why seam.Departure) {
 	s.setDepartureLocked(m, why)
 	s.departures.setDropped(m.name, why)
+	s.noteLastObjectsLocked(m)
 	for inf := range m.watches {
 		inf.close(m)
 	}

@@ -60,6 +60,14 @@ func (c *selectorCache) routeRead(ctx context.Context, out runtime.Object, isLis
 }
 
 func (c *selectorCache) Get(ctx context.Context, name client.ObjectKey, out client.Object, opts ...client.GetOption) error {
+	err := c.get(ctx, name, out, opts)
+	if errors.Is(err, ErrNotSelected) {
+		return c.getUnwatched(ctx, name, out, err)
+	}
+	return err
+}
+
+func (c *selectorCache) get(ctx context.Context, name client.ObjectKey, out client.Object, opts []client.GetOption) error {
 	inf, err := c.routeRead(ctx, out, false, name.Namespace)
 	if err != nil {
 		return err
@@ -76,7 +84,7 @@ func (c *selectorCache) Get(ctx context.Context, name client.ObjectKey, out clie
 	cached := w.objects[name.Name]
 	w.mu.RUnlock()
 	if cached == nil {
-		return apierrors.NewNotFound(schema.GroupResource{Group: inf.gvk.Group, Resource: inf.gvk.Kind}, name.Name)
+		return notFound(inf.gvk, name.Name)
 	}
 	unsafe := len(opts) > 0 && ptr.Deref(new(client.GetOptions).ApplyOptions(opts).UnsafeDisableDeepCopy, false)
 	from, to := reflect.ValueOf(inf.handOut(cached, unsafe)), reflect.ValueOf(out)
@@ -87,8 +95,21 @@ func (c *selectorCache) Get(ctx context.Context, name client.ObjectKey, out clie
 	return nil
 }
 
+// notFound is the stock cache's error, which has the kind in place of the resource.
+func notFound(gvk schema.GroupVersionKind, name string) error {
+	return apierrors.NewNotFound(schema.GroupResource{Group: gvk.Group, Resource: gvk.Kind}, name)
+}
+
 func (c *selectorCache) List(ctx context.Context, out client.ObjectList, opts ...client.ListOption) error {
 	options := new(client.ListOptions).ApplyOptions(opts)
+	err := c.list(ctx, out, options, opts)
+	if options.Namespace != "" && errors.Is(err, ErrNotSelected) && c.s.isAbsent(ctx, options.Namespace) {
+		return setItems(out, nil)
+	}
+	return err
+}
+
+func (c *selectorCache) list(ctx context.Context, out client.ObjectList, options *client.ListOptions, opts []client.ListOption) error {
 	inf, err := c.routeRead(ctx, out, true, options.Namespace)
 	if err != nil {
 		return err
@@ -125,6 +146,10 @@ func (c *selectorCache) List(ctx context.Context, out client.ObjectList, opts ..
 	for i, item := range items {
 		items[i] = inf.handOut(item, ptr.Deref(options.UnsafeDisableDeepCopy, false))
 	}
+	return setItems(out, items)
+}
+
+func setItems(out client.ObjectList, items []runtime.Object) error {
 	if err := meta.SetList(out, items); err != nil {
 		return err
 	}

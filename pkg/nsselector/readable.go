@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
 // No wait in this file depends on an event handler, so handlers may read.
@@ -71,12 +70,7 @@ func (s *Selector) notWatched(kind, namespace string) error {
 	if matches, decided := s.selection.byName(namespace); s.unknownError() != nil && (matches || !decided) {
 		return fmt.Errorf("nsselector: it is not known whether namespace %q is selected: %w", namespace, neverNotFound(s.unknownError()))
 	}
-	err := fmt.Errorf("nsselector: reading %s in %q: %w", kind, namespace, ErrNotSelected)
-	if _, left := s.departures.dropped.Get(namespace); left {
-		return reconcile.TerminalError(err)
-	}
-	// It may be about to join, with its event still on the way, so a retry is right.
-	return err
+	return fmt.Errorf("nsselector: reading %s in %q: %w", kind, namespace, ErrNotSelected)
 }
 
 // allReadable returns the watches of all namespaces or, if partial, of those that have contents.

@@ -11,15 +11,17 @@ import (
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/seam"
 )
 
 var (
-	// ErrNotSelected is what a read of a namespace that is not watched matches. If the namespace
-	// was watched and has left, the error is also a reconcile.TerminalError, so that a request that
-	// was still queued is not retried.
+	// ErrNotSelected is what a read of a namespace that is not watched matches. The error of a Get
+	// is also a NotFound if the namespace does not exist. Otherwise it is retried, since the namespace
+	// may join, so a reconciler should return nil if the Get of its own request's object gives it.
 	ErrNotSelected = errors.New("the namespace is not selected")
 	// ErrIncomplete is what a List across namespaces matches if it would lack some. The error
 	// also wraps the cause. See [AllowPartial].
@@ -67,6 +69,7 @@ type Selector struct {
 	directory   directory
 	record      recordState
 	members     map[string]*member
+	lastObjects map[kindKey]sets.Set[client.ObjectKey] // nil while there are members
 	informers   map[kindKey]*informer
 	subscribers map[*mailbox[NamespaceStatus]]struct{}
 	setUp       bool

@@ -293,6 +293,15 @@ func (w *watch) resync(l *listener) {
 	}
 }
 
+// seen returns the objects that a new listener would be told of.
+func (w *watch) seen() []client.Object {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	objects := make([]client.Object, 0, len(w.objects))
+	w.eachSeen(func(obj client.Object) { objects = append(objects, obj) })
+	return objects
+}
+
 func (w *watch) eachSeen(visit func(client.Object)) {
 	for name, obj := range w.objects {
 		if !w.hidden.Has(name) {
