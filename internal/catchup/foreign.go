@@ -3,6 +3,7 @@ package catchup
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"maps"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -78,14 +80,19 @@ type foreignView struct {
 	// list is the watch request, turned into a list. Its context ends with the informer.
 	list      *http.Request
 	transport http.RoundTripper
+	// unreadable is set if the cache does not serve what this watch brings.
+	unreadable atomic.Bool
 }
 
 func (v *foreignView) Scope() Scope  { return v.target.Scope }
-func (v *foreignView) Stopped() bool { return v.list.Context().Err() != nil }
+func (v *foreignView) Stopped() bool { return v.list.Context().Err() != nil || v.unreadable.Load() }
 func (*foreignView) Rewatch()        {}
 
 func (v *foreignView) Synced() bool {
 	_, err := v.read()
+	if err != nil && !apierrors.IsTimeout(err) && !errors.Is(err, context.DeadlineExceeded) {
+		v.unreadable.Store(true)
+	}
 	return err == nil
 }
 

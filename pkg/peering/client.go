@@ -5,8 +5,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/tenure-operator/tenure/internal/stop"
 )
 
 // FencedClient returns a client that refuses writes outside a term with [ErrNotActive], and passes
@@ -18,8 +16,8 @@ func (p *Peer) FencedClient(c client.Client) client.Client { return &fencedClien
 func (p *Peer) fenced(ctx context.Context, write func() error) error {
 	t := p.term.Load()
 	admit := t.enter
-	if own, ok := stop.TermFrom(ctx); ok {
-		if own.Abort != t.lease {
+	if own, ok := ctx.Value(ownTermKey{p}).(*term); ok {
+		if own != t {
 			return ErrNotActive
 		}
 		admit = t.join

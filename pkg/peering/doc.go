@@ -6,8 +6,9 @@
 //
 // A term is one unbroken period in which a replica may work. When a replica stops or is outranked
 // it starts nothing new, lets its work drain while it still renews the Lease, and then releases it.
-// The successor watches the Lease and starts at once. A replica that cannot renew aborts its work
-// before anyone else may start, and then campaigns again.
+// The successor watches the Lease, and starts as soon as its cache shows all that its predecessor
+// did. A replica that cannot renew aborts its work before anyone else may start.
+// [Options.OnTermEnd] says whether the process then exits or campaigns again.
 //
 // The lock is an ordinary Lease, so replicas with the built-in election and replicas with this one
 // exclude each other during a rollout. No Lease can stop a request that was already sent, or the

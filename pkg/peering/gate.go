@@ -16,6 +16,9 @@ import (
 //
 // r's context ends with [ErrPaused] or [ErrShuttingDown] once Options.Grace has passed, and with
 // [ErrLeaseLost] at once. The Lease is not released until r has returned.
+//
+// A gate alone cannot reach its controller's queue. To have every object reconciled again when a
+// later term begins, pass the controller to [Peer.Add] instead, or use [NewManager].
 func (p *Peer) Gate(r reconcile.Reconciler) reconcile.Reconciler { return GateTyped(p, r) }
 
 // GateTyped is [Peer.Gate] for any request type. A [Manager] cannot gate such a controller by
@@ -28,6 +31,8 @@ type gate[request comparable] struct {
 	peer   *Peer
 	next   reconcile.TypedReconciler[request]
 	shared atomic.Pointer[lifetime]
+	// queue is nil unless the peer was given the gate's controller.
+	queue *controllerQueue[request]
 }
 
 // lifetime is a context that ends with a term's work or with a controller.
@@ -49,15 +54,16 @@ func (g *gate[request]) Reconcile(ctx context.Context, req request) (reconcile.R
 		return again, nil
 	}
 	defer t.leave()
+	g.queue.remember(req)
 
 	var work context.Context
 	if _, timed := ctx.Deadline(); timed {
 		own, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
 		defer t.unfollow(t.follow(cancel))
-		work = &overlay{Context: own, values: t.values}
+		work = g.peer.workContext(own, t, ctx)
 	} else {
-		work = &overlay{Context: g.lifetime(ctx, t), values: context.WithoutCancel(ctx)}
+		work = g.peer.workContext(g.lifetime(ctx, t), t, ctx)
 	}
 
 	result, err := g.next.Reconcile(work, req)

@@ -160,7 +160,11 @@ var _ = Describe("Handing over", func() {
 		Expect(low.reconciled()).To(Equal(reconciledAtPause))
 
 		Expect(high.stop()).To(Succeed())
-		Eventually(low.reconciled).Should(And(HaveLen(objects), HaveEach(1)))
+		onceMore := map[string]int{}
+		for name := range high.reconciled() {
+			onceMore[name] = reconciledAtPause[name] + 1
+		}
+		Eventually(low.reconciled).Should(And(HaveLen(objects), Equal(onceMore)))
 		Eventually(daemons.Load).Should(BeEquivalentTo(objects))
 		Consistently(started.Load).Should(Equal(startedAtPause + objects))
 	})

@@ -14,6 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
+
+	"github.com/tenure-operator/tenure/internal/catchup"
 )
 
 // ungated gives the embedded manager an unexported name: what is added to it would run on every replica.
@@ -32,8 +34,9 @@ var _ manager.Manager = (*Manager)(nil)
 // built-in one, on the same Lease; a field that is set in opts wins over its counterpart there.
 //
 // It turns Controller.EnableWarmup on unless that is set, so that a standby's queues are full when
-// its turn comes. It always releases the Lease once the work has drained, whatever
-// LeaderElectionReleaseOnCancel says. A custom lock is an error.
+// its turn comes. A term still begins as a stock leader's does: its cache shows all that the last
+// holder did, and every object is reconciled. It always releases the Lease once the work has
+// drained, whatever LeaderElectionReleaseOnCancel says. A custom lock is an error.
 func NewManager(cfg *rest.Config, mgrOpts manager.Options, opts Options) (*Manager, error) {
 	if mgrOpts.LeaderElectionResourceLockInterface != nil {
 		return nil, errors.New("peering: the manager's LeaderElectionResourceLockInterface is set, but the lock is always a Lease; unset it and set LeaderElectionID")
@@ -46,6 +49,9 @@ func NewManager(cfg *rest.Config, mgrOpts manager.Options, opts Options) (*Manag
 	if err != nil {
 		return nil, err
 	}
+	if opts.OnTermEnd == TermEndExit && !opts.Standalone {
+		ownLimit = opts.ShutdownTimeout // the release waits for the manager, which must therefore wait too
+	}
 
 	mgrOpts.LeaderElection = false
 	// The caches and webhooks must serve for as long as the work may drain.
@@ -55,18 +61,25 @@ func NewManager(cfg *rest.Config, mgrOpts manager.Options, opts Options) (*Manag
 	if mgrOpts.Controller.EnableWarmup == nil && !opts.Standalone {
 		mgrOpts.Controller.EnableWarmup = new(true)
 	}
+	electionConfig := cmp.Or(mgrOpts.LeaderElectionConfig, cfg)
+	var tracker *catchup.Tracker
+	if !opts.Standalone {
+		tracker = &catchup.Tracker{}
+		cfg = tracker.Install(cfg, &mgrOpts)
+	}
 	mgr, err := manager.New(cfg, mgrOpts)
 	if err != nil {
 		return nil, err
 	}
-	peer, err := newPeer(mgr, cmp.Or(mgrOpts.LeaderElectionConfig, cfg), opts)
+	peer, err := newPeer(mgr, electionConfig, opts)
 	if err != nil {
 		return nil, err
 	}
+	peer.tracker, peer.host = tracker, newHost()
 	if peer.store != nil {
 		peer.store.lockLabels = maps.Clone(mgrOpts.LeaderElectionLabels)
 	}
-	if err := mgr.Add(peer); err != nil {
+	if err := mgr.Add(hostedPeer{peer}); err != nil {
 		return nil, err
 	}
 	return &Manager{ungated: mgr, peer: peer}, nil
@@ -109,13 +122,21 @@ func runsOnEveryReplica(r manager.Runnable) bool {
 	}
 }
 
-// Elected closes when the first term begins, and stays closed. Use [Peer.Active] or [Peer.Changes]
-// to follow later ones.
-func (m *Manager) Elected() <-chan struct{} { return m.peer.elected }
+// Elected closes when the first term begins, and stays closed. Code that waits for it therefore
+// cannot be paused: see [TermEnd]. Use [EachTerm], [Peer.Active] or [Peer.Changes] to follow every term.
+func (m *Manager) Elected() <-chan struct{} {
+	if p := m.peer; !p.opts.Standalone && p.opts.OnTermEnd != TermEndPause {
+		if site, isNew := p.electedCallers.addCaller(); isNew && p.opts.OnTermEnd == "" {
+			p.log.Info("Code that waits for Elected cannot be paused, so a lost Lease will stop the manager; set Options.OnTermEnd", "caller", site)
+		}
+	}
+	return m.peer.elected
+}
 
-// Start runs the manager until ctx ends, and returns when the peer has left. If work is about to
-// outlast a lost Lease, it returns [ErrLeaseLost] at once, with no graceful stop. It skips that stop
-// too if work outlasts Options.ShutdownTimeout. After an error the process must exit.
+// Start runs the manager until ctx ends, and returns when the peer has left. If the Lease is lost
+// under [TermEndExit], or work is about to outlast it, Start returns [ErrLeaseLost] at once, with no
+// graceful stop. It skips that stop too if work outlasts Options.ShutdownTimeout. After an error the
+// process must exit.
 func (m *Manager) Start(ctx context.Context) error {
 	if m.started.Swap(true) {
 		return errors.New("peering: the manager was started twice")
@@ -123,7 +144,12 @@ func (m *Manager) Start(ctx context.Context) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(ErrShuttingDown)
 	stopped := make(chan error, 1)
-	go func() { stopped <- m.ungated.Start(ctx) }()
+	m.peer.host.stopManager = func() { cancel(ErrShuttingDown) }
+	go func() {
+		err := m.ungated.Start(ctx)
+		m.peer.host.managerReturned(err)
+		stopped <- err
+	}()
 
 	var err error
 	select {

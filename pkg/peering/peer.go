@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/internal/seam"
 )
 
@@ -19,13 +20,18 @@ import (
 type Peer struct {
 	opts Options
 	log  logr.Logger
-	// store is nil for a standalone peer, and cache unless it can say whether it serves.
-	store    *store
-	cache    seam.Server
-	reporter *reporter
-	workload workload
+	// store is nil for a standalone peer.
+	store *store
+	// host is nil unless the peer belongs to a Manager, and tracker unless that holds an election.
+	tracker   *catchup.Tracker
+	host      *host
+	reporter  *reporter
+	workload  workload
+	readiness readiness
+	// electedCallers are the places that have called Manager.Elected.
+	electedCallers callSites
 
-	// term is the current or the last one. It is never nil.
+	// term is the current or the last one that has begun. It is never nil.
 	term    atomic.Pointer[term]
 	started atomic.Bool
 	// looped is when the election loop last ran, and nil while it is not meant to.
@@ -46,6 +52,9 @@ type Peer struct {
 
 // New returns a peer to pass to mgr.Add. It gates only what is passed to [Peer.Gate], [GateTyped]
 // and [Peer.Add]. Leave the manager's own LeaderElection off, or give it another Lease.
+//
+// Such a peer has no hold on the manager's cache, so a term may begin while that still lags behind
+// the last holder's writes. Prefer [NewManager], which waits for it.
 func New(mgr manager.Manager, opts Options) (*Peer, error) {
 	if mgr == nil {
 		return nil, errors.New("peering: the manager is nil")
@@ -68,7 +77,8 @@ func newPeer(mgr manager.Manager, cfg *rest.Config, opts Options) (*Peer, error)
 		done:      make(chan struct{}),
 	}
 	p.quitting, p.quit = context.WithCancelCause(context.Background())
-	p.cache, _ = mgr.GetCache().(seam.Server)
+	p.readiness.cache, _ = mgr.GetCache().(seam.Server)
+	p.readiness.recheck = make(chan struct{}, 1)
 
 	var err error
 	if !opts.Standalone {
@@ -140,6 +150,9 @@ func (p *Peer) Start(ctx context.Context) error {
 func (p *Peer) timeShutdown() {
 	<-p.quitting.Done()
 	p.poke()
+	if p.releasesLast() {
+		p.host.stopManager()
+	}
 	if p.opts.ShutdownTimeout < 0 {
 		return
 	}

@@ -22,21 +22,33 @@ func controllerField(r manager.Runnable, name string) reflect.Value {
 	return value.FieldByName(name)
 }
 
-// gateInPlace reports whether r is a controller whose reconciler is now behind p's gate.
-func (p *Peer) gateInPlace(r manager.Runnable) bool {
+// anyGate is a gate, whatever its request type.
+type anyGate interface {
+	gatedBy() *Peer
+	attach(controller manager.Runnable) (anyGate, gatedQueue, error)
+}
+
+// gateInPlace puts a controller's reconciler behind p's gate, and returns its queue. That is nil if
+// r is no controller, or cannot be gated.
+func (p *Peer) gateInPlace(r manager.Runnable) (gatedQueue, error) {
 	field := controllerField(r, "Do")
 	if !field.CanSet() {
-		return false
+		return nil, nil
 	}
-	if gated, ok := reflect.TypeAssert[interface{ gatedBy() *Peer }](field); ok && gated.gatedBy() == p {
-		return true
+	g, ok := reflect.TypeAssert[anyGate](field)
+	if !ok || g.gatedBy() != p {
+		// Reflection cannot instantiate a gate for another request type.
+		reconciler, ok := reflect.TypeAssert[*reconcile.Reconciler](field.Addr())
+		if !ok {
+			return nil, nil
+		}
+		g = &gate[reconcile.Request]{peer: p, next: *reconciler}
 	}
-	// Reflection cannot instantiate a gate for another request type.
-	reconciler, ok := reflect.TypeAssert[*reconcile.Reconciler](field.Addr())
-	if ok {
-		*reconciler = p.Gate(*reconciler)
+	g, queue, err := g.attach(r)
+	if err == nil {
+		field.Set(reflect.ValueOf(g))
 	}
-	return ok
+	return queue, err
 }
 
 // describe names a Runnable for logs and Status.
@@ -47,8 +59,13 @@ func describe(r manager.Runnable) string {
 	if stringer, ok := r.(fmt.Stringer); ok {
 		return stringer.String()
 	}
-	if value := reflect.ValueOf(r); value.Kind() == reflect.Func && !value.IsNil() {
+	return nameOf(reflect.ValueOf(r))
+}
+
+// nameOf returns the name of a function, or else of the value's type.
+func nameOf(value reflect.Value) string {
+	if value.Kind() == reflect.Func && !value.IsNil() {
 		return runtime.FuncForPC(value.Pointer()).Name()
 	}
-	return fmt.Sprintf("%T", r)
+	return value.Type().String()
 }

@@ -18,13 +18,14 @@ import (
 // maxNote is the server's limit on the note of an Event.
 const maxNote = 1024
 
-// reporter turns a peer's changes into Status, logs, metrics and Events. Only latest is safe for
-// concurrent use.
+// reporter turns a peer's changes into Status, logs, metrics and Events. Only one goroutine may publish.
 type reporter struct {
 	opts     Options
 	log      logr.Logger
 	recorder events.EventRecorder
 	latest   atomic.Pointer[published]
+	// outbox runs the calls of log and recorder, which may block.
+	outbox outbox
 
 	// The gauges go up and down and are never set, so that two peers in one process add up.
 	active       prometheus.Gauge
@@ -32,6 +33,9 @@ type reporter struct {
 	terms, lost  prometheus.Counter
 	errors       *prometheus.CounterVec
 	drainSeconds prometheus.Observer
+
+	catchUpSeconds prometheus.Observer
+	catchUpLists   prometheus.Counter
 }
 
 type published struct {
@@ -50,6 +54,10 @@ func newReporter(opts Options, log logr.Logger, recorder events.EventRecorder) (
 		vec := prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, append(labels, "election"))
 		return metrics.Register(&err, vec).MustCurryWith(own)
 	}
+	histogram := func(name, help string) prometheus.Observer {
+		opts := prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.001, 4, 10)}
+		return metrics.Register(&err, prometheus.NewHistogramVec(opts, []string{"election"})).With(own)
+	}
 	r := &reporter{
 		opts:     opts,
 		log:      log,
@@ -58,19 +66,19 @@ func newReporter(opts Options, log logr.Logger, recorder events.EventRecorder) (
 		states:   gauge("tenure_peering_state", "1 for the state that this replica is in, 0 for the others.", "state"),
 		terms:    counter("tenure_peering_terms_total", "Terms that this replica has begun.").WithLabelValues(),
 		lost:     counter("tenure_peering_leases_lost_total", "Terms that were aborted because the Lease was lost.").WithLabelValues(),
-		errors:   counter("tenure_peering_errors_total", "Failed requests for Leases, and malformed Leases.", "source"),
-		drainSeconds: metrics.Register(&err, prometheus.NewHistogramVec(prometheus.HistogramOpts{
-			Name:    "tenure_peering_drain_duration_seconds",
-			Help:    "Time from the end of a term until its last work returned.",
-			Buckets: prometheus.ExponentialBuckets(0.001, 4, 10),
-		}, []string{"election"})).With(own),
+		errors:   counter("tenure_peering_errors_total", "Failed requests for Leases and for catching up, and malformed Leases.", "source"),
+
+		drainSeconds:   histogram("tenure_peering_drain_duration_seconds", "Time from the end of a term until its last work returned."),
+		catchUpSeconds: histogram("tenure_peering_catch_up_duration_seconds", "Time from taking the lock until the cache had caught up."),
+		catchUpLists:   counter("tenure_peering_catch_up_lists_total", "Lists that were made to check that the cache had caught up.").WithLabelValues(),
 	}
-	for _, state := range []State{StateStarting, StateStandby, StateActive, StateDraining, StateFenced, StateFrozen, StateStopped} {
+	for _, state := range []State{StateStarting, StateStandby, StateCatchingUp, StateActive, StateDraining, StateFenced, StateFrozen, StateStopped} {
 		r.states.WithLabelValues(string(state))
 	}
 	for _, from := range []source{lockWrite, lockWatch, candidateWrite, candidateWatch, cleanup, malformed} {
 		r.errors.WithLabelValues(string(from))
 	}
+	r.errors.WithLabelValues(string(catchUp))
 	r.count(StateStarting, 1)
 	r.latest.Store(&published{
 		status:   Status{State: StateStarting, Since: time.Now(), Reason: "the peer has not started", Identity: opts.Identity, Priority: opts.Priority},
@@ -104,12 +112,19 @@ func (r *reporter) publish(status Status, lock *election.Lock) {
 	r.latest.Store(&published{status: status, replaced: make(chan struct{})})
 	close(latest.replaced)
 
-	if moved || status.Reason != old.Reason {
-		r.log.Info("Peering state changed", "state", status.State, "term", status.Term, "reason", status.Reason)
+	if !moved && status.Reason == old.Reason {
+		return
 	}
-	if moved && lock != nil {
-		r.record(status, lock)
-	}
+	r.outbox.send(func() {
+		log := r.log
+		if !moved && status.State == StateCatchingUp {
+			log = log.V(1) // with many namespaces this changes often
+		}
+		log.Info("Peering state changed", "state", status.State, "term", status.Term, "reason", status.Reason)
+		if moved && lock != nil {
+			r.record(status, lock)
+		}
+	})
 }
 
 func (r *reporter) count(state State, delta float64) {
@@ -143,14 +158,29 @@ func (r *reporter) record(status Status, lock *election.Lock) {
 func (r *reporter) failed(from source, err error, repeated bool) {
 	r.errors.WithLabelValues(string(from)).Inc()
 	if repeated {
-		r.log.V(1).Info("Peering error persists", "source", from, "error", err)
+		r.outbox.send(func() { r.log.V(1).Info("Peering error persists", "source", from, "error", err) })
 	} else {
-		r.log.Error(err, "Peering error", "source", from)
+		r.logError(err, "Peering error", "source", from)
 	}
 }
+
+func (r *reporter) logError(err error, message string, keysAndValues ...any) {
+	r.outbox.send(func() { r.log.Error(err, message, keysAndValues...) })
+}
+
+// flush gives a slow logger a moment, since the process may be about to exit.
+func (r *reporter) flush() { r.outbox.wait(time.Second) }
 
 func (r *reporter) drained(took time.Duration) { r.drainSeconds.Observe(took.Seconds()) }
 
 func (r *reporter) stopped() {
 	r.publish(Status{State: StateStopped, Reason: "the peer has stopped", LastError: r.latest.Load().status.LastError}, nil)
+	r.flush()
+}
+
+// listed counts one list that was made to catch up.
+func (r *reporter) listed(err error) {
+	if r.catchUpLists.Inc(); err != nil {
+		r.errors.WithLabelValues(string(catchUp)).Inc()
+	}
 }

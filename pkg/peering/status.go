@@ -19,6 +19,9 @@ const (
 	StateStarting State = "Starting"
 	// StateStandby means that the peer waits for its turn.
 	StateStandby State = "Standby"
+	// StateCatchingUp means that the peer holds the lock, and starts no work until its cache shows
+	// all that the last holder did.
+	StateCatchingUp State = "CatchingUp"
 	// StateActive means that the peer holds the lock and works.
 	StateActive State = "Active"
 	// StateDraining means that the peer starts nothing new, and holds the lock until its work has returned.
@@ -50,7 +53,8 @@ type Status struct {
 	// OutrankedBy is the identity of the best candidate above this peer, if there is one.
 	OutrankedBy string
 
-	// Unpausable names the Runnables that will stop the manager when their term ends.
+	// Unpausable names what cannot be paused: Runnables that will stop the manager when their term
+	// ends and, except under [TermEndPause], the places that have called [Manager.Elected].
 	Unpausable []string
 	// LastError is the newest API error or malformed Lease that has not been resolved.
 	LastError error
@@ -85,6 +89,7 @@ func (p *Peer) snapshot() (Status, <-chan struct{}) {
 	status := latest.status
 	if !p.opts.Standalone {
 		status.Unpausable, _ = p.workload.singleUse()
+		status.Unpausable = append(status.Unpausable, p.electedCallers.names()...)
 	}
 	return status, latest.replaced
 }

@@ -34,6 +34,8 @@ type term struct {
 	drained, next chan struct{}
 	// changed is called when the term drains or finds its deadline passed. It must not block.
 	changed func()
+	// cacheCaughtUp is nil unless the term waits for the cache before it begins.
+	cacheCaughtUp func() bool
 
 	mu       sync.Mutex
 	running  int
@@ -45,7 +47,10 @@ type term struct {
 func newTerm(number int64, grace time.Duration, changed func()) *term {
 	t := &term{number: number, drained: make(chan struct{}), next: make(chan struct{}), changed: changed}
 	t.lease, t.endLease = context.WithCancelCause(context.Background())
-	t.open, t.endOpen = context.WithCancelCause(stop.WithTerm(context.Background(), stop.Term{Number: number, Abort: t.lease, Held: t.held}))
+	t.open, t.endOpen = context.WithCancelCause(stop.WithTerm(context.Background(), stop.Term{
+		Number: number, Abort: t.lease, Held: t.held,
+		CacheCaughtUp: func() bool { return t.cacheCaughtUp != nil && t.cacheCaughtUp() },
+	}))
 	t.work, t.endWork = stop.WithGrace(t.open, grace)
 	t.values = context.WithoutCancel(t.work)
 	context.AfterFunc(t.work, t.cancelFollowers)
@@ -206,16 +211,32 @@ func isClosed(signal <-chan struct{}) bool {
 	}
 }
 
-// overlay is a context with another's values in front of its own. values must come from
-// context.WithoutCancel, or context.Cause would find the wrong context.
-type overlay struct {
+// ownTermKey finds one peer's term in a context that has been through the gates of several.
+type ownTermKey struct{ peer *Peer }
+
+// workContext ends with its embedded context, and has the values of outer. The term's own come first, since outer
+// may belong to a term of another peer.
+type workContext struct {
 	context.Context
-	values context.Context
+	peer *Peer
+	term *term
+	// outer must come from context.WithoutCancel, or context.Cause would find the wrong context.
+	outer context.Context
 }
 
-func (o *overlay) Value(key any) any {
-	if value := o.values.Value(key); value != nil {
+func (p *Peer) workContext(ends context.Context, t *term, outer context.Context) context.Context {
+	return &workContext{Context: ends, peer: p, term: t, outer: context.WithoutCancel(outer)}
+}
+
+func (c *workContext) Value(key any) any {
+	if key == (ownTermKey{c.peer}) {
+		return c.term
+	}
+	if value := c.term.values.Value(key); value != nil {
 		return value
 	}
-	return o.Context.Value(key)
+	if value := c.outer.Value(key); value != nil {
+		return value
+	}
+	return c.Context.Value(key)
 }

@@ -2,7 +2,11 @@ package peering
 
 import (
 	"errors"
+	"fmt"
+	"runtime"
+	"slices"
 	"strings"
+	"sync"
 )
 
 // TermEnd says what the end of a term does to the process.
@@ -22,6 +26,45 @@ const (
 )
 
 func (e TermEnd) isValid() bool { return e == "" || e == TermEndExit || e == TermEndPause }
+
+// exitsOnLoss reports whether a lost Lease must stop the manager at once, as the built-in election's does.
+func (p *Peer) exitsOnLoss() bool {
+	return p.opts.OnTermEnd == TermEndExit || len(p.electedCallers.names()) > 0
+}
+
+// releasesLast reports whether work may go on outside the peer's sight until the manager has stopped.
+func (p *Peer) releasesLast() bool { return p.host != nil && !p.opts.Standalone && p.exitsOnLoss() }
+
+// callSites is a set of places in the adopter's code.
+type callSites struct {
+	mu    sync.Mutex
+	seen  []uintptr
+	sites []string
+}
+
+// addCaller adds the place that called its caller.
+func (c *callSites) addCaller() (site string, isNew bool) {
+	var pc [1]uintptr
+	runtime.Callers(3, pc[:])
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if slices.Contains(c.seen, pc[0]) {
+		return "", false
+	}
+	frame, _ := runtime.CallersFrames(pc[:]).Next()
+	site = fmt.Sprintf("Elected() at %s:%d", frame.File, frame.Line)
+	if c.seen = append(c.seen, pc[0]); slices.Contains(c.sites, site) {
+		return "", false // an inlined function has several addresses
+	}
+	c.sites = append(c.sites, site)
+	return site, true
+}
+
+func (c *callSites) names() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clip(c.sites)
+}
 
 type termEndFlag TermEnd
 

@@ -28,6 +28,8 @@ type job struct {
 	name    string
 	kind    kind
 	started bool
+	// queue is set for a gated job.
+	queue gatedQueue
 	// endWarmup is nil if the Runnable has no warm-up.
 	endWarmup context.CancelCauseFunc
 }
@@ -46,9 +48,9 @@ type workload struct {
 // Add runs r only while this replica is active, in one of three ways:
 //
 //   - A controller is gated in place, as by [Peer.Gate].
-//   - A Runnable whose method `Restartable() bool` returns true is started once per term. Its context
-//     ends with [ErrPaused], [ErrShuttingDown] or [ErrLeaseLost], and the Lease is not released until
-//     its Start has returned.
+//   - A Runnable whose method `Restartable() bool` returns true, as those of [EachTerm] and [Once] do,
+//     is started once per term. Its context ends with [ErrPaused], [ErrShuttingDown] or
+//     [ErrLeaseLost], and the Lease is not released until its Start has returned.
 //   - Anything else starts with the next term, and the end of that term stops the peer with
 //     [ErrLeaseLost], as the built-in election would. [Status] names such Runnables.
 //
@@ -62,10 +64,12 @@ func (p *Peer) Add(r manager.Runnable) error {
 	j := &job{Runnable: r, name: describe(r), kind: singleUse}
 	if again, ok := r.(seam.Restartable); ok && again.Restartable() {
 		j.kind = restartable
-	} else if p.gateInPlace(r) {
-		j.kind = gated
+	} else if queue, err := p.gateInPlace(r); err != nil {
+		return fmt.Errorf("peering: cannot add %s: %w", j.name, err)
+	} else if queue != nil {
+		j.kind, j.queue = gated, queue
 	}
-	if j.kind == singleUse && !p.opts.Standalone {
+	if j.kind == singleUse && !p.opts.Standalone && p.opts.OnTermEnd != TermEndExit {
 		p.log.Info("Runnable cannot be paused, so the end of its term will stop the manager", "runnable", j.name)
 	}
 
@@ -115,6 +119,7 @@ func (p *Peer) warmUp(j *job) {
 	}
 	w := &p.workload
 	w.warming++
+	signal(p.readiness.recheck)
 	var ctx context.Context
 	ctx, j.endWarmup = context.WithCancelCause(w.life)
 	w.background.Go(func() {
@@ -125,7 +130,7 @@ func (p *Peer) warmUp(j *job) {
 		w.mu.Lock()
 		w.warming--
 		w.mu.Unlock()
-		p.poke()
+		signal(p.readiness.recheck)
 	})
 }
 
@@ -150,7 +155,7 @@ func (p *Peer) launch(j *job, t *term) {
 	}
 	go func() {
 		defer t.leave()
-		run(&overlay{Context: t.open, values: context.WithoutCancel(w.life)})
+		run(p.workContext(t.open, t, w.life))
 	}()
 }
 
@@ -177,11 +182,22 @@ func (w *workload) singleUse() (names []string, started bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, j := range w.jobs {
-		if j.kind == singleUse {
+		if j.kind == singleUse || j.kind == gated && j.queue.overflowed() {
 			names, started = append(names, j.name), started || j.started
 		}
 	}
 	return names, started
+}
+
+func (w *workload) queues() (queues []gatedQueue) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, j := range w.jobs {
+		if j.kind == gated {
+			queues = append(queues, j.queue)
+		}
+	}
+	return queues
 }
 
 func (w *workload) warm() bool {
