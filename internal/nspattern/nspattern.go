@@ -11,6 +11,9 @@ import (
 // List is an ordered list of patterns in which the last match decides. The zero value matches nothing.
 type List struct {
 	patterns []pattern
+	// Names are looked up, so that thousands of them cost a match no more than one does.
+	names map[string]int // the last position of each
+	globs []int          // the positions of the patterns with wildcards
 }
 
 type pattern struct {
@@ -21,7 +24,7 @@ type pattern struct {
 // Parse splits each text at commas and joins the parts into one list. It ignores spaces around a
 // part, and empty parts. A part that no namespace name can match is an error.
 func Parse(texts ...string) (List, error) {
-	var list List
+	list := List{names: map[string]int{}}
 	for _, text := range texts {
 		for part := range strings.SplitSeq(text, ",") {
 			if part = strings.TrimSpace(part); part == "" {
@@ -31,6 +34,11 @@ func Parse(texts ...string) (List, error) {
 			glob = strings.TrimSpace(glob)
 			if err := checkGlob(glob); err != nil {
 				return List{}, fmt.Errorf("pattern %q can never match a namespace: %w", part, err)
+			}
+			if hasWildcard(glob) {
+				list.globs = append(list.globs, len(list.patterns))
+			} else {
+				list.names[glob] = len(list.patterns)
 			}
 			list.patterns = append(list.patterns, pattern{glob: glob, negated: negated})
 		}
@@ -43,10 +51,18 @@ func (l List) Empty() bool { return len(l.patterns) == 0 }
 
 // Match reports whether the list selects name. A list that starts with a negation starts from all names.
 func (l List) Match(name string) bool {
-	for _, p := range slices.Backward(l.patterns) {
+	named, isNamed := l.names[name]
+	for _, position := range slices.Backward(l.globs) {
+		if position < named {
+			break
+		}
+		p := l.patterns[position]
 		if matched, _ := path.Match(p.glob, name); matched { // Parse has checked the syntax.
 			return !p.negated
 		}
+	}
+	if isNamed {
+		return !l.patterns[named].negated
 	}
 	return l.startsFromAll()
 }
@@ -57,7 +73,7 @@ func (l List) Names() (names []string, all bool) {
 	for _, p := range l.patterns {
 		switch {
 		case p.negated:
-		case strings.ContainsAny(p.glob, "*?["):
+		case hasWildcard(p.glob):
 			all = false
 		case l.Match(p.glob):
 			names = append(names, p.glob)
@@ -77,5 +93,7 @@ func (l List) String() string {
 	}
 	return strings.Join(parts, ",")
 }
+
+func hasWildcard(glob string) bool { return strings.ContainsAny(glob, "*?[") }
 
 func (l List) startsFromAll() bool { return len(l.patterns) > 0 && l.patterns[0].negated }

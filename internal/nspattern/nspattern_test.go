@@ -127,3 +127,21 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestNamesAndGlobsDecideInTheOrderGiven(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		parts := rapid.SliceOfN(rapid.StringMatching(`!?(a|b|ab|a\*|\*b|\?)`), 1, 8).Draw(t, "patterns")
+		name := rapid.SampledFrom([]string{"a", "b", "ab", "c", "cc"}).Draw(t, "name")
+		want := strings.HasPrefix(parts[0], "!")
+		for _, part := range parts {
+			glob, negated := strings.CutPrefix(part, "!")
+			if matched, _ := path.Match(glob, name); matched {
+				want = !negated
+			}
+		}
+		list, err := Parse(parts...)
+		if err != nil || list.Match(name) != want {
+			t.Fatalf("Match is not %t; the error is %v", want, err)
+		}
+	})
+}

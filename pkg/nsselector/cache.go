@@ -148,6 +148,7 @@ func (c *selectorCache) route(key kindKey, mayCreate bool) (*informer, error) {
 	if err != nil {
 		return nil, err
 	}
+	config := c.api.configFor(key.gvk) // It calls the adopter's selectors.
 
 	c.s.mu.Lock()
 	defer c.s.mu.Unlock()
@@ -156,10 +157,10 @@ func (c *selectorCache) route(key kindKey, mayCreate bool) (*informer, error) {
 	case inf != nil:
 	case !mayCreate:
 		return nil, &cache.ErrResourceNotCached{GVK: key.gvk}
-	case c.s.stopped:
+	case c.s.stopped.Load():
 		return nil, errStopped
 	default:
-		inf = c.s.addInformer(key, example)
+		inf = c.s.addInformer(key, example, config)
 		c.routes.Store(key, inf)
 	}
 	return inf, nil
@@ -229,6 +230,7 @@ func (c *selectorCache) RemoveInformer(ctx context.Context, obj client.Object) e
 	c.s.mu.Lock()
 	if inf := c.s.informers[key]; inf != nil {
 		delete(c.s.informers, key)
+		c.s.publishInformersLocked()
 		inf.stop()
 	}
 	c.routes.Delete(key)

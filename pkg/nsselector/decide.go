@@ -1,10 +1,6 @@
 package nsselector
 
-import (
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
-	"github.com/tenure-operator/tenure/internal/seam"
-)
+import "github.com/tenure-operator/tenure/internal/seam"
 
 // situation is all that decides whether a namespace is watched.
 type situation struct {
@@ -73,7 +69,7 @@ type condition struct {
 }
 
 func (c condition) state() (State, Reason) {
-	switch forbidden := apierrors.IsForbidden(c.failure); {
+	switch forbidden := captured(c.failure).forbidden; {
 	case forbidden && (c.hadAccess || c.terminating || !c.selected):
 		return StateDegraded, ReasonAccessLost
 	case forbidden:

@@ -27,12 +27,15 @@ var namespaceKind = corev1.SchemeGroupVersion.WithKind("Namespace")
 type directory struct {
 	entries map[string]entry // nil until listed
 	err     error
+	// unmatched are the namespaces for which a label selector has panicked or not returned.
+	unmatched map[string]error
 }
 
 type entry struct {
 	uid         types.UID
 	labels      labels.Set
 	terminating bool
+	match       *labelMatch // for the present selection
 }
 
 func entryOf(namespace client.Object) entry {
@@ -71,7 +74,7 @@ func (s *Selector) directoryError() error {
 	switch err := s.directory.err; {
 	case err == nil, s.selection.onlyNames && s.directory.entries == nil:
 		return nil
-	case apierrors.IsForbidden(err):
+	case captured(err).forbidden:
 		return fmt.Errorf("globs and labels need list and watch on namespaces; grant both in a ClusterRole, or select by name alone: %w", err)
 	default:
 		return fmt.Errorf("watching namespaces: %w", err)
@@ -93,19 +96,44 @@ func (s directorySink) replace(namespaces []client.Object) error {
 	for _, namespace := range namespaces {
 		entries[namespace.GetName()] = entryOf(namespace)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.directory.entries = entries
-	s.reviewAll()
+	// A namespace that has no result yet is missing from the first reads, so a list is more patient.
+	s.commit(entries, max(s.opts.SyncTimeout, matchPatience), func() {
+		s.directory.entries = entries
+		s.reviewAll()
+	})
 	return nil
 }
 
 func (s directorySink) put(namespace client.Object) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.directory.entries[namespace.GetName()] = entryOf(namespace)
-	s.review(namespace.GetName())
+	name := namespace.GetName()
+	changed := map[string]entry{name: entryOf(namespace)}
+	s.commit(changed, matchPatience, func() {
+		s.directory.entries[name] = changed[name]
+		s.review(name)
+	})
 	return nil
+}
+
+// commit matches the entries' labels with no lock held, and then calls store under the lock. It
+// starts again if the selection was replaced in between.
+func (s directorySink) commit(entries map[string]entry, patience time.Duration, store func()) {
+	for stored := false; !stored; {
+		s.mu.Lock()
+		chosen := s.selection
+		for name, e := range entries {
+			e.match = s.directory.entries[name].match
+			entries[name] = e
+		}
+		s.mu.Unlock()
+
+		s.matchLabels(chosen, entries, patience)
+
+		s.mu.Lock()
+		if stored = s.selection == chosen; stored {
+			store()
+		}
+		s.mu.Unlock()
+	}
 }
 
 func (s directorySink) remove(namespace client.Object) error {
@@ -117,17 +145,19 @@ func (s directorySink) remove(namespace client.Object) error {
 }
 
 func (s directorySink) report(err error) {
+	err = capture(err)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	first, before := !s.directory.answered(), s.directory.err
 	s.directory.err = err
+	s.publishKnowledgeLocked()
 	if problem := s.directoryError(); problem != nil {
 		s.metrics.failed(operationNamespaces)
-		if before == nil || apierrors.ReasonForError(before) != apierrors.ReasonForError(err) {
-			s.log.Error(problem, "Cannot follow the selection of namespaces")
+		if before == nil || captured(before).reason != captured(err).reason {
+			s.logs.post(func() { s.log.Error(problem, "Cannot follow the selection of namespaces") })
 		}
 	} else if first {
-		s.log.Info("Cannot list namespaces, so their names are taken on trust", "reason", err.Error())
+		s.logs.post(func() { s.log.Info("Cannot list namespaces, so their names are taken on trust", "reason", err.Error()) })
 	}
 	if first || before != nil && err == nil {
 		s.reviewAll()

@@ -207,7 +207,8 @@ func (r reflectorStore) Replace(items []any, _ string) error {
 	for i, item := range items {
 		objects[i] = r.object(item)
 	}
-	r.answered()
+	// A transform or an index function that blocks must time out, as a list does.
+	defer r.answered()
 	return r.sink.replace(objects)
 }
 

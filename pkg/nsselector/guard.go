@@ -157,8 +157,11 @@ func (p *pin) watch(ctx context.Context) {
 		api: s.api, client: s.api.builtin, example: &rbacv1.RoleBinding{}, timeout: s.opts.SyncTimeout,
 		namespace: p.m.name, scope: named(s.opts.Guard),
 		sink: single[*rbacv1.RoleBinding]{
-			set:    func(binding *rbacv1.RoleBinding) { p.set(func() { p.binding = binding }) },
-			health: func(err error) { p.set(func() { p.watchErr = err }) },
+			set: func(binding *rbacv1.RoleBinding) { p.set(func() { p.binding = binding }) },
+			health: func(err error) {
+				err = capture(err)
+				p.set(func() { p.watchErr = err })
+			},
 		},
 	}).run(ctx)
 }
@@ -174,6 +177,7 @@ func (p *pin) report(err error) {
 	if apierrors.IsConflict(err) || errors.Is(err, errNotHeld) {
 		return
 	}
+	err = capture(err)
 	p.s.mu.Lock()
 	defer p.s.mu.Unlock()
 	if err == nil {

@@ -1,6 +1,8 @@
 package nsselector
 
 import (
+	"maps"
+
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -41,4 +43,31 @@ func valuesOf(indexes []fieldIndex, obj client.Object) [][]string {
 		values[i] = definition.extract(obj)
 	}
 	return values
+}
+
+// buildIndexes makes sure that the watch has the first count of the informer's indexes. It builds each
+// from a snapshot, with no lock held, and starts again if a commit came in between. That ends, because
+// the next commit builds the index itself.
+func (w *watch) buildIndexes(count int) {
+	for {
+		w.mu.RLock()
+		position, commits := len(w.indexes), w.commits
+		if position >= count {
+			w.mu.RUnlock()
+			return
+		}
+		objects := maps.Clone(w.objects)
+		w.mu.RUnlock()
+
+		built, extract := index{}, (*w.informer.indexes.Load())[position].extract
+		for name, obj := range objects {
+			built.add(name, extract(obj))
+		}
+
+		w.mu.Lock()
+		if len(w.indexes) == position && w.commits == commits {
+			w.indexes = append(w.indexes, built)
+		}
+		w.mu.Unlock()
+	}
 }

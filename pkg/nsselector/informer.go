@@ -54,12 +54,12 @@ type informer struct {
 var _ cache.Informer = (*informer)(nil)
 
 // addInformer needs mu.
-func (s *Selector) addInformer(key kindKey, example client.Object) *informer {
+func (s *Selector) addInformer(key kindKey, example client.Object, config kindConfig) *informer {
 	inf := &informer{
 		selector:   s,
 		gvk:        key.gvk,
 		example:    example,
-		config:     s.api.configFor(key.gvk),
+		config:     config,
 		synced:     newLatch("%s in the selected namespaces", key.gvk.Kind),
 		stopped:    make(chan struct{}),
 		indexNames: sets.New(toolscache.NamespaceIndex),
@@ -72,7 +72,12 @@ func (s *Selector) addInformer(key kindKey, example client.Object) *informer {
 		s.refresh(m)
 	}
 	inf.checkSynced()
+	s.publishInformersLocked()
 	return inf
+}
+
+func (s *Selector) publishInformersLocked() {
+	s.informerList.Store(new(slices.Collect(maps.Values(s.informers))))
 }
 
 // open starts the watch in one namespace. It needs Selector.mu.

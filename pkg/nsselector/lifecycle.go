@@ -3,9 +3,8 @@ package nsselector
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 
+	"github.com/go-logr/logr"
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/tenure-operator/tenure/internal/stop"
@@ -22,7 +21,7 @@ func (c *selectorCache) Start(ctx context.Context) error {
 	log := logf.FromContext(ctx).WithName("nsselector")
 	running, cancel := context.WithCancelCause(logf.IntoContext(context.WithoutCancel(ctx), log))
 	defer cancel(stop.ErrShuttingDown)
-	if err := c.begin(running); err != nil {
+	if err := c.begin(running, log); err != nil {
 		return err
 	}
 	s.metrics.track(s)
@@ -40,20 +39,21 @@ func (c *selectorCache) Start(ctx context.Context) error {
 	}
 	go func() {
 		s.running.Wait()
+		s.logs.wait(patience)
 		giveUp()
 	}()
 	<-patience.Done()
 	return nil
 }
 
-func (c *selectorCache) begin(ctx context.Context) error {
+func (c *selectorCache) begin(ctx context.Context, log logr.Logger) error {
 	s := c.s
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if isClosed(s.started) {
 		return errors.New("nsselector: the cache was started before")
 	}
-	s.ctx, s.log = ctx, logf.FromContext(ctx)
+	s.ctx, s.log = ctx, log
 	close(s.started)
 	for _, inf := range s.informers {
 		for _, l := range inf.listeners {
@@ -64,7 +64,7 @@ func (c *selectorCache) begin(ctx context.Context) error {
 	if s.opts.hasRecord() {
 		s.spawn(s.watchRecord)
 		if !s.setUp {
-			s.log.Error(errNotSetUp, "The record of namespaces will not be written")
+			s.logs.post(func() { log.Error(errNotSetUp, "The record of namespaces will not be written") })
 		}
 	}
 	s.spawn(func() {
@@ -84,7 +84,7 @@ func (c *selectorCache) begin(ctx context.Context) error {
 func (s *Selector) end() (listeners []*listener) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.stopped = true
+	s.stopped.Store(true)
 	for _, inf := range s.informers {
 		inf.stop()
 		listeners = append(listeners, inf.listeners...)
@@ -99,11 +99,8 @@ func (c *selectorCache) WaitForCacheSync(ctx context.Context) bool {
 	if !waitFor(ctx, s.started, nil) || !waitFor(ctx, s.known, s.ctx.Done()) {
 		return false
 	}
-	s.mu.Lock()
-	informers := slices.Collect(maps.Values(s.informers))
-	s.mu.Unlock()
-	for _, inf := range informers {
-		if !inf.waitForSync(ctx) && (ctx.Err() != nil || s.isStopped()) {
+	for _, inf := range *s.informerList.Load() {
+		if !inf.waitForSync(ctx) && (ctx.Err() != nil || s.stopped.Load()) {
 			return false
 		}
 	}
@@ -112,12 +109,6 @@ func (c *selectorCache) WaitForCacheSync(ctx context.Context) bool {
 	bounded, cancel := context.WithTimeout(ctx, s.opts.SyncTimeout)
 	defer cancel()
 	return c.fixed.WaitForCacheSync(bounded) || ctx.Err() == nil
-}
-
-func (s *Selector) isStopped() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.stopped
 }
 
 func (i *informer) waitForSync(ctx context.Context) bool {

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -25,6 +24,7 @@ type member struct {
 	cancel  context.CancelCauseFunc
 	wake    signal // of its tender
 	tending atomic.Bool
+	leaving atomic.Bool // whether leavingAt is set, for readers without the lock
 
 	uid         types.UID // empty while Namespaces cannot be listed
 	verdict     verdict
@@ -51,10 +51,14 @@ func (m *member) selected() bool { return m.departure == seam.NotDeparted }
 
 // reviewAll reviews every name that could be watched, or is.
 func (s *Selector) reviewAll() {
-	if !s.directory.answered() || s.stopped {
+	if !s.directory.answered() || s.stopped.Load() {
 		return
 	}
 	s.blind.Store(s.directory.entries == nil)
+	s.publishKnowledgeLocked()
+	for name := range s.directory.unmatched {
+		s.review(name)
+	}
 	for name := range s.members {
 		s.review(name)
 	}
@@ -78,7 +82,7 @@ func (s *Selector) reviewAll() {
 
 // review brings one namespace in line with the selection.
 func (s *Selector) review(name string) {
-	if s.stopped {
+	if s.stopped.Load() {
 		return
 	}
 	found, exists := s.directory.entries[name]
@@ -94,10 +98,17 @@ func (s *Selector) review(name string) {
 		holds:       len(*s.holds.Load()) > 0,
 		guarded:     s.opts.Guard != "",
 	}
+	var matchErr error
 	if exists {
-		now.matches = s.selection.matches(name, found.labels)
-		now.handedOver = s.opts.HandOver != nil && s.opts.HandOver.Matches(found.labels)
-	} else if s.directory.entries == nil {
+		now.matches, now.handedOver, matchErr = found.match.result()
+	}
+	if s.setMatchErrorLocked(name, matchErr); matchErr != nil {
+		if m != nil {
+			s.apply(m, found, m.verdict, m.departure)
+		}
+		return
+	}
+	if s.directory.entries == nil {
 		var decided bool
 		if now.matches, decided = s.selection.byName(name); !decided {
 			return
@@ -105,7 +116,7 @@ func (s *Selector) review(name string) {
 		now.exists, now.served = true, m != nil || s.record.recalls(name, "")
 		now.handOverUnknown = s.opts.HandOver != nil
 	}
-	if _, recorded := s.record.entries[name]; m != nil && m.recalled && !recorded && apierrors.IsForbidden(m.readErr) {
+	if _, recorded := s.record.entries[name]; m != nil && m.recalled && !recorded && captured(m.readErr).forbidden {
 		now.served = false // Removing its entry is how an administrator gives up on it.
 	}
 
@@ -155,7 +166,8 @@ func (s *Selector) apply(m *member, found entry, v verdict, why seam.Departure) 
 	case m.leavingAt.IsZero():
 		m.leavingAt = time.Now()
 	}
-	if !m.leavingAt.IsZero() {
+	m.leaving.Store(!m.leavingAt.IsZero())
+	if m.leaving.Load() {
 		s.startTending(m)
 	}
 	m.wake.send()
@@ -204,7 +216,7 @@ func (m *member) hasCached(kind schema.GroupKind) bool {
 
 // refresh derives the member's state, and announces a change.
 func (s *Selector) refresh(m *member) {
-	if s.members[m.name] != m || s.stopped {
+	if s.members[m.name] != m || s.stopped.Load() {
 		return
 	}
 	now := condition{
@@ -213,8 +225,8 @@ func (s *Selector) refresh(m *member) {
 	}
 	for _, w := range m.watches {
 		now.syncing = now.syncing || !w.synced.Load()
-		if w.err != nil && !apierrors.IsForbidden(now.failure) {
-			now.failure, now.hadAccess = w.err, w.synced.Load()
+		if err := w.failure(); err != nil && !captured(now.failure).forbidden {
+			now.failure, now.hadAccess = err, w.synced.Load()
 		}
 	}
 	state, reason := now.state()
@@ -243,18 +255,10 @@ func (c condition) explain(reason Reason) error {
 }
 
 func (s *Selector) publish(m *member, state State, reason Reason) {
-	log := s.log
-	switch before := m.state; {
-	case state == StateDegraded:
-		log.Error(m.err, "Namespace is degraded", "namespace", m.name, "reason", reason)
-	case before == StateSyncing && state == StateActive, before == StateActive && state == StateSyncing:
-		// Every kind that is added takes every namespace through this.
-		log = log.V(1)
-		fallthrough
-	default:
-		log.Info("Namespace changed state", "namespace", m.name, "state", state, "reason", reason, "selected", m.selected())
-	}
+	before := m.state
 	m.state, m.reason, m.wasSelected, m.stateAt = state, reason, m.selected(), time.Now()
+	status := m.status()
+	s.logs.post(func() { s.logChange(before, status) })
 	for subscriber := range s.subscribers {
 		subscriber.post(m.status())
 	}

@@ -197,25 +197,28 @@ func (i *informer) termsOf(selector fields.Selector) ([]term, error) {
 
 // appendMatches appends the cached objects, not copies, that meet all terms and the selector, if any.
 func (w *watch) appendMatches(items []runtime.Object, terms []term, selector labels.Selector) []runtime.Object {
-	w.mu.RLock()
-	if slices.ContainsFunc(terms, func(t term) bool { return t.position >= len(w.indexes) }) {
-		w.mu.RUnlock()
-		w.writing.Lock()
-		w.buildIndexes()
-		w.writing.Unlock()
-		w.mu.RLock()
+	for _, t := range terms {
+		w.buildIndexes(t.position + 1)
 	}
-	defer w.mu.RUnlock()
+	before := len(items)
+	items = w.appendIndexed(items, terms)
+	if selector == nil {
+		return items
+	}
+	// The selector may be the adopter's code, so it runs after the lock is released.
+	kept := slices.DeleteFunc(items[before:], func(item runtime.Object) bool {
+		return !selector.Matches(labels.Set(item.(client.Object).GetLabels()))
+	})
+	return items[:before+len(kept)]
+}
 
-	keep := func(obj client.Object) {
-		if selector == nil || selector.Matches(labels.Set(obj.GetLabels())) {
-			items = append(items, obj)
-		}
-	}
+func (w *watch) appendIndexed(items []runtime.Object, terms []term) []runtime.Object {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
 	if len(terms) == 0 {
 		items = slices.Grow(items, len(w.objects))
 		for _, obj := range w.objects {
-			keep(obj)
+			items = append(items, obj)
 		}
 		return items
 	}
@@ -223,7 +226,7 @@ func (w *watch) appendMatches(items []runtime.Object, terms []term, selector lab
 		// An index function that changes its answer leaves names behind.
 		obj, cached := w.objects[name]
 		if cached && !slices.ContainsFunc(terms[1:], func(t term) bool { return !w.indexes[t.position][t.value].Has(name) }) {
-			keep(obj)
+			items = append(items, obj)
 		}
 	}
 	return items

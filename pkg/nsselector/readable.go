@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
 // No wait in this file depends on an event handler, so handlers may read.
@@ -43,8 +41,8 @@ func (i *informer) lookUp(namespace string) (*watch, error) {
 		return w, nil
 	case i.IsStopped():
 		return nil, i.stoppedError()
-	case w != nil && w.err != nil:
-		return nil, notSynced(namespace, w.err)
+	case w != nil && w.failure() != nil:
+		return nil, notSynced(namespace, w.failure())
 	case w != nil:
 		return w, nil
 	default:
@@ -59,7 +57,7 @@ func (s *Selector) awaitMember(ctx context.Context, kind, namespace string) erro
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.members[namespace] == nil && !s.stopped {
+	if s.members[namespace] == nil && !s.stopped.Load() {
 		return s.notWatched(kind, namespace)
 	}
 	return nil
@@ -118,7 +116,7 @@ func (i *informer) awaitContents(ctx context.Context, w *watch) error {
 	if w.synced.Load() || i.watches[w.member.name] != w {
 		return nil
 	}
-	return cmp.Or(w.err, i.stoppedError())
+	return cmp.Or(w.failure(), i.stoppedError())
 }
 
 func (i *informer) whyWaitEnded(ctx context.Context) error {
@@ -139,7 +137,7 @@ func incomplete(cause error) error {
 
 // neverNotFound keeps the 404 of a kind that is not served from passing for that of an object.
 func neverNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
+	if captured(err).notFound {
 		return errors.New(err.Error())
 	}
 	return err

@@ -86,10 +86,11 @@ func (s *Selector) setRecordError(field *error, err error) {
 	if err != nil {
 		s.metrics.failed(operationRecord)
 		if *field == nil {
-			s.log.Error(err, "Cannot use the record of namespaces", "configMap", s.opts.Record.String())
+			s.logs.post(func() { s.log.Error(err, "Cannot use the record of namespaces", "configMap", s.opts.Record.String()) })
 		}
 	}
 	*field = err
+	s.publishKnowledgeLocked()
 }
 
 // watchRecord runs on every replica. Reading once would not do: during a rollout the old leader
@@ -99,6 +100,7 @@ func (s *Selector) watchRecord() {
 		api: s.api, client: s.api.builtin, example: &corev1.ConfigMap{}, timeout: s.opts.SyncTimeout,
 		namespace: s.opts.Record.Namespace, scope: named(s.opts.Record.Name),
 		sink: single[*corev1.ConfigMap]{set: s.readRecord, health: func(err error) {
+			err = capture(err)
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			if s.setRecordError(&s.record.watchErr, err); !s.record.answered {
@@ -176,6 +178,7 @@ func (r *recordWriter) Start(ctx context.Context) error {
 }
 
 func (r *recordWriter) report(err error) {
+	err = capture(err)
 	r.s.mu.Lock()
 	defer r.s.mu.Unlock()
 	r.s.setRecordError(&r.s.record.writeErr, err)
@@ -189,6 +192,11 @@ func (r *recordWriter) plan() (want, weighed recordEntries) {
 	want, weighed = make(recordEntries, len(s.members)), s.record.entries
 	if s.directoryError() != nil {
 		maps.Copy(want, weighed) // These may be namespaces that this replica has yet to see.
+	}
+	for name := range s.directory.unmatched {
+		if uid, recorded := weighed[name]; recorded {
+			want[name] = uid
+		}
 	}
 	for name, m := range s.members {
 		want[name] = cmp.Or(m.uid, weighed[name])

@@ -50,9 +50,12 @@ type Selector struct {
 	metrics *collector
 
 	// These serve hot paths without mu. They are written under it.
-	departures *departures
-	holds      atomic.Pointer[holds]
-	blind      atomic.Bool // Namespaces could not be listed, so names are taken on trust.
+	departures   *departures
+	holds        atomic.Pointer[holds]
+	knowledge    atomic.Pointer[knowledge]
+	informerList atomic.Pointer[[]*informer]
+	stopped      atomic.Bool
+	blind        atomic.Bool // Namespaces could not be listed, so names are taken on trust.
 
 	started    chan struct{} // closed by Start, once ctx and log are set
 	known      chan struct{} // closed once the Namespaces and the record have answered or failed
@@ -60,12 +63,15 @@ type Selector struct {
 	ctx        context.Context
 	log        logr.Logger
 	running    sync.WaitGroup
+	wasReady   atomic.Bool
+	matchers   matcherPool
+	logs       mailbox[func()] // calls of the logger that arise under a lock
 
 	// mu guards what follows, and all members. It comes before the locks of informers and watches,
-	// and is never held during a request.
+	// and is never held during a request, a call of the logger, or an adopter's code.
 	mu          sync.Mutex
 	api         *api // set once, by NewCache
-	selection   selection
+	selection   *selection
 	directory   directory
 	record      recordState
 	members     map[string]*member
@@ -73,8 +79,6 @@ type Selector struct {
 	informers   map[kindKey]*informer
 	subscribers map[*mailbox[NamespaceStatus]]struct{}
 	setUp       bool
-	wasReady    bool
-	stopped     bool
 }
 
 // New returns a Selector. Nothing is watched until the cache from [Selector.NewCache] starts.
@@ -97,14 +101,18 @@ func New(opts Options) (*Selector, error) {
 		started:     make(chan struct{}),
 		known:       make(chan struct{}),
 		fixedReady:  make(chan struct{}),
-		selection:   chosen,
+		selection:   &chosen,
+		directory:   directory{unmatched: map[string]error{}},
 		record:      newRecordState(opts),
 		members:     map[string]*member{},
 		departures:  newDepartures(),
 		informers:   map[kindKey]*informer{},
 		subscribers: map[*mailbox[NamespaceStatus]]struct{}{},
 	}
+	s.logs.deliver = func(write func()) { write() }
 	s.holds.Store(&holds{})
+	s.knowledge.Store(&knowledge{})
+	s.informerList.Store(new([]*informer))
 	return s, nil
 }
 
@@ -114,6 +122,7 @@ func (s *Selector) SetupWithManager(mgr interface{ Add(manager.Runnable) error }
 	s.mu.Lock()
 	again, hasCache := s.setUp, s.api != nil
 	s.setUp = hasCache
+	s.publishKnowledgeLocked()
 	s.mu.Unlock()
 	if !hasCache {
 		return errors.New("nsselector: no manager has this Selector's cache; set manager.Options.NewCache to the Selector's NewCache")
@@ -141,8 +150,34 @@ func (s *Selector) Select(patterns []string, selector labels.Selector) error {
 	if err != nil {
 		return fmt.Errorf("nsselector: the list of patterns %w", err)
 	}
+	// The labels are matched with no lock held, so those that change meanwhile need another round.
+	for matched := map[string]entry{}; ; {
+		unmatched := s.trySelect(&chosen, matched)
+		if len(unmatched) == 0 {
+			return nil
+		}
+		s.matchLabels(&chosen, unmatched, matchPatience)
+		maps.Copy(matched, unmatched)
+	}
+}
+
+// trySelect replaces the selection if matched has the present labels of every namespace. Otherwise it
+// returns the namespaces that are missing.
+func (s *Selector) trySelect(chosen *selection, matched map[string]entry) (unmatched map[string]entry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	unmatched = maps.Clone(s.directory.entries)
+	maps.DeleteFunc(unmatched, func(name string, now entry) bool {
+		then, ok := matched[name]
+		return ok && maps.Equal(then.labels, now.labels)
+	})
+	if len(unmatched) > 0 {
+		return unmatched
+	}
+	for name, now := range s.directory.entries {
+		now.match = matched[name].match
+		s.directory.entries[name] = now
+	}
 	s.selection = chosen
 	s.reviewAll()
 	return nil
@@ -163,7 +198,7 @@ func (s *Selector) Selected(namespace string) bool {
 
 // spawn runs fn in a goroutine that the cache's Start waits for. It needs mu.
 func (s *Selector) spawn(fn func()) {
-	if !s.stopped {
+	if !s.stopped.Load() {
 		s.running.Go(fn)
 	}
 }

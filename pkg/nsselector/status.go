@@ -3,17 +3,13 @@ package nsselector
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
-	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
@@ -66,7 +62,8 @@ const maxHolders = 20
 type Status struct {
 	// Namespaces are those watched, sorted by name.
 	Namespaces []NamespaceStatus
-	// LastError is what now fails beyond any one namespace: the watch of Namespaces, or the record.
+	// LastError is what now fails beyond any one namespace: the watch of Namespaces, a label
+	// selector, or the record.
 	LastError error
 }
 
@@ -112,7 +109,7 @@ func (m *member) status() NamespaceStatus {
 func (s *Selector) Status() Status {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	status := Status{LastError: errors.Join(s.directoryError(), s.recordError())}
+	status := Status{LastError: errors.Join(s.directoryError(), s.matchErrorLocked(), s.recordError())}
 	for _, name := range slices.Sorted(maps.Keys(s.members)) {
 		status.Namespaces = append(status.Namespaces, s.members[name].status())
 	}
@@ -163,52 +160,14 @@ func (s *Selector) subscribe(ctx context.Context, deliver func(NamespaceStatus))
 	})
 }
 
-// ReadinessCheck passes once the cache knows its namespaces and has synced. It fails while some
-// kind is refused, or has never been listed, in every namespace. One degraded namespace among
-// working ones does not fail it, and neither does an outage of the API server after the start.
-func (s *Selector) ReadinessCheck() healthz.Checker {
-	return func(*http.Request) error { return s.canServe() }
-}
-
-func (s *Selector) canServe() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (s *Selector) logChange(before State, now NamespaceStatus) {
+	log := s.log
 	switch {
-	case !isClosed(s.started):
-		return errNotStarted
-	case s.stopped:
-		return errStopped
-	case !isClosed(s.known):
-		return errors.New("nsselector: the namespaces are not known yet")
-	case s.unknownError() != nil:
-		return fmt.Errorf("nsselector: %w", s.unknownError())
-	case s.opts.hasRecord() && s.record.entries == nil:
-		return fmt.Errorf("nsselector: %w", s.recordError())
-	case !isClosed(s.fixedReady):
-		return errors.New("nsselector: the cluster-scoped kinds have not synced")
+	case now.State == StateDegraded:
+		log.Error(now.LastError, "Namespace is degraded", "namespace", now.Name, "reason", now.Reason)
+		return
+	case before == StateSyncing && now.State == StateActive, before == StateActive && now.State == StateSyncing:
+		log = log.V(1) // Every kind that is added takes every namespace through this.
 	}
-	for _, inf := range s.informers {
-		// A kind that is first read hours after the start must not make the replica unready.
-		if !inf.HasSynced() && !s.wasReady {
-			return fmt.Errorf("nsselector: %s has not synced", inf.gvk.Kind)
-		}
-		if err := inf.failsEverywhere(); err != nil {
-			return fmt.Errorf("nsselector: no namespace can be served: %w", err)
-		}
-	}
-	s.wasReady = true
-	return nil
-}
-
-// failsEverywhere returns one failure if no watch is of use. It needs Selector.mu.
-func (i *informer) failsEverywhere() (err error) {
-	for _, w := range i.watches {
-		if w.err == nil || w.synced.Load() && !apierrors.IsForbidden(w.err) {
-			return nil
-		}
-		if w.member.leavingAt.IsZero() {
-			err = w.err
-		}
-	}
-	return err
+	log.Info("Namespace changed state", "namespace", now.Name, "state", now.State, "reason", now.Reason, "selected", now.Selected)
 }

@@ -168,7 +168,7 @@ func (t *tender) watchOver(cached survey, leaving bool) (next time.Time) {
 	case t.probes.next.IsZero():
 		t.probes.advance(probePeriod)
 	case !time.Now().Before(t.probes.next):
-		err := t.s.api.probe(t.m.ctx, t.m.name, cached.finalized.gvk)
+		err := capture(t.s.api.probe(t.m.ctx, t.m.name, cached.finalized.gvk))
 		t.update(func() { t.setReadError(err) })
 		t.probes.advance(probePeriod)
 	}
@@ -187,11 +187,12 @@ func (t *tender) confirm() {
 		live, err = s.api.surveyLive(m.ctx, m.name, *t.last.holds)
 	}
 	if apierrors.IsForbidden(err) {
-		err = t.weighRefusal(live.refused, err)
+		err = t.weighRefusal(live.refused, capture(err))
 	}
 	if s.opts.Guard != "" && err == nil && len(live.holders) == 0 {
 		pinned, err = s.isPinned(m.ctx, m.name)
 	}
+	err = capture(err)
 	t.update(func() {
 		t.setReadError(err)
 		if err != nil {

@@ -75,11 +75,12 @@ func (s *Selector) noteLastObjectsLocked(m *member) {
 	}
 	s.lastObjects = map[kindKey]sets.Set[client.ObjectKey]{}
 	for key, inf := range s.informers {
-		if len(inf.listeners) == 0 {
+		w := m.watches[inf]
+		if w == nil || len(inf.listeners) == 0 {
 			continue
 		}
 		names := sets.New[client.ObjectKey]()
-		for _, obj := range m.watches[inf].seen() {
+		for _, obj := range w.seen() {
 			names.Insert(client.ObjectKeyFromObject(obj))
 		}
 		s.lastObjects[key] = names

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/seam"
@@ -20,15 +21,13 @@ type watch struct {
 	member   *member
 	cancel   context.CancelCauseFunc
 
-	synced  atomic.Bool   // it has had contents, which it serves from then on
-	settled chan struct{} // closed once it has synced, failed or closed
-	err     error         // guarded by Selector.mu
+	synced  atomic.Bool           // it has had contents, which it serves from then on
+	settled chan struct{}         // closed once it has synced, failed or closed
+	err     atomic.Pointer[error] // written under Selector.mu; nil while it works
 
-	// writing keeps objects and indexes still while index functions run, with no lock that a read,
-	// an event or the Selector needs. A change takes it before mu.
-	writing sync.Mutex
-
+	// mu is never held while an adopter's code runs. Only the feed changes objects, so it reads them without mu.
 	mu        sync.RWMutex
+	commits   uint64
 	objects   map[string]client.Object
 	indexes   []index // a prefix of the informer's
 	listeners []*listener
@@ -52,14 +51,14 @@ func (w *watch) put(obj client.Object) error {
 	if err != nil {
 		return err
 	}
-	w.commit(func() []change { return []change{{name: name, old: w.objects[name], next: obj}} })
+	w.commit([]change{{name: name, old: w.objects[name], next: obj}})
 	return nil
 }
 
 func (w *watch) remove(obj client.Object) error {
 	name := obj.GetName()
 	last, err := w.transform(obj) // The object goes even if that fails.
-	w.commit(func() []change { return []change{{name: name, old: w.objects[name], last: last}} })
+	w.commit([]change{{name: name, old: w.objects[name], last: last}})
 	return err
 }
 
@@ -72,20 +71,15 @@ func (w *watch) replace(objects []client.Object) error {
 		if err != nil {
 			return err
 		}
-		changes[i] = change{name: name, next: next}
+		changes[i] = change{name: name, old: w.objects[name], next: next}
 		listed.Insert(name)
 	}
-	w.commit(func() []change {
-		for i := range changes {
-			changes[i].old = w.objects[changes[i].name]
+	for name, old := range w.objects {
+		if !listed.Has(name) {
+			changes = append(changes, change{name: name, old: old})
 		}
-		for name, old := range w.objects {
-			if !listed.Has(name) {
-				changes = append(changes, change{name: name, old: old})
-			}
-		}
-		return slices.DeleteFunc(changes, change.isNone)
-	})
+	}
+	w.commit(slices.DeleteFunc(changes, change.isNone))
 
 	s := w.informer.selector
 	s.mu.Lock()
@@ -99,19 +93,23 @@ func (c change) isNone() bool {
 	return c.old != nil && c.next != nil && c.next.GetResourceVersion() != "" && c.old.GetResourceVersion() == c.next.GetResourceVersion()
 }
 
+func (w *watch) failure() error { return ptr.Deref(w.err.Load(), nil) }
+
 func (w *watch) report(err error) {
+	if err != nil {
+		err = capture(fmt.Errorf("watching %s: %w", w.informer.gvk.Kind, err))
+	}
 	s := w.informer.selector
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err == nil && w.err == nil {
+	if err == nil && w.failure() == nil {
 		return
 	}
+	w.err.Store(&err)
 	if err != nil {
-		err = fmt.Errorf("watching %s: %w", w.informer.gvk.Kind, err)
 		s.metrics.failed(operationWatch)
 		w.informer.settle(w)
 	}
-	w.err = err
 	s.refresh(w.member)
 }
 
@@ -132,28 +130,12 @@ func (w *watch) transform(obj client.Object) (client.Object, error) {
 	return transformed, nil
 }
 
-// commit applies the changes that plan returns, all at once. The first commit is the first list.
-func (w *watch) commit(plan func() []change) {
-	w.writing.Lock()
-	indexes := w.buildIndexes()
-	changes := plan()
-	for i, c := range changes {
-		changes[i].oldValues, changes[i].nextValues = valuesOf(indexes, c.old), valuesOf(indexes, c.next)
+// commit applies the changes all at once. The first commit is the first list.
+func (w *watch) commit(changes []change) {
+	for done := false; !done; {
+		done = w.tryCommit(changes)
 	}
-
-	w.mu.Lock()
-	finalizing := false
-	if !w.closed {
-		initial := !w.synced.Swap(true)
-		for _, c := range changes {
-			w.store(c)
-			w.announce(c, initial)
-			finalizing = finalizing || c.next != nil && isFinalizing(c.next)
-		}
-	}
-	w.mu.Unlock()
-	w.writing.Unlock()
-
+	finalizing := slices.ContainsFunc(changes, func(c change) bool { return c.next != nil && isFinalizing(c.next) })
 	if s := w.informer.selector; w.member.tending.Load() {
 		w.member.wake.send()
 	} else if finalizing && s.blind.Load() {
@@ -163,19 +145,28 @@ func (w *watch) commit(plan func() []change) {
 	}
 }
 
-// buildIndexes catches up with the informer's indexes and returns them. It needs writing.
-func (w *watch) buildIndexes() []fieldIndex {
-	definitions := *w.informer.indexes.Load()
-	for _, definition := range definitions[len(w.indexes):] {
-		built := index{}
-		for name, obj := range w.objects {
-			built.add(name, definition.extract(obj))
-		}
-		w.mu.Lock()
-		w.indexes = append(w.indexes, built)
-		w.mu.Unlock()
+// tryCommit fails if a reader added an index while the index functions ran.
+func (w *watch) tryCommit(changes []change) bool {
+	indexes := *w.informer.indexes.Load()
+	w.buildIndexes(len(indexes))
+	for i, c := range changes {
+		changes[i].oldValues, changes[i].nextValues = valuesOf(indexes, c.old), valuesOf(indexes, c.next)
 	}
-	return definitions
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.indexes) > len(indexes) {
+		return false
+	}
+	if !w.closed {
+		w.commits++
+		initial := !w.synced.Swap(true)
+		for _, c := range changes {
+			w.store(c)
+			w.announce(c, initial)
+		}
+	}
+	return true
 }
 
 func (w *watch) store(c change) {
