@@ -85,7 +85,7 @@ func (i *informer) open(m *member) {
 	s := i.selector
 	ctx, cancel := context.WithCancelCause(m.ctx)
 	w := &watch{
-		informer: i, member: m, cancel: cancel, settled: make(chan struct{}),
+		informer: i, member: m, cancel: cancel, settled: make(chan struct{}), filled: make(chan struct{}),
 		objects: map[string]client.Object{}, listeners: i.listeners, draining: !m.selected(),
 	}
 	m.watches[i] = w

@@ -107,6 +107,7 @@ func (s *Selector) setMatchErrorLocked(name string, err error) {
 		}
 	case before:
 		delete(s.directory.unmatched, name)
+		s.publishKnowledgeLocked()
 		s.record.wake.send()
 	}
 }

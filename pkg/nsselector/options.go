@@ -59,6 +59,11 @@ type Options struct {
 	// PartialLists makes every List behave as with [AllowPartial].
 	PartialLists bool
 
+	// CompleteLists makes a List across namespaces wait until every namespace has synced, instead of
+	// failing with [ErrIncomplete] while one is refused or does not answer. Only the List's context
+	// bounds the wait. [AllowPartial] still overrides it for one List. It contradicts PartialLists.
+	CompleteLists bool
+
 	// SyncTimeout is how long a namespace may take to answer its first list. Reads of it and the
 	// manager's start wait that long; then it is Degraded until it does answer. Default: 10s.
 	SyncTimeout time.Duration
@@ -103,6 +108,9 @@ func (o Options) withDefaults() (Options, error) {
 	case o.Guard != "" && !o.hasRecord():
 		return o, errors.New("nsselector: Options.Guard is set without Options.Record; set that too, " +
 			"or a namespace deselected during a restart would keep the guard's finalizer")
+	case o.PartialLists && o.CompleteLists:
+		return o, errors.New("nsselector: Options.PartialLists and Options.CompleteLists are both set; " +
+			"keep CompleteLists, and pass AllowPartial() to each List that may leave namespaces out")
 	case o.SyncTimeout < 0:
 		return o, errors.New("nsselector: Options.SyncTimeout is negative; leave it zero for the default")
 	case o.DrainLogPeriod < 0:

@@ -18,15 +18,16 @@ import (
 func TestBadOptionsNameTheField(t *testing.T) {
 	all, record := []string{"*"}, types.NamespacedName{Namespace: "system", Name: "served"}
 	for message, opts := range map[string]nsselector.Options{
-		"Options.Patterns is empty":                   {Patterns: []string{" , "}},
-		`Options.Patterns is not valid: pattern "A"`:  {Patterns: []string{"a,A"}},
-		"Options.Hold[0]: its Object is nil":          {Patterns: all, Hold: []nsselector.Hold{{Object: (*testapi.Widget)(nil), Finalizer: "a/b"}}},
-		`Options.Hold[0]: its Finalizer ""`:           {Patterns: all, Hold: []nsselector.Hold{{Object: &testapi.Widget{}}}},
-		"Options.Record:":                             {Patterns: all, Record: types.NamespacedName{Name: "served"}},
-		"Options.Guard is set without Options.Record": {Patterns: all, Guard: "operator"},
-		`Options.Guard is "a/b"`:                      {Patterns: all, Guard: "a/b", Record: record},
-		"Options.SyncTimeout is negative":             {Patterns: all, SyncTimeout: -1},
-		"Options.DrainLogPeriod is negative":          {Patterns: all, DrainLogPeriod: -1},
+		"Options.Patterns is empty":                      {Patterns: []string{" , "}},
+		`Options.Patterns is not valid: pattern "A"`:     {Patterns: []string{"a,A"}},
+		"Options.Hold[0]: its Object is nil":             {Patterns: all, Hold: []nsselector.Hold{{Object: (*testapi.Widget)(nil), Finalizer: "a/b"}}},
+		`Options.Hold[0]: its Finalizer ""`:              {Patterns: all, Hold: []nsselector.Hold{{Object: &testapi.Widget{}}}},
+		"Options.Record:":                                {Patterns: all, Record: types.NamespacedName{Name: "served"}},
+		"Options.Guard is set without Options.Record":    {Patterns: all, Guard: "operator"},
+		`Options.Guard is "a/b"`:                         {Patterns: all, Guard: "a/b", Record: record},
+		"Options.PartialLists and Options.CompleteLists": {Patterns: all, PartialLists: true, CompleteLists: true},
+		"Options.SyncTimeout is negative":                {Patterns: all, SyncTimeout: -1},
+		"Options.DrainLogPeriod is negative":             {Patterns: all, DrainLogPeriod: -1},
 	} {
 		NewWithT(t).Expect(nsselector.New(opts)).Error().To(MatchError(HavePrefix("nsselector: " + message)))
 	}

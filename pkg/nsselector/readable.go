@@ -74,6 +74,9 @@ func (s *Selector) notWatched(kind, namespace string) error {
 // allReadable returns the watches of all namespaces or, if partial, of those that have contents.
 func (i *informer) allReadable(ctx context.Context, partial bool) ([]*watch, error) {
 	s := i.selector
+	if s.opts.CompleteLists && !partial {
+		return i.awaitComplete(ctx)
+	}
 	// Even a partial list waits for a new informer's first round, or it would always be empty.
 	first := s.known
 	if partial {
@@ -82,7 +85,8 @@ func (i *informer) allReadable(ctx context.Context, partial bool) ([]*watch, err
 	if !waitFor(ctx, first, i.stopped) {
 		return nil, incomplete(i.whyWaitEnded(ctx))
 	}
-	if !partial && s.blind.Load() {
+	if !partial {
+		// The lock also keeps this from seeing a review that has admitted only some of its namespaces.
 		s.mu.Lock()
 		err := s.unknownError()
 		s.mu.Unlock()

@@ -64,13 +64,15 @@ func (i *informer) failsEverywhere() (err error) {
 type knowledge struct {
 	// missing is why the Namespaces or the record have never been read.
 	missing error
+	// outdated is closed when the next knowledge replaces this one.
+	outdated chan struct{}
 }
 
 // publishKnowledgeLocked must follow each change of the selection, or of the health of its sources.
 func (s *Selector) publishKnowledgeLocked() {
-	next := &knowledge{missing: s.unknownError()}
+	next := &knowledge{missing: s.unknownError(), outdated: make(chan struct{})}
 	if next.missing == nil && s.opts.hasRecord() && s.record.entries == nil {
 		next.missing = s.recordError()
 	}
-	s.knowledge.Store(next)
+	close(s.knowledge.Swap(next).outdated)
 }

@@ -24,7 +24,8 @@ var (
 	// may join, so a reconciler should return nil if the Get of its own request's object gives it.
 	ErrNotSelected = errors.New("the namespace is not selected")
 	// ErrIncomplete is what a List across namespaces matches if it would lack some. The error
-	// also wraps the cause. See [AllowPartial].
+	// also wraps the cause. Check the error of every List: its items are then not an answer. See
+	// [AllowPartial] and [Options.CompleteLists].
 	ErrIncomplete = errors.New("the list would be incomplete")
 )
 
@@ -111,7 +112,7 @@ func New(opts Options) (*Selector, error) {
 	}
 	s.logs.deliver = func(write func()) { write() }
 	s.holds.Store(&holds{})
-	s.knowledge.Store(&knowledge{})
+	s.knowledge.Store(&knowledge{outdated: make(chan struct{})})
 	s.informerList.Store(new([]*informer))
 	return s, nil
 }

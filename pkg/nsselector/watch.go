@@ -23,6 +23,7 @@ type watch struct {
 
 	synced  atomic.Bool           // it has had contents, which it serves from then on
 	settled chan struct{}         // closed once it has synced, failed or closed
+	filled  chan struct{}         // closed once it has synced or closed
 	err     atomic.Pointer[error] // written under Selector.mu; nil while it works
 
 	// mu is never held while an adopter's code runs. Only the feed changes objects, so it reads them without mu.
@@ -161,6 +162,9 @@ func (w *watch) tryCommit(changes []change) bool {
 	if !w.closed {
 		w.commits++
 		initial := !w.synced.Swap(true)
+		if initial {
+			close(w.filled)
+		}
 		for _, c := range changes {
 			w.store(c)
 			w.announce(c, initial)
@@ -259,6 +263,9 @@ func (w *watch) close(why seam.Departure) {
 	defer w.mu.Unlock()
 	w.send(event{kind: dropped, namespace: w.member.name, why: why})
 	w.closed, w.listeners = true, nil
+	if !w.synced.Load() {
+		close(w.filled)
+	}
 }
 
 func (w *watch) send(e event) {
