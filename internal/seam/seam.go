@@ -41,6 +41,12 @@ type NamespaceHandler interface {
 	OnNamespaceDropped(namespace string)
 }
 
+// Filter is a cache that knows whether its selectors keep some objects out.
+type Filter interface {
+	// Filters reports whether an object of the kind can leave the cache without being deleted.
+	Filters(kind schema.GroupVersionKind) bool
+}
+
 // Server is a cache that may have started and still be unable to serve. Peering lets a replica
 // outrank others only while it can.
 type Server interface {

@@ -58,7 +58,8 @@ func NewDaemon[T client.Object](mgr manager.Manager, kind T, fn Func[T], opts Da
 // waits instead, for abandoned daemons too, because returning would let another replica start.
 func (d *Daemon[T]) Start(ctx context.Context) error { return d.engine.start(ctx) }
 
-// Warmup syncs the daemon's informer, so that a standby can take over at once. The manager calls it.
+// Warmup syncs the daemon's informer on a standby, if the manager's Controller.EnableWarmup is on. The
+// manager calls it.
 func (d *Daemon[T]) Warmup(ctx context.Context) error { return d.engine.warmup(ctx) }
 
 // NeedLeaderElection is true: only the leader runs daemons.

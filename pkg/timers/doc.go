@@ -5,8 +5,8 @@
 //   - [NewDaemon] keeps one goroutine running for each object.
 //   - [NewSource] enqueues each object in a controller on a Schedule.
 //
-// The work for one object is its task. A task ends when the object is being deleted, stops matching
-// or its namespace is deselected; a run that is under way is then cancelled, and [context.Cause] says why.
+// The work for one object is its task. A task ends when the object is being deleted, stops matching,
+// leaves the cache or its namespace is deselected; a run that is under way is then cancelled, and [context.Cause] says why.
 //
 // Typed, unstructured and metadata-only kinds all work, and share the manager's informers.
 package timers

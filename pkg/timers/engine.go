@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"golang.org/x/sync/semaphore"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -39,6 +40,15 @@ type engine[T client.Object] struct {
 	recorder events.EventRecorder
 	metrics  *instruments
 
+	// filtered is false if the cache is known to drop an object only when that is deleted.
+	filtered bool
+	// deletionChecks bounds the reads that tell a deletion from leaving a filtered cache.
+	deletionChecks *semaphore.Weighted
+
+	// warmedEarly is true if the informer may have synced while another replica led.
+	warmedEarly atomic.Bool
+	// hidesFinalizers is true once a transform has been seen to strip them from the cache.
+	hidesFinalizers atomic.Bool
 	// current is the session of the latest Start.
 	current atomic.Pointer[session[T]]
 	// watchErr is why the informer cannot be had.
@@ -63,6 +73,7 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 
 	e := &engine[T]{mgr: mgr, kind: kinds.Empty(kind), gvk: gvk, opts: opts, daemon: daemon}
 	e.typeMeta.SetGroupVersionKind(gvk)
+	e.filtered, e.deletionChecks = mayFilter(mgr.GetCache(), gvk), semaphore.NewWeighted(writers)
 	role := "timer"
 	if daemon != nil {
 		role = "daemon"
@@ -103,7 +114,25 @@ func (e *engine[T]) open(ctx context.Context, enqueue func(types.NamespacedName)
 	return s, nil
 }
 
+// warmup follows the manager's setting, as a controller does. A cache that syncs before the election
+// may lag behind the last leader's writes, so an unset one means after it.
 func (e *engine[T]) warmup(ctx context.Context) error {
+	switch enabled := e.mgr.GetControllerOptions().EnableWarmup; {
+	case enabled == nil:
+		select {
+		case <-e.mgr.Elected():
+		case <-ctx.Done():
+			return nil
+		}
+	case *enabled:
+		e.warmedEarly.Store(true)
+	default:
+		return nil
+	}
+	return e.awaitInformer(ctx)
+}
+
+func (e *engine[T]) awaitInformer(ctx context.Context) error {
 	return e.withInformer(ctx, true, func(cache.Informer) error { return nil })
 }
 

@@ -14,6 +14,9 @@ var (
 	ErrDeleted = errors.New("the object was deleted")
 	// ErrUnmatched means that When or Selector no longer accepts the object.
 	ErrUnmatched = errors.New("the object no longer matches")
+	// ErrLeftCache means that the cache no longer shows an object that may well exist: it stopped
+	// matching the cache's selectors, or its informer was removed. Do not clean up as for a deletion.
+	ErrLeftCache = errors.New("the object has left the cache")
 	// ErrNamespaceLeft means that the cache no longer selects the object's namespace.
 	ErrNamespaceLeft = errors.New("the object's namespace is no longer selected")
 	// ErrTimeout means that the run outlasted [Options.Timeout].

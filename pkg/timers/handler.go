@@ -17,7 +17,10 @@ type handler[T client.Object] struct {
 	s *session[T]
 }
 
-var _ seam.NamespaceHandler = handler[client.Object]{}
+var (
+	_ seam.NamespaceHandler = handler[client.Object]{}
+	_ seam.DepartureHandler = handler[client.Object]{}
+)
 
 func (h handler[T]) OnAdd(obj any, inInitialList bool) {
 	if added, ok := obj.(T); ok {
@@ -43,12 +46,21 @@ func (h handler[T]) OnDelete(obj any) {
 	}
 	h.locked(func(s *session[T], now instant) {
 		if t := s.tasks[deleted.GetNamespace()][deleted.GetName()]; t != nil {
-			s.uncache(t, ErrDeleted, now)
+			s.vanished(t, now)
 		}
 	})
 }
 
 func (h handler[T]) OnNamespaceDeselected(namespace string) {
+	h.OnNamespaceLeaving(namespace, seam.Deselected)
+}
+
+func (h handler[T]) OnNamespaceDropped(namespace string) {
+	h.OnNamespaceLeft(namespace, seam.Deselected)
+}
+
+// OnNamespaceLeaving leaves the reason to mayRemoveFinalizer, which asks for the newest.
+func (h handler[T]) OnNamespaceLeaving(namespace string, _ seam.Departure) {
 	h.eachIn(namespace, func(t *task[T], now instant) {
 		h.s.end(t, ErrNamespaceLeft)
 		h.s.advance(t, now)
@@ -64,8 +76,8 @@ func (h handler[T]) OnNamespaceReselected(namespace string) {
 	})
 }
 
-func (h handler[T]) OnNamespaceDropped(namespace string) {
-	h.eachIn(namespace, func(t *task[T], now instant) { h.s.uncache(t, ErrNamespaceLeft, now) })
+func (h handler[T]) OnNamespaceLeft(namespace string, why seam.Departure) {
+	h.eachIn(namespace, func(t *task[T], now instant) { h.s.departed(t, why, now) })
 }
 
 func (h handler[T]) observe(obj T, c change, inInitialList bool) {

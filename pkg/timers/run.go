@@ -215,14 +215,15 @@ func (s *session[T]) release(r *run[T], now instant) {
 	}
 }
 
-// cancelRun ends the task's run, if there is one, and disowns its result.
+// cancelRun disowns the result of the task's run, if there is one, and ends it unless cause is nil.
 func (s *session[T]) cancelRun(t *task[T], cause error) {
 	r := t.run
 	if r == nil || r.ended {
 		return
 	}
-	r.ended = true
-	r.cancel(cause)
+	if r.ended = true; cause != nil {
+		r.cancel(cause)
+	}
 	if s.daemon != nil {
 		s.abandonLater(r)
 	}

@@ -3,12 +3,11 @@ package timers
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
-	toolscache "k8s.io/client-go/tools/cache"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/stop"
@@ -32,8 +31,8 @@ type session[T client.Object] struct {
 	enqueue func(types.NamespacedName)
 	// previous is kept until its last run has returned.
 	previous *session[T]
-	// mayBeStale is true if another holder may have written just before this session began.
-	mayBeStale bool
+	// mayBeStale reports whether the cache may lack a record that was written just before this session began.
+	mayBeStale func() bool
 	// progress is signalled when a run or a write ends after the stop has begun.
 	progress chan struct{}
 
@@ -57,12 +56,11 @@ type session[T client.Object] struct {
 }
 
 func newSession[T client.Object](ctx context.Context, e *engine[T], previous *session[T], enqueue func(types.NamespacedName)) *session[T] {
-	_, inTerm := stop.TermFrom(ctx)
 	s := &session[T]{
 		engine: e, ctx: ctx, held: stop.Held(ctx), enqueue: enqueue, previous: previous,
 		realClock:  newTimeline(nil),
 		api:        &api[T]{engine: e, held: stop.Held(ctx)},
-		mayBeStale: (inTerm || previous != nil) && enqueue == nil && (e.opts.LastRun != nil || e.opts.PatchStatus),
+		mayBeStale: e.staleness(ctx, previous != nil, enqueue != nil),
 		verbose:    e.log.V(5).Enabled(),
 		progress:   make(chan struct{}, 1),
 		state:      StateActive,
@@ -76,6 +74,22 @@ func newSession[T client.Object](ctx context.Context, e *engine[T], previous *se
 	s.writes = newLane(&s.mu, &s.realClock, writers, s.mayWrite, s.write)
 	s.watchdog = alarm{timeline: &s.realClock, ring: s.findStuck}
 	return s
+}
+
+// staleness returns a session's mayBeStale. It is asked once the informer has objects, since only
+// then does a term know whether it has a hold on the cache.
+func (e *engine[T]) staleness(ctx context.Context, restarted, isSource bool) func() bool {
+	term, inTerm := stop.TermFrom(ctx)
+	return sync.OnceValue(func() bool {
+		switch {
+		case isSource, e.opts.LastRun == nil && !e.opts.PatchStatus:
+			return false
+		case inTerm:
+			return term.CacheCaughtUp == nil || !term.CacheCaughtUp()
+		default:
+			return restarted || e.warmedEarly.Load()
+		}
+	})
 }
 
 // realAt returns the real clock's reading for one just taken from the schedules' clock.
@@ -106,38 +120,13 @@ func (s *session[T]) serve() error {
 		}
 	}
 
-	if s.withInformer(s.ctx, false, s.watchUntilDrained) != nil {
-		return nil // stopped before anything had begun
-	}
-	return s.awaitStragglers()
-}
-
-// watchUntilDrained keeps the handler through the grace, so that a deletion still cancels its run.
-// It takes the lock itself.
-func (s *session[T]) watchUntilDrained(informer cache.Informer) error {
-	// Nothing here depends on a resync, which would only wake the process.
-	registration, err := informer.AddEventHandlerWithOptions(handler[T]{s}, toolscache.HandlerOptions{ResyncPeriod: new(time.Duration(0))})
-	if err != nil {
-		return err
-	}
-	s.watchErr.Store(nil)
-	s.mu.Lock()
-	s.synced = informer.HasSynced
-	if registration != nil {
-		s.synced = registration.HasSynced
-	}
-	s.mu.Unlock()
-	s.log.Info("Starting tasks", "kind", s.gvk.Kind)
-
-	<-s.ctx.Done()
+	// The handler stays through the grace, so that a deletion still cancels its run.
+	unwatch := s.watchUntilStop()
 	s.log.Info("Stopping tasks", "cause", stop.Cause(s.ctx).Error())
 	s.beginStop()
 	s.await(s.flush.Done(), func() bool { return s.runsReturned() && s.pendingWrites == 0 })
-
-	if err := informer.RemoveEventHandler(registration); err != nil {
-		s.log.Error(err, "Cannot remove the event handler")
-	}
-	return nil
+	unwatch()
+	return s.awaitStragglers()
 }
 
 // beginStop takes the lock itself.

@@ -62,7 +62,7 @@ func (t *tickSource[T]) Start(ctx context.Context, queue workqueue.TypedRateLimi
 
 // WaitForSync makes the controller fail, as with source.Kind, if the kind cannot be watched.
 func (t *tickSource[T]) WaitForSync(ctx context.Context) error {
-	if err := t.engine.warmup(ctx); err != nil && ctx.Err() != context.Canceled {
+	if err := t.engine.awaitInformer(ctx); err != nil && ctx.Err() != context.Canceled {
 		return err
 	}
 	return nil

@@ -36,6 +36,10 @@ type task[T client.Object] struct {
 	unconfirmed bool
 	// hadFinalizer is true from seeing the finalizer stored until its loss has been dealt with.
 	hadFinalizer bool
+	// finalizerHidden is true while the server has the finalizer and the cache's objects lack it.
+	finalizerHidden bool
+	// keepsFinalizer is true if the object left the cache for a reason that is not the object's.
+	keepsFinalizer bool
 }
 
 func (t *task[T]) queuedFor() *time.Duration { return &t.due }
@@ -72,22 +76,26 @@ func (s *session[T]) selected(namespace string) bool {
 func (s *session[T]) observe(obj T, v verdict, c change, inInitialList bool, now instant) {
 	t := s.tasks[obj.GetNamespace()][obj.GetName()]
 	switch {
+	case t == nil && s.mayHideFinalizer(obj, inInitialList):
+		t = s.newTask(obj)
+		s.writesOf(t).unsure = true
 	case t == nil && v.unwanted != nil && !s.hasFinalizer(obj):
 		return
 	case t == nil:
 		t = s.newTask(obj)
-		t.unconfirmed = inInitialList && s.mayBeStale
+		t.unconfirmed = inInitialList && s.mayBeStale()
 	case t.obj.GetUID() != obj.GetUID():
 		s.end(t, ErrDeleted)
 		s.dropWrites(t)
-		t.timing, t.unconfirmed = timing{}, false
+		t.timing, t.unconfirmed, t.finalizerHidden = timing{}, false, false
 		c = change{}
 	}
 	if w := t.writes; w != nil && !t.cached {
 		w.final = false // the object is back, and so may be the rights to it
 	}
+	obj = s.withHiddenFinalizer(t, obj)
 	ownWrite := t.writes != nil && t.writes.cacheShows(obj)
-	t.obj, t.cached, t.wanted = obj, true, v.unwanted == nil
+	t.obj, t.cached, t.wanted, t.keepsFinalizer = obj, true, v.unwanted == nil, false
 
 	// Selected is asked under the lock, so that a deselection either shows here or finds this task.
 	switch {
@@ -163,7 +171,8 @@ func (s *session[T]) begin(t *task[T], now instant) {
 	s.metrics.tasks.Inc()
 }
 
-// end finishes a task for good. If its object comes back, it starts afresh.
+// end finishes a task for good. If its object comes back, it starts afresh. With a nil cause, the
+// caller must cancel the run.
 func (s *session[T]) end(t *task[T], cause error) {
 	if !t.live {
 		return

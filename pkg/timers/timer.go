@@ -44,7 +44,8 @@ func New[T client.Object](mgr manager.Manager, kind T, fn Func[T], opts Options[
 // waits for that run instead, because returning would let another replica start.
 func (t *Timer[T]) Start(ctx context.Context) error { return t.engine.start(ctx) }
 
-// Warmup syncs the timer's informer, so that a standby can take over at once. The manager calls it.
+// Warmup syncs the timer's informer on a standby, if the manager's Controller.EnableWarmup is on. The
+// manager calls it.
 func (t *Timer[T]) Warmup(ctx context.Context) error { return t.engine.warmup(ctx) }
 
 // NeedLeaderElection is true: only the leader runs timers.

@@ -117,7 +117,7 @@ func (s *session[T]) confirmFresh(ctx context.Context, w *writes[T]) error {
 	if err != nil {
 		return err
 	}
-	w.learn(live)
+	s.learn(w, live)
 	w.confirm, w.behind, w.task.unconfirmed = false, w.isAhead, false
 	return nil
 }
@@ -156,7 +156,7 @@ func (s *session[T]) tryStatus(ctx context.Context, w *writes[T], live bool) err
 	}
 	if live {
 		// What an earlier request has landed drops out of the edit, and runs must go on seeing it.
-		w.learn(obj)
+		s.learn(w, obj)
 	} else {
 		stored = typed
 	}
@@ -177,7 +177,7 @@ func (s *session[T]) tryStatus(ctx context.Context, w *writes[T], live bool) err
 	})
 	if err == nil {
 		w.sent = nil
-		w.learn(written)
+		s.learn(w, written)
 	}
 	return err
 }
@@ -187,13 +187,19 @@ func (s *session[T]) writeFinalizer(ctx context.Context, w *writes[T]) (err erro
 	t := w.task
 	for range conflictTries {
 		obj := t.state().obj
-		if w.unsure {
-			live, err := unlocked(&s.mu, func() (T, error) { return readLive(ctx, s.api, s.kind, obj) })
+		// That an object no longer matches is the cache's word, which may be out of date.
+		if unmatched := t.cached && !t.wanted && obj.GetDeletionTimestamp() == nil; w.unsure || unmatched {
+			var matches bool
+			live, err := unlocked(&s.mu, func() (T, error) {
+				live, err := readLive(ctx, s.api, s.kind, obj)
+				matches = err == nil && unmatched && s.judge(live).unwanted == nil
+				return live, err
+			})
 			if err != nil {
 				return err
 			}
-			w.learn(live)
-			w.unsure, obj = false, live
+			s.learn(w, live)
+			w.unsure, w.behind, obj = false, w.behind || matches && w.isAhead, live
 		}
 		needed, add := s.finalizerChange(t)
 		if !needed || t.writes != w {
@@ -209,7 +215,7 @@ func (s *session[T]) writeFinalizer(ctx context.Context, w *writes[T]) (err erro
 			if err != nil {
 				return err
 			}
-			w.learn(obj)
+			s.learn(w, obj)
 			// Removing the last finalizer deletes the object, and gives it no newer version to learn from.
 			w.unsure, w.final = false, !add && obj.GetDeletionTimestamp() != nil && len(obj.GetFinalizers()) == 0
 		}

@@ -1,7 +1,6 @@
 package timers
 
 import (
-	"slices"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -22,7 +21,8 @@ type writes[T client.Object] struct {
 	unsure bool
 	// releasing is true while the finalizer is to be removed.
 	releasing bool
-	// confirm asks for a live read before the first run, and behind holds that run until the cache has caught up.
+	// confirm asks for a live read before the first run. behind holds that run, and the removal of a
+	// finalizer, until the cache has caught up with what a live read has shown.
 	confirm, behind bool
 	// final is true once nothing can or need be written to this UID.
 	final bool
@@ -43,10 +43,14 @@ func (s *session[T]) writesOf(t *task[T]) *writes[T] {
 }
 
 // learn takes in a state that the server has returned.
-func (w *writes[T]) learn(obj T) {
-	if w.task.writes == w && isNewer(obj, w.task.state().obj) {
+func (s *session[T]) learn(w *writes[T], obj T) {
+	if w.task.writes != w {
+		return
+	}
+	if isNewer(obj, w.task.state().obj) {
 		w.ahead, w.isAhead = obj, true
 	}
+	s.learnFinalizer(w.task, obj)
 }
 
 // cacheShows takes in a state from the informer, and reports whether it may stem from the task's own write.
@@ -57,23 +61,6 @@ func (w *writes[T]) cacheShows(obj T) (own bool) {
 		w.ahead, w.isAhead, w.behind = none, false, false
 	}
 	return own
-}
-
-func (s *session[T]) hasFinalizer(obj T) bool {
-	return s.opts.Finalizer != "" && slices.Contains(obj.GetFinalizers(), s.opts.Finalizer)
-}
-
-// finalizerChange says whether the finalizer needs a write, and which.
-func (s *session[T]) finalizerChange(t *task[T]) (needed, add bool) {
-	if s.opts.Finalizer == "" {
-		return false, false
-	}
-	obj := t.state().obj
-	has, unsure := s.hasFinalizer(obj), t.writes != nil && t.writes.unsure
-	if t.live {
-		return (!has || unsure) && obj.GetDeletionTimestamp() == nil && s.ctx.Err() == nil, true
-	}
-	return (has || unsure) && t.run == nil, false
 }
 
 func (s *session[T]) writesAllowRun(t *task[T]) bool {
@@ -107,7 +94,7 @@ func (s *session[T]) scheduleWrites(t *task[T]) {
 		s.writes.put(w, w.retryAt, now)
 	case needed:
 		s.writes.put(w, now.elapsed, now)
-	case w.unsure && !w.final, (t.cached || t.run != nil) && (w.isAhead || w.final), t.live && w.failures > 0:
+	case w.unsure && !w.final && !t.keepsFinalizer, (t.cached || t.run != nil) && (w.isAhead || w.final), t.live && w.failures > 0:
 		s.writes.remove(w, now)
 	default:
 		s.dropWrites(t)
