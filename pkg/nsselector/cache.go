@@ -17,7 +17,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
-	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/internal/kinds"
 	"github.com/tenure-operator/tenure/internal/seam"
 )
@@ -58,7 +57,7 @@ const (
 // NewCache returns the Selector's cache; pass the method itself as manager.Options.NewCache. A
 // Selector has one cache.
 //
-// It honours every field of opts except DefaultNamespaces and NewInformer, which are errors.
+// It honours every field of opts except DefaultNamespaces and an adopter's NewInformer, which are errors.
 // Cluster-scoped kinds, and kinds with their own ByObject.Namespaces, are cached as by a stock
 // cache, whatever is selected.
 func (s *Selector) NewCache(cfg *rest.Config, opts cache.Options) (cache.Cache, error) {
@@ -87,7 +86,8 @@ func (s *Selector) NewCache(cfg *rest.Config, opts cache.Options) (cache.Cache, 
 	}
 	s.api = a
 	if a.tracker != nil {
-		a.tracker.Adopt(func() []catchup.View { return nil })
+		a.tracker.Expect(namespaceResource)
+		a.tracker.Adopt(s.views)
 	}
 	return &selectorCache{s: s, api: a, fixed: fixed}, nil
 }
@@ -148,6 +148,10 @@ func (c *selectorCache) route(key kindKey, mayCreate bool) (*informer, error) {
 	if err != nil {
 		return nil, err
 	}
+	resource, err := c.api.expect(key.gvk)
+	if err != nil {
+		return nil, err
+	}
 	config := c.api.configFor(key.gvk) // It calls the adopter's selectors.
 
 	c.s.mu.Lock()
@@ -160,7 +164,7 @@ func (c *selectorCache) route(key kindKey, mayCreate bool) (*informer, error) {
 	case c.s.stopped.Load():
 		return nil, errStopped
 	default:
-		inf = c.s.addInformer(key, example, config)
+		inf = c.s.addInformer(key, resource, example, config)
 		c.routes.Store(key, inf)
 	}
 	return inf, nil

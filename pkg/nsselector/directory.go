@@ -25,6 +25,7 @@ var namespaceKind = corev1.SchemeGroupVersion.WithKind("Namespace")
 // directory is what is known of the cluster's Namespaces. It has all of them: the server reports one
 // that leaves a label selector as deleted, and telling those two apart is the point.
 type directory struct {
+	feed    *feed            // nil until the cache starts
 	entries map[string]entry // nil until listed
 	err     error
 	// unmatched are the namespaces for which a label selector has panicked or not returned.
@@ -33,13 +34,17 @@ type directory struct {
 
 type entry struct {
 	uid         types.UID
+	version     string
 	labels      labels.Set
 	terminating bool
 	match       *labelMatch // for the present selection
 }
 
 func entryOf(namespace client.Object) entry {
-	return entry{uid: namespace.GetUID(), labels: namespace.GetLabels(), terminating: namespace.GetDeletionTimestamp() != nil}
+	return entry{
+		uid: namespace.GetUID(), version: namespace.GetResourceVersion(),
+		labels: namespace.GetLabels(), terminating: namespace.GetDeletionTimestamp() != nil,
+	}
 }
 
 func (d directory) answered() bool { return d.entries != nil || d.err != nil }
@@ -50,8 +55,8 @@ func partial(gvk schema.GroupVersionKind) *metav1.PartialObjectMetadata {
 	return obj
 }
 
-func (s *Selector) watchNamespaces() {
-	(&feed{
+func (s *Selector) newDirectoryFeed() *feed {
+	return &feed{
 		api: s.api, client: s.api.builtin, example: partial(namespaceKind), sink: directorySink{s}, timeout: s.opts.SyncTimeout,
 		pause: func(ctx context.Context, err error) {
 			for began := time.Now(); apierrors.IsForbidden(err) && s.namesSuffice() && time.Since(began) < optionalRetry; {
@@ -60,7 +65,7 @@ func (s *Selector) watchNamespaces() {
 				}
 			}
 		},
-	}).run(s.ctx)
+	}
 }
 
 func (s *Selector) namesSuffice() bool {
@@ -91,17 +96,19 @@ func (s *Selector) unknownError() error {
 
 type directorySink struct{ *Selector }
 
-func (s directorySink) replace(namespaces []client.Object) error {
+func (s directorySink) replace(namespaces []client.Object) (err error) {
 	entries := make(map[string]entry, len(namespaces))
 	for _, namespace := range namespaces {
 		entries[namespace.GetName()] = entryOf(namespace)
 	}
 	// A namespace that has no result yet is missing from the first reads, so a list is more patient.
 	s.commit(entries, max(s.opts.SyncTimeout, matchPatience), func() {
-		s.directory.entries = entries
-		s.reviewAll()
+		if err = s.directory.feed.checkList(); err == nil {
+			s.directory.entries = entries
+			s.reviewAll()
+		}
 	})
-	return nil
+	return err
 }
 
 func (s directorySink) put(namespace client.Object) error {

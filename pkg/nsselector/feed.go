@@ -2,8 +2,10 @@ package nsselector
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	apiwatch "k8s.io/apimachinery/pkg/watch"
 	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -47,6 +50,11 @@ type feed struct {
 	onError   toolscache.WatchErrorHandlerWithContext // optional
 	pause     func(ctx context.Context, err error)    // optional: waits longer before a retry
 
+	version               atomic.Pointer[string]    // of the last list, event or bookmark that the sink has stored
+	listedAsOf, notBefore atomic.Pointer[time.Time] // see outdateLists
+	listAgain             bool                      // the sink refused an outdated list; only run's goroutine uses this
+	endWatch              atomic.Pointer[func()]
+
 	mu       sync.Mutex
 	overdue  *time.Timer // nil once the first list has had an outcome
 	askedAt  time.Time   // when the first list passed the gate
@@ -76,6 +84,10 @@ func (f *feed) run(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
+		if f.listAgain {
+			f.listAgain = false
+			continue
+		}
 		if err != nil {
 			f.fail(err)
 			if f.onError != nil {
@@ -93,6 +105,15 @@ func (f *feed) run(ctx context.Context) {
 		if !backoff.Sleep(ctx, retry.Jittered(failures)) || apierrors.IsForbidden(err) && f.api.refused.Wait(ctx) != nil {
 			return
 		}
+	}
+}
+
+func (f *feed) storedVersion() string { return ptr.Deref(f.version.Load(), "") }
+
+// rewatch ends the watch request, open or unanswered, so that the Reflector makes another.
+func (f *feed) rewatch() {
+	if end := f.endWatch.Load(); end != nil {
+		(*end)()
 	}
 }
 
@@ -164,7 +185,11 @@ func (l listWatch) Watch(opts metav1.ListOptions) (apiwatch.Interface, error) {
 }
 
 func (l listWatch) ListWithContext(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-	return l.listFresh(ctx, opts)
+	list, asOf, err := l.listFresh(ctx, opts, time.Now(), l.asking)
+	if opts.Continue == "" {
+		l.listedAsOf.Store(&asOf)
+	}
+	return list, err
 }
 
 func (l listWatch) WatchWithContext(ctx context.Context, opts metav1.ListOptions) (apiwatch.Interface, error) {
@@ -177,11 +202,17 @@ func (l listWatch) WatchWithContext(ctx context.Context, opts metav1.ListOptions
 	if err != nil {
 		return nil, err
 	}
-	watcher, err := l.client.Watch(ctx, list, request)
+	l.rewatch() // This releases the context of the previous request, which is over.
+	attempt, abandon := context.WithCancel(ctx)
+	l.endWatch.Store(new((func())(abandon)))
+	watcher, err := l.client.Watch(attempt, list, request)
 	leave()
 	switch {
 	case ctx.Err() != nil:
+	case err != nil && attempt.Err() != nil:
+		return apiwatch.NewEmptyWatch(), nil // Being abandoned is not a failure.
 	case err == nil:
+		l.endWatch.Store(new(func() { watcher.Stop(); abandon() }))
 		l.sink.report(nil)
 	case retriedByReflector(err):
 		l.fail(err)
@@ -202,14 +233,24 @@ func (r reflectorStore) Update(item any) error { return r.sink.put(r.object(item
 func (r reflectorStore) Delete(item any) error { return r.sink.remove(r.object(item)) }
 func (reflectorStore) Resync() error           { return nil }
 
-func (r reflectorStore) Replace(items []any, _ string) error {
+// UpdateResourceVersion implements toolscache.ResourceVersionUpdater. It follows each event.
+func (r reflectorStore) UpdateResourceVersion(version string) { r.version.Store(&version) }
+
+func (r reflectorStore) Replace(items []any, version string) error {
 	objects := make([]client.Object, len(items))
 	for i, item := range items {
 		objects[i] = r.object(item)
 	}
-	// A transform or an index function that blocks must time out, as a list does.
-	defer r.answered()
-	return r.sink.replace(objects)
+	err := r.sink.replace(objects)
+	if r.listAgain = errors.Is(err, errOutdatedList); r.listAgain {
+		return err
+	}
+	// This comes last, so that a transform or an index function that blocks times out as a list does.
+	r.answered()
+	if err == nil {
+		r.version.Store(&version)
+	}
+	return err
 }
 
 func (r reflectorStore) object(item any) client.Object {

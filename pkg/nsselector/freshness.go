@@ -2,6 +2,7 @@ package nsselector
 
 import (
 	"context"
+	"errors"
 	"reflect"
 	"sync"
 	"time"
@@ -32,14 +33,12 @@ type versionFloor struct {
 	version string
 }
 
-// since returns a version that includes every write before wantedAt, or "" if none is known.
-func (v *versionFloors) since(kind listedKind, wantedAt time.Time) string {
+// since returns a floor that includes every write before wantedAt, if one is known.
+func (v *versionFloors) since(kind listedKind, wantedAt time.Time) (versionFloor, bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if floor := v.latest[kind]; floor.sentAt.After(wantedAt) {
-		return floor.version
-	}
-	return ""
+	floor := v.latest[kind]
+	return floor, floor.version != "" && floor.sentAt.After(wantedAt)
 }
 
 func (v *versionFloors) raise(kind listedKind, floor versionFloor) {
@@ -53,29 +52,50 @@ func (v *versionFloors) raise(kind listedKind, floor versionFloor) {
 	}
 }
 
-// listFresh returns a page of a list that shows every write before the call, whatever version opts
+// listFresh returns a page of a list that shows every write before wantedAt, whatever version opts
 // would accept. A Reflector's first list accepts any, so a server that lags could bring deleted objects back.
-func (f *feed) listFresh(ctx context.Context, opts metav1.ListOptions) (list client.ObjectList, err error) {
-	kind, wantedAt := listedKind{reflect.TypeOf(f.example), f.example.GetObjectKind().GroupVersionKind()}, time.Now()
+// It calls onTurn when it has passed the gate. The list shows at least the writes before asOf.
+func (f *feed) listFresh(
+	ctx context.Context, opts metav1.ListOptions, wantedAt time.Time, onTurn func(),
+) (list client.ObjectList, asOf time.Time, err error) {
+	kind := listedKind{reflect.TypeOf(f.example), f.example.GetObjectKind().GroupVersionKind()}
 	opts.ResourceVersion, opts.ResourceVersionMatch = "", ""
 	err = f.api.gate.do(ctx, func(ctx context.Context) error {
-		f.asking()
-		if floor := f.api.floors.since(kind, wantedAt); floor != "" && opts.Continue == "" {
+		onTurn()
+		if notBefore := f.notBefore.Load(); notBefore != nil && notBefore.After(wantedAt) {
+			wantedAt = *notBefore
+		}
+		asOf = time.Now()
+		if floor, ok := f.api.floors.since(kind, wantedAt); ok && opts.Continue == "" {
 			// With a limit, older servers would read etcd instead of their cache.
-			opts.ResourceVersion, opts.ResourceVersionMatch, opts.Limit = floor, metav1.ResourceVersionMatchNotOlderThan, 0
+			opts.ResourceVersion, opts.ResourceVersionMatch, opts.Limit = floor.version, metav1.ResourceVersionMatchNotOlderThan, 0
+			asOf = floor.sentAt
 		}
 		var request *client.ListOptions
 		if list, request, err = f.request(opts); err != nil {
 			return err
 		}
-		sentAt := time.Now()
 		if err := f.client.List(ctx, list, request); err != nil {
 			return err
 		}
 		if opts.ResourceVersion == "" && opts.Continue == "" {
-			f.api.floors.raise(kind, versionFloor{sentAt, list.GetResourceVersion()})
+			f.api.floors.raise(kind, versionFloor{asOf, list.GetResourceVersion()})
 		}
 		return nil
 	})
-	return list, err
+	return list, asOf, err
+}
+
+var errOutdatedList = errors.New("the list was sent before the term began")
+
+// outdateLists makes checkList fail for a list that is already under way. Call it only before the
+// first list is stored, and under the lock with which the sink stores it.
+func (f *feed) outdateLists() { f.notBefore.Store(new(time.Now())) }
+
+// checkList says whether the sink may store the latest list.
+func (f *feed) checkList() error {
+	if notBefore := f.notBefore.Load(); notBefore != nil && f.listedAsOf.Load().Before(*notBefore) {
+		return errOutdatedList
+	}
+	return nil
 }

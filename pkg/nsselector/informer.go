@@ -33,6 +33,7 @@ const (
 type informer struct {
 	selector *Selector
 	gvk      schema.GroupVersionKind
+	resource schema.GroupResource // empty without a tracker
 	example  client.Object
 	config   kindConfig
 	indexes  atomic.Pointer[[]fieldIndex]
@@ -54,10 +55,11 @@ type informer struct {
 var _ cache.Informer = (*informer)(nil)
 
 // addInformer needs mu.
-func (s *Selector) addInformer(key kindKey, example client.Object, config kindConfig) *informer {
+func (s *Selector) addInformer(key kindKey, resource schema.GroupResource, example client.Object, config kindConfig) *informer {
 	inf := &informer{
 		selector:   s,
 		gvk:        key.gvk,
+		resource:   resource,
 		example:    example,
 		config:     config,
 		synced:     newLatch("%s in the selected namespaces", key.gvk.Kind),
@@ -88,17 +90,16 @@ func (i *informer) open(m *member) {
 		informer: i, member: m, cancel: cancel, settled: make(chan struct{}), filled: make(chan struct{}),
 		objects: map[string]client.Object{}, listeners: i.listeners, draining: !m.selected(),
 	}
+	w.feed = &feed{
+		api: s.api, client: s.api.objects, example: i.example, namespace: m.name, scope: i.config.scope,
+		sink: w, timeout: s.opts.SyncTimeout, onError: s.api.opts.DefaultWatchErrorHandler,
+	}
 	m.watches[i] = w
 	i.unsettled++
 	i.watchesMu.Lock()
 	i.watches[m.name] = w
 	i.watchesMu.Unlock()
-
-	source := &feed{
-		api: s.api, client: s.api.objects, example: i.example, namespace: m.name, scope: i.config.scope,
-		sink: w, timeout: s.opts.SyncTimeout, onError: s.api.opts.DefaultWatchErrorHandler,
-	}
-	s.spawn(func() { source.run(ctx) })
+	s.spawn(func() { w.feed.run(ctx) })
 }
 
 // close ends the watch in one namespace. It needs Selector.mu.
@@ -120,6 +121,7 @@ func (i *informer) stop() {
 	close(i.stopped)
 	for _, l := range i.listeners {
 		l.stopResync()
+		l.unfollow()
 	}
 	for _, w := range i.watches {
 		delete(w.member.watches, i)
@@ -177,7 +179,7 @@ func (i *informer) AddEventHandlerWithOptions(handler toolscache.ResourceEventHa
 	if handler == nil {
 		return nil, errors.New("nsselector: the event handler is nil")
 	}
-	l := &listener{informer: i, handler: handler, synced: newLatch("%s, handler %T", i.synced.name, handler)}
+	l := &listener{informer: i, synced: newLatch("%s, handler %T", i.synced.name, handler)}
 	l.deliver = l.handle
 	// The stock cache's spread, a tenth either way, keeps controllers from resyncing in step.
 	if l.period = wait.Jitter(i.config.resync*9/10, 2.0/9); opts.ResyncPeriod != nil {
@@ -193,6 +195,7 @@ func (i *informer) AddEventHandlerWithOptions(handler toolscache.ResourceEventHa
 	if i.IsStopped() {
 		return nil, i.stoppedError()
 	}
+	l.handler, l.unfollow = i.follow(handler)
 	i.listeners = append(slices.Clone(i.listeners), l)
 	for _, w := range i.watches {
 		w.setListeners(i.listeners, l)
@@ -217,6 +220,7 @@ func (i *informer) RemoveEventHandler(registration toolscache.ResourceEventHandl
 		return nil
 	}
 	l.stopResync()
+	l.unfollow()
 	i.listeners = slices.DeleteFunc(slices.Clone(i.listeners), func(other *listener) bool { return other == l })
 	if !i.IsStopped() {
 		for _, w := range i.watches {

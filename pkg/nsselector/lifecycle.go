@@ -60,7 +60,9 @@ func (c *selectorCache) begin(ctx context.Context, log logr.Logger) error {
 			l.startResync()
 		}
 	}
-	s.spawn(s.watchNamespaces)
+	namespaces := s.newDirectoryFeed()
+	s.directory.feed = namespaces
+	s.spawn(func() { namespaces.run(ctx) })
 	if s.opts.hasRecord() {
 		s.spawn(s.watchRecord)
 		if !s.setUp {

@@ -40,6 +40,7 @@ type listener struct {
 	mailbox[event]
 	informer *informer
 	handler  toolscache.ResourceEventHandler
+	unfollow func()
 	synced   latch
 	removed  atomic.Bool
 	resync   *time.Timer // guarded by Selector.mu; nil if it has no period, or the cache has not started

@@ -2,6 +2,7 @@ package nsselector
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -19,6 +20,7 @@ import (
 type watch struct {
 	informer *informer
 	member   *member
+	feed     *feed
 	cancel   context.CancelCauseFunc
 
 	synced  atomic.Bool           // it has had contents, which it serves from then on
@@ -52,15 +54,13 @@ func (w *watch) put(obj client.Object) error {
 	if err != nil {
 		return err
 	}
-	w.commit([]change{{name: name, old: w.objects[name], next: obj}})
-	return nil
+	return w.commit([]change{{name: name, old: w.objects[name], next: obj}})
 }
 
 func (w *watch) remove(obj client.Object) error {
 	name := obj.GetName()
 	last, err := w.transform(obj) // The object goes even if that fails.
-	w.commit([]change{{name: name, old: w.objects[name], last: last}})
-	return err
+	return errors.Join(err, w.commit([]change{{name: name, old: w.objects[name], last: last}}))
 }
 
 func (w *watch) replace(objects []client.Object) error {
@@ -80,7 +80,9 @@ func (w *watch) replace(objects []client.Object) error {
 			changes = append(changes, change{name: name, old: old})
 		}
 	}
-	w.commit(slices.DeleteFunc(changes, change.isNone))
+	if err := w.commit(slices.DeleteFunc(changes, change.isNone)); err != nil {
+		return err
+	}
 
 	s := w.informer.selector
 	s.mu.Lock()
@@ -132,9 +134,13 @@ func (w *watch) transform(obj client.Object) (client.Object, error) {
 }
 
 // commit applies the changes all at once. The first commit is the first list.
-func (w *watch) commit(changes []change) {
-	for done := false; !done; {
-		done = w.tryCommit(changes)
+func (w *watch) commit(changes []change) error {
+	err := w.tryCommit(changes)
+	for errors.Is(err, errIndexAdded) {
+		err = w.tryCommit(changes)
+	}
+	if err != nil {
+		return err
 	}
 	finalizing := slices.ContainsFunc(changes, func(c change) bool { return c.next != nil && isFinalizing(c.next) })
 	if s := w.informer.selector; w.member.tending.Load() {
@@ -144,10 +150,12 @@ func (w *watch) commit(changes []change) {
 		defer s.mu.Unlock()
 		s.startTending(w.member)
 	}
+	return nil
 }
 
-// tryCommit fails if a reader added an index while the index functions ran.
-func (w *watch) tryCommit(changes []change) bool {
+var errIndexAdded = errors.New("a reader added an index while the index functions ran")
+
+func (w *watch) tryCommit(changes []change) error {
 	indexes := *w.informer.indexes.Load()
 	w.buildIndexes(len(indexes))
 	for i, c := range changes {
@@ -157,7 +165,10 @@ func (w *watch) tryCommit(changes []change) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if len(w.indexes) > len(indexes) {
-		return false
+		return errIndexAdded
+	}
+	if err := w.feed.checkList(); err != nil {
+		return err
 	}
 	if !w.closed {
 		w.commits++
@@ -170,7 +181,7 @@ func (w *watch) tryCommit(changes []change) bool {
 			w.announce(c, initial)
 		}
 	}
-	return true
+	return nil
 }
 
 func (w *watch) store(c change) {

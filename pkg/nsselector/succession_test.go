@@ -1,0 +1,268 @@
+package nsselector_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/tenure-operator/tenure/internal/catchup"
+	"github.com/tenure-operator/tenure/internal/testapi"
+	"github.com/tenure-operator/tenure/internal/testkit"
+	"github.com/tenure-operator/tenure/pkg/nsselector"
+	"github.com/tenure-operator/tenure/pkg/tenuretest"
+)
+
+// replica is an operator whose cache a tracker follows, as under peering.
+type replica struct {
+	*operator
+	tracker *catchup.Tracker
+	heard   *reasons
+	lists   atomic.Int32
+}
+
+func newReplica(cfg *rest.Config, opts nsselector.Options) *replica {
+	GinkgoHelper()
+	selector, tracker, options := must(nsselector.New(opts)), &catchup.Tracker{}, testkit.ManagerOptions(scheme)
+	options.NewCache = selector.NewCache
+	cfg = tracker.Install(cfg, &options)
+	mgr := must(manager.New(cfg, options))
+	r := &replica{operator: &operator{Selector: selector, mgr: mgr, cache: mgr.GetCache()}, tracker: tracker}
+	r.heard = r.listenForReasons()
+	r.start()
+	return r
+}
+
+func (r *replica) catchUp(marks string, patience time.Duration) <-chan error {
+	waiting, cancel := context.WithCancel(ctx)
+	DeferCleanup(cancel)
+	return inBackground(func() error {
+		return r.tracker.Wait(waiting, catchup.WaitOptions{
+			Marks: marks, Patience: patience, OnProgress: func(catchup.Progress) {}, OnList: func(error) { r.lists.Add(1) },
+		})
+	})
+}
+
+var _ = Describe("A new term", func() {
+	var (
+		name           string
+		proxy          *tenuretest.Proxy
+		opts           nsselector.Options
+		namespaceWatch = tenuretest.Match{Verbs: []string{"watch"}, Path: "/api/v1/namespaces?"}
+	)
+	BeforeEach(func() {
+		name, proxy, opts = newNamespace(), proxyFor(everywhere), nsselector.Options{Labels: inGroup(), SyncTimeout: patient}
+	})
+	stallOpen := func(watch tenuretest.Match) *tenuretest.Fault {
+		GinkgoHelper()
+		Eventually(proxy.Answered).WithArguments(watch, http.StatusOK).Should(Equal(1))
+		return proxy.Stall(watch)
+	}
+
+	DescribeTable("waits for a watch that is behind", func(withMarks bool) {
+		deleted := newWidget(name, "deleted")
+		holder, standby := newReplica(everywhere.Config(), opts), newReplica(proxy.Config(), opts)
+		lag := stallOpen(widgetsIn(name, "watch"))
+		newWidget(name, "created")
+		Expect(admin.Delete(ctx, deleted)).To(Succeed())
+		Eventually(holder.list).Should(ConsistOf("created"))
+		var marks string
+		if withMarks {
+			marks = holder.tracker.PrepareMarks()()
+			Expect(marks).To(ContainSubstring("widgets"))
+		}
+
+		done := standby.catchUp(marks, patient)
+		Consistently(done).ShouldNot(Receive())
+		Expect(standby.list()).To(ConsistOf("deleted"))
+		lag.Heal()
+		Eventually(done).Should(Receive(Succeed()))
+		Expect(standby.list()).To(ConsistOf("created"))
+	},
+		Entry("after a release", true),
+		Entry("after a crash", false),
+	)
+
+	It("makes no list if it has seen what its predecessor did", func() {
+		holder, standby := newReplica(everywhere.Config(), opts), newReplica(proxy.Config(), opts)
+		newWidget(name, "a")
+		newWidget(newNamespace(), "b")
+		Eventually(holder.list).Should(HaveLen(2))
+		Eventually(standby.list).Should(HaveLen(2))
+		Eventually(standby.catchUp(holder.tracker.PrepareMarks()(), patient)).Should(Receive(Succeed()))
+		Expect(standby.lists.Load()).To(BeZero())
+	})
+
+	It("shares one consistent read among the namespaces of a kind", func() {
+		opts.Labels = nil
+		for i := range 100 {
+			opts.Patterns = append(opts.Patterns, fmt.Sprint(group, i))
+		}
+		proxy = proxyFor(newUser(tenuretest.Grant{Rules: operatorRules}))
+		standby, lists := newReplica(proxy.Config(), opts), tenuretest.Match{Verbs: []string{"list"}, Path: "/widgets"}
+		shared := tenuretest.Match{Verbs: lists.Verbs, Path: "NotOlderThan"}
+		before := proxy.Count(shared)
+		Eventually(standby.catchUp("", patient)).Should(Receive(Succeed()))
+		Expect(proxy.Count(lists)).To(Equal(200))
+		Expect(proxy.Count(shared) - before).To(BeNumerically(">=", 100-16))
+	})
+
+	It("knows the newest selection", func() {
+		standby := newReplica(proxy.Config(), opts)
+		lag := stallOpen(namespaceWatch)
+		unlabel(name)
+		joined := newNamespace()
+		newWidget(joined, "a")
+
+		done := standby.catchUp("", patient)
+		Consistently(done).ShouldNot(Receive())
+		lag.Heal()
+		Eventually(done).Should(Receive(Succeed()))
+		Expect(standby.Namespaces()).To(ConsistOf(joined))
+		Expect(standby.list()).To(ConsistOf("a"))
+	})
+
+	It("waits for a cluster-scoped kind too", func() {
+		opts.Patterns, opts.Labels = []string{name}, nil
+		nodes := testkit.Rule(corev1.Resource("nodes"), "list", "watch")
+		proxy = proxyFor(newUser(tenuretest.Grant{Rules: append(operatorRules[:1:1], nodes)}))
+		standby := newReplica(proxy.Config(), opts)
+		must(standby.cache.GetInformer(ctx, &corev1.Node{}))
+		lag := stallOpen(tenuretest.Match{Verbs: []string{"watch"}, Path: "/nodes"})
+		node := &corev1.Node{ObjectMeta: objectMeta("", group)}
+		Expect(admin.Create(ctx, node)).To(Succeed())
+
+		done := standby.catchUp("", patient)
+		Consistently(done).ShouldNot(Receive())
+		lag.Heal()
+		Eventually(done).Should(Receive(Succeed()))
+		Expect(standby.cache.Get(ctx, client.ObjectKeyFromObject(node), node)).To(Succeed())
+	})
+
+	It("replaces a watch that is dead", func() {
+		standby, watch := newReplica(proxy.Config(), opts), widgetsIn(name, "watch")
+		watch.Times = 1
+		stallOpen(watch)
+		newWidget(name, "a")
+		Eventually(standby.catchUp("", 3*time.Second)).Should(Receive(Succeed()))
+		Expect(standby.list()).To(ConsistOf("a"))
+		Expect(proxy.Count(watch)).To(Equal(2))
+	})
+
+	It("begins without the namespaces that are refused or hang, and serves nothing stale of them", func() {
+		neverAllowed, revoked, hangs := newNamespace(), newNamespace(), newNamespace()
+		newWidget(name, "a")
+		inRevoked, inHanging := newWidget(revoked, "b"), newWidget(hangs, "c")
+		rightsIn := func(namespace string) tenuretest.Grant {
+			return tenuretest.Grant{Namespace: namespace, Rules: operatorRules}
+		}
+		user := newUser(tenuretest.Grant{Rules: namespaceRules}, rightsIn(name), rightsIn(revoked), rightsIn(hangs))
+		proxy = proxyFor(user)
+		standby := newReplica(proxy.Config(), opts)
+		Expect(standby.list(nsselector.AllowPartial())).To(HaveLen(3))
+		Expect(user.Revoke(ctx, rightsIn(revoked))).To(Succeed())
+		hang := proxy.Stall(widgetsIn(hangs))
+		Expect(admin.Delete(ctx, inHanging)).To(Succeed())
+
+		Eventually(standby.catchUp("", 2*time.Second)).Should(Receive(Succeed()))
+		Expect(standby.list(nsselector.AllowPartial())).To(ConsistOf("a"))
+		Expect(standby.get(inRevoked)).To(Satisfy(apierrors.IsForbidden))
+		Expect(standby.Namespaces()).To(ConsistOf(name, neverAllowed, revoked, hangs))
+		Expect(standby.ready()).To(Succeed())
+		Eventually(standby.heard.all).Should(ConsistOf("add a", "add b", "add c", "left CacheStopped", "left CacheStopped"))
+
+		hang.Heal()
+		Expect(standby.get(inHanging)).To(Satisfy(apierrors.IsNotFound))
+		Expect(user.Grant(ctx, rightsIn(revoked))).To(Succeed())
+		Eventually(standby.get).WithArguments(inRevoked).Should(Succeed())
+	})
+
+	It("does not wait for a first list, and discards one that was sent before it", func() {
+		joins := newUnselectedNamespace()
+		deleted := newWidget(joins, "deleted")
+		newWidget(joins, "kept")
+		answered, deliver := make(chan struct{}, 10), make(chan struct{})
+		slowReplies := everywhere.Config()
+		slowReplies.Wrap(func(next http.RoundTripper) http.RoundTripper {
+			return roundTripFunc(func(r *http.Request) (*http.Response, error) {
+				response, err := next.RoundTrip(r)
+				if strings.Contains(r.URL.Path, widgetsIn(joins).Path) {
+					answered <- struct{}{}
+					until(deliver)(r.Context())
+				}
+				return response, err
+			})
+		})
+		standby := newReplica(slowReplies, opts)
+		label(joins)
+		Eventually(answered).Should(Receive())
+		Expect(admin.Delete(ctx, deleted)).To(Succeed())
+
+		Eventually(standby.catchUp("", patient)).Should(Receive(Succeed()))
+		close(deliver)
+		Eventually(standby.heard.all).Should(ContainElement("add kept"))
+		Expect(standby.heard.all()).To(HaveLen(1))
+	})
+
+	It("begins when a selection of names has lost the permission to list Namespaces", func() {
+		opts.Patterns, opts.Labels = []string{name}, nil
+		user := newUser(tenuretest.Grant{Rules: namespaceRules}, tenuretest.Grant{Namespace: name, Rules: operatorRules})
+		standby := newReplica(user.Config(), opts)
+		Expect(user.Revoke(ctx, tenuretest.Grant{Rules: namespaceRules})).To(Succeed())
+		Eventually(standby.catchUp("", patient)).Should(Receive(Succeed()))
+	})
+
+	It("announces every object to a controller again, except those that a drain hides", func() {
+		draining := newNamespace()
+		newWidget(name, "a")
+		newWidget(draining, "held", cleanupFinalizer)
+		opts.Hold = widgetHold
+		standby := newReplica(everywhere.Config(), opts)
+		type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+		var created journal
+		requests := workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[reconcile.Request]())
+		DeferCleanup(requests.ShutDown)
+		Expect(source.Kind[client.Object](standby.cache, &testapi.Widget{}, handler.Funcs{
+			CreateFunc: func(_ context.Context, e event.CreateEvent, _ queue) { created.add(e.Object.GetName()) },
+		}).Start(ctx, requests)).To(Succeed())
+		Eventually(created.all).Should(HaveLen(2))
+		id := catchup.IDOf(requests)
+		Expect(standby.tracker.Announce(sets.New(id), true)).To(Succeed())
+		Expect(created.all()).To(HaveLen(2), "the first term needs no second event")
+
+		unlabel(draining)
+		Eventually(standby.Selected).WithArguments(draining).Should(BeFalse())
+		newWidget(draining, "hidden")
+		Eventually(standby.list).Should(HaveLen(3))
+		created.reset()
+		Expect(standby.tracker.Announce(sets.New(id), true)).To(Succeed())
+		Expect(created.all()).To(ConsistOf("a", "held"))
+
+		Expect(standby.cache.RemoveInformer(ctx, &testapi.Widget{})).To(Succeed())
+		Expect(standby.tracker.Feeds(id)).To(BeFalse())
+	})
+
+	It("does not make an adopter's own NewInformer acceptable", func() {
+		options := testkit.ManagerOptions(scheme)
+		options.NewCache, options.Cache.NewInformer = must(nsselector.New(opts)).NewCache, toolscache.NewSharedIndexInformer
+		cfg := new(catchup.Tracker).Install(everywhere.Config(), &options)
+		Expect(manager.New(cfg, options)).Error().To(MatchError(ContainSubstring("NewInformer")))
+	})
+})
