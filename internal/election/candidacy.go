@@ -10,6 +10,10 @@ import (
 type candidacy struct {
 	listed bool
 	rivals []*rival
+	// unlistable is true from when a list of the candidates fails or is slow until one arrives.
+	unlistable bool
+	// rechecked is the last free lock for which the candidates were listed again.
+	rechecked *Lock
 
 	ownWrites lane
 	// announced is true while this peer's Lease may exist.
@@ -47,7 +51,7 @@ func (m *Machine) SetNotReady(reason string) {
 
 // SawCandidates gives the machine a list of all the candidates.
 func (m *Machine) SawCandidates(now Instant, all []*Candidate) {
-	m.listed = true
+	m.listed, m.unlistable = true, false
 	m.rivals = slices.DeleteFunc(m.rivals, func(r *rival) bool {
 		return !slices.ContainsFunc(all, func(c *Candidate) bool { return c.Name == r.Name })
 	})
@@ -55,6 +59,10 @@ func (m *Machine) SawCandidates(now Instant, all []*Candidate) {
 		m.SawCandidate(now, candidate)
 	}
 }
+
+// CannotListCandidates says that a list of the candidates has failed or is slow. The peer then
+// campaigns without it, as a stock replica does.
+func (m *Machine) CannotListCandidates() { m.unlistable = true }
 
 // SawCandidate gives the machine a new or changed candidate.
 func (m *Machine) SawCandidate(now Instant, candidate *Candidate) {
@@ -87,7 +95,10 @@ func (m *Machine) SawCandidateGone(name string) {
 
 // CandidateWritten answers [Actions.Announce], with the stored version, and [Actions.Withdraw].
 func (m *Machine) CandidateWritten(now Instant, outcome Outcome, version string) {
-	m.settle(&m.ownWrites, now, outcome == Written)
+	m.settleOptional(&m.ownWrites, now, outcome)
+	if m.stopping && !m.withdrawing {
+		m.ownWrites = lane{} // a failed heartbeat must not delay the exit
+	}
 	if outcome != Written {
 		m.heartbeatAt = 0
 		if m.withdrawing && outcome == Forbidden {
@@ -95,12 +106,12 @@ func (m *Machine) CandidateWritten(now Instant, outcome Outcome, version string)
 		}
 		return
 	}
-	m.announced, m.written = !m.withdrawing, version
+	m.announced, m.written, m.answered = !m.withdrawing, version, now
 }
 
 // Removed answers [Actions.Remove].
 func (m *Machine) Removed(now Instant, outcome Outcome) {
-	m.settle(&m.removals, now, outcome == Written)
+	m.settleOptional(&m.removals, now, outcome)
 	m.actions.RereadCandidates = outcome == Conflicted
 	if outcome == Written {
 		m.rivals = slices.DeleteFunc(m.rivals, func(r *rival) bool { return r.Candidate == m.removing })
@@ -127,8 +138,31 @@ func (m *Machine) stepCandidacy(now Instant) {
 			m.actions.RereadCandidates, m.actions.RereadLock = true, true
 		}
 		m.ownWrites.busy, m.announced, m.actions.Announce = true, true, m.self
+		m.actions.OnlyIfDeletable = !m.mayOutrank()
 		m.heartbeatAt = now + m.timing.LeaseDuration
 	}
+}
+
+// mayOutrank reports whether this peer's candidate can make a difference. If not, it is not worth
+// a Lease that would stay for ever. A peer with no candidate most likely has priority 0.
+func (m *Machine) mayOutrank() bool {
+	return m.self.rank() != 0 || slices.ContainsFunc(m.rivals, func(r *rival) bool { return r.rank() < 0 })
+}
+
+// mustWaitForRivals reports whether a lock that has been free since free is for another peer to take.
+func (m *Machine) mustWaitForRivals(now, free Instant) bool {
+	switch {
+	case m.best(now) == nil:
+		return !m.listed && !m.unlistable
+	case m.heldLast:
+		return true // this peer gave way, and must not take the lock back from a rival that is only slow
+	case m.rechecked == m.lock:
+		return !m.unlistable
+	case m.due(now, free+m.timing.briefly()):
+		// The better peer may have left without the watch showing it.
+		m.rechecked, m.unlistable, m.actions.RereadCandidates = m.lock, false, true
+	}
+	return true
 }
 
 func (m *Machine) removeDead(now Instant) {
@@ -173,10 +207,10 @@ func (m *Machine) passOver(now Instant) {
 	}
 }
 
-// holder returns the rival that holds the lock, or nil.
+// holder returns the rival that holds the lock or was evicted from it, or nil.
 func (m *Machine) holder() *rival {
 	for _, r := range m.rivals {
-		if r.Holds(m.lock) {
+		if r.Holds(m.lock) || r.evictedFrom(m.lock) {
 			return r
 		}
 	}

@@ -33,8 +33,13 @@ const (
 	priorityKey = "tenure.dev/priority"
 	notReadyKey = "tenure.dev/not-ready"
 	freezeKey   = "tenure.dev/freeze"
+	claimKey    = "tenure.dev/claim"
 	marksKey    = "tenure.dev/marks"
 )
+
+// claimFormat is the holder's instance, term, lease duration in seconds, and the serial of the write.
+// The spec has the term and the duration too, but a stock replica overwrites that.
+const claimFormat = "%s %d %d %d"
 
 // MaxMarks is the most bytes of [Lock.Marks] that are stored. Longer marks are left out, as are those
 // that are not UTF-8, so that marks never make the server refuse a release.
@@ -79,9 +84,16 @@ func DecodeLock(lease *coordinationv1.Lease) (*Lock, error) {
 	}
 	// A stock replica replaces the spec and keeps the annotations, so they count only for the
 	// holder that they name.
-	if lock.Holder != "" && lease.Annotations[holderKey] == lock.Holder {
-		lock.Instance = lease.Annotations[instanceKey]
+	switch claim, serial := decodeClaim(lease); {
+	case lock.Holder != "" && claim.Holder == lock.Holder:
+		lock.Instance, lock.Serial = claim.Instance, serial
 		lock.Reason, lock.Frozen = lease.Annotations[freezeKey]
+	case claim.Holder != "" && claim.Instance != "":
+		lock.Former = &claim
+		if lock.Evicted() && claim.Term != 0 {
+			lock.Term = claim.Term // an older client-go writes its own last term
+			lock.Reason, lock.Frozen = lease.Annotations[freezeKey]
+		}
 	}
 	// At the highest term number, an acquisition no longer shows in the count.
 	if marks, ok := strings.CutPrefix(lease.Annotations[marksKey], releaseStamp(lease)); ok && lock.Holder == "" && lock.Term < math.MaxInt32 {
@@ -97,6 +109,23 @@ func DecodeLock(lease *coordinationv1.Lease) (*Lock, error) {
 	return lock, nil
 }
 
+// decodeClaim reads the annotations that describe a holder, and the serial of its write.
+func decodeClaim(lease *coordinationv1.Lease) (Claim, uint64) {
+	claim := Claim{Holder: lease.Annotations[holderKey], Instance: lease.Annotations[instanceKey]}
+	var (
+		instance      string
+		term, seconds int32
+		serial        uint64
+	)
+	// An older peer keeps its predecessor's claimKey, which then names another instance.
+	_, err := fmt.Sscanf(lease.Annotations[claimKey], claimFormat, &instance, &term, &seconds, &serial)
+	if err != nil || instance != claim.Instance || term <= 0 || seconds <= 0 {
+		return claim, 0
+	}
+	claim.Term, claim.Duration = term, time.Duration(seconds)*time.Second
+	return claim, serial
+}
+
 // Encode returns the Lease that stores l, with extra among its labels.
 func (l *Lock) Encode(key types.NamespacedName, extra map[string]string, now time.Time) *coordinationv1.Lease {
 	lease := &coordinationv1.Lease{}
@@ -109,11 +138,14 @@ func (l *Lock) Encode(key types.NamespacedName, extra map[string]string, now tim
 	lease.Labels = labels.Merge(labels.Merge(lease.Labels, extra), labelsFor(key.Name, roleLock))
 
 	maps.DeleteFunc(lease.Annotations, func(key, _ string) bool {
-		return key == holderKey || key == instanceKey || key == freezeKey || key == marksKey
+		return key == holderKey || key == instanceKey || key == freezeKey || key == claimKey || key == marksKey
 	})
 	if l.Instance != "" {
 		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, holderKey, l.Holder)
 		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, instanceKey, l.Instance)
+	}
+	if l.Serial != 0 {
+		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, claimKey, fmt.Sprintf(claimFormat, l.Instance, l.Term, WholeSeconds(l.Duration)/time.Second, l.Serial))
 	}
 	if l.Frozen {
 		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, freezeKey, l.Reason)

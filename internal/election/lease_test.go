@@ -28,6 +28,7 @@ var (
 	held    = &election.Lock{Holder: "pod-a", Instance: "k3x7q2m5n4pa", Duration: 15 * time.Second, Term: 7, Acquired: joined, Renewed: renewed}
 	frozen  = &election.Lock{Holder: "freeze@laptop", Instance: "f6r2e4z7e3aa", Duration: 30 * time.Minute, Term: 8, Frozen: true, Reason: "restoring a backup", Acquired: joined, Renewed: renewed}
 	free    = &election.Lock{Duration: time.Second, Term: 7, Acquired: renewed, Renewed: renewed}
+	claimed = &election.Lock{Holder: "pod-a", Instance: "k3x7q2m5n4pa", Duration: 20 * time.Second, Term: 7, Serial: 42, Acquired: joined, Renewed: renewed}
 	marked  = &election.Lock{Duration: time.Second, Term: 7, Marks: "configmaps=1041 widgets.example.com=977", Acquired: renewed, Renewed: renewed}
 	ready   = &election.Candidate{Name: "widgets.example.com-k3x7q2m5n4pa", Identity: "pod-a", Instance: "k3x7q2m5n4pa", Priority: 10, Duration: 30 * time.Second, Joined: joined, Renewed: renewed}
 	warming = &election.Candidate{Name: "widgets.example.com-w5a2r4m7i3ng", Identity: "pod-b", Instance: "w5a2r4m7i3ng", Priority: -1, NotReady: "warming up", Duration: 30 * time.Second, Joined: joined, Renewed: renewed}
@@ -47,7 +48,7 @@ func golden(g *WithT, name string, lease *coordinationv1.Lease) *coordinationv1.
 
 func TestTheStoredFormatsDoNotChange(t *testing.T) {
 	g := NewWithT(t)
-	for name, lock := range map[string]*election.Lock{"lock-held": held, "lock-frozen": frozen, "lock-free": free, "lock-marked": marked} {
+	for name, lock := range map[string]*election.Lock{"lock-held": held, "lock-frozen": frozen, "lock-free": free, "lock-marked": marked, "lock-claimed": claimed} {
 		decoded, err := election.DecodeLock(golden(g, name, lock.Encode(key, nil, renewed)))
 		g.Expect(err).NotTo(HaveOccurred())
 		g.Expect(decoded.Bare()).To(Equal(lock))

@@ -3,6 +3,8 @@ package election
 import (
 	"cmp"
 	"math"
+	"slices"
+	"time"
 )
 
 // UnknownHolder holds a deleted lock that was put back when its last holder is not known.
@@ -27,19 +29,29 @@ type lockState struct {
 	trusted string
 	// replaced is the version that this peer last took the lock from.
 	replaced string
+	// heldLast says that the last holder that was seen is this peer.
+	heldLast bool
+	// evictedUntil is when the lease runs out of a peer whose lock someone else freed.
+	evictedUntil Instant
 
 	lockWrites lane
 	conflicted bool
 	write      lockWrite
+	// unconfirmed has the recent claims that may have landed or may still land, oldest first.
+	unconfirmed []lockWrite
+	// latency is how long the last good write took.
+	latency time.Duration
 }
 
 type lockWrite struct {
+	serial  uint64
 	purpose purpose
 	over    *Lock
 	sent    Instant
 }
 
-// SawLock gives the machine a reading of the lock, which may not exist.
+// SawLock gives the machine a reading of the lock, which may not exist, and takes it to be the newest.
+// [Machine.WatchedLock], [Machine.ListedLock] and [Machine.GotLock] first drop readings that are not.
 func (m *Machine) SawLock(now Instant, lock *Lock) {
 	if m.lock != nil && m.lock.Version == lock.Version {
 		return
@@ -62,9 +74,38 @@ func (m *Machine) SawLock(now Instant, lock *Lock) {
 	} else if m.existed == nil {
 		m.trusted = lock.UID // this peer created it
 	}
-	m.existed, m.highestTerm = lock, max(m.highestTerm, lock.Term)
+	m.noteEviction(now, lock)
+	m.existed, m.newest, m.highestTerm = lock, lock.Version, max(m.highestTerm, lock.Term)
+	if lock.Holder != "" {
+		m.heldLast = m.self.Holds(lock)
+	}
 	if holder := m.holder(); holder != nil {
 		holder.strikes, holder.ignoredUntil = 0, 0
+	}
+	if m.self.Holds(lock) {
+		m.confirm(now, lock.Serial, lock)
+	}
+}
+
+// noteEviction works out how long a peer whose lock someone else freed may still work. The wait
+// outlasts a stock replica's taking and releasing that lock meanwhile.
+func (m *Machine) noteEviction(now Instant, lock *Lock) {
+	last := m.existed
+	switch {
+	case lock.Former == nil || lock.Former.Instance == m.self.Instance && lock.UID == m.trusted:
+		m.evictedUntil = 0
+	case !lock.Evicted():
+		if last != nil && last.Frozen {
+			m.evictedUntil = 0 // a freeze does no work
+		}
+	case lock.Former.Term == 0 && last != nil && last.Former != nil && last.Holder != "" && last.Term == lock.Term:
+		// The annotations of an older peer cannot tell, but a stock replica was seen to hold this term.
+	default:
+		duration := lock.Former.Duration
+		if duration == 0 && last != nil && last.Instance == lock.Former.Instance && !last.Frozen {
+			duration = last.Duration
+		}
+		m.evictedUntil = now + cmp.Or(duration, m.timing.LeaseDuration)
 	}
 }
 
@@ -74,30 +115,55 @@ func (m *Machine) LockWritten(now Instant, outcome Outcome, stored *Lock) {
 	overtaken := m.lock != write.over
 	m.settle(&m.lockWrites, now, outcome == Written || outcome == Conflicted && overtaken)
 	m.conflicted = outcome == Conflicted && !overtaken
+	m.mustGet = m.mustGet || m.conflicted
 	// The first conflict may only have outrun the watch.
 	m.actions.RereadLock = m.conflicted && m.lockWrites.failures > 1
+	if m.inTerm() {
+		// Backing off must not use up the time that is left for a renewal.
+		left := m.renewed + m.timing.RenewDeadline - now
+		m.lockWrites.retryAt = min(m.lockWrites.retryAt, now+max(left/2, m.timing.RenewDeadline/100))
+	}
 	if outcome != Written {
 		return
 	}
+	m.answered, m.latency = now, now-write.sent
 	if !overtaken {
 		m.SawLock(now, stored)
 	}
+	m.confirm(now, write.serial, stored)
+}
+
+// confirm acts on the first proof that a write has landed: its reply, or a reading that shows it.
+func (m *Machine) confirm(now Instant, serial uint64, stored *Lock) {
+	i := slices.IndexFunc(m.unconfirmed, func(w lockWrite) bool { return w.serial == serial })
+	if i < 0 {
+		return
+	}
+	write := m.unconfirmed[i]
+	m.unconfirmed = m.unconfirmed[i+1:]
 
 	switch {
 	case write.purpose == renew && m.inTerm() && now < m.renewed+m.timing.RenewDeadline:
 		m.renewed = write.sent
-	case write.purpose != acquire:
+	case write.purpose != acquire || m.phase != Standby:
 	case m.self.Freeze:
-		m.froze, m.stopping = true, true
+		m.froze = true
+		m.Stop()
 	case now < write.sent+m.timing.RenewDeadline && m.self.Holds(m.lock) && !m.mustYield(now):
 		m.phase, m.term, m.renewed, m.replaced = Active, stored.Term, write.sent, write.over.Version
 		m.inherited, m.marks = write.over.Marks, ""
 	}
 }
 
+// Patience is how long to wait for the reply to a write of the lock before it counts as hung. It
+// grows with the server's latency, so that a slow server does not get every write twice.
+func (m *Machine) Patience() time.Duration {
+	return min(max(m.timing.AttemptTimeout(), m.latency*5/4), m.timing.RequestTimeout())
+}
+
 // owns reports whether this peer may write over the lock with no wait.
 func (m *Machine) owns() bool {
-	return m.lock != nil && m.self.Holds(m.lock) && m.lock.UID == m.trusted
+	return m.lock != nil && (m.self.Holds(m.lock) || m.self.evictedFrom(m.lock)) && m.lock.UID == m.trusted
 }
 
 func (m *Machine) stepLock(now Instant) {
@@ -113,7 +179,7 @@ func (m *Machine) stepLock(now Instant) {
 
 	switch {
 	case m.inTerm():
-		if !m.lock.Exists() || m.due(now, m.renewed+m.timing.RenewInterval) {
+		if !m.lock.Exists() || m.due(now, m.renewed+m.timing.renewEvery()) {
 			renewal := m.claim(m.term)
 			renewal.Acquired = m.existed.Acquired
 			m.send(now, renew, renewal)
@@ -131,9 +197,8 @@ func (m *Machine) stepLock(now Instant) {
 
 // mayTake reports whether the lock is free or expired, and it is this peer's turn.
 func (m *Machine) mayTake(now Instant) bool {
-	free := m.changed
-	if replacesFreeze := m.self.Freeze && m.lock.Frozen; m.lock.Holder != "" && !replacesFreeze {
-		free += cmp.Or(m.lock.Duration, m.timing.LeaseDuration)
+	free := m.freeAt()
+	if free > m.changed {
 		if !m.due(now, free) {
 			return false
 		}
@@ -142,14 +207,23 @@ func (m *Machine) mayTake(now Instant) bool {
 		}
 	}
 
-	if m.listed && m.self.NotReady == "" && m.best(now) == nil {
-		return true
-	}
-	if !m.due(now, free+m.timing.LeaseDuration) {
+	if (m.self.NotReady != "" || m.mustWaitForRivals(now, free)) && !m.due(now, free+m.timing.LeaseDuration) {
 		return false
 	}
 	m.passOver(now)
 	return true
+}
+
+// freeAt is when nobody can be working under the lock any more, unless it changes.
+func (m *Machine) freeAt() Instant {
+	switch {
+	case m.self.Freeze && m.lock.Frozen:
+		return m.changed
+	case m.lock.Holder != "":
+		return max(m.evictedUntil, m.changed+cmp.Or(m.lock.Duration, m.timing.LeaseDuration))
+	default:
+		return max(m.evictedUntil, m.changed)
+	}
 }
 
 // restored returns the write that puts back a deleted lock. A live holder carries on with it, and
@@ -194,7 +268,16 @@ func (m *Machine) claim(term int32) *Lock {
 }
 
 func (m *Machine) send(now Instant, purpose purpose, lock *Lock) {
+	// The write that failed may have landed, and then this one will conflict.
+	m.mustGet = m.mustGet || m.lockWrites.failures > 0 && m.lock == m.write.over && m.inTerm()
 	m.lockWrites.busy = true
-	m.write = lockWrite{purpose: purpose, over: m.lock, sent: now}
+	m.write = lockWrite{serial: m.write.serial + 1, purpose: purpose, over: m.lock, sent: now}
+	if purpose == tidy {
+		m.unconfirmed = nil // after a release, an earlier claim gives no right to work
+	} else {
+		lock.Serial = m.write.serial
+		m.unconfirmed = slices.DeleteFunc(m.unconfirmed, func(w lockWrite) bool { return now >= w.sent+m.timing.RenewDeadline })
+		m.unconfirmed = append(m.unconfirmed, m.write)
+	}
 	m.actions.WriteLock = lock
 }

@@ -43,15 +43,20 @@ const (
 	Failed
 )
 
-// Actions is what the caller of [Machine.Step] must do. It answers each write exactly once, within
-// the attempt timeout.
+// Actions is what the caller of [Machine.Step] must do. It answers each request exactly once,
+// and gives up on one after [Timing.RequestTimeout].
 type Actions struct {
 	// WriteLock is created if it does not exist, else updated. Answer with [Machine.LockWritten].
+	// If no reply has come after [Machine.Patience], send it again and take the first success.
 	WriteLock *Lock
+	// GetLock asks for a get of the lock. Answer with [Machine.GotLock].
+	GetLock bool
 	// Announce is stored as this peer's candidate, and Withdraw deletes that. Answer either with
 	// [Machine.CandidateWritten].
 	Announce *Candidate
 	Withdraw bool
+	// OnlyIfDeletable says to answer Announce with Forbidden if the peer could not delete it again.
+	OnlyIfDeletable bool
 	// Remove is deleted if it still has its Version. Answer with [Machine.Removed].
 	Remove *Candidate
 	// RereadLock and RereadCandidates say that a watch seems to have gone silent.
@@ -82,14 +87,16 @@ type Machine struct {
 	renewed   Instant
 	abandonAt Instant
 	stopping  bool
-	leaveBy   Instant
-	froze     bool
+	// leaving is when the work had drained after Stop, and answered when a write last succeeded.
+	leaving, answered Instant
+	froze             bool
 	// resigned is true from Resign until the lock has left this peer's name.
 	resigned bool
 	// inherited is the marks that the term began with, and marks is those for its release.
 	inherited, marks string
 
 	lockState
+	lockReads
 	candidacy
 }
 
@@ -102,7 +109,7 @@ func New(self Candidate, timing Timing) *Machine {
 		timing:  timing,
 		holdFor: timing.LeaseDuration,
 		retry:   backoff.Exponential{Initial: 20 * time.Millisecond, Max: timing.AttemptTimeout() / 2},
-		leaveBy: Never,
+		leaving: Never,
 	}
 }
 
@@ -131,7 +138,11 @@ func (m *Machine) Stopping() bool { return m.stopping }
 func (m *Machine) Froze() bool { return m.froze }
 
 // Stop makes the peer drain and leave.
-func (m *Machine) Stop() { m.stopping = true }
+func (m *Machine) Stop() {
+	if !m.stopping {
+		m.stopping, m.ownWrites.failures, m.ownWrites.retryAt = true, 0, 0
+	}
+}
 
 // Resign ends the current term, if there is one. The work drains, and then the lock is released even
 // if nobody outranks this peer. Unless it is also not ready, the peer may take the lock again at once.
@@ -170,6 +181,7 @@ func (m *Machine) Step(now Instant) Actions {
 	m.actions.Wake = Never
 	m.stepPhase(now)
 	m.stepLock(now)
+	m.stepReads(now)
 	m.stepCandidacy(now)
 	m.stepLeave(now)
 	actions := m.actions
@@ -193,13 +205,29 @@ func (m *Machine) stepLeave(now Instant) {
 	if !m.stopping || m.phase != Standby {
 		return
 	}
-	m.leaveBy = min(m.leaveBy, now+LeaveTimeout)
-	m.actions.Done = m.Left() || m.due(now, m.leaveBy)
+	m.leaving = min(m.leaving, now)
+	m.actions.Done = m.Left() || m.due(now, m.leaveBy())
+}
+
+// leaveBy is when to give up leaving. A server that is slow but answers gets time for two writes:
+// one that was under way, and the release.
+func (m *Machine) leaveBy() Instant {
+	perWrite := max(stockRequestTimeout, m.latency*5/4)
+	switch {
+	case m.latency > LeaveTimeout/4:
+		return m.leaving + 2*perWrite
+	case m.answered > m.leaving:
+		return min(m.answered, m.leaving+perWrite) + perWrite
+	default:
+		return m.leaving + LeaveTimeout
+	}
 }
 
 // Left reports whether the peer has nothing in the cluster that it should take back.
 func (m *Machine) Left() bool {
-	return !m.announced && !m.lockWrites.busy && (m.froze || !m.owns())
+	// Once the lock has changed, a write has landed or never will, so its reply need not be awaited.
+	writing := m.lockWrites.busy && m.lock == m.write.over
+	return !m.announced && !writing && (m.froze || !m.owns())
 }
 
 func (m *Machine) inTerm() bool { return m.phase == Active || m.phase == Draining }
@@ -231,6 +259,14 @@ func (m *Machine) settle(l *lane, now Instant, ok bool) {
 		return
 	}
 	*l = lane{failures: l.failures + 1, retryAt: now + m.retry.Delay(l.failures+1)}
+}
+
+// settleOptional is settle for writes that the election can do without, which wait longer when denied.
+func (m *Machine) settleOptional(l *lane, now Instant, outcome Outcome) {
+	m.settle(l, now, outcome == Written)
+	if outcome == Forbidden {
+		l.retryAt = now + m.timing.Refused().Delay(l.failures)
+	}
 }
 
 // View is what a peer knows of its election.

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+
+	"github.com/tenure-operator/tenure/internal/backoff"
 )
 
 // Lock is one version of the Lease that decides who may work. It is never changed once made.
@@ -25,6 +27,12 @@ type Lock struct {
 	// Frozen says that the holder is a freeze, which does no work. Reason is the freeze's.
 	Frozen bool
 	Reason string
+	// Serial numbers the writes of the holder's process, from 1, so that it knows each when it reads
+	// it back. It is 0 if someone else wrote this version.
+	Serial uint64
+	// Former is the peer that last held the lock, if it has not released it and the spec no longer
+	// names it. Only a stock replica or a person leaves the lock like that.
+	Former *Claim
 	// Marks is opaque text that the last holder left for its successor when it released the lock.
 	// It is empty unless the lock is free and nobody can have held it since.
 	Marks string
@@ -37,6 +45,21 @@ type Lock struct {
 
 // Exists reports whether the Lease does.
 func (l *Lock) Exists() bool { return l.Version != "" }
+
+// Claim is what the annotations of a lock say of a peer that held it.
+type Claim struct {
+	Holder, Instance string
+	// Term and Duration are zero if the peer did not record them, as older versions do not.
+	Term     int32
+	Duration time.Duration
+}
+
+// Evicted reports whether the lock looks free although its holder never released it and may still
+// work. client-go does that when it releases a lock that it has already lost. A stock replica that
+// really held the lock has raised the term.
+func (l *Lock) Evicted() bool {
+	return l.Holder == "" && l.Former != nil && (l.Former.Term == 0 || l.Term <= l.Former.Term)
+}
 
 // Candidate is one version of the Lease by which a peer makes itself known. It is never changed
 // once made.
@@ -78,9 +101,16 @@ type Timing struct {
 	RenewInterval time.Duration
 }
 
-// LeaveTimeout bounds leaving once the work has drained. With the default grace it fits the ten
-// seconds of a scaffolded pod, and it allows for one hung request at the default timings.
+// LeaveTimeout bounds leaving once the work has drained, unless the server shows that it is slow
+// but alive. With the default grace it fits the ten seconds of a scaffolded pod, and it allows for
+// one hung request at the default timings.
 const LeaveTimeout = 4 * time.Second
+
+// The stock election's default timings.
+const (
+	stockRequestTimeout = 5 * time.Second
+	stockRetryPeriod    = 2 * time.Second
+)
 
 // WithDefaults derives the durations that are zero from those that are set.
 func (t Timing) WithDefaults() Timing {
@@ -97,8 +127,26 @@ func (t Timing) WithDefaults() Timing {
 	return t
 }
 
-// AttemptTimeout bounds one request, so that a hung renewal leaves as long again for another.
-func (t Timing) AttemptTimeout() time.Duration { return (t.RenewDeadline - t.RenewInterval) / 2 }
+// RequestTimeout bounds one request, as in controller-runtime's election.
+func (t Timing) RequestTimeout() time.Duration { return max(t.RenewDeadline/2, time.Second) }
+
+// AttemptTimeout is how long a write of the lock goes unanswered before it is sent again, so that a
+// hung renewal leaves as long again for another.
+func (t Timing) AttemptTimeout() time.Duration { return (t.RenewDeadline - t.renewEvery()) / 2 }
+
+// PollInterval is the time between gets of the lock while its watch is of no use.
+func (t Timing) PollInterval() time.Duration { return min(t.RenewInterval, stockRetryPeriod) }
+
+// Refused paces requests that the server has denied or throttled, and that the election can do without.
+func (t Timing) Refused() backoff.Exponential {
+	return backoff.Exponential{Initial: t.PollInterval() / 2, Max: min(2*t.LeaseDuration, 30*time.Second)}
+}
+
+// renewEvery is RenewInterval, cut so that a renewal always has half of RenewDeadline for its reply.
+func (t Timing) renewEvery() time.Duration { return min(t.RenewInterval, t.RenewDeadline/2) }
+
+// briefly is ample time for an event to arrive on a working watch.
+func (t Timing) briefly() time.Duration { return min(t.LeaseDuration/30, stockRetryPeriod/4) }
 
 // margin is what the holder leaves of the lease for exiting and for clocks that run unevenly.
 func (t Timing) margin() time.Duration { return (t.LeaseDuration - t.RenewDeadline) / 5 }

@@ -13,7 +13,10 @@ type slot struct {
 	identity string
 	priority int32
 	duration time.Duration
+	interval time.Duration
 	stock    bool
+	// poller is a peer whose lists and watches never work.
+	poller bool
 	// freeze is the length of the freeze, if this is one.
 	freeze time.Duration
 	// essential is set for one slot, which always restarts.
@@ -58,7 +61,7 @@ func (r *replica) String() string {
 
 func (w *world) start(s slot) {
 	r := &replica{slot: s, world: w, instance: w.next(), born: w.now, rate: 1 + drift*(2*w.rng.Float64()-1), wake: election.Never}
-	r.timing = election.Timing{LeaseDuration: s.duration}.WithDefaults()
+	r.timing = election.Timing{LeaseDuration: s.duration, RenewInterval: s.interval}.WithDefaults()
 	w.replicas = append(w.replicas, r)
 	w.log(r, "starts")
 	if s.stock {
@@ -195,11 +198,17 @@ func (r *replica) transit(sent time.Duration) (time.Duration, bool) {
 	}
 }
 
+// slowed returns when a message that would arrive at a time does, if the server is slow by latency.
+func (r *replica) slowed(arrives, latency time.Duration) time.Duration {
+	return max(arrives, min(arrives+latency, r.slowUntil-1))
+}
+
 // request runs serve on the server, perhaps late or never, and gives the replica either the reply
 // that serve returns or, at its timeout, failed.
 func (r *replica) request(serve func() func(election.Instant), failed func(election.Instant)) {
-	timeout := r.when(r.clock() + r.timing.AttemptTimeout())
+	sent, timeout := r.now, r.when(r.clock()+r.timing.RequestTimeout())
 	arrives, ok := r.transit(r.now)
+	arrives = r.slowed(arrives, r.slowRequest)
 	if !ok || arrives > timeout {
 		r.tell(timeout, failed)
 	}
@@ -208,11 +217,17 @@ func (r *replica) request(serve func() func(election.Instant), failed func(elect
 	}
 	r.at(arrives, func() {
 		reply := serve()
-		if arrives > timeout {
+		returns, ok := r.transit(r.now)
+		returns = r.slowed(returns, r.slowReply)
+		switch {
+		case arrives > timeout:
 			r.lateWrites++
-		} else if returns, ok := r.transit(r.now); ok && returns <= timeout {
+		case ok && returns <= timeout:
+			if returns > sent+r.timing.AttemptTimeout() {
+				r.slowReplies++
+			}
 			r.tell(returns, reply)
-		} else {
+		default:
 			r.lostReplies++
 			r.tell(timeout, failed)
 		}
@@ -240,29 +255,56 @@ func (r *replica) list(which int) {
 	watch := &r.watches[which]
 	watch.open, watch.busyUntil = false, 0
 	watch.generation++
-	generation := watch.generation
+	generation, sent, answered := watch.generation, r.clock(), false
+	r.tell(r.now+time.Second, func(election.Instant) {
+		switch {
+		case answered || generation != watch.generation:
+		case which == lockWatch:
+			r.machine.LockWatchDown()
+		default:
+			r.machine.CannotListCandidates()
+		}
+	})
+	if r.poller {
+		return
+	}
 	arrives, _ := r.transit(r.now)
-	r.at(arrives, func() {
+	r.at(r.slowed(arrives, r.slowRequest+r.slowReply), func() {
 		if generation != watch.generation {
 			return
 		}
 		watch.open = true
-		if which == lockWatch {
-			lock := r.lock
-			r.notify(which, func(now election.Instant) { r.sawLock(now, lock) })
-		} else {
-			all := slices.Clone(r.candidates)
-			r.notify(which, func(now election.Instant) { r.machine.SawCandidates(now, all) })
-		}
+		lock, all := r.lock, slices.Clone(r.candidates)
+		r.notify(which, func(now election.Instant) {
+			answered = true
+			if which == candidateWatch {
+				r.machine.SawCandidates(now, all)
+				return
+			}
+			r.read(lock, func() { r.machine.ListedLock(now, sent, lock) })
+			r.machine.LockWatchOpened()
+		})
 	})
 }
 
-func (r *replica) sawLock(now election.Instant, lock *election.Lock) {
+func (r *replica) get() {
+	r.polls++
+	r.request(func() func(election.Instant) {
+		lock := r.lock
+		return func(now election.Instant) { r.read(lock, func() { r.machine.GotLock(now, lock) }) }
+	}, func(now election.Instant) { r.machine.GotLock(now, nil) })
+}
+
+// read applies the run's flaw to a reading of the lock, which give passes to the machine.
+func (r *replica) read(lock *election.Lock, give func()) {
 	r.seen = r.seen || lock.Exists()
+	give()
 	if r.flaw == noMemory && !lock.Exists() && r.phase == election.Standby {
-		defer r.machine.ForgetLock()
+		r.machine.ForgetLock()
 	}
-	r.machine.SawLock(now, lock)
+	if r.flaw == noEvictionWait {
+		r.machine.ForgetEviction()
+	}
 }
 
 func (r *replica) step() {
@@ -282,6 +324,9 @@ func (r *replica) step() {
 
 	if actions.WriteLock != nil {
 		r.sendLock(actions.WriteLock)
+	}
+	if actions.GetLock {
+		r.get()
 	}
 	if actions.Announce != nil || actions.Withdraw {
 		r.sendCandidate(actions.Announce)
@@ -320,6 +365,9 @@ func (r *replica) enter(phase election.Phase) {
 	case election.Standby:
 	case election.Active:
 		r.terms++
+		if r.poller {
+			r.pollerTerms++
+		}
 		r.beginWork(r)
 		if r.machine.Term() <= r.lastTerm && !r.deletesLock && r.err == nil && r.flaw == intact {
 			r.err = fmt.Errorf("term %d follows term %d", r.machine.Term(), r.lastTerm)
@@ -364,21 +412,39 @@ func (r *replica) drain() {
 	})
 }
 
+// sendLock sends the write, and again if no reply comes in time. It answers with the first success,
+// or once both have ended.
 func (r *replica) sendLock(write *election.Lock) {
+	pending, done := 0, false
 	answer := func(outcome election.Outcome, stored *election.Lock) func(election.Instant) {
-		return func(now election.Instant) { r.machine.LockWritten(now, outcome, stored) }
+		return func(now election.Instant) {
+			if pending--; !done && (outcome == election.Written || pending == 0) {
+				done = true
+				r.machine.LockWritten(now, outcome, stored)
+			}
+		}
 	}
 	founding := !r.seen && !write.Exists()
-	r.request(func() func(election.Instant) {
-		// The guarantee assumes that no replica that has never seen the lock finds it just deleted.
-		if r.now < r.forbiddenUntil || founding && r.now < r.deletedAt+lease {
-			return answer(election.Forbidden, nil)
+	send := func() {
+		pending++
+		r.request(func() func(election.Instant) {
+			// The guarantee assumes that no replica that has never seen the lock finds it just deleted.
+			if r.now < r.forbiddenUntil || founding && r.now < r.deletedAt+lease {
+				return answer(election.Forbidden, nil)
+			}
+			if stored := r.writeLock(write); stored != nil {
+				return answer(election.Written, stored)
+			}
+			return answer(election.Conflicted, nil)
+		}, answer(election.Failed, nil))
+	}
+	send()
+	r.tell(r.when(r.clock()+r.machine.Patience()), func(election.Instant) {
+		if !done {
+			r.resentWrites++
+			send()
 		}
-		if stored := r.writeLock(write); stored != nil {
-			return answer(election.Written, stored)
-		}
-		return answer(election.Conflicted, nil)
-	}, answer(election.Failed, nil))
+	})
 }
 
 // sendCandidate withdraws if candidate is nil.

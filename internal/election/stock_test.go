@@ -3,12 +3,15 @@ package election_test
 import (
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/tenure-operator/tenure/internal/election"
 )
 
 const (
-	stockRetryPeriod   = 2 * time.Second
-	stockRenewDeadline = 10 * time.Second
+	stockRetryPeriod    = 2 * time.Second
+	stockRenewDeadline  = 10 * time.Second
+	stockRequestTimeout = 5 * time.Second
 )
 
 // stockState models client-go's election with its default timings. It polls, knows nothing of
@@ -34,7 +37,9 @@ func (r *replica) poll() {
 	if lock != r.observed {
 		r.observed, r.observedAt = lock, now
 	}
-	if lock.Holder != "" && lock.Holder != r.identity && now < r.observedAt+lock.Duration {
+	// The real one takes a lock that another stock replica has wrongly freed, which no peer can prevent.
+	if lock.Holder != "" && lock.Holder != r.identity && now < r.observedAt+lock.Duration ||
+		lock.Evicted() && now < r.observedAt+lease {
 		again(now)
 		return
 	}
@@ -44,7 +49,7 @@ func (r *replica) poll() {
 		write.Term++
 	}
 	r.request(func() func(election.Instant) {
-		if r.writeLock(write) == nil {
+		if !r.writeStock(write) {
 			return again
 		}
 		return func(election.Instant) {
@@ -71,6 +76,35 @@ func (r *replica) lead(deadline election.Instant) {
 func (r *replica) stopStock() {
 	r.exit()
 	if releaseOnCancel := r.chance(0.5); releaseOnCancel && r.lock.Holder == r.identity {
-		r.writeLock(r.lock.Released())
+		r.writeStock(r.lock.Released())
 	}
+}
+
+// releaseWrongly is the last act of a stock replica with ReleaseOnCancel that has lost the lock to a
+// peer: it reads the lock, still believes that it leads, and frees it.
+func (w *world) releaseWrongly() {
+	if w.hasStock && w.lock.Instance != "" {
+		w.evictions++
+		w.writeStock(w.lock.Released())
+	}
+}
+
+// writeStock replaces the spec of the lock and keeps its annotations, as client-go does.
+func (w *world) writeStock(write *election.Lock) bool {
+	lease := w.stockLease
+	if lease == nil {
+		lease = w.lock.Encode(key, nil, renewed)
+	}
+	lease = lease.DeepCopy()
+	lease.UID, lease.ResourceVersion = types.UID(write.UID), write.Version
+	lease.Spec = write.Encode(key, nil, renewed).Spec
+	decoded, err := election.DecodeLock(lease)
+	if err != nil {
+		w.err = err
+	}
+	if w.writeLock(decoded) == nil {
+		return false
+	}
+	w.stockLease = lease
+	return true
 }

@@ -65,6 +65,11 @@ func (c *Candidate) Holds(lock *Lock) bool {
 	return lock.Instance == c.Instance && lock.Holder == c.Identity
 }
 
+// evictedFrom reports whether someone else freed the lock while it was in c's name.
+func (c *Candidate) evictedFrom(lock *Lock) bool {
+	return lock.Evicted() && lock.Former.Instance == c.Instance && lock.Former.Holder == c.Identity
+}
+
 // Why says in one line why c waits. It is empty if c holds the lock.
 func (e *Election) Why(c *Candidate) string {
 	if c.Holds(e.Lock) {
@@ -86,6 +91,8 @@ func (e *Election) Why(c *Candidate) string {
 // that outranks c and holder is the holder's candidate; either may be nil.
 func why(c *Candidate, lock *Lock, best, holder *Candidate) string {
 	switch {
+	case lock.Frozen && lock.Evicted():
+		return fmt.Sprintf("frozen by %q: %q", lock.Former.Holder, lock.Reason)
 	case lock.Frozen:
 		return fmt.Sprintf("frozen by %q: %q", lock.Holder, lock.Reason)
 	case best != nil && best.Freeze:
@@ -94,6 +101,8 @@ func why(c *Candidate, lock *Lock, best, holder *Candidate) string {
 		return fmt.Sprintf("outranked by %q with priority %d", best.Identity, best.Priority)
 	case c.NotReady != "":
 		return fmt.Sprintf("not ready: %q", c.NotReady)
+	case lock.Evicted():
+		return fmt.Sprintf("someone else freed the lock of %q; waiting for that peer to drain, or for its lease to expire", lock.Former.Holder)
 	case lock.Holder == "":
 		return "taking the free lock"
 	case lock.Holder == UnknownHolder || c.Holds(lock):

@@ -1,12 +1,15 @@
 package election_test
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strconv"
 	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
 
 	"github.com/tenure-operator/tenure/internal/election"
 )
@@ -37,12 +40,14 @@ const (
 	noPreconditions
 	noInstances
 	noMemory
+	noEvictionWait
 )
 
 // tally proves that the faults happened.
 type tally struct {
 	terms, stockTerms, drains, fences, abandoned, crashes, partitions, pauses            int
 	lostReplies, lateWrites, freezes, deletedLocks, silences, resignations, inheritances int
+	slowReplies, resentWrites, polls, pollerTerms, evictions                             int
 }
 
 // world is an API server, its replicas and the network between them, in simulated time.
@@ -59,7 +64,11 @@ type world struct {
 	hasStock, deletesLock, runsLong bool
 	// trouble is the share of messages that are lost or late.
 	trouble float64
+	// Until slowUntil every request takes slowRequest to arrive, and every reply slowReply.
+	slowUntil, slowRequest, slowReply time.Duration
 
+	// lock is also in stockLease, with its annotations, if a stock replica wrote it last.
+	stockLease *coordinationv1.Lease
 	lock       *election.Lock
 	deletedAt  time.Duration
 	candidates []*election.Candidate
@@ -87,6 +96,7 @@ func newWorld(seed uint64, flaw flaw, tally *tally) *world {
 		if !s.stock && !w.deletesLock && w.chance(0.1) {
 			s.duration = 10 * time.Second
 		}
+		s.poller = !s.stock && w.chance(0.15)
 		w.at(w.upTo(lease), func() { w.start(s) })
 	}
 	for range 2 + w.rng.IntN(8) {
@@ -113,15 +123,21 @@ func (w *world) run() error {
 		if next.at > calm+recovery && !w.recovered || next.at > settled+lease {
 			return fmt.Errorf("nobody works %s after the faults ended", next.at-calm)
 		}
-		w.queue, w.now = w.queue[:len(w.queue)-1], next.at
-		next.do()
+		w.advance()
 	}
 	return w.err
 }
 
+// advance runs the next event.
+func (w *world) advance() {
+	next := w.queue[len(w.queue)-1]
+	w.queue, w.now = w.queue[:len(w.queue)-1], next.at
+	next.do()
+}
+
 func (w *world) checkBestWorks() error {
 	for _, r := range w.replicas {
-		if !r.stock && !w.worker.stock && r.priority > w.worker.priority {
+		if !r.stock && !w.worker.stock && !r.poller && !w.worker.poller && r.priority > w.worker.priority {
 			return fmt.Errorf("%s works although %s outranks it", w.worker, r)
 		}
 	}
@@ -185,7 +201,7 @@ func (w *world) injectFault() {
 	if w.worker != nil && w.chance(0.5) {
 		r = w.worker
 	}
-	switch w.rng.IntN(12) {
+	switch w.rng.IntN(14) {
 	case 0:
 		w.crashes++
 		r.exit()
@@ -210,9 +226,19 @@ func (w *world) injectFault() {
 		w.at(w.faultEnd(2*lease), w.resume)
 	case 9:
 		r.resign()
+	case 10:
+		w.slowDown(w.faultEnd(3*lease), w.upTo(stockRequestTimeout))
+	case 11:
+		w.releaseWrongly()
 	default:
 		w.deleteLease()
 	}
+}
+
+// slowDown adds latency to every exchange, before the server acts, after it, or both.
+func (w *world) slowDown(until, latency time.Duration) {
+	w.slowUntil, w.slowRequest = until, latency*time.Duration(w.rng.IntN(3))/2
+	w.slowReply = latency - w.slowRequest
 }
 
 func (w *world) deleteLease() {
@@ -253,7 +279,7 @@ func (w *world) writeLock(write *election.Lock) *election.Lock {
 	if !write.Exists() {
 		stored.UID = stored.Version
 	}
-	if stored.Frozen {
+	if stored.Frozen && stored.Holder != "" {
 		w.freezes++
 		if w.worker != nil && w.err == nil {
 			w.err = fmt.Errorf("%w at %s: %s and a freeze", errOverlap, w.now, w.worker)
@@ -264,12 +290,15 @@ func (w *world) writeLock(write *election.Lock) *election.Lock {
 }
 
 func (w *world) storeLock(lock *election.Lock) {
-	w.lock = lock
+	w.lock, w.stockLease = lock, nil
+	version := cmp.Or(lock.Version, w.next())
 	if w.trace != nil {
 		w.trace("%9.3fs lock %s/%s: %q %q term %d", w.now.Seconds(), lock.UID, lock.Version, lock.Holder, lock.Instance, lock.Term)
 	}
 	for _, r := range w.replicas {
-		r.notify(lockWatch, func(now election.Instant) { r.sawLock(now, lock) })
+		r.notify(lockWatch, func(now election.Instant) {
+			r.read(lock, func() { r.machine.WatchedLock(now, lock, version) })
+		})
 	}
 }
 

@@ -2,13 +2,16 @@ package peering
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
+	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/election"
 )
 
@@ -20,10 +23,12 @@ const pollInterval = 250 * time.Millisecond
 type campaign struct {
 	machine  *election.Machine
 	store    *store
-	name     string
+	self     election.Candidate
 	problems problems
 	// renewed is the machine's Renewed, with its wall clock reading.
 	renewed time.Time
+	// sends has the times of the writes of the lock that are recent enough to renew a term.
+	sends []time.Time
 
 	ctx              context.Context
 	cancel           context.CancelFunc
@@ -41,17 +46,16 @@ func newCandidate(electionName, identity string) election.Candidate {
 
 // startCampaign starts the watches. They outlive ctx, so that the peer can leave, and end with close.
 func startCampaign(ctx context.Context, store *store, machine *election.Machine, self election.Candidate) *campaign {
-	c := &campaign{machine: machine, store: store, name: self.Name, epoch: time.Now(), inbox: make(chan func()), timer: time.NewTimer(pollInterval)}
+	c := &campaign{machine: machine, store: store, self: self, epoch: time.Now(), inbox: make(chan func()), timer: time.NewTimer(pollInterval)}
 	c.ctx, c.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	c.lock = c.follow(lockWatch, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", store.key.Name).String()}, c.listedLock, c.sawLock)
-	c.candidates = c.follow(candidateWatch, metav1.ListOptions{LabelSelector: election.CandidateSelector(store.key.Name).String()}, c.listedCandidates, c.sawCandidate)
+	c.lock, c.candidates = c.followLock(), c.followCandidates()
 	return c
 }
 
 // close does not wait for requests: a credential plugin may ignore their context.
 func (c *campaign) close() {
 	c.cancel()
-	c.store.connections.CloseAll()
+	c.store.close()
 }
 
 func (c *campaign) now() election.Instant { return time.Since(c.epoch) }
@@ -69,6 +73,7 @@ func (c *campaign) wait(wake election.Instant, poked <-chan struct{}) {
 	select {
 	case input := <-c.inbox:
 		input()
+		c.trackRenewal()
 	case <-c.timer.C:
 	case <-poked:
 	}
@@ -79,10 +84,18 @@ func (c *campaign) step() election.Actions {
 	now := time.Now()
 	actions := c.machine.Step(now.Sub(c.epoch))
 	if actions.WriteLock != nil {
-		go c.writeLock(actions.WriteLock, now)
+		c.sends = slices.DeleteFunc(c.sends, func(sent time.Time) bool { return now.Sub(sent) > c.store.timing.RenewDeadline })
+		c.sends = append(c.sends, now)
+		go c.writeLock(actions.WriteLock, c.machine.Patience())
 	}
-	if actions.Announce != nil || actions.Withdraw {
-		go c.writeCandidate(actions.Announce)
+	if actions.GetLock {
+		go c.getLock()
+	}
+	if actions.Announce != nil {
+		go c.announce(actions.Announce, actions.OnlyIfDeletable)
+	}
+	if actions.Withdraw {
+		go c.withdraw()
 	}
 	if actions.Remove != nil {
 		go c.remove(actions.Remove)
@@ -96,30 +109,49 @@ func (c *campaign) step() election.Actions {
 	return actions
 }
 
-func (c *campaign) writeLock(lock *election.Lock, sent time.Time) {
-	stored, err := c.store.writeLock(c.ctx, lock)
-	c.post(func() {
-		c.machine.LockWritten(c.now(), c.outcome(lockWrite, err), stored)
-		if c.machine.Renewed() == sent.Sub(c.epoch) {
+// trackRenewal keeps renewed in step with the machine, for which any reading may confirm a write.
+func (c *campaign) trackRenewal() {
+	for _, sent := range c.sends {
+		if sent.Sub(c.epoch) == c.machine.Renewed() {
 			c.renewed = sent
 		}
-	})
+	}
 }
 
-// writeCandidate withdraws if candidate is nil.
-func (c *campaign) writeCandidate(candidate *election.Candidate) {
+func (c *campaign) writeLock(lock *election.Lock, patience time.Duration) {
+	stored, err := c.store.writeLock(c.ctx, lock, patience, func() {
+		c.post(func() {
+			c.problems.set(lockWrite, "", fmt.Errorf("a write of the Lease %s has no reply yet, and was sent again", c.store.key))
+		})
+	})
+	c.post(func() { c.machine.LockWritten(c.now(), c.outcome(lockWrite, err), stored) })
+}
+
+func (c *campaign) announce(candidate *election.Candidate, onlyIfDeletable bool) {
 	var version string
 	var err error
-	if candidate != nil {
+	if onlyIfDeletable {
+		err = c.store.checkDeletable(c.ctx, candidate.Name)
+	}
+	if err == nil {
 		version, err = c.store.announce(c.ctx, candidate)
-	} else {
-		err = c.store.remove(c.ctx, c.name, nil)
 	}
 	c.post(func() { c.machine.CandidateWritten(c.now(), c.outcome(candidateWrite, err), version) })
 }
 
+func (c *campaign) withdraw() {
+	retired, err := c.store.withdraw(c.ctx, c.self)
+	c.post(func() {
+		outcome := c.outcome(candidateWrite, err)
+		if retired {
+			outcome = election.Written // it blocks nobody, and a holder deletes it when it expires
+		}
+		c.machine.CandidateWritten(c.now(), outcome, "")
+	})
+}
+
 func (c *campaign) remove(dead *election.Candidate) {
-	err := c.store.remove(c.ctx, dead.Name, &dead.Version)
+	err := c.store.remove(c.ctx, dead.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &dead.Version}})
 	c.post(func() { c.machine.Removed(c.now(), c.outcome(cleanup, err)) })
 }
 
@@ -133,38 +165,99 @@ func (c *campaign) outcome(from source, err error) election.Outcome {
 	return outcome
 }
 
-func (c *campaign) follow(from source, selector metav1.ListOptions, listed func([]coordinationv1.Lease), changed func(*coordinationv1.Lease, bool)) *feed {
+func (c *campaign) followLock() *feed {
 	f := &feed{
 		store:    c.store,
-		selector: selector,
+		selector: metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", c.store.key.Name).String()},
 		reread:   make(chan struct{}, 1),
-		listed:   func(leases []coordinationv1.Lease) { c.post(func() { listed(leases) }) },
-		changed:  func(lease *coordinationv1.Lease, deleted bool) { c.post(func() { changed(lease, deleted) }) },
-		report:   func(err error) { c.post(func() { c.problems.set(from, "", err) }) },
+		refused:  func(string) backoff.Exponential { return c.store.timing.Refused() },
+		listed: func(sent time.Time, leases []coordinationv1.Lease) {
+			var lease *coordinationv1.Lease
+			if len(leases) > 0 {
+				lease = &leases[0]
+			}
+			c.postLock(lease, func(lock *election.Lock) { c.machine.ListedLock(c.now(), sent.Sub(c.epoch), lock) })
+		},
+		changed: func(lease *coordinationv1.Lease, deleted bool) {
+			version := lease.ResourceVersion
+			if deleted {
+				lease = nil
+			}
+			c.postLock(lease, func(lock *election.Lock) { c.machine.WatchedLock(c.now(), lock, version) })
+		},
+		report: func(err error) {
+			c.post(func() {
+				c.problems.set(lockWatch, "", err)
+				if err == nil {
+					c.machine.LockWatchOpened()
+				}
+			})
+		},
+		unavailable: func(string) { c.post(c.machine.LockWatchDown) },
 	}
 	go f.run(c.ctx)
 	return f
 }
 
-func (c *campaign) listedLock(leases []coordinationv1.Lease) {
-	if len(leases) == 0 {
-		c.sawLock(nil, true)
-	} else {
-		c.sawLock(&leases[0], false)
+func (c *campaign) followCandidates() *feed {
+	f := &feed{
+		store:    c.store,
+		selector: metav1.ListOptions{LabelSelector: election.CandidateSelector(c.store.key.Name).String()},
+		reread:   make(chan struct{}, 1),
+		refused: func(verb string) backoff.Exponential {
+			pace := c.store.timing.Refused()
+			if verb == "watch" {
+				pace.Max /= 4 // the lists are then the only news, and must come before a candidate expires
+			}
+			return pace
+		},
+		listed:  func(_ time.Time, leases []coordinationv1.Lease) { c.post(func() { c.listedCandidates(leases) }) },
+		changed: func(lease *coordinationv1.Lease, deleted bool) { c.post(func() { c.sawCandidate(lease, deleted) }) },
+		report:  func(err error) { c.post(func() { c.problems.set(candidateWatch, "", err) }) },
+		unavailable: func(verb string) {
+			if verb == "list" {
+				c.post(c.machine.CannotListCandidates)
+			}
+		},
 	}
+	go f.run(c.ctx)
+	return f
 }
 
-func (c *campaign) sawLock(lease *coordinationv1.Lease, deleted bool) {
+func (c *campaign) getLock() {
+	lease, err := c.store.get(c.ctx, c.store.key.Name)
+	if apierrors.IsNotFound(err) {
+		lease, err = nil, nil
+	}
+	if err != nil {
+		c.post(func() {
+			c.problems.set(lockWatch, c.store.key.Name, err)
+			c.machine.GotLock(c.now(), nil)
+		})
+		return
+	}
+	c.postLock(lease, func(lock *election.Lock) { c.machine.GotLock(c.now(), lock) })
+}
+
+// postLock has give pass a reading of the lock to the machine. lease is nil if it does not exist.
+func (c *campaign) postLock(lease *coordinationv1.Lease, give func(*election.Lock)) {
 	lock := &election.Lock{}
-	var err error
-	if !deleted {
-		lock, err = election.DecodeLock(lease)
+	var oddity error
+	if lease != nil {
+		lock, oddity = election.DecodeLock(lease)
 	}
-	c.problems.set(malformed, c.store.key.Name, err)
-	if old := c.machine.View(c.now()).Lock; lock.Holder != "" && old != nil && old.Version != lock.Version {
-		c.problems.set(lockWrite, "", nil) // the write that failed is no longer wanted
-	}
-	c.machine.SawLock(c.now(), lock)
+	c.post(func() {
+		c.problems.set(lockWatch, c.store.key.Name, nil) // any reading makes up for a failed get
+		old := c.machine.View(c.now()).Lock
+		give(lock)
+		if c.machine.View(c.now()).Lock == old {
+			return
+		}
+		c.problems.set(malformed, c.store.key.Name, oddity)
+		if lock.Holder != "" && old != nil {
+			c.problems.set(lockWrite, "", nil) // the write that failed is no longer wanted
+		}
+	})
 }
 
 func (c *campaign) listedCandidates(leases []coordinationv1.Lease) {

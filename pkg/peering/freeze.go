@@ -47,7 +47,7 @@ func Freeze(ctx context.Context, cfg *rest.Config, lease types.NamespacedName, o
 	if err != nil {
 		return err
 	}
-	defer store.connections.CloseAll()
+	defer store.close()
 
 	self := newCandidate(lease.Name, opts.Identity)
 	self.Reason = opts.Reason
@@ -100,7 +100,7 @@ func Resume(ctx context.Context, cfg *rest.Config, lease types.NamespacedName) e
 	if err != nil {
 		return err
 	}
-	defer store.connections.CloseAll()
+	defer store.close()
 
 	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		lock, err := store.readLock(ctx)
@@ -110,7 +110,7 @@ func Resume(ctx context.Context, cfg *rest.Config, lease types.NamespacedName) e
 		if !lock.Frozen {
 			return ErrNotFrozen
 		}
-		_, err = store.writeLock(ctx, lock.Released())
+		_, err = store.writeLock(ctx, lock.Released(), store.timing.AttemptTimeout(), func() {})
 		return err
 	})
 	if err != nil {

@@ -24,7 +24,7 @@ type problems struct {
 
 type problem struct {
 	from source
-	// lease is set for a malformed one.
+	// lease is set for a malformed one, and for a get of the lock.
 	lease string
 	err   error
 }
