@@ -219,3 +219,44 @@ func TestLivenessFailsForAStuckDrainOrLoop(t *testing.T) {
 		g.Expect(check(nil)).To(MatchError(ContainSubstring("stuck for 1m0s")))
 	})
 }
+
+func TestNestedGatesEachKeepTheirOwnTerm(t *testing.T) {
+	withAndWithoutTimeout(t, func(ctx context.Context, t *testing.T, g *WithT) {
+		outer, beginOuter := gateOnly(t)
+		inner, beginInner := gateOnly(t)
+		beginOuter()
+		beginInner()
+		innerTerm := beginInner()
+		write := func() error { return nil }
+		g.Expect(reconcileWith(ctx, outer, func(ctx context.Context) error {
+			_, err := reconcileWith(ctx, inner, func(ctx context.Context) error {
+				number, _ := TermFrom(ctx)
+				g.Expect(number).To(BeEquivalentTo(2))
+				g.Expect(inner.fenced(ctx, write)).To(Succeed())
+				g.Expect(outer.fenced(ctx, write)).To(Succeed())
+
+				innerTerm.abort(ErrLeaseLost)
+				<-ctx.Done()
+				g.Expect(context.Cause(ctx)).To(MatchError(ErrLeaseLost))
+				g.Expect(inner.fenced(ctx, write)).To(MatchError(ErrNotActive))
+				return nil
+			})
+			return err
+		})).To(BeZero())
+	})
+}
+
+func TestAControllerWithTooManyRequestsToRememberCannotBePaused(t *testing.T) {
+	g := NewWithT(t)
+	p, _ := gateOnly(t)
+	attached, queue, err := (&gate[int]{peer: p}).attach(nil)
+	g.Expect(err).To(Succeed())
+	p.workload.jobs = []*job{{name: "controller", kind: gated, queue: queue, started: true}}
+	for request := range maxRemembered + 1 {
+		g.Expect(queue.overflowed()).To(BeFalse())
+		attached.(*gate[int]).queue.remember(request)
+	}
+	names, started := p.workload.singleUse()
+	g.Expect(names).To(ConsistOf("controller"))
+	g.Expect(started).To(BeTrue())
+}

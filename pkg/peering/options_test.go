@@ -73,3 +73,20 @@ func TestFlagsSetEveryOptionAndKeepTheirDefaults(t *testing.T) {
 	g.Expect(parse(all, "")).To(Equal(all))
 	g.Expect(parse(Options{}, "--peering-priority=2147483648")).Error().To(MatchError(ContainSubstring("to 2147483647")))
 }
+
+func TestOnTermEndTakesWhatPeopleType(t *testing.T) {
+	g := NewWithT(t)
+	parse := func(text string) (TermEnd, error) {
+		opts, flags := Options{OnTermEnd: TermEndExit}, flag.NewFlagSet("", flag.ContinueOnError)
+		flags.SetOutput(io.Discard)
+		opts.BindFlags(flags)
+		err := flags.Parse([]string{"--peering-on-term-end=" + text})
+		return opts.OnTermEnd, err
+	}
+	for text, want := range map[string]TermEnd{"pause": TermEndPause, " Pause\n": TermEndPause, "exit": TermEndExit, "": TermEndExit} {
+		g.Expect(parse(text)).To(Equal(want))
+	}
+	_, err := parse("restart")
+	g.Expect(err).To(MatchError(ContainSubstring(`use "exit" or "pause"`)))
+	g.Expect(NewManager(nil, electing(), Options{OnTermEnd: "restart"})).Error().To(MatchError(ContainSubstring(`Options.OnTermEnd is "restart"`)))
+}

@@ -131,17 +131,21 @@ type operator struct {
 	tokens []tenuretest.Token
 }
 
-func (s scene) newOperator(identity string, priority int32) *operator {
+func (s scene) newOperator(identity string, priority int32, adjust ...func(*nsselector.Options, *ctrl.Options)) *operator {
 	GinkgoHelper()
 	o := &operator{proxy: must(cluster.NewProxy(user.Config()))}
 	DeferCleanup(o.proxy.Close)
 	credentials := must(tokensource.New(tokensource.Func(o.issue), tokensource.Options{}))
-	o.namespaces = must(nsselector.New(nsselector.Options{Labels: labels.SelectorFromSet(labels.Set{"served-by": s.election})}))
 
+	selection := nsselector.Options{Labels: labels.SelectorFromSet(labels.Set{"served-by": s.election})}
 	opts := testkit.ManagerOptions(testapi.Scheme())
-	opts.NewCache = o.namespaces.NewCache
 	opts.LeaderElection, opts.LeaderElectionID, opts.LeaderElectionNamespace = true, s.election, metav1.NamespaceDefault
 	opts.GracefulShutdownTimeout = new(2 * patience)
+	for _, change := range adjust {
+		change(&selection, &opts)
+	}
+	o.namespaces = must(nsselector.New(selection))
+	opts.NewCache = o.namespaces.NewCache
 	o.Manager = must(peering.NewManager(must(credentials.Config(o.proxy.Config())), opts,
 		peering.Options{Identity: identity, Priority: priority, LeaseDuration: leaseDuration}))
 	Expect(o.Add(credentials)).To(Succeed())

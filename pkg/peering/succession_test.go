@@ -1,0 +1,431 @@
+package peering_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/tenure-operator/tenure/internal/testapi"
+	"github.com/tenure-operator/tenure/internal/testkit"
+	"github.com/tenure-operator/tenure/pkg/nsselector"
+	"github.com/tenure-operator/tenure/pkg/peering"
+	"github.com/tenure-operator/tenure/pkg/tenuretest"
+	"github.com/tenure-operator/tenure/pkg/timers"
+)
+
+var (
+	configMapRule    = testkit.Rule(corev1.Resource("configmaps"), "get", "list", "watch", "create", "patch", "delete")
+	configMapWatches = tenuretest.Match{Verbs: []string{"watch"}, Path: "/configmaps"}
+	configMapLists   = tenuretest.Match{Verbs: []string{"list"}, Path: "/configmaps"}
+	widgetWatches    = tenuretest.Match{Verbs: []string{"watch"}, Path: "/widgets"}
+	widgetLists      = tenuretest.Match{Verbs: []string{"list"}, Path: "/widgets"}
+	shown            = labels.Set{"shown": "yes"}
+)
+
+// configMap has a value in its labels, so that every form of it shows that.
+func (a *arena) configMap(name, value string) *corev1.ConfigMap {
+	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: a.key.Namespace, Name: name, Labels: labels.Merge(shown, labels.Set{"value": value})}}
+}
+
+// change is a write, and the value that a fresh cache then has for the ConfigMap that it names.
+type change struct {
+	name, want string
+	do         func(context.Context, client.Client, *arena) error
+}
+
+func relabel(patch string) func(context.Context, client.Client, *arena) error {
+	return func(ctx context.Context, c client.Client, a *arena) error {
+		return c.Patch(ctx, a.configMap("old", ""), client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"labels":`+patch+`}}`)))
+	}
+}
+
+var (
+	creation = change{"new", "1", func(ctx context.Context, c client.Client, a *arena) error {
+		return c.Create(ctx, a.configMap("new", "1"))
+	}}
+	update   = change{"old", "1", relabel(`{"value":"1"}`)}
+	deletion = change{"old", "absent", func(ctx context.Context, c client.Client, a *arena) error {
+		return c.Delete(ctx, a.configMap("old", ""))
+	}}
+	changes = map[string]change{"create": creation, "update": update, "delete": deletion}
+)
+
+// caches are the ways in which an adopter may set the manager's cache up.
+var caches = map[string]option{
+	"the stock cache": func(*replica) {},
+	"a filtered cache": func(r *replica) {
+		r.mgrOpts.Cache.ByObject = map[client.Object]cache.ByObject{&corev1.ConfigMap{}: {Label: shown.AsSelector()}}
+	},
+	"a cache that strips versions": func(r *replica) {
+		r.mgrOpts.Cache.DefaultTransform = func(obj any) (any, error) {
+			obj.(client.Object).SetResourceVersion("")
+			return obj, nil
+		}
+	},
+	"the namespace cache": func(r *replica) {
+		r.mgrOpts.Cache.DefaultNamespaces = nil
+		r.mgrOpts.NewCache = must(nsselector.New(nsselector.Options{Patterns: []string{r.arena.key.Namespace}})).NewCache
+	},
+	"an adopter's wrapper": func(r *replica) {
+		r.mgrOpts.Cache.NewInformer = toolscache.NewSharedIndexInformer
+		r.mgrOpts.NewCache = func(cfg *rest.Config, opts cache.Options) (cache.Cache, error) {
+			return struct{ cache.Cache }{must(cache.New(cfg, opts))}, nil
+		}
+	},
+	"an adopter's cache that drops its options": func(r *replica) {
+		r.mgrOpts.NewCache = func(cfg *rest.Config, opts cache.Options) (cache.Cache, error) {
+			return cache.New(cfg, cache.Options{Scheme: scheme, DefaultNamespaces: opts.DefaultNamespaces})
+		}
+	},
+}
+
+// reader is a replica that only reads ConfigMaps, and records what its first reconcile found.
+type reader struct {
+	*replica
+	first chan string
+}
+
+func (a *arena) startReader(name string, form client.Object, target string, options ...option) *reader {
+	GinkgoHelper()
+	r := &reader{first: make(chan string, 1)}
+	r.replica = a.start(name, append(options, proxied, func(own *replica) {
+		own.setup = func(mgr *peering.Manager) { must(mgr.GetCache().GetInformer(context.Background(), form)) }
+		own.onReconcile = func(ctx context.Context) {
+			select {
+			case r.first <- a.cachedValue(ctx, own.mgr, form, target):
+			default:
+			}
+		}
+	})...)
+	Eventually(r.ReadinessCheck()).WithArguments((*http.Request)(nil)).Should(Succeed())
+	Eventually(r.proxy.Open).WithArguments(configMapWatches).ShouldNot(BeZero())
+	return r
+}
+
+func (a *arena) cachedValue(ctx context.Context, mgr manager.Manager, form client.Object, name string) string {
+	obj := form.DeepCopyObject().(client.Object)
+	switch err := mgr.GetCache().Get(ctx, types.NamespacedName{Namespace: a.key.Namespace, Name: name}, obj); {
+	case apierrors.IsNotFound(err):
+		return "absent"
+	case err != nil:
+		return err.Error()
+	}
+	return obj.GetLabels()["value"]
+}
+
+var _ = Describe("A new term", func() {
+	var a *arena
+	typed := &corev1.ConfigMap{}
+	BeforeEach(func(ctx SpecContext) {
+		a = newArena(ctx)
+		Expect(a.user.Grant(ctx, a.grant(configMapRule))).To(Succeed())
+		a.createWidget(ctx, "w")
+		Expect(cluster.Client().Create(ctx, a.configMap("old", "0"))).To(Succeed())
+	})
+
+	// succeed holds the successor's watch back from before the change until well after it has the lock.
+	succeed := func(ctx context.Context, next *reader, form client.Object, c change, writer client.Client, handOver func()) {
+		GinkgoHelper()
+		lag := next.proxy.Stall(configMapWatches)
+		Expect(c.do(ctx, writer, a)).To(Succeed())
+		handOver()
+		Eventually(a.holder).Should(Equal(next.name))
+		Consistently(a.cachedValue, 200*time.Millisecond).WithArguments(ctx, next.mgr, form, c.name).ShouldNot(Equal(c.want))
+		lag.Heal()
+		Eventually(next.first).Should(Receive(Equal(c.want)))
+	}
+	// lead returns a holder whose own cache does not show what it writes.
+	lead := func(form client.Object, options ...option) *reader {
+		GinkgoHelper()
+		holder := a.startReader("holder", form, "old", options...)
+		Eventually(holder.first).Should(Receive())
+		holder.proxy.Stall(configMapWatches)
+		return holder
+	}
+	stop := func(r *reader) func() { return func() { Expect(r.stop()).To(Succeed()) } }
+
+	for verb, c := range changes {
+		Describe("sees the predecessor's "+verb, func() {
+			for name, withCache := range caches {
+				It("after a stop, under "+name, func(ctx SpecContext) {
+					holder := lead(typed, withCache)
+					succeed(ctx, a.startReader("next", typed, c.name, withCache), typed, c, holder.mgr.GetClient(), stop(holder))
+				})
+			}
+
+			It("after a pre-emption", func(ctx SpecContext) {
+				holder := lead(typed)
+				ready, turnReady := latch()
+				defer turnReady()
+				next := a.startReader("next", typed, c.name, priority(1), func(r *replica) {
+					r.mgrOpts.NewCache = func(cfg *rest.Config, opts cache.Options) (cache.Cache, error) {
+						serving := new(atomic.Bool)
+						go func() { <-ready; serving.Store(true) }()
+						return moodyCache{must(cache.New(cfg, opts)), serving}, nil
+					}
+				})
+				succeed(ctx, next, typed, c, holder.mgr.GetClient(), turnReady)
+			})
+
+			It("after a crash", func(ctx SpecContext) {
+				holder := lead(typed, short)
+				succeed(ctx, a.startReader("next", typed, c.name), typed, c, holder.mgr.GetClient(), func() { holder.proxy.Blackhole() })
+			})
+
+			It("after a stock leader that followed a peer", func(ctx SpecContext) {
+				Expect(lead(typed).stop()).To(Succeed())
+				stock, stopStock := a.startStock("stock")
+				Eventually(stock.Elected()).Should(BeClosed())
+				succeed(ctx, a.startReader("next", typed, c.name), typed, c, stock.GetClient(), func() { Expect(stopStock()).To(Succeed()) })
+			})
+		})
+	}
+
+	It("sees an object leave a filtered cache", func(ctx SpecContext) {
+		filtered := caches["a filtered cache"]
+		holder := lead(typed, filtered)
+		succeed(ctx, a.startReader("next", typed, "old", filtered), typed, change{"old", "absent", relabel(`{"shown":null}`)}, holder.mgr.GetClient(), stop(holder))
+	})
+
+	for _, name := range []string{"the stock cache", "an adopter's cache that drops its options"} {
+		DescribeTable("sees an update under "+name, func(ctx SpecContext, form client.Object) {
+			form.GetObjectKind().SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("ConfigMap"))
+			holder := lead(form, caches[name])
+			next := a.startReader("next", form, "old", caches[name])
+			succeed(ctx, next, form, update, holder.mgr.GetClient(), stop(holder))
+			Expect(next.proxy.Open(configMapWatches)).To(Equal(1), "checking starts no informer of another form")
+		}, Entry("to unstructured objects", &unstructured.Unstructured{}), Entry("to metadata", &metav1.PartialObjectMetadata{}))
+	}
+
+	DescribeTable("sees what another writer did, if the predecessor knew of it", func(ctx SpecContext, c change, learn func(context.Context, *reader) error) {
+		holder := lead(typed)
+		next := a.startReader("next", typed, c.name)
+		succeed(ctx, next, typed, c, cluster.Client(), func() {
+			Expect(client.IgnoreNotFound(learn(ctx, holder))).To(Succeed())
+			stop(holder)()
+		})
+	},
+		Entry("from its cache", deletion, func(ctx context.Context, holder *reader) error {
+			holder.proxy.Heal()
+			Eventually(a.cachedValue).WithArguments(ctx, holder.mgr, typed, "old").Should(Equal("absent"))
+			return nil
+		}),
+		Entry("from a live get", update, func(ctx context.Context, holder *reader) error {
+			return holder.mgr.GetAPIReader().Get(ctx, client.ObjectKeyFromObject(a.configMap("old", "")), &corev1.ConfigMap{})
+		}),
+		Entry("from a live get that found nothing", deletion, func(ctx context.Context, holder *reader) error {
+			return holder.mgr.GetAPIReader().Get(ctx, client.ObjectKeyFromObject(a.configMap("old", "")), &corev1.ConfigMap{})
+		}),
+		Entry("from a clientset's list", creation, func(ctx context.Context, holder *reader) error {
+			_, err := kubernetes.NewForConfigOrDie(holder.mgr.GetConfig()).CoreV1().ConfigMaps(a.key.Namespace).List(ctx, metav1.ListOptions{})
+			return err
+		}),
+	)
+
+	It("sees a write whose reply the predecessor lost", func(ctx SpecContext) {
+		holder := lead(typed)
+		lost := holder.proxy.DropReply(tenuretest.Match{Verbs: []string{"patch"}, Path: "/configmaps"})
+		succeed(ctx, a.startReader("next", typed, "old"), typed, change{"old", "1", func(ctx context.Context, c client.Client, a *arena) error {
+			Expect(update.do(ctx, c, a)).NotTo(Succeed())
+			return nil
+		}}, holder.mgr.GetClient(), stop(holder))
+		Expect(lost.Hits()).To(Equal(1))
+	})
+
+	for _, name := range []string{"the stock cache", "a filtered cache", "the namespace cache"} {
+		It("makes no list if its watches have caught up, there and back, under "+name, func(ctx SpecContext) {
+			low := a.startReader("low", typed, "old", caches[name])
+			Eventually(low.first).Should(Receive())
+			Expect(update.do(ctx, low.mgr.GetClient(), a)).To(Succeed())
+			Eventually(a.cachedValue).WithArguments(ctx, low.mgr, typed, "old").Should(Equal("1"))
+			lists := a.metric("catch_up_lists_total")
+			requests := low.proxy.Count(configMapLists) + low.proxy.Count(widgetLists)
+
+			high := a.startReader("high", typed, "old", caches[name], priority(1))
+			Eventually(high.first).Should(Receive(Equal("1")))
+			Expect(high.stop()).To(Succeed())
+			Eventually(low.first).Should(Receive(Equal("1")))
+			Expect(a.metric("catch_up_lists_total")).To(Equal(lists))
+			Expect(low.proxy.Count(configMapLists) + low.proxy.Count(widgetLists)).To(Equal(requests))
+			Expect(a.metric("catch_up_duration_seconds")).To(Equal(3.0))
+		})
+	}
+
+	It("lists only the resource that it must, once, and shows the wait", func(ctx SpecContext) {
+		holder := lead(typed)
+		next := a.startReader("next", typed, "old")
+		lag := next.proxy.Stall(configMapWatches)
+		Expect(deletion.do(ctx, holder.mgr.GetClient(), a)).To(Succeed())
+		stop(holder)()
+
+		Eventually(next.Status).Should(And(HaveField("State", peering.StateCatchingUp), HaveField("Reason", "the watch of configmaps in "+a.key.Namespace+" is behind")))
+		Expect(a.metric("state", "state", "CatchingUp")).To(Equal(1.0))
+		Expect(next.Active()).To(BeFalse())
+		Expect(next.termNumbers()).To(BeEmpty())
+		Expect(next.mgr.Elected()).NotTo(BeClosed())
+		lag.Heal()
+		Eventually(next.Active).Should(BeTrue())
+		Expect([]int{next.proxy.Count(configMapLists), next.proxy.Count(widgetLists)}).To(Equal([]int{1, 0}))
+	})
+
+	It("replaces a watch that has died", func(ctx SpecContext) {
+		holder := lead(typed)
+		next := a.startReader("next", typed, "old", func(r *replica) { r.opts.LeaseDuration = 9 * time.Second })
+		dead := next.proxy.Stall(tenuretest.Match{Verbs: configMapWatches.Verbs, Path: configMapWatches.Path, Times: 1})
+		Expect(update.do(ctx, holder.mgr.GetClient(), a)).To(Succeed())
+		stop(holder)()
+		Eventually(next.first).Should(Receive(Equal("1")))
+		Expect(dead.Hits()).To(Equal(1))
+	})
+
+	DescribeTable("does no work, says why and leaves the lock to a lower priority", func(ctx SpecContext, listFails bool, why string) {
+		holder := lead(typed, priority(2))
+		stuck := a.startReader("stuck", typed, "old", priority(1), short, func(r *replica) { r.opts.OnTermEnd = peering.TermEndExit })
+		spare := a.startReader("spare", typed, "old")
+		stuck.proxy.Stall(configMapWatches)
+		if listFails {
+			stuck.proxy.Fail(configMapLists, http.StatusForbidden)
+		}
+		Expect(update.do(ctx, holder.mgr.GetClient(), a)).To(Succeed())
+		stop(holder)()
+
+		Eventually(spare.first).Should(Receive(Equal("1")))
+		Expect(stuck.Status()).To(HaveField("Reason", And(ContainSubstring("cannot catch up"), ContainSubstring(why))))
+		Expect(apierrors.IsForbidden(stuck.Status().LastError)).To(Equal(listFails))
+		Expect(stuck.logged()).To(ContainSubstring("gives up the lock"))
+		Consistently(stuck.first).ShouldNot(Receive())
+
+		stuck.proxy.Heal()
+		Eventually(stuck.first).Should(Receive(Equal("1")))
+	}, Entry("if its watch stays behind", false, "is behind"), Entry("if it may not list either", true, "cannot list configmaps"))
+
+	It("is not held up by a kind that has never synced", func(ctx SpecContext) {
+		holder := a.lead("holder", short)
+		next := a.standBy("next")
+		must(next.mgr.GetCache().GetInformer(ctx, &corev1.Secret{}, cache.BlockUntilSynced(false)))
+		Expect(holder.stop()).To(Succeed())
+		Eventually(next.reconciled).Should(HaveKey("w"))
+		Expect(a.metric("errors_total", "source", "catch_up")).NotTo(BeZero())
+	})
+
+	It("repeats no timer's recorded run, and reads no object for that", func(ctx SpecContext) {
+		Expect(a.user.Grant(ctx, a.grant(testkit.Rule(testapi.GroupVersion.WithResource("widgets/status").GroupResource(), "patch")))).To(Succeed())
+		var runs atomic.Int32
+		var timer *timers.Timer[*testapi.Widget]
+		ticking := with(func(mgr *peering.Manager) {
+			timer = must(timers.New(mgr, &testapi.Widget{}, func(ctx context.Context, w *testapi.Widget) error {
+				runs.Add(1)
+				w.Status.LastRun = &metav1.MicroTime{Time: timers.RunFrom(ctx).Scheduled}
+				return nil
+			}, timers.Options[*testapi.Widget]{
+				Name: "daily", Schedule: timers.Every(24 * time.Hour), PatchStatus: true,
+				When: func(w *testapi.Widget) bool { return w.Name == "daily" },
+				LastRun: func(w *testapi.Widget) time.Time {
+					if w.Status.LastRun == nil {
+						return time.Time{}
+					}
+					return w.Status.LastRun.Time
+				},
+			}))
+			Expect(mgr.Add(timer)).To(Succeed())
+		})
+		holder := a.lead("holder", ticking, proxied)
+		next := a.standBy("next", ticking, proxied)
+		write := holder.proxy.Stall(tenuretest.Match{Path: "/status"})
+		a.createWidget(ctx, "daily")
+		Eventually(next.mgr.GetCache().Get).WithArguments(ctx, client.ObjectKeyFromObject(a.widget("daily")), &testapi.Widget{}).Should(Succeed())
+		Eventually(write.Hits).ShouldNot(BeZero())
+		lag := next.proxy.Lag(widgetWatches, time.Second)
+		write.Heal()
+		Expect(holder.stop()).To(Succeed())
+
+		Eventually(timer.Task).WithArguments(client.ObjectKeyFromObject(a.widget("daily"))).Should(HaveField("NextRun", BeTemporally(">", time.Now().Add(time.Hour))))
+		Expect(runs.Load()).To(BeEquivalentTo(1))
+		Expect(lag.Hits()).NotTo(BeZero())
+		Expect(next.proxy.Count(tenuretest.Match{Path: "metadata.name=daily"})).To(BeZero())
+	})
+
+	for name, withCache := range caches {
+		It("reconciles every object once more, under "+name, func(ctx SpecContext) {
+			var typedCalls, everywhereCalls atomic.Int32
+			low := a.lead("low", withCache, with(func(mgr *peering.Manager) {
+				byName(mgr, peering.GateTyped(mgr.Peer(), counting[string](&typedCalls)))
+				onEveryReplica(mgr, counting[reconcile.Request](&everywhereCalls))
+			}))
+			calls := func() string { return fmt.Sprint(low.reconciled()["w"], typedCalls.Load(), everywhereCalls.Load()) }
+			Eventually(calls).Should(Equal("1 1 1"))
+			Expect(a.lead("high", withCache, priority(1)).stop()).To(Succeed())
+			Eventually(calls).Should(Equal("2 2 1"))
+			Consistently(calls).Should(Equal("2 2 1"))
+		})
+	}
+
+	It("shows a predicate each object as it is now, not as it was when the standby started", func(ctx SpecContext) {
+		var calls atomic.Int32
+		holder := a.lead("holder")
+		next := a.standBy("next", with(func(mgr *peering.Manager) {
+			Expect(builder.ControllerManagedBy(mgr).Named("unfinished").For(&corev1.ConfigMap{}).WithEventFilter(predicate.Funcs{
+				CreateFunc: func(e event.CreateEvent) bool { return e.Object.GetLabels()["value"] == "1" },
+				UpdateFunc: func(event.UpdateEvent) bool { return false },
+			}).Complete(counting[reconcile.Request](&calls))).To(Succeed())
+		}))
+		Expect(update.do(ctx, cluster.Client(), a)).To(Succeed())
+		Eventually(a.cachedValue).WithArguments(ctx, next.mgr, typed, "old").Should(Equal("1"))
+		Expect(holder.stop()).To(Succeed())
+		Eventually(calls.Load).Should(BeEquivalentTo(1))
+	})
+
+	It("starts a loop on a reconcile's context again after a freeze", func(ctx SpecContext) {
+		var loops atomic.Int32
+		a.lead("only", func(r *replica) {
+			r.onReconcile = func(ctx context.Context) {
+				loops.Add(1)
+				context.AfterFunc(ctx, func() { loops.Add(-1) })
+			}
+		})
+		Eventually(loops.Load).Should(BeEquivalentTo(1))
+		Expect(peering.Freeze(ctx, a.user.Config(), a.key, peering.FreezeOptions{Duration: time.Hour})).To(Succeed())
+		Eventually(loops.Load).Should(BeZero())
+		Expect(peering.Resume(ctx, a.user.Config(), a.key)).To(Succeed())
+		Eventually(loops.Load).Should(BeEquivalentTo(1))
+	})
+
+	It("leaves the adopter's cache and NewInformer in place", func() {
+		var made cache.Cache
+		var informers atomic.Int32
+		r := a.lead("only", func(r *replica) {
+			r.mgrOpts.Cache.NewInformer = func(lw toolscache.ListerWatcher, obj runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+				informers.Add(1)
+				return toolscache.NewSharedIndexInformer(lw, obj, resync, indexers)
+			}
+			r.mgrOpts.NewCache = func(cfg *rest.Config, opts cache.Options) (cache.Cache, error) {
+				made = &handlerCounter{Cache: must(cache.New(cfg, opts))}
+				return made, nil
+			}
+		})
+		Expect(r.mgr.GetCache()).To(BeIdenticalTo(made))
+		Expect(informers.Load()).To(BeEquivalentTo(1))
+	})
+})
