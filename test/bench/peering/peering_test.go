@@ -2,6 +2,7 @@ package peering_test
 
 import (
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"sync"
 	"syscall"
@@ -31,6 +32,8 @@ const (
 type handOvers struct {
 	millis   []float64
 	overlaps float64
+	// listed counts the successors that made a list.
+	listed float64
 }
 
 func (h *handOvers) measure(from, to *replica, trigger func()) {
@@ -40,6 +43,7 @@ func (h *handOvers) measure(from, to *replica, trigger func()) {
 	h.millis = append(h.millis, report.Millis(first.Sub(began)))
 	time.Sleep(50 * time.Millisecond) // for the last lines of the predecessor
 	h.overlaps += float64(len(from.times("end", first)))
+	h.listed += float64(len(to.times("listed", began)))
 }
 
 func (h *handOvers) median() float64 { return report.Quantile(h.millis, 0.5) }
@@ -55,6 +59,23 @@ func (a *arena) stops(rounds int, spread time.Duration) (h handOvers) {
 		holder = standby
 	}
 	holder.kill()
+	return h
+}
+
+// stockStops is stops for the built-in election. Its standby polls every 2 to 4.4 s, so the signal must
+// come at any point of that cycle. It mostly sleeps, so three elections can share the rounds.
+func (a *arena) stockStops(rounds int) (h handOvers) {
+	var parts [3]handOvers
+	var wg sync.WaitGroup
+	for i := range parts {
+		own := *a
+		own.kind, own.lock = stock, fmt.Sprint(stock, i)
+		wg.Go(func() { parts[i] = own.stops(rounds/len(parts), 4*time.Second) })
+	}
+	wg.Wait()
+	for _, part := range parts {
+		h.millis, h.overlaps = append(h.millis, part.millis...), h.overlaps+part.overlaps
+	}
 	return h
 }
 
@@ -79,18 +100,7 @@ func BenchmarkHandOver(b *testing.B) {
 	ours := newArena(b, cluster, tenure).stops(rounds, time.Millisecond)
 	preempted := newArena(b, cluster, tenure).preemptions(rounds)
 
-	// A stock standby polls every 2 to 4.4 s, so the signal must come at any point of that cycle.
-	// It mostly sleeps, so three elections can share the rounds.
-	var theirs handOvers
-	var parts [3]handOvers
-	var wg sync.WaitGroup
-	for i := range parts {
-		wg.Go(func() { parts[i] = newArena(b, cluster, stock).stops(rounds/len(parts), 4*time.Second) })
-	}
-	wg.Wait()
-	for _, part := range parts {
-		theirs.millis, theirs.overlaps = append(theirs.millis, part.millis...), theirs.overlaps+part.overlaps
-	}
+	theirs := newArena(b, cluster, stock).stockStops(rounds)
 
 	table := report.New("Peering: hand-over between processes, 15 rounds", builtIn)
 	table.Ratio("SIGTERM to first reconcile, median", "ms", ours.median(), theirs.median(), 0.01)

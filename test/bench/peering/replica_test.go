@@ -4,6 +4,7 @@ package peering_test
 import (
 	"bufio"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -18,6 +19,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
@@ -35,6 +37,8 @@ const (
 	// childVariable holds the path of a kubeconfig, and makes the test binary a replica.
 	childVariable = "TENURE_PEERING_BENCH_CHILD"
 	lockName      = "bench"
+	// busyWidget is reconciled every 5 ms, so that an overlap would show.
+	busyWidget = "widget"
 
 	tenure, stock = "tenure", "stock"
 )
@@ -66,13 +70,14 @@ func runReplica(kubeconfig string) {
 	flags := flag.NewFlagSet("replica", flag.ExitOnError)
 	opts.BindFlags(flags)
 	kind := flags.String("kind", tenure, "")
+	deletes := flags.Bool("deletes", false, "")
 	check(flags.Parse(os.Args[1:]))
 	say := func(what string) { fmt.Println(what, time.Now().UnixNano()) }
 
 	cfg := must(clientcmd.BuildConfigFromFlags("", kubeconfig))
 	mgrOpts := testkit.ManagerOptions(testapi.Scheme())
 	mgrOpts.Cache.DefaultNamespaces = map[string]cache.Config{opts.Namespace: {}}
-	mgrOpts.LeaderElection, mgrOpts.LeaderElectionID, mgrOpts.LeaderElectionNamespace = true, lockName, opts.Namespace
+	mgrOpts.LeaderElection, mgrOpts.LeaderElectionID, mgrOpts.LeaderElectionNamespace = true, opts.Name, opts.Namespace
 	mgrOpts.LeaderElectionReleaseOnCancel, mgrOpts.Controller.EnableWarmup = true, new(true)
 	var mgr ctrl.Manager
 	if *kind == stock {
@@ -81,7 +86,21 @@ func runReplica(kubeconfig string) {
 		mgr = must(peering.NewManager(cfg, mgrOpts, opts))
 	}
 
-	check(ctrl.NewControllerManagedBy(mgr).For(&testapi.Widget{}).Complete(reconcile.Func(func(context.Context, ctrl.Request) (ctrl.Result, error) {
+	var first sync.Once
+	check(ctrl.NewControllerManagedBy(mgr).For(&testapi.Widget{}).Complete(reconcile.Func(func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+		first.Do(func() {
+			say("begin")
+			if testkit.Metric("tenure_peering_catch_up_lists_total") > 0 {
+				say("listed")
+			}
+			if *deletes { // the reply to a delete has no version, so the successor must list
+				scratch := &testapi.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: opts.Namespace, GenerateName: "scratch-"}}
+				check(errors.Join(mgr.GetClient().Create(ctx, scratch), mgr.GetClient().Delete(ctx, scratch)))
+			}
+		})
+		if req.Name != busyWidget {
+			return ctrl.Result{}, nil
+		}
 		say("begin")
 		defer say("end")
 		return ctrl.Result{RequeueAfter: 5 * time.Millisecond}, nil
@@ -96,7 +115,12 @@ func runReplica(kubeconfig string) {
 		_, _ = io.Copy(io.Discard, os.Stdin) // it closes when the benchmark ends, however that does
 		cancel()
 	}()
-	say("started")
+	go func() {
+		if mgr.GetCache().WaitForCacheSync(ctx) {
+			must(mgr.GetCache().GetInformer(ctx, &testapi.Widget{}))
+			say("started")
+		}
+	}()
 	check(mgr.Start(ctx))
 }
 
@@ -111,7 +135,10 @@ type arena struct {
 	b         *testing.B
 	kind      string
 	namespace string
+	lock      string
 	cfg       *rest.Config
+	// deletes makes each holder delete an object.
+	deletes bool
 }
 
 func newCluster(b *testing.B) *tenuretest.Cluster {
@@ -119,9 +146,9 @@ func newCluster(b *testing.B) *tenuretest.Cluster {
 }
 
 func newArena(b *testing.B, cluster *tenuretest.Cluster, kind string) *arena {
-	a := &arena{b: b, kind: kind, namespace: must(cluster.NewNamespace(b.Context(), kind, nil)), cfg: cluster.Config()}
+	a := &arena{b: b, kind: kind, lock: lockName, namespace: must(cluster.NewNamespace(b.Context(), kind, nil)), cfg: cluster.Config()}
 	widget := &testapi.Widget{}
-	widget.Namespace, widget.Name = a.namespace, "widget"
+	widget.Namespace, widget.Name = a.namespace, busyWidget
 	check(cluster.Client().Create(b.Context(), widget))
 	return a
 }
@@ -145,7 +172,8 @@ func (a *arena) spawn(priority int) *replica {
 func (a *arena) spawnUnready(priority int) *replica {
 	kubeconfig := filepath.Join(a.b.TempDir(), "kubeconfig")
 	check(tenuretest.WriteKubeconfig(kubeconfig, a.cfg))
-	cmd := exec.Command(must(os.Executable()), "--kind", a.kind, "--peering-namespace", a.namespace, "--peering-priority", strconv.Itoa(priority))
+	cmd := exec.Command(must(os.Executable()), "--kind", a.kind, "--peering-namespace", a.namespace, "--peering-name", a.lock,
+		"--peering-priority", strconv.Itoa(priority), "--deletes="+strconv.FormatBool(a.deletes))
 	cmd.Env, cmd.Stderr = append(os.Environ(), childVariable+"="+kubeconfig), os.Stderr
 	r := &replica{input: must(cmd.StdinPipe()), exited: make(chan struct{}), said: map[string][]time.Time{}}
 	lines := bufio.NewScanner(must(cmd.StdoutPipe()))
