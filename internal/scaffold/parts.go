@@ -26,7 +26,7 @@ var (
 			"peering-on-term-end", "peering-priority", "peering-renew-deadline", "peering-renew-interval",
 			"peering-shutdown-timeout", "peering-standalone",
 		},
-		note: "--leader-elect now runs Tenure's election, on the same Lease. Rank replicas with --peering-priority.",
+		note: "--leader-elect now runs Tenure's election, on the same Lease. Rank replicas with --peering-priority. One that loses its term exits, as before.",
 	}
 	namespacesPart = part{
 		name: "namespaces", pkg: library("nsselector"), symbols: []string{"New"},

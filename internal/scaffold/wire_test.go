@@ -35,6 +35,12 @@ func TestFeaturesCanBeAddedInAnyOrder(t *testing.T) {
 	extend(newFixture(t), nil)
 }
 
+func TestAnExistingOperatorStartsOnTermEndExit(t *testing.T) {
+	f := newFixture(t)
+	f.apply(Features{Peering: true})
+	f.Expect(f.files[mainPath]).To(ContainSubstring("peeringOptions := peering.Options{OnTermEnd: peering.TermEndExit}"))
+}
+
 func TestCommentsStayWithTheirCode(t *testing.T) {
 	f := newFixture(t)
 	f.apply(everything)

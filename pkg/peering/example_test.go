@@ -19,7 +19,7 @@ import (
 var reconciler = reconcile.Func(func(context.Context, ctrl.Request) (ctrl.Result, error) { return ctrl.Result{}, nil })
 
 func ExampleNewManager() {
-	var opts peering.Options
+	opts := peering.Options{OnTermEnd: peering.TermEndExit}
 	opts.BindFlags(flag.CommandLine)
 	flag.Parse()
 
@@ -58,6 +58,28 @@ func ExampleNew() {
 		panic(err)
 	}
 	err = ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(peer.Gate(reconciler))
+	if err != nil {
+		panic(err)
+	}
+}
+
+func migrate(context.Context) error { return nil }
+
+func ExampleEachTerm() {
+	mgr, err := peering.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{}, peering.Options{OnTermEnd: peering.TermEndPause})
+	if err != nil {
+		panic(err)
+	}
+
+	if err := mgr.Add(peering.Once(migrate)); err != nil {
+		panic(err)
+	}
+	err = mgr.Add(peering.EachTerm(func(ctx context.Context) error {
+		term, _ := peering.TermFrom(ctx)
+		fmt.Println("sweeping in term", term)
+		<-ctx.Done()
+		return nil // the Lease is released only after this
+	}))
 	if err != nil {
 		panic(err)
 	}

@@ -42,7 +42,7 @@ func Example_everything() {
 	mgr := must(peering.NewManager(cfg, ctrl.Options{ // was ctrl.NewManager
 		Scheme: scheme, NewCache: namespaces.NewCache,
 		LeaderElection: true, LeaderElectionID: "widgets.example.com",
-	}, peering.Options{Priority: 10}))
+	}, peering.Options{OnTermEnd: peering.TermEndExit}))
 
 	waiter := must(await.New(mgr)) // for await.Until(ctx, waiter, job, await.JobFinished(job))
 

@@ -135,9 +135,9 @@ func expectEventOn(ctx context.Context, namespace, kind string) {
 // expectHandOvers has a replica of higher priority come and go, and follows the work on w.
 func (p *project) expectHandOvers(ctx context.Context, w widget, common replica) {
 	GinkgoHelper()
-	peer := func(name, priority string) *gexec.Session {
+	peer := func(name, priority string, flags ...string) *gexec.Session {
 		r := common
-		r.name, r.tokenFile = name, name == "High"
+		r.name, r.tokenFile, r.flags = name, name == "High", append(flags, r.flags...)
 		r.flags = append([]string{"--leader-elect", "--peering-namespace", p.namespace(), "--peering-identity", name, "--peering-priority", priority}, r.flags...)
 		return p.start(r)
 	}
@@ -146,7 +146,10 @@ func (p *project) expectHandOvers(ctx context.Context, w widget, common replica)
 		Eventually(p.holder).WithArguments(ctx).Should(Equal(name))
 		w.expectTicksFrom(ctx, name)
 	}
-	low := peer("Low", "1")
+	first := peer("First", "0")
+	expectActive("First")
+	low := peer("Low", "1", "--peering-on-term-end=pause")
+	Eventually(first).Should(gexec.Exit(1), "without that flag, the end of a term stops the process")
 	expectActive("Low")
 	high := peer("High", "2")
 	expectActive("High")
