@@ -1,0 +1,156 @@
+package parity
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/tenure-operator/tenure/internal/testapi"
+	"github.com/tenure-operator/tenure/internal/testkit"
+	"github.com/tenure-operator/tenure/pkg/nsselector"
+	"github.com/tenure-operator/tenure/pkg/peering"
+	"github.com/tenure-operator/tenure/pkg/tenuretest"
+	"github.com/tenure-operator/tenure/test/naive"
+)
+
+type timing struct{ lease, renewDeadline, retry time.Duration }
+
+var (
+	// longLease outlasts every wait, so a hand-over from such a replica is a real release.
+	longLease = timing{lease: 4 * patience, renewDeadline: 3 * patience, retry: 200 * time.Millisecond}
+	// shortLease is for a replica that will be cut off. Others read its duration from the Lease. A
+	// stock replica needs the gap after the deadline, since it sees renewals only to the second.
+	shortLease = timing{lease: 4 * time.Second, renewDeadline: 2 * time.Second, retry: 200 * time.Millisecond}
+)
+
+type replicaOptions struct {
+	side    side   // the default is the scene's
+	timing  timing // the default is longLease
+	stepGap time.Duration
+	// The stock manager has neither of these.
+	priority  int32
+	onTermEnd peering.TermEnd
+	// setUp may add to the manager before it starts.
+	setUp func(*replica)
+}
+
+// replica stands for one process of the naive operator. When its manager returns, the process has
+// exited, and nothing more of it reaches the server.
+type replica struct {
+	manager.Manager
+	name   string
+	proxy  *tenuretest.Proxy
+	cancel context.CancelFunc
+	exited chan struct{}
+	err    error // set before exited closes
+
+	mu     sync.Mutex
+	events []naive.Event
+}
+
+// start returns once the replica has joined the election, with a warm cache if it keeps one.
+func (s *scene) start(name string, opts replicaOptions) *replica {
+	GinkgoHelper()
+	opts.side, opts.timing = cmp.Or(opts.side, s.side), cmp.Or(opts.timing, longLease)
+	r := &replica{name: name, exited: make(chan struct{})}
+	r.Manager, r.proxy = s.newManager(name, opts)
+	Expect(naive.Add(r.Manager, naive.Options{Identity: name, StepGap: opts.stepGap, Report: r.record})).To(Succeed())
+	if opts.setUp != nil {
+		opts.setUp(r)
+	}
+
+	var ctx context.Context
+	ctx, r.cancel = context.WithCancel(context.Background())
+	go func() {
+		defer close(r.exited)
+		r.err = r.Start(ctx)
+		r.proxy.Close()
+	}()
+	s.replicas = append(s.replicas, r)
+	DeferCleanup(func() {
+		r.proxy.Heal()
+		r.cancel()
+		Eventually(r.exited).Should(BeClosed())
+	})
+
+	if mgr, ok := r.Manager.(*peering.Manager); ok {
+		Eventually(func() error { return mgr.Peer().ReadinessCheck()(nil) }).Should(Succeed())
+	} else {
+		Eventually(r.proxy.Count).WithArguments(tenuretest.Match{Path: "/leases"}).ShouldNot(BeZero())
+	}
+	return r
+}
+
+// startLeader starts the first replica of a scene, named a.
+func (s *scene) startLeader(ctx context.Context, opts replicaOptions) *replica {
+	GinkgoHelper()
+	r := s.start("a", opts)
+	Eventually(s.holder).WithContext(ctx).ShouldNot(BeEmpty())
+	return r
+}
+
+func (s *scene) newManager(name string, opts replicaOptions) (manager.Manager, *tenuretest.Proxy) {
+	GinkgoHelper()
+	user := tenureUser
+	if opts.side == stock {
+		user = stockUser
+	}
+	proxy := must(cluster.NewProxy(user.Config()))
+	DeferCleanup(proxy.Close)
+
+	o := testkit.ManagerOptions(testapi.Scheme())
+	o.Logger = GinkgoLogr.WithName(name)
+	o.LeaderElection, o.LeaderElectionID, o.LeaderElectionNamespace = true, s.namespace, metav1.NamespaceDefault
+	o.LeaderElectionReleaseOnCancel = true
+	o.LeaseDuration, o.RenewDeadline, o.RetryPeriod = &opts.timing.lease, &opts.timing.renewDeadline, &opts.timing.retry
+	o.Cache.DefaultLabelSelector = s.filter
+	if opts.side == withSelector {
+		o.NewCache = must(nsselector.New(nsselector.Options{Patterns: []string{s.namespace}})).NewCache
+	} else {
+		o.Cache.DefaultNamespaces = map[string]cache.Config{s.namespace: {}}
+	}
+	if opts.side == stock {
+		return must(manager.New(proxy.Config(), o)), proxy
+	}
+	return must(peering.NewManager(proxy.Config(), o, peering.Options{Identity: name, Priority: opts.priority, OnTermEnd: opts.onTermEnd})), proxy
+}
+
+// stop is a SIGTERM.
+func (r *replica) stop() {
+	GinkgoHelper()
+	r.cancel()
+	Eventually(r.exited).Should(BeClosed())
+	Expect(r.err).NotTo(HaveOccurred())
+}
+
+func (r *replica) record(e naive.Event) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.events = append(r.events, e)
+}
+
+func (r *replica) reported() []naive.Event {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.events)
+}
+
+// parentsOf returns the parent of each event of one kind.
+func (r *replica) parentsOf(kind string) []types.UID {
+	var parents []types.UID
+	for _, e := range r.reported() {
+		if e.Kind == kind {
+			parents = append(parents, e.Parent)
+		}
+	}
+	return parents
+}
