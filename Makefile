@@ -45,9 +45,10 @@ bench: control-plane ## Measure each package beside its peer, and print the rati
 	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 30m $(BENCH)
 
 .PHONY: chaos
-chaos: build control-plane ## Run three replicas under faults for DURATION, as SEED decides.
+chaos: build control-plane ## Run two operators, three replicas each, under faults for DURATION, as SEED decides.
 	@go build -o bin/chaos ./test/chaos
-	@exec bin/chaos --operator bin/manager --duration $(DURATION) --seed $(SEED)
+	@go build -o bin/naive ./test/naive/cmd
+	@exec bin/chaos --operator bin/manager --naive bin/naive --duration $(DURATION) --seed $(SEED)
 
 .PHONY: lint
 lint: $(GOLANGCI_LINT) ## Compile, vet and lint all code, tests too.

@@ -29,12 +29,15 @@ type Work struct {
 	Term int64     `json:"term"`
 	// Slot is when a Run was due.
 	Slot time.Time `json:"slot"`
+	// Child is the name of an object that the work made.
+	Child string `json:"child"`
 }
 
 // Log is what a replica has written to standard error.
 type Log struct {
 	// Path is a file with all of it.
-	Path string
+	Path  string
+	kinds []WorkKind
 
 	mu      sync.Mutex
 	partial []byte
@@ -53,7 +56,7 @@ func (l *Log) Write(data []byte) (int, error) {
 		}
 		l.partial = rest
 		var work Work
-		if json.Unmarshal(line, &work) == nil && (work.Kind == Run || work.Kind == Reconcile || work.Kind == Cleanup) {
+		if json.Unmarshal(line, &work) == nil && slices.Contains(l.kinds, work.Kind) {
 			l.work = append(l.work, work)
 		}
 	}

@@ -21,6 +21,13 @@ import (
 // PodGrace is how long the operator's Pod has between SIGTERM and SIGKILL.
 const PodGrace = 10 * time.Second
 
+// Program is an operator that takes the reference operator's flags.
+type Program struct {
+	Path string
+	// Work are the log messages that [Log.Work] keeps.
+	Work []WorkKind
+}
+
 // ReplicaOptions configure a [Replica].
 type ReplicaOptions struct {
 	// Name is the replica's peering identity and its user agent. It must be new to the rig.
@@ -31,6 +38,8 @@ type ReplicaOptions struct {
 	TokenTTL time.Duration
 	// User is whose tokens the replica gets. The default is [Rig.User].
 	User *tenuretest.User
+	// Program is what to run. The default is the reference operator.
+	Program *Program
 }
 
 // Replica is one process of the operator, with its own proxy and token file.
@@ -56,11 +65,12 @@ func (r *Rig) StartReplica(opts ReplicaOptions) (*Replica, error) {
 	if err != nil {
 		return nil, err
 	}
+	program := cmp.Or(opts.Program, &Program{Path: r.operator, Work: []WorkKind{Run, Reconcile, Cleanup}})
 	replica := &Replica{
 		Name:   opts.Name,
 		Proxy:  proxy,
 		Token:  &TokenFile{path: filepath.Join(dir, "token"), user: cmp.Or(opts.User, r.User), ttl: cmp.Or(opts.TokenTTL, time.Hour)},
-		Log:    &Log{Path: filepath.Join(dir, "log")},
+		Log:    &Log{Path: filepath.Join(dir, "log"), kinds: program.Work},
 		exited: make(chan struct{}),
 	}
 	kubeconfig := filepath.Join(dir, "kubeconfig")
@@ -68,7 +78,7 @@ func (r *Rig) StartReplica(opts ReplicaOptions) (*Replica, error) {
 		return nil, err
 	}
 
-	replica.cmd = exec.Command(r.operator, append([]string{
+	replica.cmd = exec.Command(program.Path, append([]string{
 		"--kubeconfig=" + kubeconfig, "--token-file=" + replica.Token.path,
 		"--leader-elect", "--peering-namespace=" + Namespace, "--peering-identity=" + opts.Name,
 		"--metrics-bind-address=0", "--health-probe-bind-address=0",

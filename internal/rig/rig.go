@@ -36,6 +36,8 @@ const (
 type Options struct {
 	// Operator is the path of the reference operator. If empty, it is built.
 	Operator string
+	// Uncached are resources, besides Rotations, whose watches a proxy can expire.
+	Uncached []schema.GroupResource
 	// Configure may change the control plane before it starts.
 	Configure func(*envtest.Environment)
 }
@@ -87,7 +89,7 @@ func (r *Rig) start(ctx context.Context, opts Options) error {
 	if r.Cluster, err = tenuretest.Start(ctx, tenuretest.Options{
 		Scheme:            scheme,
 		CRDDirectoryPaths: []string{filepath.Join(root, "config", "crd", "bases")},
-		Uncached:          []schema.GroupResource{v1alpha1.SchemeGroupVersion.WithResource("rotations").GroupResource()},
+		Uncached:          append([]schema.GroupResource{v1alpha1.SchemeGroupVersion.WithResource("rotations").GroupResource()}, opts.Uncached...),
 		Configure:         opts.Configure,
 	}); err != nil {
 		return err

@@ -16,21 +16,33 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/tenure-operator/tenure/api/v1alpha1"
+	"github.com/tenure-operator/tenure/internal/testapi"
 )
 
 const auditPolicy = `
 apiVersion: audit.k8s.io/v1
 kind: Policy
-omitStages: [RequestReceived]
 omitManagedFields: true
 rules:
+# The arrival of a delete is logged before it takes effect, so a crash of the server cannot hide it.
+- level: Metadata
+  verbs: [delete]
+  resources:
+  - {group: test.tenure.dev, resources: [gadgets, widgets]}
 - level: RequestResponse
+  omitStages: [RequestReceived]
+  verbs: [create, patch]
+  resources:
+  - {group: test.tenure.dev, resources: [gadgets, widgets, widgets/status]}
+- level: RequestResponse
+  omitStages: [RequestReceived]
   verbs: [create, update, delete]
   resources:
   - {group: coordination.k8s.io, resources: [leases]}
   - {group: "", resources: [secrets]}
   - {group: tenure.dev, resources: [rotations]}
 - level: Metadata
+  omitStages: [RequestReceived]
   verbs: [create, update, patch, delete]
   resources:
   - {group: "", resources: [namespaces, configmaps]}
@@ -57,11 +69,13 @@ type history struct {
 	lockWrites []lockWrite
 	values     []secretValue
 	slots      map[types.UID]slots
+	naive      naiveHistory
 }
 
 // lockWrite is a write of the election's Lease that the server did not refuse.
 type lockWrite struct {
 	holder string
+	term   int64
 	span
 	// landed is false if the server gave up or was left by the client, and the write may have landed.
 	landed bool
@@ -96,13 +110,13 @@ func (a auditLog) read() (history, error) {
 	}
 	defer func() { _ = file.Close() }()
 
-	h := history{slots: map[types.UID]slots{}}
+	h := history{slots: map[types.UID]slots{}, naive: naiveHistory{deleted: map[string]time.Time{}, recorded: map[types.UID]time.Time{}}}
 	lines := bufio.NewScanner(file)
 	lines.Buffer(nil, 1<<24)
 	for lines.Scan() {
 		var event auditEvent
 		// A killed server may leave half a line.
-		if json.Unmarshal(lines.Bytes(), &event) == nil && event.Verb != "delete" {
+		if json.Unmarshal(lines.Bytes(), &event) == nil && (event.Verb != "delete" || event.ObjectRef.Resource == "gadgets") {
 			h.add(event)
 		}
 	}
@@ -115,12 +129,20 @@ func (h *history) add(e auditEvent) {
 	refused := code >= http.StatusBadRequest && code < http.StatusInternalServerError
 	switch e.ObjectRef.Resource {
 	case "leases":
-		if lease, ok := decode[coordinationv1.Lease](e.RequestObject); ok && lease.Name == lock.Name && !refused {
-			h.lockWrites = append(h.lockWrites, lockWrite{
-				holder: ptr.Deref(lease.Spec.HolderIdentity, ""), landed: landed,
+		if lease, ok := decode[coordinationv1.Lease](e.RequestObject); ok && !refused {
+			write := lockWrite{
+				holder: ptr.Deref(lease.Spec.HolderIdentity, ""), term: int64(ptr.Deref(lease.Spec.LeaseTransitions, 0)), landed: landed,
 				span: span{e.RequestReceivedTimestamp.Time, e.StageTimestamp.Time},
-			})
+			}
+			switch lease.Name {
+			case referenceLock.Name:
+				h.lockWrites = append(h.lockWrites, write)
+			case naiveLock.Name:
+				h.naive.lockWrites = append(h.naive.lockWrites, write)
+			}
 		}
+	case "gadgets", "widgets":
+		h.naive.add(e, landed)
 	case "secrets":
 		if secret, ok := decode[corev1.Secret](e.ResponseObject); ok && landed {
 			rotatedAt, _ := time.Parse(time.RFC3339Nano, secret.Annotations[v1alpha1.RotatedAtAnnotation])
@@ -132,6 +154,24 @@ func (h *history) add(e auditEvent) {
 	case "rotations":
 		if rotation, ok := decode[v1alpha1.Rotation](e.ResponseObject); ok && landed && rotation.Spec.Interval != nil {
 			h.slots[rotation.UID] = slots{start: rotation.CreationTimestamp.Time, interval: rotation.Spec.Interval.Duration}
+		}
+	}
+}
+
+func (h *naiveHistory) add(e auditEvent, landed bool) {
+	switch {
+	case e.Verb == "delete":
+		if _, again := h.deleted[e.ObjectRef.Name]; !again {
+			h.deleted[e.ObjectRef.Name] = e.RequestReceivedTimestamp.Time
+		}
+	case !landed:
+	case e.ObjectRef.Resource == "widgets":
+		if widget, ok := decode[testapi.Widget](e.ResponseObject); ok && widget.Status.LastRun != nil && h.recorded[widget.UID].IsZero() {
+			h.recorded[widget.UID] = e.StageTimestamp.Time
+		}
+	case e.Verb == "create":
+		if gadget, ok := decode[testapi.Gadget](e.ResponseObject); ok {
+			h.addChild(&gadget, e.StageTimestamp.Time)
 		}
 	}
 }

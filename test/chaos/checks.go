@@ -21,14 +21,14 @@ type term struct {
 	span
 }
 
-func checkTerms(processes []processRecord, h history) finding {
+func checkTerms(processes []processRecord, lockWrites []lockWrite) finding {
 	f := finding{promise: "No two replicas start work in overlapping terms"}
 	var terms []term
 	pieces := 0
 	for _, p := range processes {
 		terms = append(terms, termsOf(p)...)
 		pieces += len(p.work)
-		for _, work := range workWithoutLock(p, h.lockWrites) {
+		for _, work := range workWithoutLock(p, lockWrites) {
 			f.violate("%s logged %q at %s, when the audit log has the Lease in other hands", p.name, work.Kind, clock(work.Time))
 		}
 	}
@@ -41,10 +41,10 @@ func checkTerms(processes []processRecord, h history) finding {
 			f.violate("%s began term %d at %s, after %s had term %d", after.process, after.number, clock(after.from), before.process, before.number)
 		}
 	}
-	if pieces == 0 || len(h.lockWrites) == 0 {
+	if pieces == 0 || len(lockWrites) == 0 {
 		f.violate("there are no records to check")
 	}
-	f.covered = fmt.Sprintf("%d pieces of work in %d terms, against %d writes of the Lease", pieces, len(terms), len(h.lockWrites))
+	f.covered = fmt.Sprintf("%d pieces of work in %d terms, against %d writes of the Lease", pieces, len(terms), len(lockWrites))
 	return f
 }
 
@@ -142,11 +142,15 @@ func checkSlots(h history) finding {
 func checkExits(processes []processRecord) finding {
 	f := finding{promise: "Every SIGTERM ends in an exit within the pod's grace, and nothing crashes"}
 	var took []time.Duration
-	var lostLease, failedSetUp int
+	var lostLease, endedTerm, failedSetUp int
 	for _, p := range processes {
 		if p.terminated {
 			took = append(took, p.exitTook)
 		}
+		if terms := termsOf(p); p.exitsWithTerm && len(terms) > 1 {
+			f.violate("%s should have exited with term %d, and worked in term %d", p.name, terms[0].number, terms[1].number)
+		}
+		leaseLost := strings.Contains(lastLine(p.lastWords), peering.ErrLeaseLost.Error())
 		switch {
 		case p.terminated && p.exitTook >= rig.PodGrace:
 			f.violate("%s was still running %s after SIGTERM", p.name, rig.PodGrace)
@@ -155,14 +159,16 @@ func checkExits(processes []processRecord) finding {
 			f.violate("%s crashed: %s", p.name, lastLine(p.lastWords))
 		case !p.ranManager:
 			failedSetUp++ // controller-runtime cannot build a manager without the API server
-		case len(p.suspensions) > 0 && strings.Contains(lastLine(p.lastWords), peering.ErrLeaseLost.Error()):
+		case p.exitsWithTerm && leaseLost:
+			endedTerm++
+		case len(p.suspensions) > 0 && leaseLost:
 			lostLease++ // it woke with work under way and no Lease, and must not go on
 		default:
 			f.violate("%s exited (%v): %s", p.name, p.exitErr, lastLine(p.lastWords))
 		}
 	}
-	f.covered = fmt.Sprintf("%d SIGTERMs, the slowest exit after %s; %d exits on waking without the Lease, %d while setting up",
-		len(took), slices.Max(append(took, 0)).Round(time.Millisecond), lostLease, failedSetUp)
+	f.covered = fmt.Sprintf("%d SIGTERMs, the slowest exit after %s; %d exits at the end of a term, %d on waking without the Lease, %d while setting up",
+		len(took), slices.Max(append(took, 0)).Round(time.Millisecond), endedTerm, lostLease, failedSetUp)
 	return f
 }
 

@@ -64,7 +64,7 @@ var _ = Describe("The plan", func() {
 })
 
 var _ = Describe("The check of terms", func() {
-	handOver := history{lockWrites: []lockWrite{held("a", 0), held("", 5), held("b", 6)}}
+	handOver := []lockWrite{held("a", 0), held("", 5), held("b", 6)}
 	b := processRecord{name: "b", work: []rig.Work{ran(2, 7), ran(2, 12)}}
 	violations := func(a processRecord) []string { return checkTerms([]processRecord{a, b}, handOver).violations }
 
@@ -90,7 +90,7 @@ var _ = Describe("The check of terms", func() {
 	})
 
 	It("fails on no records", func() {
-		Expect(checkTerms(nil, history{}).violations).NotTo(BeEmpty())
+		Expect(checkTerms(nil, nil).violations).NotTo(BeEmpty())
 	})
 })
 
@@ -123,6 +123,11 @@ var _ = DescribeTable("The check of exits", func(p processRecord, violations int
 	Entry("finds a slow exit", processRecord{ranManager: true, terminated: true, exitTook: rig.PodGrace}, 1),
 	Entry("finds an exit that nobody asked for", processRecord{ranManager: true}, 1),
 	Entry("finds a panic, also during set-up", processRecord{exitErr: errors.New("exit status 2"), lastWords: "goroutine 1 [running]:"}, 1),
+	Entry("passes a lost Lease in a process that exits with its term",
+		processRecord{ranManager: true, exitsWithTerm: true, exitErr: errors.New("exit status 1"), lastWords: peering.ErrLeaseLost.Error()}, 0),
+	Entry("finds any other exit of such a process", processRecord{ranManager: true, exitsWithTerm: true, exitErr: errors.New("exit status 1")}, 1),
+	Entry("finds a second term in such a process",
+		processRecord{ranManager: true, exitsWithTerm: true, terminated: true, work: []rig.Work{ran(1, 1), ran(3, 9)}}, 1),
 	Entry("finds a lost Lease in a process that was never stopped",
 		processRecord{ranManager: true, exitErr: errors.New("exit status 1"), lastWords: peering.ErrLeaseLost.Error()}, 1),
 )

@@ -21,6 +21,12 @@ func (f finding) and(other finding) finding {
 	return finding{f.promise + ", " + other.promise, f.covered + "; " + other.covered, slices.Concat(f.violations, other.violations)}
 }
 
+// as gives the finding another promise.
+func (f finding) as(promise string) finding {
+	f.promise = promise
+	return f
+}
+
 func printFindings(findings ...finding) error {
 	const mostShown = 5
 	failed := 0

@@ -8,10 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/rig"
+	"github.com/tenure-operator/tenure/pkg/peering"
 )
 
 const (
@@ -21,12 +20,13 @@ const (
 	basePriority  = 5
 )
 
-var lock = types.NamespacedName{Namespace: rig.Namespace, Name: "chaos"}
-
-// fleet keeps three pods running, as a kubelet would.
+// fleet keeps three pods of one deployment running, as a kubelet would.
 type fleet struct {
+	deployment
 	// The first pod is never told to end, or a leak would have no time to show.
 	pods [3]*pod
+	// visitors have run one process each, and are not restarted.
+	visitors []*pod
 
 	cancel      context.CancelFunc
 	supervising sync.WaitGroup
@@ -34,6 +34,7 @@ type fleet struct {
 
 // pod is a succession of processes.
 type pod struct {
+	template podTemplate
 	// signalling is held through each signal's effect: a stopped process cannot answer SIGTERM.
 	signalling sync.Mutex
 
@@ -50,17 +51,17 @@ type process struct {
 	record   processRecord
 }
 
-func startFleet(r *rig.Rig, journal *journal) *fleet {
+func startFleet(r *rig.Rig, journal *journal, d deployment) *fleet {
 	ctx, cancel := context.WithCancel(context.Background())
-	f := &fleet{cancel: cancel}
+	f := &fleet{deployment: d, cancel: cancel}
 	for i := range f.pods {
-		p := &pod{priority: basePriority}
+		p := &pod{template: d.templates[i], priority: d.templates[i].priority}
 		f.pods[i] = p
 		f.supervising.Go(func() {
 			for n := 0; ctx.Err() == nil; n++ {
-				name := fmt.Sprintf("pod%d-%04d", i, n)
+				name := fmt.Sprintf("%s%d-%04d", d.podPrefix, i, n)
 				journal.note("starting %s", name)
-				journal.note("%s ended: %v", name, p.run(ctx, r, name))
+				journal.note("%s ended: %v", name, p.run(ctx, r, d, name))
 				backoff.Sleep(ctx, restartPause)
 			}
 		})
@@ -69,7 +70,7 @@ func startFleet(r *rig.Rig, journal *journal) *fleet {
 }
 
 // run starts one process, and returns when it or ctx has ended.
-func (p *pod) run(ctx context.Context, r *rig.Rig, name string) error {
+func (p *pod) run(ctx context.Context, r *rig.Rig, d deployment, name string) error {
 	profiler, err := freeAddress()
 	if err != nil {
 		return err
@@ -77,15 +78,15 @@ func (p *pod) run(ctx context.Context, r *rig.Rig, name string) error {
 	p.mu.Lock()
 	priority := p.priority
 	p.mu.Unlock()
-	replica, err := r.StartReplica(rig.ReplicaOptions{Name: name, TokenTTL: tokenTTL, Args: []string{
-		"--peering-name=" + lock.Name, fmt.Sprint("--peering-priority=", priority), fmt.Sprint("--peering-lease-duration=", leaseDuration),
-		"--namespaces=stable-*,churn-*", "--namespace-labels=" + servedLabel, "--namespace-record=" + rig.Namespace + "/served-namespaces",
-		"--pprof-bind-address=" + profiler,
-	}})
+	replica, err := r.StartReplica(rig.ReplicaOptions{Name: name, TokenTTL: tokenTTL, User: d.user, Program: d.program, Args: append([]string{
+		"--peering-name=" + d.lock.Name, fmt.Sprint("--peering-priority=", priority), fmt.Sprint("--peering-lease-duration=", leaseDuration),
+		"--peering-on-term-end=" + string(p.template.onTermEnd), "--pprof-bind-address=" + profiler,
+	}, p.template.args...)})
 	if err != nil {
 		return err
 	}
 	proc := &process{Replica: replica, profiler: profiler, started: time.Now()}
+	proc.record.exitsWithTerm = p.template.onTermEnd == peering.TermEndExit
 	p.mu.Lock()
 	p.processes = append(p.processes, proc)
 	p.mu.Unlock()
@@ -125,11 +126,18 @@ func (p *process) terminate() {
 	p.record.terminated, p.record.exitTook = true, time.Since(start)
 }
 
+func (f *fleet) anyPod(s step) *pod    { return choose(s.dice[0], f.pods[:]) }
+func (f *fleet) mortalPod(s step) *pod { return choose(s.dice[0], f.pods[1:]) }
+
 // choose returns the pod that worked last half of the time, because faults matter most there.
 func choose(die uint32, pods []*pod) *pod {
 	if die%2 == 0 {
 		return pick(die/2, pods...)
 	}
+	return lastToWork(pods)
+}
+
+func lastToWork(pods []*pod) *pod {
 	return slices.MaxFunc(pods, func(a, b *pod) int { return a.lastWork().Compare(b.lastWork()) })
 }
 
@@ -169,12 +177,26 @@ func (f *fleet) running() []*process {
 	return running
 }
 
+// visit starts one more process. leave terminates it.
+func (f *fleet) visit(ctx context.Context, r *rig.Rig, template podTemplate) (visitor *pod, leave func()) {
+	visitor = &pod{template: template, priority: template.priority}
+	name := fmt.Sprintf("%s-visitor-%04d", f.podPrefix, len(f.visitors))
+	f.visitors = append(f.visitors, visitor)
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { _ = visitor.run(ctx, r, f.deployment, name) }) // checkExits judges the exit
+	return visitor, func() {
+		cancel()
+		running.Wait()
+	}
+}
+
 // stop terminates the fleet, and returns the record of every process that it has had.
 func (f *fleet) stop() []processRecord {
 	f.cancel()
 	f.supervising.Wait()
 	var records []processRecord
-	for _, p := range f.pods {
+	for _, p := range slices.Concat(f.pods[:], f.visitors) {
 		for _, proc := range p.processes {
 			records = append(records, proc.complete())
 		}

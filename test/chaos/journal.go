@@ -44,9 +44,9 @@ func (j *journal) count(name string, tookEffect bool) {
 func (j *journal) printFaults(processes []processRecord) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	fmt.Printf("\n%-22s %6s %12s\n", "Fault", "tried", "took effect")
+	fmt.Printf("\n%-30s %6s %12s\n", "Fault", "tried", "took effect")
 	for _, name := range slices.Sorted(maps.Keys(j.tallies)) {
-		fmt.Printf("  %-20s %6d %12d\n", name, j.tallies[name].tried, j.tallies[name].tookEffect)
+		fmt.Printf("  %-28s %6d %12d\n", name, j.tallies[name].tried, j.tallies[name].tookEffect)
 	}
 	var gone, unauthorized int
 	for _, p := range processes {

@@ -1,6 +1,6 @@
-// Command chaos runs three processes of the reference operator under a seeded schedule of faults,
-// and checks what they did against their own logs and the API server's audit log.
-// docs/reliability.md describes the checks.
+// Command chaos runs three processes each of the reference operator and of the naive one under a
+// seeded schedule of faults, and checks what they did against their own logs and the API server's
+// audit log. docs/reliability.md describes the checks.
 package main
 
 import (
@@ -11,20 +11,25 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
 	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/tenure-operator/tenure/internal/rig"
+	"github.com/tenure-operator/tenure/internal/testapi"
 )
 
 type options struct {
 	duration time.Duration
 	seed     uint64
 	operator string
+	naive    string
 }
 
 func main() {
@@ -33,6 +38,7 @@ func main() {
 	flags.DurationVar(&opts.duration, "duration", 2*time.Minute, "How long to inject faults.")
 	flags.Uint64Var(&opts.seed, "seed", 1, "Decides the faults, their times and their targets.")
 	flags.StringVar(&opts.operator, "operator", "", "The path of the reference operator. It is built if this is empty.")
+	flags.StringVar(&opts.naive, "naive", "", "The path of the naive operator. It is built if this is empty.")
 	_ = flags.Parse(os.Args[1:])
 	ctrl.SetLogger(logr.Discard())
 	klog.SetLogger(logr.Discard())
@@ -56,7 +62,14 @@ func run(ctx context.Context, opts options) error {
 	if err != nil {
 		return errors.Join(err, os.RemoveAll(evidence))
 	}
-	r, err := rig.Start(ctx, rig.Options{Operator: opts.operator, Configure: audit.configure})
+	r, err := rig.Start(ctx, rig.Options{
+		Operator: opts.operator,
+		Uncached: []schema.GroupResource{testapi.Gadgets},
+		Configure: func(env *envtest.Environment) {
+			env.CRDs = append(env.CRDs, testapi.CRDs()...)
+			audit.configure(env)
+		},
+	})
 	if err != nil {
 		return errors.Join(err, os.RemoveAll(evidence))
 	}
@@ -72,7 +85,7 @@ func run(ctx context.Context, opts options) error {
 }
 
 func play(ctx context.Context, r *rig.Rig, audit auditLog, opts options) error {
-	w, err := newWorld(r)
+	w, err := newWorld(ctx, r, opts.naive)
 	if err != nil {
 		return err
 	}
@@ -80,22 +93,29 @@ func play(ctx context.Context, r *rig.Rig, audit auditLog, opts options) error {
 	if err := w.populate(ctx); err != nil {
 		return err
 	}
+	if err := w.populateParents(ctx); err != nil {
+		return err
+	}
 	baseline, err := w.measureBaseline(ctx)
 	if err != nil {
 		return err
 	}
 
+	slowLease := w.checkSlowLeaseWrites(ctx)
 	w.inject(ctx, plan(opts.seed, opts.duration))
 	fmt.Println("The faults have stopped; waiting for the operator to settle")
 	if err := w.heal(ctx); err != nil {
 		return err
 	}
+	naiveEnding := make(chan ending, 1)
+	go func() { naiveEnding <- w.endNaive(ctx) }()
 	notTicking := w.checkTicking(ctx, "Once faults stop, every live object ticks again")
-	w.fleet.leaveToVeteran()
+	w.reference.leaveToVeteran()
 	veteranNotTicking := w.checkTicking(ctx, "also under the oldest process")
 	stranded := w.checkDeletions(ctx)
 	resources := w.checkResources(ctx, baseline)
-	processes := w.fleet.stop()
+	end := <-naiveEnding
+	processes, naiveProcesses := w.reference.stop(), w.naive.stop()
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -104,13 +124,18 @@ func play(ctx context.Context, r *rig.Rig, audit auditLog, opts options) error {
 	if err != nil {
 		return err
 	}
-	w.journal.printFaults(processes)
+	history.naive.addUnaudited(end.children)
+	all := slices.Concat(processes, naiveProcesses)
+	w.journal.printFaults(all)
 	return printFindings(
-		checkTerms(processes, history),
+		checkTerms(processes, history.lockWrites).and(checkTerms(naiveProcesses, history.naive.lockWrites).as("also in the naive operator")),
 		checkRunsAfterDeletion(processes),
 		notTicking.and(veteranNotTicking).and(checkSlots(history)),
 		stranded,
-		checkExits(processes),
+		checkExits(all),
 		resources,
+		checkChildren(naiveProcesses, history.naive).and(checkRepeatedRuns(naiveProcesses, history.naive)),
+		end.unfinished,
+		slowLease,
 	)
 }

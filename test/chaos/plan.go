@@ -29,8 +29,8 @@ func pick[T any](die uint32, items ...T) T { return items[int(die)%len(items)] }
 // some overlap, and some leave the operator time to work.
 func plan(seed uint64, duration time.Duration) []step {
 	steps := slices.Concat(
-		deal(rand.New(rand.NewPCG(seed, 1)), faults(), 3500*time.Millisecond, duration),
-		deal(rand.New(rand.NewPCG(seed, 2)), changes(), time.Second, duration),
+		deal(rand.New(rand.NewPCG(seed, 1)), faults(), 3*time.Second, duration),
+		deal(rand.New(rand.NewPCG(seed, 2)), changes(), 700*time.Millisecond, duration),
 	)
 	slices.SortStableFunc(steps, func(a, b step) int { return cmp.Compare(a.at, b.at) })
 	return steps

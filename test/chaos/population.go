@@ -39,6 +39,10 @@ func changes() []action {
 		{"object creation", (*world).createRotation},
 		{"object deletion", (*world).deleteRotation},
 		{"object recreation", (*world).recreateRotation},
+		{"parent creation", (*world).createParent},
+		{"parent edit", (*world).editParent},
+		{"parent deletion", (*world).deleteParent},
+		{"child deletion", (*world).deleteChild},
 	}
 }
 

@@ -7,15 +7,20 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/rig"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
+	"github.com/tenure-operator/tenure/test/naive"
 )
 
 // processRecord is what the checks know of one process.
 type processRecord struct {
 	name string
 	work []rig.Work
+	// confirmed names the children whose creation the server confirmed to this process.
+	confirmed []string
 	// suspensions are the times between SIGSTOP and SIGCONT.
 	suspensions []span
 
+	// exitsWithTerm is true under TermEndExit.
+	exitsWithTerm      bool
 	killed, terminated bool
 	exitTook           time.Duration
 	// exitErr is nil for exit code 0. lastWords is then empty, and otherwise the end of the log.
@@ -31,7 +36,14 @@ type span struct{ from, to time.Time }
 
 func (p *process) complete() processRecord {
 	record := p.record
-	record.name, record.work = p.Name, p.Log.Work()
+	record.name = p.Name
+	for _, work := range p.Log.Work() {
+		if work.Kind == naive.Created {
+			record.confirmed = append(record.confirmed, work.Child)
+		} else {
+			record.work = append(record.work, work)
+		}
+	}
 	if record.exitErr = p.ExitError(); record.exitErr != nil {
 		record.lastWords = p.Log.Tail()
 	}

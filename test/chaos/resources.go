@@ -36,7 +36,7 @@ func (u usage) atLeast(other usage) usage {
 // measureBaseline returns the most that any replica holds, which is what the active one does.
 func (w *world) measureBaseline(ctx context.Context) (baseline usage, err error) {
 	err = rig.WaitFor(ctx, "every replica to be measured", func() (bool, error) {
-		running := w.fleet.running()
+		running := w.reference.running()
 		for _, p := range running {
 			u, err := p.measure(ctx)
 			if err != nil {
@@ -44,7 +44,7 @@ func (w *world) measureBaseline(ctx context.Context) (baseline usage, err error)
 			}
 			baseline = baseline.atLeast(u)
 		}
-		return len(running) == len(w.fleet.pods), nil
+		return len(running) == len(w.reference.pods), nil
 	})
 	return baseline, err
 }
@@ -53,8 +53,8 @@ func (w *world) checkResources(ctx context.Context, baseline usage) finding {
 	return settle(ctx, "Goroutines, watches and heap return to their baseline", func(f *finding) error {
 		var most usage
 		var oldest time.Duration
-		running := w.fleet.running()
-		if len(running) < len(w.fleet.pods) {
+		running := w.reference.running()
+		if len(running) < len(w.reference.pods) {
 			f.violate("only %d replicas run", len(running))
 		}
 		for _, p := range running {

@@ -13,29 +13,43 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/rig"
+	"github.com/tenure-operator/tenure/internal/testapi"
 	"github.com/tenure-operator/tenure/pkg/peering"
 )
 
 // world is everything that a step can act on.
 type world struct {
 	*rig.Rig
-	fleet   *fleet
+	reference, naive *fleet
+	// parents is an administrator's client for the naive operator's kinds.
+	parents client.Client
 	journal *journal
 
 	serverOutage, issuerOutage sync.Mutex
 	created                    atomic.Int64 // for names that are never used twice
 }
 
-func newWorld(r *rig.Rig) (*world, error) {
+func newWorld(ctx context.Context, r *rig.Rig, naivePath string) (*world, error) {
+	parents, err := client.New(r.Cluster.Config(), client.Options{Scheme: testapi.Scheme()})
+	if err != nil {
+		return nil, err
+	}
+	naive, err := naiveDeployment(ctx, r, naivePath)
+	if err != nil {
+		return nil, err
+	}
 	journal, err := newJournal(r.Dir)
 	if err != nil {
 		return nil, err
 	}
-	return &world{Rig: r, journal: journal, fleet: startFleet(r, journal)}, nil
+	return &world{Rig: r, journal: journal, parents: parents, reference: startFleet(r, journal, referenceDeployment()), naive: startFleet(r, journal, naive)}, nil
 }
 
+func (w *world) fleets() []*fleet { return []*fleet{w.reference, w.naive} }
+
 func (w *world) close() {
-	w.fleet.stop()
+	w.reference.stop()
+	w.naive.stop()
 	w.journal.close()
 }
 
@@ -52,13 +66,15 @@ func (w *world) inject(ctx context.Context, steps []step) {
 			reported = s.at.Truncate(time.Minute)
 			fmt.Printf("  %s: %d of %d steps\n", reported, i, len(steps))
 		}
-		running.Go(func() {
-			w.journal.note("begin %s", s.name)
-			happened, err := s.do(w, ctx, s)
-			w.journal.count(s.name, happened && err == nil)
-			w.journal.note("end %s: took effect %t, error %v", s.name, happened, err)
-		})
+		running.Go(func() { w.perform(s.name, func() (bool, error) { return s.do(w, ctx, s) }) })
 	}
+}
+
+func (w *world) perform(name string, do func() (bool, error)) {
+	w.journal.note("begin %s", name)
+	happened, err := do()
+	w.journal.count(name, happened && err == nil)
+	w.journal.note("end %s: took effect %t, error %v", name, happened, err)
 }
 
 // heal undoes what a step could not, because the API server was down at its end.
@@ -66,8 +82,10 @@ func (w *world) heal(ctx context.Context) error {
 	if err := w.Cluster.StartAPIServer(); err != nil {
 		return err
 	}
-	if err := peering.Resume(ctx, w.Cluster.Config(), lock); err != nil && !errors.Is(err, peering.ErrNotFrozen) {
-		return err
+	for _, f := range w.fleets() {
+		if err := peering.Resume(ctx, w.Cluster.Config(), f.lock); err != nil && !errors.Is(err, peering.ErrNotFrozen) {
+			return err
+		}
 	}
 	var secrets corev1.SecretList
 	if err := w.Client.List(ctx, &secrets); err != nil {
