@@ -99,7 +99,7 @@ docker-build: ## Build the reference operator's image as IMG.
 
 .PHONY: generate
 generate: $(CONTROLLER_GEN) ## Generate the DeepCopy methods.
-	$(CONTROLLER_GEN) object paths=./api/... paths=./internal/testapi
+	$(CONTROLLER_GEN) object paths=./api/... paths=./internal/testing/testapi
 
 .PHONY: manifests
 manifests: $(CONTROLLER_GEN) ## Generate the CRD and the operator's role.

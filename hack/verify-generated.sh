@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-generated=(api config internal/testapi)
+generated=(api config internal/testing/testapi)
 before=$(mktemp -d)
 trap 'rm -rf "$before"' EXIT
 tar -c "${generated[@]}" | tar -x -C "$before"

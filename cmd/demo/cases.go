@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/tenure-operator/tenure/internal/founding"
-	"github.com/tenure-operator/tenure/internal/rig"
+	"github.com/tenure-operator/tenure/internal/testing/founding"
+	"github.com/tenure-operator/tenure/internal/testing/rig"
 )
 
 func playCases(ctx context.Context, r *rig.Rig) error {

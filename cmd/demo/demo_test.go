@@ -13,8 +13,8 @@ import (
 	"github.com/onsi/gomega/gbytes"
 	"github.com/onsi/gomega/gexec"
 
-	"github.com/tenure-operator/tenure/internal/rig"
-	"github.com/tenure-operator/tenure/internal/testkit"
+	"github.com/tenure-operator/tenure/internal/testing/rig"
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
 )
 
 var demo, operator string

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tenure-operator/tenure/internal/rig"
+	"github.com/tenure-operator/tenure/internal/testing/rig"
 )
 
 const devGuide = `

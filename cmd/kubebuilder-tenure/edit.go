@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tenure-operator/tenure/internal/scaffold"
+	"github.com/tenure-operator/tenure/cmd/kubebuilder-tenure/internal/scaffold"
 )
 
 // edit returns the files that change, and tells the user of them.

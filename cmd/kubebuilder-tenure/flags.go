@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/tenure-operator/tenure/internal/scaffold"
+	"github.com/tenure-operator/tenure/cmd/kubebuilder-tenure/internal/scaffold"
 )
 
 var flags = []flagSpec{

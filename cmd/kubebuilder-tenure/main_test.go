@@ -8,7 +8,7 @@ import (
 
 	. "github.com/onsi/gomega"
 
-	"github.com/tenure-operator/tenure/internal/scaffold"
+	"github.com/tenure-operator/tenure/cmd/kubebuilder-tenure/internal/scaffold"
 )
 
 func TestArgumentsAreReadInEveryForm(t *testing.T) {

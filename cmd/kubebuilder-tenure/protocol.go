@@ -1,6 +1,6 @@
 package main
 
-import "github.com/tenure-operator/tenure/internal/scaffold"
+import "github.com/tenure-operator/tenure/cmd/kubebuilder-tenure/internal/scaffold"
 
 // These are the parts of kubebuilder's plugin protocol that are used here. Importing its own types
 // would put kubebuilder into the module graph of every adopter.

@@ -9,7 +9,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/tenure-operator/tenure/internal/assets"
+	"github.com/tenure-operator/tenure/internal/testing/assets"
 )
 
 func main() {

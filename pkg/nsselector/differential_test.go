@@ -25,8 +25,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	"github.com/tenure-operator/tenure/internal/kinds"
-	"github.com/tenure-operator/tenure/internal/testapi"
-	"github.com/tenure-operator/tenure/internal/testkit"
+	"github.com/tenure-operator/tenure/internal/testing/testapi"
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/nsselector"
 )
 

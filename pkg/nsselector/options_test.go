@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/tenure-operator/tenure/internal/testapi"
+	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/pkg/nsselector"
 )
 

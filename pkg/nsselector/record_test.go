@@ -17,8 +17,8 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/stop"
-	"github.com/tenure-operator/tenure/internal/testapi"
-	"github.com/tenure-operator/tenure/internal/testkit"
+	"github.com/tenure-operator/tenure/internal/testing/testapi"
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/nsselector"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )

@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/tenure-operator/tenure/internal/testapi"
+	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/pkg/nsselector"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 	"github.com/tenure-operator/tenure/pkg/timers"

@@ -21,8 +21,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
-	"github.com/tenure-operator/tenure/internal/testapi"
-	"github.com/tenure-operator/tenure/internal/testkit"
+	"github.com/tenure-operator/tenure/internal/testing/testapi"
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/peering"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )

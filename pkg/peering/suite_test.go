@@ -30,8 +30,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tenure-operator/tenure/internal/election"
-	"github.com/tenure-operator/tenure/internal/testapi"
-	"github.com/tenure-operator/tenure/internal/testkit"
+	"github.com/tenure-operator/tenure/internal/testing/testapi"
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/peering"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )

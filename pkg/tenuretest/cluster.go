@@ -20,7 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
-	"github.com/tenure-operator/tenure/internal/assets"
+	"github.com/tenure-operator/tenure/internal/testing/assets"
 )
 
 // patience bounds each wait for the control plane. It is long because suites share small machines.

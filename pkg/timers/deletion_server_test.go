@@ -14,9 +14,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/tenure-operator/tenure/internal/offline"
 	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/internal/testapi"
+	"github.com/tenure-operator/tenure/internal/testing/offline"
+	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 	"github.com/tenure-operator/tenure/pkg/timers"
 )

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/oauth2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/tenure-operator/tenure/internal/testkit"
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/tokensource"
 )
 

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
-	"github.com/tenure-operator/tenure/internal/rig"
+	"github.com/tenure-operator/tenure/internal/testing/rig"
 	"github.com/tenure-operator/tenure/pkg/peering"
 )
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/tenure-operator/tenure/api/v1alpha1"
 	"github.com/tenure-operator/tenure/internal/backoff"
-	"github.com/tenure-operator/tenure/internal/rig"
+	"github.com/tenure-operator/tenure/internal/testing/rig"
 )
 
 // The stable namespaces stay as they are, and are the population at which resources are measured.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tenure-operator/tenure/internal/rig"
+	"github.com/tenure-operator/tenure/internal/testing/rig"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 	"github.com/tenure-operator/tenure/test/naive"
 )

@@ -6,7 +6,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tenure-operator/tenure/internal/founding"
+	"github.com/tenure-operator/tenure/internal/testing/founding"
 )
 
 var _ = Describe("The founding cases", func() {

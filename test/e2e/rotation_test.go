@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/tenure-operator/tenure/api/v1alpha1"
-	"github.com/tenure-operator/tenure/internal/rig"
+	"github.com/tenure-operator/tenure/internal/testing/rig"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )
 

@@ -14,8 +14,8 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/tenure-operator/tenure/api/v1alpha1"
-	"github.com/tenure-operator/tenure/internal/rig"
-	"github.com/tenure-operator/tenure/internal/testkit"
+	"github.com/tenure-operator/tenure/internal/testing/rig"
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
 )
 
 var stage *rig.Rig

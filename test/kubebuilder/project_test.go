@@ -9,8 +9,6 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
-
-	"github.com/tenure-operator/tenure/internal/scaffold"
 )
 
 // project is an adopter's. Its Widgets are in the group apps.<name>.example.com.
@@ -53,7 +51,7 @@ func (p *project) plugin(ctx context.Context, flags ...string) string {
 // useCheckout stands in for go get.
 func (p *project) useCheckout(ctx context.Context) {
 	GinkgoHelper()
-	run(ctx, p.dir, "go", "mod", "edit", "-replace", scaffold.Module+"="+checkout)
+	run(ctx, p.dir, "go", "mod", "edit", "-replace", "github.com/tenure-operator/tenure="+checkout)
 	run(ctx, p.dir, "go", "mod", "tidy")
 }
 

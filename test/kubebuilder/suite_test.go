@@ -13,7 +13,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tenure-operator/tenure/internal/assets"
+	"github.com/tenure-operator/tenure/internal/testing/assets"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )
 

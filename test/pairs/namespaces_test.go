@@ -7,7 +7,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tenure-operator/tenure/internal/testapi"
+	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/pkg/peering"
 	"github.com/tenure-operator/tenure/pkg/timers"
 )

@@ -9,7 +9,7 @@ import (
 	. "github.com/onsi/gomega"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tenure-operator/tenure/internal/testapi"
+	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/pkg/await"
 	"github.com/tenure-operator/tenure/pkg/peering"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"

@@ -26,8 +26,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/tenure-operator/tenure/internal/testapi"
-	"github.com/tenure-operator/tenure/internal/testkit"
+	"github.com/tenure-operator/tenure/internal/testing/testapi"
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/await"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )

@@ -12,7 +12,7 @@ import (
 
 	"github.com/tenure-operator/tenure/api/v1alpha1"
 	"github.com/tenure-operator/tenure/internal/backoff"
-	"github.com/tenure-operator/tenure/internal/rig"
+	"github.com/tenure-operator/tenure/internal/testing/rig"
 	"github.com/tenure-operator/tenure/pkg/await"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 	"github.com/tenure-operator/tenure/pkg/tokensource"

@@ -17,7 +17,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tenure-operator/tenure/internal/testkit"
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
 )
 
 func TestMain(m *testing.M) { testkit.VerifyNoLeaks(m) }
@@ -146,6 +146,6 @@ for name in kube-apiserver kube-controller-manager kubectl; do echo "$@" >$name;
 	})
 
 	It("builds the etcd that the tools module pins", func() {
-		Expect(os.ReadFile("../../hack/tools/go.mod")).To(ContainSubstring(etcdModule + " " + etcdVersion))
+		Expect(os.ReadFile("../../../hack/tools/go.mod")).To(ContainSubstring(etcdModule + " " + etcdVersion))
 	})
 })

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/tenure-operator/tenure/api/v1alpha1"
-	"github.com/tenure-operator/tenure/internal/rig"
+	"github.com/tenure-operator/tenure/internal/testing/rig"
 )
 
 // Case is one failure and its check.
