@@ -114,7 +114,7 @@ func (r *run[T]) context() context.Context {
 	r.inner = &innerContext{Context: ctx, cancel: cancel}
 	if timeout := r.session.opts.Timeout; timeout > 0 {
 		var release context.CancelFunc
-		r.inner.Context, release = context.WithDeadlineCause(ctx, r.session.realClock.epoch.Add(r.started+timeout), ErrTimeout)
+		r.inner.Context, release = context.WithDeadlineCause(ctx, r.session.realClock.At(r.started+timeout), ErrTimeout)
 		r.inner.cancel = func(cause error) { cancel(cause); release() }
 	}
 	return r.inner.Context

@@ -10,6 +10,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 )
 
 // Daemon keeps a function running for each object of a kind, on a goroutine of its own. Pass it to the
@@ -80,16 +82,16 @@ func (d *Daemon[T]) ReadinessCheck() healthz.Checker { return d.engine.ready }
 // launch gives a daemon its goroutine.
 func (s *session[T]) launch(r *run[T], state objectState[T], now instant) {
 	t := r.task
-	var stable *alarm
+	var stable *duequeue.Alarm
 	if t.trouble != nil && t.trouble.failures > 0 {
-		stable = &alarm{timeline: &s.clock, ring: func() {
+		stable = duequeue.NewAlarm(s.clock, func() {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			if t.run == r && !r.ended && s.state != StateStopping {
 				s.succeeded(t)
 			}
-		}}
-		stable.set(now.elapsed + min(s.opts.Retry.MaxDelay, farFuture))
+		})
+		stable.Set(now.Elapsed + min(s.opts.Retry.MaxDelay, farFuture))
 	}
 
 	go func() {
@@ -97,7 +99,7 @@ func (s *session[T]) launch(r *run[T], state objectState[T], now instant) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if stable != nil {
-			stable.stop()
+			stable.Stop()
 		}
 		s.finish(r, &result)
 	}()
@@ -115,7 +117,7 @@ func (s *session[T]) abandonLater(r *run[T]) {
 		t.run = nil
 		s.abandoned++
 		s.reportStuck(r, fmt.Errorf("%w %v after it was cancelled, and is abandoned", ErrStuck, s.daemon.stopTimeout))
-		s.advance(t, s.clock.now())
+		s.advance(t, s.clock.Now())
 		s.notifyProgress()
 	})
 }

@@ -101,7 +101,7 @@ func (h handler[T]) locked(fn func(*session[T], instant)) {
 	h.s.mu.Lock()
 	defer h.s.mu.Unlock()
 	if h.s.state != StateInactive {
-		fn(h.s, h.s.clock.now())
+		fn(h.s, h.s.clock.Now())
 	}
 }
 

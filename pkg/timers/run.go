@@ -11,43 +11,56 @@ import (
 	"github.com/tenure-operator/tenure/internal/usercode"
 )
 
-// runTask is the job of the runs lane.
+// runTask is the job of the runs pool, and takes the lock itself.
 func (s *session[T]) runTask(t *task[T], now instant) instant {
-	if t.unconfirmed {
-		s.writesOf(t).confirm = true
-		s.advance(t, now)
-		return now
-	}
-	r, due := s.prepare(t, now)
+	s.mu.Lock()
+	r, state := s.startRun(t, now)
+	s.mu.Unlock()
 	if r == nil {
 		return now
 	}
-	s.metrics.lateness.Observe((now.elapsed - due).Seconds())
-	state := t.state()
-	if s.daemon != nil {
-		s.launch(r, state, now)
-		return now
-	}
-	if s.watchdog.at == 0 {
-		s.watchdog.set(r.started + s.opts.StuckAfter)
-	}
-
-	s.mu.Unlock()
 	result := s.execute(r, state)
 	s.mu.Lock()
 	s.finish(r, &result)
+	s.mu.Unlock()
 	return result.ended
+}
+
+// startRun returns the run that the worker is to execute, if any.
+func (s *session[T]) startRun(t *task[T], now instant) (r *run[T], state objectState[T]) {
+	// The task may have changed since the pool took it from the queue.
+	if s.state != StateActive || !t.live || !s.mayRun(t) {
+		return nil, state
+	}
+	if t.unconfirmed {
+		s.writesOf(t).confirm = true
+		s.advance(t, now)
+		return nil, state
+	}
+	r, due := s.prepare(t, now)
+	if r == nil {
+		return nil, state
+	}
+	s.metrics.lateness.Observe((now.Elapsed - due).Seconds())
+	if s.daemon != nil {
+		s.launch(r, t.state(), now)
+		return nil, state
+	}
+	if s.watchdog.Deadline() == 0 {
+		s.watchdog.Set(r.started + s.opts.StuckAfter)
+	}
+	return r, t.state()
 }
 
 // prepare claims the task for a run, and returns when that was due. It returns nil if there is to be none.
 func (s *session[T]) prepare(t *task[T], now instant) (r *run[T], due time.Duration) {
 	due, ok := s.nextRun(t, now)
-	if !ok || due > now.elapsed {
+	if !ok || due > now.Elapsed {
 		s.advance(t, now) // the wall clock was set back
 		return nil, 0
 	}
 
-	r = &run[T]{session: s, task: t, obj: t.obj, started: s.realAt(now), attempt: 1, scheduled: now.time, next: t.slot}
+	r = &run[T]{session: s, task: t, obj: t.obj, started: s.realAt(now), attempt: 1, scheduled: now.Time, next: t.slot}
 	forced, retry := t.forced, t.trouble != nil && t.trouble.retryAt != 0
 	if t.trouble != nil {
 		r.attempt += t.trouble.failures
@@ -57,10 +70,10 @@ func (s *session[T]) prepare(t *task[T], now instant) (r *run[T], due time.Durat
 
 	skip := false
 	switch {
-	case !t.slot.IsZero() && !t.slot.After(now.time):
+	case !t.slot.IsZero() && !t.slot.After(now.Time):
 		s.takeSlot(r, now)
-		due = max(due, now.deadline(r.scheduled), t.seen)
-		skip = !forced && !retry && s.opts.MaxLateness > 0 && now.time.Sub(r.scheduled) > s.opts.MaxLateness
+		due = max(due, now.Deadline(r.scheduled), t.seen)
+		skip = !forced && !retry && s.opts.MaxLateness > 0 && now.Time.Sub(r.scheduled) > s.opts.MaxLateness
 		if skip {
 			s.metrics.skipped.Inc()
 			s.logLater(t.obj, nil, "Skipping a slot that is too late", "slot", r.scheduled)
@@ -83,21 +96,21 @@ func (s *session[T]) takeSlot(r *run[T], now instant) {
 	timing, slot := t.timing, t.slot
 	if i, ok := timing.schedule.(interval); ok && !i.waits && timing.history == historyNone && t.delay+s.opts.Idle+s.opts.Spread == 0 {
 		// Counting from first sight would make objects that queued for their first run queue at every slot.
-		slot = now.time
+		slot = now.Time
 	}
 	if isUserCode(timing.schedule) {
 		s.mu.Unlock()
-		slot = timing.latest(slot, now.time, s.opts.Spread)
+		slot = timing.latest(slot, now.Time, s.opts.Spread)
 		s.mu.Lock()
 	} else {
-		slot = timing.latest(slot, now.time, s.opts.Spread)
+		slot = timing.latest(slot, now.Time, s.opts.Spread)
 	}
 	r.scheduled = slot
 	if r.ended || s.state == StateInactive {
 		return
 	}
 	if _, ok := timing.schedule.(interval); ok && timing.history == historyRecorded {
-		slot = now.time.Add(slot.Sub(now.time)) // the same time, with a monotonic reading from here on
+		slot = now.Time.Add(slot.Sub(now.Time)) // the same time, with a monotonic reading from here on
 	}
 	t.timing.history, t.timing.anchor = historyRan, slot
 	if t.trouble != nil {
@@ -117,7 +130,7 @@ type outcome struct {
 // execute runs the function. Like call, it needs the lock released.
 func (s *session[T]) execute(r *run[T], state objectState[T]) outcome {
 	edit, err := s.call(r, state)
-	now := s.clock.now()
+	now := s.clock.Now()
 	took := s.realAt(now) - r.started
 	s.metrics.duration.Observe(took.Seconds())
 	var exceeded time.Duration
@@ -202,15 +215,15 @@ func (s *session[T]) release(r *run[T], now instant) {
 
 	t.run = nil
 	if i, ok := t.timing.schedule.(interval); ok && i.fromReturn && !r.ended && s.state != StateInactive {
-		t.timing.history, t.timing.anchor = historyRan, now.time
+		t.timing.history, t.timing.anchor = historyRan, now.Time
 		s.plan(t, now)
 	} else {
 		s.advance(t, now)
 	}
 	// While runs follow one another, leaving the watchdog set is cheaper than setting it for each.
 	if s.running.size == 0 {
-		if due, ok := s.runs.queue.peek(); !ok || due > s.watchdog.at || s.clock.injected != nil {
-			s.watchdog.stop()
+		if due, ok := s.runs.Earliest(); !ok || due > s.watchdog.Deadline() || !s.clock.IsReal() {
+			s.watchdog.Stop()
 		}
 	}
 }
@@ -233,14 +246,13 @@ func (s *session[T]) cancelRun(t *task[T], cause error) {
 func (s *session[T]) findStuck() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.watchdog.stop()
-	now := s.realClock.now()
+	now := s.realClock.Now()
 	for r := range s.running.all {
 		switch at := r.started + s.opts.StuckAfter; {
 		case s.state == StateInactive:
 			return
-		case at > now.elapsed:
-			s.watchdog.set(at)
+		case at > now.Elapsed:
+			s.watchdog.Set(at)
 			return
 		default:
 			s.reportStuck(r, fmt.Errorf("%w after %v", ErrStuck, s.opts.StuckAfter))

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 )
 
 // linger is how long runs that are cancelled at the end of the grace have to return and be written.
@@ -23,7 +24,7 @@ type session[T client.Object] struct {
 	// ctx ends when nothing new may start, work when runs must end, and flush when writes must.
 	ctx, work, flush context.Context
 	held             func() bool
-	clock, realClock timeline
+	clock, realClock *duequeue.Clock
 	api              *api[T]
 	// verbose is read once, because asking a logger costs a good part of a tick.
 	verbose bool
@@ -42,23 +43,21 @@ type session[T client.Object] struct {
 	// synced reports whether the handler has seen every object that existed at the start.
 	synced func() bool
 	tasks  map[string]map[string]*task[T]
-	runs   *lane[*task[T]]
-	writes *lane[*writes[T]]
+	runs   *duequeue.Pool[*task[T]]
+	writes *duequeue.Pool[*writes[T]]
 	// running lists the runs under way, the abandoned ones included.
 	running                  runList[T]
-	watchdog                 alarm
+	watchdog                 *duequeue.Alarm
 	live, failing, abandoned int
 	// pendingWrites counts the tasks that have something to write, activeWrites those that are at it.
 	pendingWrites, activeWrites int
-	// prefetched keeps the compiler from dropping the reads of prefetch.
-	prefetched int64
-	lastError  error
+	lastError                   error
 }
 
 func newSession[T client.Object](ctx context.Context, e *engine[T], previous *session[T], enqueue func(types.NamespacedName)) *session[T] {
 	s := &session[T]{
 		engine: e, ctx: ctx, held: stop.Held(ctx), enqueue: enqueue, previous: previous,
-		realClock:  newTimeline(nil),
+		realClock:  duequeue.NewClock(nil),
 		api:        &api[T]{engine: e, held: stop.Held(ctx)},
 		mayBeStale: e.staleness(ctx, previous != nil, enqueue != nil),
 		verbose:    e.log.V(5).Enabled(),
@@ -67,12 +66,11 @@ func newSession[T client.Object](ctx context.Context, e *engine[T], previous *se
 		tasks:      map[string]map[string]*task[T]{},
 	}
 	if s.clock = s.realClock; e.opts.Clock != nil {
-		s.clock = newTimeline(e.opts.Clock)
+		s.clock = duequeue.NewClock(e.opts.Clock)
 	}
-	s.runs = newLane(&s.mu, &s.clock, e.opts.Workers, s.mayStart, s.runTask)
-	s.runs.prefetch = s.prefetch
-	s.writes = newLane(&s.mu, &s.realClock, writers, s.mayWrite, s.write)
-	s.watchdog = alarm{timeline: &s.realClock, ring: s.findStuck}
+	s.runs = duequeue.NewPool(duequeue.Options[*task[T]]{Clock: s.clock, Workers: e.opts.Workers, MayStart: s.mayStart, Run: s.runTask})
+	s.writes = duequeue.NewPool(duequeue.Options[*writes[T]]{Clock: s.realClock, Workers: writers, MayStart: s.mayWrite, Run: s.write})
+	s.watchdog = duequeue.NewAlarm(s.realClock, s.findStuck)
 	return s
 }
 
@@ -94,10 +92,10 @@ func (e *engine[T]) staleness(ctx context.Context, restarted, isSource bool) fun
 
 // realAt returns the real clock's reading for one just taken from the schedules' clock.
 func (s *session[T]) realAt(now instant) time.Duration {
-	if s.clock.injected != nil {
-		return s.realClock.now().elapsed
+	if !s.clock.IsReal() {
+		return s.realClock.Now().Elapsed
 	}
-	return now.elapsed
+	return now.Elapsed
 }
 
 func (s *session[T]) mayStart() bool { return s.ctx.Err() == nil && s.work.Err() == nil && s.held() }
@@ -134,7 +132,7 @@ func (s *session[T]) beginStop() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.state = StateStopping
-	s.runs.close()
+	s.runs.Close()
 	if s.daemon != nil {
 		// A daemon only returns when told to, so waiting out the grace first would just delay every stop.
 		for r := range s.running.all {
@@ -156,7 +154,7 @@ func (s *session[T]) beginStop() {
 func (s *session[T]) awaitStragglers() error {
 	term, inTerm := stop.TermFrom(s.ctx)
 	s.mu.Lock()
-	s.writes.close()
+	s.writes.Close()
 	lost := s.pendingWrites
 	s.mu.Unlock()
 	if lost > 0 {
@@ -194,9 +192,9 @@ func (s *session[T]) awaitStragglers() error {
 func (s *session[T]) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.runs.close()
-	s.writes.close()
-	s.watchdog.stop()
+	s.runs.Close()
+	s.writes.Close()
+	s.watchdog.Stop()
 	s.metrics.tasks.Sub(float64(s.live))
 	s.metrics.failing.Sub(float64(s.failing))
 	s.state, s.tasks, s.live, s.failing, s.pendingWrites = StateInactive, nil, 0, 0, 0

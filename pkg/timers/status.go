@@ -119,12 +119,12 @@ func (e *engine[T]) task(key types.NamespacedName) (status TaskStatus, err error
 		if t.run != nil && t.run.stuck {
 			status.LastError = ErrStuck
 		}
-		now := s.clock.now()
+		now := s.clock.Now()
 		switch due, ok := s.nextRun(t, now); {
-		case t.run != nil && !t.forced, ok && !t.slot.IsZero() && due == now.deadline(t.slot):
+		case t.run != nil && !t.forced, ok && !t.slot.IsZero() && due == now.Deadline(t.slot):
 			status.NextRun = t.slot
 		case ok:
-			status.NextRun = now.at(due)
+			status.NextRun = now.At(due)
 		}
 	})
 	return status, err

@@ -5,6 +5,8 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 )
 
 // task is the record of one name. It passes from an object to its replacement, which is what keeps
@@ -12,7 +14,7 @@ import (
 //
 // There may be millions, so what most tasks do not need is behind pointers.
 type task[T client.Object] struct {
-	due time.Duration
+	duequeue.Item
 	// obj is the cache's own object.
 	obj    T
 	timing timing
@@ -40,22 +42,6 @@ type task[T client.Object] struct {
 	finalizerHidden bool
 	// keepsFinalizer is true if the object left the cache for a reason that is not the object's.
 	keepsFinalizer bool
-}
-
-func (t *task[T]) queuedFor() *time.Duration { return &t.due }
-
-// prefetch reads a little of each task and its object. A large set of them does not fit in the processor's
-// caches, and misses that are taken together overlap, where those of successive runs would add up.
-func (s *session[T]) prefetch(upcoming []entry[*task[T]]) {
-	var sum int64
-	for _, e := range upcoming {
-		sum += int64(e.job.due) + int64(e.job.timing.phase) + int64(e.job.version)
-	}
-	for _, e := range upcoming {
-		obj := e.job.obj
-		sum += int64(len(obj.GetName())+len(obj.GetFinalizers())) + obj.GetGeneration()
-	}
-	s.prefetched = sum
 }
 
 func (s *session[T]) allTasks(yield func(*task[T]) bool) {
@@ -143,7 +129,7 @@ func (s *session[T]) applyVerdict(t *task[T], v verdict) {
 func (s *session[T]) noteChange(t *task[T], c change, ownWrite bool, now instant) {
 	restart := s.daemon != nil && s.daemon.restartOnChange && c.spec
 	if c.edit {
-		t.quietFrom = now.elapsed
+		t.quietFrom = now.Elapsed
 	}
 	if restart || c.edit && s.opts.Idle > 0 && t.timing.schedule == Schedule(once{}) {
 		t.timing.history = historyNone
@@ -163,7 +149,7 @@ func (s *session[T]) noteChange(t *task[T], c change, ownWrite bool, now instant
 }
 
 func (s *session[T]) begin(t *task[T], now instant) {
-	t.live, t.seen, t.quietFrom = true, now.elapsed, now.elapsed
+	t.live, t.seen, t.quietFrom = true, now.Elapsed, now.Elapsed
 	if s.opts.Spread > 0 {
 		t.timing.phase = uint32(xxhash.Sum64String(s.opts.Name+"/"+string(t.obj.GetUID())+"/"+t.obj.GetName()) >> 32)
 	}
@@ -212,18 +198,18 @@ func (s *session[T]) plan(t *task[T], now instant) time.Time {
 	}
 
 	timing, version := t.timing, t.version
-	start, notBefore := now.at(t.seen+t.delay), time.Time{}
+	start, notBefore := now.At(t.seen+t.delay), time.Time{}
 	if t.delay > 0 && timing.history != historyRan {
 		notBefore = start
 	}
 	if s.opts.Idle > 0 || s.daemon != nil {
-		notBefore = later(notBefore, now.at(s.idleAt(t)))
+		notBefore = later(notBefore, now.At(s.idleAt(t)))
 	}
 
 	foreign := isUserCode(timing.schedule)
 	if foreign {
 		t.planning = true
-		s.runs.remove(t, now)
+		s.runs.Remove(t, now)
 		s.mu.Unlock()
 	}
 	slot, err := timing.upcoming(start, s.opts.Spread)
@@ -258,11 +244,11 @@ func (s *session[T]) advance(t *task[T], now instant) {
 	if t.writes != nil || s.opts.Finalizer != "" {
 		s.scheduleWrites(t)
 	}
-	if due, ok := s.nextRun(t, now); ok && t.run == nil && !t.planning && s.writesAllowRun(t) {
-		s.runs.put(t, due, now)
+	if due, ok := s.nextRun(t, now); ok && s.mayRun(t) {
+		s.runs.Put(t, due, now)
 		return
 	}
-	s.runs.remove(t, now)
+	s.runs.Remove(t, now)
 
 	if t.wanted || t.run != nil || t.writes != nil {
 		return
@@ -275,15 +261,20 @@ func (s *session[T]) advance(t *task[T], now instant) {
 	}
 }
 
+// mayRun reports whether the task is free to start a run once one is due.
+func (s *session[T]) mayRun(t *task[T]) bool {
+	return t.run == nil && !t.planning && s.writesAllowRun(t)
+}
+
 // nextRun weighs the upcoming slot against retries and RunNow.
 func (s *session[T]) nextRun(t *task[T], now instant) (due time.Duration, ok bool) {
 	switch {
 	case !t.live:
 		return 0, false
 	case t.forced:
-		return now.elapsed, true
+		return now.Elapsed, true
 	case !t.slot.IsZero():
-		due = now.deadline(t.slot)
+		due = now.Deadline(t.slot)
 	}
 
 	switch trouble := t.trouble; {
@@ -299,7 +290,7 @@ func (s *session[T]) nextRun(t *task[T], now instant) (due time.Duration, ok boo
 
 func (s *session[T]) runNow(t *task[T]) {
 	t.forced = true
-	s.advance(t, s.clock.now())
+	s.advance(t, s.clock.Now())
 }
 
 func later(a, b time.Time) time.Time {

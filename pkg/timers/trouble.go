@@ -68,7 +68,7 @@ func (s *session[T]) failed(r *run[T], f *failure, now instant) {
 	if trouble.holdSlots = f.retryAfter > 0; trouble.holdSlots {
 		delay = f.retryAfter
 	}
-	trouble.retryAt = now.elapsed + min(delay, farFuture)
+	trouble.retryAt = now.Elapsed + min(delay, farFuture)
 
 	// An edit during the run may be the very fix that a parked object would wait for.
 	terminal := f.terminal && !r.outdated

@@ -34,9 +34,15 @@ var errFinalizerRemoved = errors.New("another writer removed it; give each timer
 var errFinalizerIgnored = errors.New("the server accepted the change, but the object does not show it; " +
 	"check for a dry-run client, and for a webhook or a cache transform that changes finalizers")
 
-// write is the job of the writes lane.
+// write is the job of the writes pool, and takes the lock itself.
 func (s *session[T]) write(w *writes[T], _ instant) instant {
-	t := w.task
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t, now := w.task, s.realClock.Now()
+	if t.writes != w || !w.pending || w.busy || w.retryAt > now.Elapsed || s.state == StateInactive {
+		return now
+	}
+	s.writes.Remove(w, now)
 	w.busy = true
 	s.activeWrites++
 	err := s.writeAll(w)
@@ -44,7 +50,7 @@ func (s *session[T]) write(w *writes[T], _ instant) instant {
 	w.busy = false
 	s.notifyProgress()
 	if t.writes != w || s.state == StateInactive {
-		return s.realClock.now()
+		return s.realClock.Now()
 	}
 
 	if errors.Is(err, errGone) {
@@ -54,7 +60,7 @@ func (s *session[T]) write(w *writes[T], _ instant) instant {
 		w.failures, w.retryAt = 0, 0
 	} else {
 		w.failures++
-		w.retryAt = s.realClock.now().elapsed + backoff.Exponential{Initial: writeBackoff, Max: maxWriteBackoff}.Jittered(w.failures)
+		w.retryAt = s.realClock.Now().Elapsed + backoff.Exponential{Initial: writeBackoff, Max: maxWriteBackoff}.Jittered(w.failures)
 		forbidden := apierrors.IsForbidden(err)
 		if forbidden && s.state == StateStopping || (forbidden || apierrors.IsNotFound(err)) && !t.cached && w.failures >= uncachedTries {
 			w.final = true
@@ -63,14 +69,14 @@ func (s *session[T]) write(w *writes[T], _ instant) instant {
 		s.logLater(t.obj, err, "Write failed", "failures", w.failures, "givingUp", w.final)
 	}
 	s.setWriteError(t, err)
-	s.advance(t, s.clock.now())
+	s.advance(t, s.clock.Now())
 
 	if err != nil && !isOutdated(err) && !apierrors.IsForbidden(err) {
 		s.mu.Unlock()
 		backoff.Sleep(s.ctx, outagePause)
 		s.mu.Lock()
 	}
-	return s.realClock.now()
+	return s.realClock.Now()
 }
 
 // writeAll tries each kind of write even if another fails: a status that cannot land must not hold up a deletion.

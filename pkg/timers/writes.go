@@ -4,12 +4,14 @@ import (
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 )
 
 // writes is what a task has to settle with the API server for one UID. It exists only while there is something.
-// Requests go through a lane of their own, so that a slow server delays no run.
+// Requests go through a pool of their own, so that a slow server delays no run.
 type writes[T client.Object] struct {
-	due  time.Duration
+	duequeue.Item
 	task *task[T]
 
 	// ahead is a state from the server that the cache has not reached.
@@ -32,8 +34,6 @@ type writes[T client.Object] struct {
 	failures      int
 	retryAt       time.Duration
 }
-
-func (w *writes[T]) queuedFor() *time.Duration { return &w.due }
 
 func (s *session[T]) writesOf(t *task[T]) *writes[T] {
 	if t.writes == nil {
@@ -70,7 +70,7 @@ func (s *session[T]) writesAllowRun(t *task[T]) bool {
 	return s.opts.Finalizer == "" || s.hasFinalizer(t.state().obj)
 }
 
-// scheduleWrites queues the task for the writes lane if it has anything to write.
+// scheduleWrites queues the task for the writes pool if it has anything to write.
 func (s *session[T]) scheduleWrites(t *task[T]) {
 	needed, add := s.finalizerChange(t)
 	s.noteFinalizer(t)
@@ -81,21 +81,21 @@ func (s *session[T]) scheduleWrites(t *task[T]) {
 	if w.busy {
 		return
 	}
-	now := s.realClock.now()
+	now := s.realClock.Now()
 	w.setReleasing(needed && !add)
 	s.paceRestoring(t, needed && add, now)
 	w.confirm = w.confirm && t.live && s.ctx.Err() == nil
 	needed = !w.final && (needed || w.confirm || w.sent != nil || w.queued != nil)
 	s.setPending(w, needed)
 
-	switch {
-	case needed && w.due != 0 && w.retryAt == 0 && w.due <= now.elapsed: // it keeps its place in line
+	switch due := s.writes.Deadline(w); {
+	case needed && due != 0 && w.retryAt == 0 && due <= now.Elapsed: // it keeps its place in line
 	case needed && w.retryAt != 0:
-		s.writes.put(w, w.retryAt, now)
+		s.writes.Put(w, w.retryAt, now)
 	case needed:
-		s.writes.put(w, now.elapsed, now)
+		s.writes.Put(w, now.Elapsed, now)
 	case w.unsure && !w.final && !t.keepsFinalizer, (t.cached || t.run != nil) && (w.isAhead || w.final), t.live && w.failures > 0:
-		s.writes.remove(w, now)
+		s.writes.Remove(w, now)
 	default:
 		s.dropWrites(t)
 	}
@@ -110,7 +110,7 @@ func (s *session[T]) noteFinalizer(t *task[T]) {
 // paceRestoring puts off the write of a finalizer that another writer has removed.
 func (s *session[T]) paceRestoring(t *task[T], adding bool, now instant) {
 	if adding && t.hadFinalizer && !s.hasFinalizer(t.state().obj) {
-		t.hadFinalizer, t.writes.retryAt = false, max(t.writes.retryAt, now.elapsed+restorePause)
+		t.hadFinalizer, t.writes.retryAt = false, max(t.writes.retryAt, now.Elapsed+restorePause)
 		s.logLater(t.obj, errFinalizerRemoved, "Restoring the finalizer")
 	}
 }
@@ -126,7 +126,7 @@ func (w *writes[T]) setReleasing(releasing bool) {
 func (s *session[T]) dropWrites(t *task[T]) {
 	if w := t.writes; w != nil {
 		s.setPending(w, false)
-		s.writes.remove(w, s.realClock.now())
+		s.writes.Remove(w, s.realClock.Now())
 		t.writes = nil
 	}
 }

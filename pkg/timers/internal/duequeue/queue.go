@@ -1,26 +1,31 @@
-package timers
+package duequeue
 
 import "time"
 
-// job is something that can wait in one queue.
-type job interface {
-	// queuedFor points at the job's deadline, which is zero while it is not queued.
-	queuedFor() *time.Duration
+// Item is embedded in a struct to make a pointer to it a [Job]. The lock of the job's pool guards it.
+type Item struct {
+	// deadline is zero while the job is not queued.
+	deadline time.Duration
 }
 
-type entry[J job] struct {
+func (i *Item) item() *Item { return i }
+
+// Job is something that can wait in one [Pool].
+type Job interface{ item() *Item }
+
+type entry[J Job] struct {
 	due time.Duration
 	job J
 }
 
-func (e entry[J]) stale() bool { return *e.job.queuedFor() != e.due }
+func (e entry[J]) stale() bool { return e.job.item().deadline != e.due }
 
 // queue orders jobs by deadline.
 //
 // Jobs with one interval come back in the order in which they left, so those that arrive in order wait in
 // a line, and only the rest in a heap. No job knows its position, since keeping that current would cost a
 // cache miss at every level of the heap: moving or removing one leaves a stale entry, to be dropped later.
-type queue[J job] struct {
+type queue[J Job] struct {
 	line line[J]
 	heap heap[J]
 	// size counts the queued jobs, stale entries aside.
@@ -29,11 +34,11 @@ type queue[J job] struct {
 
 // put queues j, or moves it. due must be positive.
 func (q *queue[J]) put(j J, due time.Duration) {
-	if *j.queuedFor() == due {
+	if j.item().deadline == due {
 		return
 	}
 	q.remove(j)
-	*j.queuedFor() = due
+	j.item().deadline = due
 	q.size++
 	q.add(entry[J]{due, j})
 }
@@ -47,10 +52,10 @@ func (q *queue[J]) add(e entry[J]) {
 }
 
 func (q *queue[J]) remove(j J) {
-	if *j.queuedFor() == 0 {
+	if j.item().deadline == 0 {
 		return
 	}
-	*j.queuedFor() = 0
+	j.item().deadline = 0
 	q.size--
 	if q.entries() > 2*q.size+chunkSize {
 		q.compact()
@@ -71,7 +76,7 @@ func (q *queue[J]) peek() (time.Duration, bool) {
 // pop removes the job that peek has just found.
 func (q *queue[J]) pop() J {
 	j := q.first().job
-	*j.queuedFor() = 0
+	j.item().deadline = 0
 	q.size--
 	q.dropFirst()
 	return j
@@ -103,7 +108,7 @@ func (q *queue[J]) compact() {
 	keep := func(e entry[J]) {
 		if !e.stale() {
 			// A job that returned to an earlier deadline has two entries that look current. This keeps one.
-			*e.job.queuedFor() = 0
+			e.job.item().deadline = 0
 			current = append(current, e)
 		}
 	}
@@ -115,7 +120,7 @@ func (q *queue[J]) compact() {
 	}
 	q.heap = nil
 	for _, e := range current {
-		*e.job.queuedFor() = e.due
+		e.job.item().deadline = e.due
 		q.add(e)
 	}
 }
@@ -124,14 +129,14 @@ func (q *queue[J]) compact() {
 const chunkSize = 255
 
 // line is first in, first out. It is kept in chunks so that growing never copies it.
-type line[J job] struct {
+type line[J Job] struct {
 	head, tail *chunk[J]
 	// front indexes the first entry in head, and back the first free one in tail.
 	front, back, size int
 	lastDue           time.Duration
 }
 
-type chunk[J job] struct {
+type chunk[J Job] struct {
 	next    *chunk[J]
 	entries [chunkSize]entry[J]
 }
@@ -164,18 +169,10 @@ func (l *line[J]) dropFirst() {
 	}
 }
 
-// upcoming returns up to n entries from the front.
-func (l *line[J]) upcoming(n int) []entry[J] {
-	if l.size == 0 {
-		return nil
-	}
-	return l.head.entries[l.front:min(l.front+min(n, l.size), chunkSize)]
-}
-
 // arity makes the children of a node in the heap as long as one cache line.
 const arity = 4
 
-type heap[J job] []entry[J]
+type heap[J Job] []entry[J]
 
 func (h *heap[J]) push(e entry[J]) {
 	*h = append(*h, e)

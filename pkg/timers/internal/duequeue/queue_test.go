@@ -1,4 +1,4 @@
-package timers
+package duequeue
 
 import (
 	"testing"
@@ -7,9 +7,7 @@ import (
 	"pgregory.net/rapid"
 )
 
-type testJob struct{ due time.Duration }
-
-func (j *testJob) queuedFor() *time.Duration { return &j.due }
+type testJob struct{ Item }
 
 func TestQueueAgreesWithAMap(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
