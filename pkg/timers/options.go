@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
 )
 
 const (
@@ -177,7 +178,7 @@ func (o *Options[T]) validate() error {
 
 func (o *Options[T]) setDefaults() {
 	if o.Schedule == nil && o.ScheduleFor == nil {
-		o.Schedule = once{}
+		o.Schedule = slots.Once{}
 	}
 	o.Workers = cmp.Or(o.Workers, defaultWorkers)
 	o.Grace = min(cmp.Or(o.Grace, stop.DefaultGrace), farFuture)

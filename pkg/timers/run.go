@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/usercode"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
 )
 
 // runTask is the job of the runs pool, and takes the lock itself.
@@ -83,7 +84,7 @@ func (s *session[T]) prepare(t *task[T], now instant) (r *run[T], due time.Durat
 	}
 
 	// takeSlot may have released the lock.
-	if skip || r.ended || isUserCode(t.timing.schedule) && !s.mayStart() {
+	if skip || r.ended || slots.IsUserCode(t.timing.Schedule) && !s.mayStart() {
 		s.release(r, now)
 		return nil, 0
 	}
@@ -94,25 +95,25 @@ func (s *session[T]) prepare(t *task[T], now instant) (r *run[T], due time.Durat
 func (s *session[T]) takeSlot(r *run[T], now instant) {
 	t := r.task
 	timing, slot := t.timing, t.slot
-	if i, ok := timing.schedule.(interval); ok && !i.waits && timing.history == historyNone && t.delay+s.opts.Idle+s.opts.Spread == 0 {
+	if i, ok := timing.Schedule.(slots.Interval); ok && !i.Waits && timing.History == slots.NoHistory && t.delay+s.opts.Idle+s.opts.Spread == 0 {
 		// Counting from first sight would make objects that queued for their first run queue at every slot.
 		slot = now.Time
 	}
-	if isUserCode(timing.schedule) {
+	if slots.IsUserCode(timing.Schedule) {
 		s.mu.Unlock()
-		slot = timing.latest(slot, now.Time, s.opts.Spread)
+		slot = timing.Latest(slot, now.Time, s.opts.Spread)
 		s.mu.Lock()
 	} else {
-		slot = timing.latest(slot, now.Time, s.opts.Spread)
+		slot = timing.Latest(slot, now.Time, s.opts.Spread)
 	}
 	r.scheduled = slot
 	if r.ended || s.state == StateInactive {
 		return
 	}
-	if _, ok := timing.schedule.(interval); ok && timing.history == historyRecorded {
+	if _, ok := timing.Schedule.(slots.Interval); ok && timing.History == slots.Recorded {
 		slot = now.Time.Add(slot.Sub(now.Time)) // the same time, with a monotonic reading from here on
 	}
-	t.timing.history, t.timing.anchor = historyRan, slot
+	t.timing.History, t.timing.Anchor = slots.Ran, slot
 	if t.trouble != nil {
 		t.trouble.retries = 0
 	}
@@ -214,8 +215,8 @@ func (s *session[T]) release(r *run[T], now instant) {
 	}
 
 	t.run = nil
-	if i, ok := t.timing.schedule.(interval); ok && i.fromReturn && !r.ended && s.state != StateInactive {
-		t.timing.history, t.timing.anchor = historyRan, now.Time
+	if i, ok := t.timing.Schedule.(slots.Interval); ok && i.FromReturn && !r.ended && s.state != StateInactive {
+		t.timing.History, t.timing.Anchor = slots.Ran, now.Time
 		s.plan(t, now)
 	} else {
 		s.advance(t, now)

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/tenure-operator/tenure/internal/cron"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
 )
 
 // Schedule gives the slots at which a task runs. It must be safe for concurrent use.
@@ -17,10 +17,10 @@ type Schedule interface {
 
 // Every is a fixed rate: slots lie d apart however long the runs take, so they do not drift.
 // An object with no history runs at once, and its slots count from the start of that run.
-func Every(d time.Duration) Schedule { return interval{period: d} }
+func Every(d time.Duration) Schedule { return slots.Interval{Period: d} }
 
 // FixedDelay waits d after each run has returned. An object with no history runs at once.
-func FixedDelay(d time.Duration) Schedule { return interval{period: d, fromReturn: true} }
+func FixedDelay(d time.Duration) Schedule { return slots.Interval{Period: d, FromReturn: true} }
 
 // Cron parses a schedule in CronJob's dialect: five fields, with names for months and weekdays, or a
 // descriptor such as @daily or "@every 90m". Letter case and spacing are free. A nil zone is UTC.
@@ -29,51 +29,16 @@ func FixedDelay(d time.Duration) Schedule { return interval{period: d, fromRetur
 // Where clocks change, a schedule that matches every hour follows real time. Any other runs once for
 // each local time: a skipped 02:30 runs at 03:30, and a repeated one at its first occurrence.
 func Cron(spec string, zone *time.Location) (Schedule, error) {
-	parsed, err := cron.Parse(spec, cmp.Or(zone, time.UTC))
-	switch {
-	case err != nil:
+	schedule, err := slots.ParseCron(spec, cmp.Or(zone, time.UTC))
+	if err != nil {
 		return nil, fmt.Errorf("timers: cron schedule %q: %w", spec, err)
-	case parsed.Calendar == nil:
-		return interval{period: parsed.Period, waits: true}, nil
-	default:
-		return parsed.Calendar, nil
 	}
-}
-
-type interval struct {
-	period time.Duration
-	// fromReturn counts the period from the end of a run, not from its slot.
-	fromReturn bool
-	// waits puts the first slot one period after first sight.
-	waits bool
-}
-
-func (i interval) Next(after time.Time) time.Time { return after.Add(i.period) }
-
-// once has a single slot, at first sight. It serves daemons and timers that only idle, which forget
-// their history to run again.
-type once struct{}
-
-func (once) Next(time.Time) time.Time { return time.Time{} }
-
-// invalid stands in for a schedule that could not be had.
-type invalid struct{ err error }
-
-func (invalid) Next(time.Time) time.Time { return time.Time{} }
-
-// isUserCode reports whether calling s.Next may block, panic or call back.
-func isUserCode(s Schedule) bool {
-	switch s.(type) {
-	case nil, interval, once, invalid, *cron.Calendar:
-		return false
-	default:
-		return true
-	}
+	return schedule, nil
 }
 
 func checkSchedule(s Schedule) error {
-	if i, ok := s.(interval); ok && i.period <= 0 {
-		return fmt.Errorf("the interval is %v; set a positive one", i.period)
+	if i, ok := s.(slots.Interval); ok && i.Period <= 0 {
+		return fmt.Errorf("the interval is %v; set a positive one", i.Period)
 	}
 	return nil
 }

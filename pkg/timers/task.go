@@ -7,6 +7,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
 )
 
 // task is the record of one name. It passes from an object to its replacement, which is what keeps
@@ -17,7 +18,7 @@ type task[T client.Object] struct {
 	duequeue.Item
 	// obj is the cache's own object.
 	obj    T
-	timing timing
+	timing slots.Timing
 	// slot is the upcoming slot, or zero.
 	slot time.Time
 	// seen is when the task began, and quietFrom when its object was last edited.
@@ -73,7 +74,7 @@ func (s *session[T]) observe(obj T, v verdict, c change, inInitialList bool, now
 	case t.obj.GetUID() != obj.GetUID():
 		s.end(t, ErrDeleted)
 		s.dropWrites(t)
-		t.timing, t.unconfirmed, t.finalizerHidden = timing{}, false, false
+		t.timing, t.unconfirmed, t.finalizerHidden = slots.Timing{}, false, false
 		c = change{}
 	}
 	if w := t.writes; w != nil && !t.cached {
@@ -113,16 +114,16 @@ func (s *session[T]) newTask(obj T) *task[T] {
 }
 
 func (s *session[T]) applyVerdict(t *task[T], v verdict) {
-	t.timing.schedule, t.delay = v.schedule, v.delay
+	t.timing.Schedule, t.delay = v.schedule, v.delay
 	if v.err != nil {
-		t.timing.schedule = invalid{v.err}
+		t.timing.Schedule = slots.Invalid{Err: v.err}
 	}
 	switch {
-	case t.timing.history == historyRan:
+	case t.timing.History == slots.Ran:
 	case v.lastRun.IsZero():
-		t.timing.history = historyNone
+		t.timing.History = slots.NoHistory
 	default:
-		t.timing.history, t.timing.anchor = historyRecorded, v.lastRun
+		t.timing.History, t.timing.Anchor = slots.Recorded, v.lastRun
 	}
 }
 
@@ -131,8 +132,8 @@ func (s *session[T]) noteChange(t *task[T], c change, ownWrite bool, now instant
 	if c.edit {
 		t.quietFrom = now.Elapsed
 	}
-	if restart || c.edit && s.opts.Idle > 0 && t.timing.schedule == Schedule(once{}) {
-		t.timing.history = historyNone
+	if restart || c.edit && s.opts.Idle > 0 && t.timing.Schedule == slots.Schedule(slots.Once{}) {
+		t.timing.History = slots.NoHistory
 	}
 	if restart {
 		s.cancelRun(t, ErrChanged)
@@ -151,7 +152,7 @@ func (s *session[T]) noteChange(t *task[T], c change, ownWrite bool, now instant
 func (s *session[T]) begin(t *task[T], now instant) {
 	t.live, t.seen, t.quietFrom = true, now.Elapsed, now.Elapsed
 	if s.opts.Spread > 0 {
-		t.timing.phase = uint32(xxhash.Sum64String(s.opts.Name+"/"+string(t.obj.GetUID())+"/"+t.obj.GetName()) >> 32)
+		t.timing.Phase = uint32(xxhash.Sum64String(s.opts.Name+"/"+string(t.obj.GetUID())+"/"+t.obj.GetName()) >> 32)
 	}
 	s.live++
 	s.metrics.tasks.Inc()
@@ -169,10 +170,10 @@ func (s *session[T]) end(t *task[T], cause error) {
 	}
 	t.live, t.forced, t.hadFinalizer, t.trouble, t.slot = false, false, false, nil, time.Time{}
 	// The last slot stands in for LastRun until the next event reads that again.
-	if t.timing.history == historyRan {
-		t.timing.history = historyNone
+	if t.timing.History == slots.Ran {
+		t.timing.History = slots.NoHistory
 		if s.opts.LastRun != nil {
-			t.timing.history = historyRecorded
+			t.timing.History = slots.Recorded
 		}
 	}
 	s.live--
@@ -199,20 +200,20 @@ func (s *session[T]) plan(t *task[T], now instant) time.Time {
 
 	timing, version := t.timing, t.version
 	start, notBefore := now.At(t.seen+t.delay), time.Time{}
-	if t.delay > 0 && timing.history != historyRan {
+	if t.delay > 0 && timing.History != slots.Ran {
 		notBefore = start
 	}
 	if s.opts.Idle > 0 || s.daemon != nil {
 		notBefore = later(notBefore, now.At(s.idleAt(t)))
 	}
 
-	foreign := isUserCode(timing.schedule)
+	foreign := slots.IsUserCode(timing.Schedule)
 	if foreign {
 		t.planning = true
 		s.runs.Remove(t, now)
 		s.mu.Unlock()
 	}
-	slot, err := timing.upcoming(start, s.opts.Spread)
+	slot, err := timing.Upcoming(start, s.opts.Spread)
 	if !slot.IsZero() {
 		slot = later(slot, notBefore)
 	}
@@ -279,7 +280,7 @@ func (s *session[T]) nextRun(t *task[T], now instant) (due time.Duration, ok boo
 
 	switch trouble := t.trouble; {
 	case trouble == nil:
-	case trouble.parked || trouble.scheduleErr != nil || t.timing.schedule == nil:
+	case trouble.parked || trouble.scheduleErr != nil || t.timing.Schedule == nil:
 		return 0, false
 	case trouble.retryAt == 0:
 	case due == 0 || trouble.holdSlots || trouble.retryAt < due:

@@ -1,4 +1,4 @@
-package timers
+package slots
 
 import (
 	"fmt"
@@ -8,13 +8,16 @@ import (
 	"github.com/tenure-operator/tenure/internal/usercode"
 )
 
-// history says where a timing's anchor comes from.
-type history uint8
+// History says what a [Timing]'s Anchor is.
+type History uint8
 
 const (
-	historyNone     history = iota // there is no anchor
-	historyRecorded                // Options.LastRun
-	historyRan                     // a slot that ran in this term
+	// NoHistory means that no run is known.
+	NoHistory History = iota
+	// Recorded means that Anchor is the last run that the object records.
+	Recorded
+	// Ran means that Anchor is a slot that this process has run.
+	Ran
 )
 
 const (
@@ -24,23 +27,25 @@ const (
 	spreadStep = 5 * time.Millisecond
 )
 
-// timing is all that decides a task's slots. Its methods are pure.
-type timing struct {
-	schedule Schedule
-	anchor   time.Time
-	// phase places the task in the spread window, as a fraction of 1<<32.
-	phase   uint32
-	history history
+// Timing is all that decides one object's slots.
+type Timing struct {
+	// Schedule is nil for never.
+	Schedule Schedule
+	// Anchor is the time from which the next slot counts.
+	Anchor time.Time
+	// Phase places the object in the spread window, as a fraction of 1<<32.
+	Phase   uint32
+	History History
 }
 
-// upcoming returns the task's next slot, which may be overdue, or the zero time.
+// Upcoming returns the task's next slot, which may be overdue, or the zero time.
 // A task with no history counts from start.
-func (t timing) upcoming(start time.Time, spread time.Duration) (time.Time, error) {
-	switch t.history {
-	case historyRan:
-		return t.after(t.anchor, spread)
-	case historyRecorded:
-		anchor := t.anchor
+func (t Timing) Upcoming(start time.Time, spread time.Duration) (time.Time, error) {
+	switch t.History {
+	case Ran:
+		return t.after(t.Anchor, spread)
+	case Recorded:
+		anchor := t.Anchor
 		if anchor.Nanosecond() == 0 {
 			// A metav1.Time drops the fraction of a second, and the slot that it records must not seem missed.
 			anchor = anchor.Add(t.offset(spread) % time.Second)
@@ -48,37 +53,37 @@ func (t timing) upcoming(start time.Time, spread time.Duration) (time.Time, erro
 		return t.after(anchor, spread)
 	}
 
-	switch s := t.schedule.(type) {
-	case once:
+	switch s := t.Schedule.(type) {
+	case Once:
 		return start, nil
-	case interval:
+	case Interval:
 		if spread > 0 {
-			return t.onGrid(start, s.period, spread), nil
+			return t.onGrid(start, s.Period, spread), nil
 		}
-		if !s.waits {
+		if !s.Waits {
 			return start, nil
 		}
 	}
 	return t.after(start, spread)
 }
 
-func (t timing) after(anchor time.Time, spread time.Duration) (_ time.Time, err error) {
-	switch s := t.schedule.(type) {
+func (t Timing) after(anchor time.Time, spread time.Duration) (_ time.Time, err error) {
+	switch s := t.Schedule.(type) {
 	case nil:
 		return time.Time{}, nil
-	case invalid:
-		return time.Time{}, s.err
-	case interval:
-		if spread > 0 && !s.fromReturn {
-			return t.onGrid(anchor, s.period, spread), nil
+	case Invalid:
+		return time.Time{}, s.Err
+	case Interval:
+		if spread > 0 && !s.FromReturn {
+			return t.onGrid(anchor, s.Period, spread), nil
 		}
-		return anchor.Add(s.period), nil
+		return anchor.Add(s.Period), nil
 	}
 
 	defer usercode.Recover(&err)
 	offset := t.offset(spread)
 	from := anchor.Add(-offset)
-	next := t.schedule.Next(from)
+	next := t.Schedule.Next(from)
 	switch {
 	case next.IsZero():
 		return next, nil
@@ -92,7 +97,7 @@ func (t timing) after(anchor time.Time, spread time.Duration) (_ time.Time, err 
 
 // onGrid returns the first time after anchor that is the task's offset past a multiple of period.
 // Multiples count from the Unix epoch, so every process finds the same ones.
-func (t timing) onGrid(anchor time.Time, period, spread time.Duration) time.Time {
+func (t Timing) onGrid(anchor time.Time, period, spread time.Duration) time.Time {
 	past := (time.Duration(anchor.UnixNano()) - t.offset(spread)) % period
 	if past < 0 {
 		past += period
@@ -100,25 +105,25 @@ func (t timing) onGrid(anchor time.Time, period, spread time.Duration) time.Time
 	return anchor.Add(period - past)
 }
 
-func (t timing) offset(spread time.Duration) time.Duration {
-	if s, ok := t.schedule.(interval); ok {
-		spread = min(spread, s.period)
+func (t Timing) offset(spread time.Duration) time.Duration {
+	if s, ok := t.Schedule.(Interval); ok {
+		spread = min(spread, s.Period)
 	}
-	offset, _ := bits.Mul64(uint64(spread), uint64(t.phase)<<32)
+	offset, _ := bits.Mul64(uint64(spread), uint64(t.Phase)<<32)
 	if spread >= 100*spreadStep {
 		return time.Duration(offset).Truncate(spreadStep)
 	}
 	return time.Duration(offset)
 }
 
-// latest collapses missed slots: given one that is due, it returns the last that is.
-func (t timing) latest(slot, now time.Time, spread time.Duration) time.Time {
-	if s, ok := t.schedule.(interval); ok {
+// Latest collapses missed slots: given one that is due, it returns the last that is.
+func (t Timing) Latest(slot, now time.Time, spread time.Duration) time.Time {
+	if s, ok := t.Schedule.(Interval); ok {
 		late := now.Sub(slot)
-		if s.fromReturn || late < s.period {
+		if s.FromReturn || late < s.Period {
 			return slot
 		}
-		return slot.Add(late - late%s.period)
+		return slot.Add(late - late%s.Period)
 	}
 
 	slot, done := t.walk(slot, now, spread)
@@ -137,7 +142,7 @@ func (t timing) latest(slot, now time.Time, spread time.Duration) time.Time {
 	return slot
 }
 
-func (t timing) walk(slot, now time.Time, spread time.Duration) (last time.Time, done bool) {
+func (t Timing) walk(slot, now time.Time, spread time.Duration) (last time.Time, done bool) {
 	for range walkLimit {
 		next, ok := t.dueAfter(slot, now, spread)
 		if !ok {
@@ -148,8 +153,8 @@ func (t timing) walk(slot, now time.Time, spread time.Duration) (last time.Time,
 	return slot, false
 }
 
-// dueAfter leaves an error of the schedule to upcoming, which meets it next.
-func (t timing) dueAfter(anchor, now time.Time, spread time.Duration) (time.Time, bool) {
+// dueAfter leaves an error of the schedule to Upcoming, which meets it next.
+func (t Timing) dueAfter(anchor, now time.Time, spread time.Duration) (time.Time, bool) {
 	next, err := t.after(anchor, spread)
 	return next, err == nil && !next.IsZero() && !next.After(now)
 }

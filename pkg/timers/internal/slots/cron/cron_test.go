@@ -14,7 +14,7 @@ import (
 	robfig "github.com/robfig/cron/v3"
 	"pgregory.net/rapid"
 
-	"github.com/tenure-operator/tenure/internal/cron"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/slots/cron"
 )
 
 func must[T any](value T, err error) T {
