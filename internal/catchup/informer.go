@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -36,7 +37,7 @@ func (h *informerHook) newInformer(source toolscache.ListerWatcher, example runt
 	}
 	inf := &informer{tracker: t, source: toolscache.ToListerWatcherWithContext(source)}
 	inf.SharedIndexInformer = build(toolscache.ToListWatcherWithWatchListSemantics(
-		&toolscache.ListWatch{ListWithContextFunc: inf.list, WatchFuncWithContext: inf.watch}, source,
+		&toolscache.ListWatch{ListWithContextFunc: inf.listForReflector, WatchFuncWithContext: inf.watch}, source,
 	), example, resync, indexers)
 
 	t.mu.Lock()
@@ -56,6 +57,9 @@ type informer struct {
 	// scope is read from the URL of its requests: nothing else tells its namespace.
 	scope   atomic.Pointer[Scope]
 	watcher atomic.Pointer[watch.Interface]
+	// mustList makes watches fail until the next list. lost is a version that the server no longer has.
+	mustList atomic.Bool
+	lost     atomic.Pointer[string]
 	// unfollow maps a handler's registration to the function from Follow.
 	unfollow sync.Map
 }
@@ -64,7 +68,26 @@ func (i *informer) list(ctx context.Context, opts metav1.ListOptions) (runtime.O
 	return i.source.ListWithContext(context.WithValue(ctx, informerKey{}, i), opts)
 }
 
+func (i *informer) listForReflector(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+	i.mustList.Store(false)
+	return i.list(ctx, i.withoutLostVersion(opts))
+}
+
+// withoutLostVersion asks for the newest state instead of one that the server would wait for in vain.
+func (i *informer) withoutLostVersion(opts metav1.ListOptions) metav1.ListOptions {
+	if lost := i.lost.Load(); lost != nil && *lost == opts.ResourceVersion {
+		opts.ResourceVersion = ""
+	}
+	return opts
+}
+
 func (i *informer) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+	if ptr.Deref(opts.SendInitialEvents, false) {
+		i.mustList.Store(false)
+		opts = i.withoutLostVersion(opts)
+	} else if i.mustList.Load() {
+		return nil, apierrors.NewResourceExpired("the API server's resource versions went back")
+	}
 	watcher, err := i.source.WatchWithContext(context.WithValue(ctx, informerKey{}, i), opts)
 	if err == nil {
 		i.watcher.Store(&watcher)
@@ -138,7 +161,20 @@ func (v informerView) Stopped() bool { return v.informer.IsStopped() }
 // Version asks the store. That has no answer if a transform strips resourceVersions or client-go's
 // AtomicFIFO is off, which leaves the reflector, whose queue may hold an event for a moment longer.
 func (v informerView) Version() string {
-	return cmp.Or(v.informer.GetStore().LastStoreSyncResourceVersion(), v.informer.LastSyncResourceVersion())
+	version := cmp.Or(v.informer.GetStore().LastStoreSyncResourceVersion(), v.informer.LastSyncResourceVersion())
+	if version == ptr.Deref(v.informer.lost.Load(), "") {
+		return ""
+	}
+	return version
+}
+
+// relist makes the informer list again. Until it has, its version counts as unknown.
+func (v informerView) relist() {
+	if version := v.Version(); version != "" {
+		v.informer.lost.Store(&version)
+	}
+	v.informer.mustList.Store(true)
+	v.Rewatch()
 }
 
 func (v informerView) Objects() []client.Object { return objectsOf(v.informer.GetStore().List()) }

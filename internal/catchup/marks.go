@@ -12,8 +12,6 @@ const (
 	buckets = 16
 	// wholeCluster is the bucket of a view that is not limited to a namespace.
 	wholeCluster = "*"
-	// maxMarks is a quarter of what the annotations of one object may hold.
-	maxMarks = 64 << 10
 )
 
 // marks say how far a holder had come, by resource and bucket. They are stored in the lock and read
@@ -121,7 +119,7 @@ func newMarks(views []View, replied map[Scope]version) marks {
 
 func (m marks) encode() string {
 	text, err := json.Marshal(m)
-	if err != nil || len(m) == 0 || len(text) > maxMarks {
+	if err != nil || len(m) == 0 {
 		return ""
 	}
 	return string(text)

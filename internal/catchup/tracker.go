@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
@@ -20,6 +21,8 @@ type Tracker struct {
 	replies   replyLog
 	announcer announcer
 	foreign   foreignCache
+	// rewound is set from VersionsWentBack until the next Wait.
+	rewound atomic.Bool
 
 	mu sync.Mutex
 	// cooperates is true once the cache has called newInformer or Adopt.
@@ -76,6 +79,21 @@ func (t *Tracker) Adopt(views func() []View) {
 
 // Expect must be called before an adopted view of the resource makes its first request.
 func (t *Tracker) Expect(resource schema.GroupResource) { t.replies.expect(resource) }
+
+// VersionsWentBack says that the server was restored to an earlier state. A watch from a version
+// that was lost stays silent, so the next [Tracker.Wait] first makes the views start over.
+func (t *Tracker) VersionsWentBack() { t.rewound.Store(true) }
+
+func (t *Tracker) restartViews() {
+	for _, v := range t.views() {
+		switch v := v.(type) {
+		case informerView:
+			v.relist()
+		case Isolatable:
+			v.Isolate()
+		}
+	}
+}
 
 // SeesCache reports whether the cache's watches have come to the Tracker's notice in any way.
 func (t *Tracker) SeesCache() bool {

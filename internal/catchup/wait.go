@@ -52,6 +52,9 @@ func (t *Tracker) Wait(ctx context.Context, opts WaitOptions) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	t.replies.reset()
+	if t.rewound.Swap(false) {
+		t.restartViews()
+	}
 	w := newWaiter(t.views(), opts)
 
 	for began := time.Now(); ; {

@@ -125,3 +125,33 @@ func TestADeniedCandidateIsRetriedRarelyAndDoesNotDelayTheExit(t *testing.T) {
 	m.CandidateWritten(now, election.Forbidden, "")
 	g.Expect(m.Step(now).Done).To(BeTrue())
 }
+
+func TestAHolderRidesOutEveryOutageThatAStockHolderAlwaysDoes(t *testing.T) {
+	for name, c := range map[string]struct{ lease, deadline, retry, outage time.Duration }{
+		"the defaults":                   {0, 0, 0, 8 * time.Second},
+		"the defaults, spelled out":      {15 * time.Second, 10 * time.Second, 2 * time.Second, 8 * time.Second},
+		"a period that does not divide":  {15 * time.Second, 10 * time.Second, 3 * time.Second, 9 * time.Second},
+		"a long deadline and no period":  {time.Minute, 40 * time.Second, 0, 38 * time.Second},
+		"a lease that leaves too little": {11 * time.Second, 10 * time.Second, 0, 7 * time.Second},
+		"timings for long outages":       {137 * time.Second, 107 * time.Second, 26 * time.Second, 103 * time.Second},
+	} {
+		g := NewWithT(t)
+		timing := election.Timing{LeaseDuration: c.lease, RenewDeadline: c.deadline, RenewInterval: c.retry}.WithDefaults().AsHardyAsStock(c.deadline, c.retry)
+		m := facing(timing, stored(free, 1))
+		now, _ := writeNext(m, 0, 2)
+		// The outage begins at the worst moment, just as a renewal is sent.
+		var attempts []election.Instant
+		for {
+			now, _ = until(m, now, func(actions election.Actions) bool { return writesLock(actions) || m.Phase() == election.Fenced })
+			if m.Phase() == election.Fenced {
+				break
+			}
+			attempts = append(attempts, now)
+			m.LockWritten(now, election.Failed, nil)
+		}
+		g.Expect(attempts[len(attempts)-1]-attempts[0]).To(BeNumerically(">=", c.outage-timing.RenewDeadline/100), name)
+
+		abandoned, _ := until(m, now, func(actions election.Actions) bool { return actions.Abandon })
+		g.Expect(abandoned).To(And(BeNumerically(">", now), BeNumerically("<", timing.LeaseDuration)), name)
+	}
+}

@@ -120,7 +120,7 @@ func (m *Machine) LockWritten(now Instant, outcome Outcome, stored *Lock) {
 	m.actions.RereadLock = m.conflicted && m.lockWrites.failures > 1
 	if m.inTerm() {
 		// Backing off must not use up the time that is left for a renewal.
-		left := m.renewed + m.timing.RenewDeadline - now
+		left := m.renewed + m.timing.Deadline() - now
 		m.lockWrites.retryAt = min(m.lockWrites.retryAt, now+max(left/2, m.timing.RenewDeadline/100))
 	}
 	if outcome != Written {
@@ -143,13 +143,13 @@ func (m *Machine) confirm(now Instant, serial uint64, stored *Lock) {
 	m.unconfirmed = m.unconfirmed[i+1:]
 
 	switch {
-	case write.purpose == renew && m.inTerm() && now < m.renewed+m.timing.RenewDeadline:
+	case write.purpose == renew && m.inTerm() && now < m.renewed+m.timing.Deadline():
 		m.renewed = write.sent
 	case write.purpose != acquire || m.phase != Standby:
 	case m.self.Freeze:
 		m.froze = true
 		m.Stop()
-	case now < write.sent+m.timing.RenewDeadline && m.self.Holds(m.lock) && !m.mustYield(now):
+	case now < write.sent+m.timing.Deadline() && m.self.Holds(m.lock) && !m.mustYield(now):
 		m.phase, m.term, m.renewed, m.replaced = Active, stored.Term, write.sent, write.over.Version
 		m.inherited, m.marks = write.over.Marks, ""
 	}
@@ -276,7 +276,7 @@ func (m *Machine) send(now Instant, purpose purpose, lock *Lock) {
 		m.unconfirmed = nil // after a release, an earlier claim gives no right to work
 	} else {
 		lock.Serial = m.write.serial
-		m.unconfirmed = slices.DeleteFunc(m.unconfirmed, func(w lockWrite) bool { return now >= w.sent+m.timing.RenewDeadline })
+		m.unconfirmed = slices.DeleteFunc(m.unconfirmed, func(w lockWrite) bool { return now >= w.sent+m.timing.Deadline() })
 		m.unconfirmed = append(m.unconfirmed, m.write)
 	}
 	m.actions.WriteLock = lock

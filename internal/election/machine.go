@@ -21,7 +21,7 @@ type Phase int
 const (
 	// Standby means that no work runs.
 	Standby Phase = iota
-	// Active means that work may start, until RenewDeadline after [Machine.Renewed].
+	// Active means that work may start, until [Timing.Deadline] after [Machine.Renewed].
 	Active
 	// Draining means that no work may start, while what is under way may finish.
 	Draining
@@ -190,7 +190,7 @@ func (m *Machine) Step(now Instant) Actions {
 }
 
 func (m *Machine) stepPhase(now Instant) {
-	if m.inTerm() && m.due(now, m.renewed+m.timing.RenewDeadline) {
+	if m.inTerm() && m.due(now, m.renewed+m.timing.Deadline()) {
 		m.Fence(now)
 	}
 	if m.phase == Active && m.mustYield(now) {

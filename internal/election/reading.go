@@ -31,7 +31,7 @@ func (m *Machine) LockWatchDown() { m.watchDown = true }
 
 // WatchedLock gives the machine an event of the watch. version is the event's, so a deletion has one too.
 func (m *Machine) WatchedLock(now Instant, lock *Lock, version string) {
-	if version == m.newest || isNewer(m.newest, version) {
+	if version == m.newest || IsNewer(m.newest, version) {
 		if version == m.newest && now < m.changed+m.timing.briefly() {
 			m.watchBehind = false
 		}
@@ -46,7 +46,7 @@ func (m *Machine) WatchedLock(now Instant, lock *Lock, version string) {
 func (m *Machine) ListedLock(now, sent Instant, lock *Lock) {
 	// A read that was sent after the last news is true even if its version is lower, which happens
 	// when etcd is restored. The first sight of the lock always counts, or the peer would create it.
-	if m.lock == nil || sent >= m.changed || isNewer(lock.Version, m.newest) || lock.Exists() && m.existed == nil {
+	if m.lock == nil || sent >= m.changed || IsNewer(lock.Version, m.newest) || lock.Exists() && m.existed == nil {
 		m.SawLock(now, lock)
 	}
 }
@@ -104,8 +104,8 @@ func (m *Machine) longestSilence() time.Duration {
 	return time.Duration(scale*float64(m.timing.renewEvery())) + max(m.timing.renewEvery()/8, m.timing.briefly())
 }
 
-// isNewer compares resource versions. It is false if either is not a number.
-func isNewer(version, than string) bool {
+// IsNewer compares resource versions. It is false if either is not a number.
+func IsNewer(version, than string) bool {
 	a, errA := strconv.ParseUint(version, 10, 64)
 	b, errB := strconv.ParseUint(than, 10, 64)
 	return errA == nil && errB == nil && a > b

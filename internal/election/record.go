@@ -3,6 +3,7 @@
 package election
 
 import (
+	"cmp"
 	"math"
 	"time"
 
@@ -95,10 +96,12 @@ func (c *Candidate) rank() int64 {
 type Timing struct {
 	// LeaseDuration is how long others wait for a silent holder. It is whole seconds.
 	LeaseDuration time.Duration
-	// RenewDeadline is how long the holder works after it sent its last good renewal.
+	// RenewDeadline is how long the holder works after it sent its last good renewal, without Slack.
 	RenewDeadline time.Duration
 	// RenewInterval is the time between renewals.
 	RenewInterval time.Duration
+	// Slack is added to RenewDeadline. See [Timing.AsHardyAsStock].
+	Slack time.Duration
 }
 
 // LeaveTimeout bounds leaving once the work has drained, unless the server shows that it is slow
@@ -108,7 +111,8 @@ const LeaveTimeout = 4 * time.Second
 
 // The stock election's default timings.
 const (
-	stockRequestTimeout = 5 * time.Second
+	stockRenewDeadline  = 10 * time.Second
+	stockRequestTimeout = stockRenewDeadline / 2
 	stockRetryPeriod    = 2 * time.Second
 )
 
@@ -126,6 +130,22 @@ func (t Timing) WithDefaults() Timing {
 	}
 	return t
 }
+
+// AsHardyAsStock returns t with enough Slack to ride out any outage that the stock election always
+// does with these settings, where zero means its default. That election starts its deadline when a
+// renewal is due, whereas a peer starts it when the last good one was sent. The slack always leaves
+// aborted work some time to return before the process must exit.
+func (t Timing) AsHardyAsStock(renewDeadline, retryPeriod time.Duration) Timing {
+	renewDeadline = cmp.Or(renewDeadline, min(stockRenewDeadline, t.RenewDeadline))
+	retryPeriod = cmp.Or(retryPeriod, stockRetryPeriod)
+	lastStockRetry := (renewDeadline - 1).Truncate(retryPeriod)
+	missing := lastStockRetry - (t.RenewDeadline - t.renewEvery())
+	t.Slack = min(max(missing, 0), (t.LeaseDuration-t.RenewDeadline)/4*3)
+	return t
+}
+
+// Deadline is how long the holder works after it sent its last good renewal.
+func (t Timing) Deadline() time.Duration { return t.RenewDeadline + t.Slack }
 
 // RequestTimeout bounds one request, as in controller-runtime's election.
 func (t Timing) RequestTimeout() time.Duration { return max(t.RenewDeadline/2, time.Second) }

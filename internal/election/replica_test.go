@@ -62,6 +62,9 @@ func (r *replica) String() string {
 func (w *world) start(s slot) {
 	r := &replica{slot: s, world: w, instance: w.next(), born: w.now, rate: 1 + drift*(2*w.rng.Float64()-1), wake: election.Never}
 	r.timing = election.Timing{LeaseDuration: s.duration, RenewInterval: s.interval}.WithDefaults()
+	if w.chance(0.5) {
+		r.timing = r.timing.AsHardyAsStock(r.timing.RenewDeadline, s.interval)
+	}
 	w.replicas = append(w.replicas, r)
 	w.log(r, "starts")
 	if s.stock {

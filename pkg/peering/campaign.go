@@ -1,6 +1,7 @@
 package peering
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -15,7 +16,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/election"
 )
 
-// pollInterval is for what sends no signal: a cache's ability to serve, and the wall clock.
+// pollInterval is the longest that the loop sleeps, so that it notices a jump of the wall clock.
 const pollInterval = 250 * time.Millisecond
 
 // campaign gives an election.Machine its I/O. One goroutine calls step and wait in turn and owns
@@ -29,6 +30,9 @@ type campaign struct {
 	renewed time.Time
 	// sends has the times of the writes of the lock that are recent enough to renew a term.
 	sends []time.Time
+	// rewound is set when the lock's version goes back, which means that etcd was restored.
+	rewound     bool
+	lastVersion string
 
 	ctx              context.Context
 	cancel           context.CancelFunc
@@ -84,7 +88,7 @@ func (c *campaign) step() election.Actions {
 	now := time.Now()
 	actions := c.machine.Step(now.Sub(c.epoch))
 	if actions.WriteLock != nil {
-		c.sends = slices.DeleteFunc(c.sends, func(sent time.Time) bool { return now.Sub(sent) > c.store.timing.RenewDeadline })
+		c.sends = slices.DeleteFunc(c.sends, func(sent time.Time) bool { return now.Sub(sent) > c.store.timing.Deadline() })
 		c.sends = append(c.sends, now)
 		go c.writeLock(actions.WriteLock, c.machine.Patience())
 	}
@@ -253,6 +257,8 @@ func (c *campaign) postLock(lease *coordinationv1.Lease, give func(*election.Loc
 		if c.machine.View(c.now()).Lock == old {
 			return
 		}
+		c.rewound = c.rewound || election.IsNewer(c.lastVersion, lock.Version)
+		c.lastVersion = cmp.Or(lock.Version, c.lastVersion)
 		c.problems.set(malformed, c.store.key.Name, oddity)
 		if lock.Holder != "" && old != nil {
 			c.problems.set(lockWrite, "", nil) // the write that failed is no longer wanted

@@ -61,9 +61,9 @@ func (g *gate[request]) Reconcile(ctx context.Context, req request) (reconcile.R
 		own, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
 		defer t.unfollow(t.follow(cancel))
-		work = g.peer.workContext(own, t, ctx)
+		work = g.peer.workContext(own, ctx, t)
 	} else {
-		work = g.peer.workContext(g.lifetime(ctx, t), t, ctx)
+		work = g.peer.workContext(g.lifetime(ctx, t), ctx, t)
 	}
 
 	result, err := g.next.Reconcile(work, req)

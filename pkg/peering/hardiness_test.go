@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -138,6 +139,30 @@ var _ = Describe("Beside the built-in election", func() {
 		for _, r := range runs {
 			Expect(r.arena.holder()).To(BeEmpty(), r.name)
 		}
+	})
+
+	It("keeps its term through an outage of 6.5 s that begins with a renewal", func(ctx SpecContext) {
+		holders := map[string]*contender{}
+		for name, kind := range kinds {
+			holders[name] = newArena(ctx).contend("only", kind, nil)
+		}
+		var outages sync.WaitGroup
+		for name, holder := range holders {
+			outages.Go(func() {
+				defer GinkgoRecover()
+				Eventually(holder.leads).Should(BeTrue(), name)
+				renewals := func() int { return holder.proxy.Answered(onLeases("update"), http.StatusOK) }
+				Eventually(renewals).ShouldNot(BeZero(), name)
+				fault := holder.proxy.Fail(onLeases("get", "update"), http.StatusServiceUnavailable)
+				Eventually(fault.Hits).ShouldNot(BeZero(), name)
+				time.Sleep(6500 * time.Millisecond)
+				before := renewals()
+				fault.Heal()
+				Eventually(renewals).Should(BeNumerically(">", before), name)
+				Expect(holder.leads()).To(BeTrue(), name)
+			})
+		}
+		outages.Wait()
 	})
 
 	It("keeps its term on the watch's word when no reply to a write ever comes", func() {

@@ -47,7 +47,7 @@ func (p *Peer) takePart(ctx context.Context) error {
 
 	self := newCandidate(p.opts.Name, p.opts.Identity)
 	self.Priority = p.opts.Priority
-	l := &loop{peer: p, life: life, campaign: startCampaign(ctx, p.store, election.New(self, p.opts.timing()), self)}
+	l := &loop{peer: p, life: life, campaign: startCampaign(ctx, p.store, election.New(self, p.store.timing), self)}
 	defer l.close()
 	defer p.looped.Store(nil)
 	l.problems.observe = p.reporter.failed
@@ -115,12 +115,16 @@ func (l *loop) inform() {
 // obey brings the work in line with the machine's phase.
 func (l *loop) obey() {
 	p, phase := l.peer, l.machine.Phase()
-	deadline := l.renewed.Add(p.opts.RenewDeadline)
+	deadline := l.renewed.Add(p.store.timing.Deadline())
 	switch {
 	case phase == election.Standby || l.stage != noTerm && l.fenced:
 	case l.stage == noTerm && phase == election.Active:
 		t := newTerm(int64(l.machine.Term()), p.opts.Grace, p.poke)
 		t.extend(deadline)
+		if l.rewound && p.tracker != nil {
+			p.tracker.VersionsWentBack()
+		}
+		l.rewound = false
 		l.succession = p.startSuccession(l.life, t, l.machine.Inherited(), l.succession)
 		l.stage, l.began, l.fenced = catchingUp, false, false
 	case l.stage == noTerm: // the lock was lost or given up as soon as it was taken

@@ -44,7 +44,7 @@ func NewManager(cfg *rest.Config, mgrOpts manager.Options, opts Options) (*Manag
 	if lock := mgrOpts.LeaderElectionResourceLock; lock != "" && lock != resourcelock.LeasesResourceLock {
 		return nil, errors.New("peering: the manager's LeaderElectionResourceLock is " + lock + ", but the lock is always a Lease; unset it")
 	}
-	ownLimit := opts.ShutdownTimeout
+	given, ownLimit := opts, opts.ShutdownTimeout
 	opts, err := opts.inherit(mgrOpts).complete()
 	if err != nil {
 		return nil, err
@@ -71,7 +71,7 @@ func NewManager(cfg *rest.Config, mgrOpts manager.Options, opts Options) (*Manag
 	if err != nil {
 		return nil, err
 	}
-	peer, err := newPeer(mgr, electionConfig, opts)
+	peer, err := newPeer(mgr, electionConfig, opts, opts.hardyTiming(given, mgrOpts))
 	if err != nil {
 		return nil, err
 	}

@@ -15,6 +15,8 @@ import (
 	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/election"
 	"github.com/tenure-operator/tenure/internal/stop"
@@ -46,7 +48,9 @@ type Options struct {
 	// to whole seconds. It defaults to the manager's, else 15s.
 	LeaseDuration time.Duration
 	// RenewDeadline is how long the holder works on after its last good renewal. It defaults to the
-	// manager's, else two thirds of LeaseDuration. The rest is the time that aborted work has to return.
+	// manager's, else two thirds of LeaseDuration, and is then extended just enough to ride out the
+	// outages that the built-in election does: from 10s to 11.75s at the defaults. The rest of the
+	// lease is the time that aborted work has to return.
 	RenewDeadline time.Duration
 	// RenewInterval is the time between renewals. It defaults to the manager's RetryPeriod, else
 	// three eighths of RenewDeadline.
@@ -153,6 +157,15 @@ func (o *Options) completeTiming() error {
 
 func (o *Options) timing() election.Timing {
 	return election.Timing{LeaseDuration: o.LeaseDuration, RenewDeadline: o.RenewDeadline, RenewInterval: o.RenewInterval}
+}
+
+// hardyTiming returns the timing of options that are complete. A deadline that the adopter has given
+// to peering itself is exact. One that comes from the manager means what it does to the built-in election.
+func (o *Options) hardyTiming(given Options, mgrOpts manager.Options) election.Timing {
+	if given.RenewDeadline != 0 {
+		return o.timing()
+	}
+	return o.timing().AsHardyAsStock(ptr.Deref(mgrOpts.RenewDeadline, 0), ptr.Deref(mgrOpts.RetryPeriod, 0))
 }
 
 func checkKey(prefix, namespace, name string) error {

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/catchup"
+	"github.com/tenure-operator/tenure/internal/election"
 	"github.com/tenure-operator/tenure/internal/seam"
 )
 
@@ -59,14 +60,14 @@ func New(mgr manager.Manager, opts Options) (*Peer, error) {
 	if mgr == nil {
 		return nil, errors.New("peering: the manager is nil")
 	}
-	opts, err := opts.complete()
+	completed, err := opts.complete()
 	if err != nil {
 		return nil, err
 	}
-	return newPeer(mgr, mgr.GetConfig(), opts)
+	return newPeer(mgr, mgr.GetConfig(), completed, completed.hardyTiming(opts, manager.Options{}))
 }
 
-func newPeer(mgr manager.Manager, cfg *rest.Config, opts Options) (*Peer, error) {
+func newPeer(mgr manager.Manager, cfg *rest.Config, opts Options, timing election.Timing) (*Peer, error) {
 	p := &Peer{
 		opts:      opts,
 		log:       mgr.GetLogger().WithName("peering").WithValues("election", opts.Name, "identity", opts.Identity),
@@ -82,7 +83,7 @@ func newPeer(mgr manager.Manager, cfg *rest.Config, opts Options) (*Peer, error)
 
 	var err error
 	if !opts.Standalone {
-		if p.store, err = newStore(cfg, types.NamespacedName{Namespace: opts.Namespace, Name: opts.Name}, opts.timing()); err != nil {
+		if p.store, err = newStore(cfg, types.NamespacedName{Namespace: opts.Namespace, Name: opts.Name}, timing); err != nil {
 			return nil, err
 		}
 	}

@@ -224,7 +224,7 @@ type workContext struct {
 	outer context.Context
 }
 
-func (p *Peer) workContext(ends context.Context, t *term, outer context.Context) context.Context {
+func (p *Peer) workContext(ends, outer context.Context, t *term) context.Context {
 	return &workContext{Context: ends, peer: p, term: t, outer: context.WithoutCancel(outer)}
 }
 

@@ -155,7 +155,7 @@ func (p *Peer) launch(j *job, t *term) {
 	}
 	go func() {
 		defer t.leave()
-		run(p.workContext(t.open, t, w.life))
+		run(p.workContext(t.open, w.life, t))
 	}()
 }
 
