@@ -2,8 +2,11 @@
 package usercode
 
 import (
+	"errors"
 	"fmt"
 	"runtime/debug"
+
+	"github.com/go-logr/logr"
 )
 
 // PanicError is a recovered panic.
@@ -15,6 +18,20 @@ type PanicError struct {
 }
 
 func (e *PanicError) Error() string { return fmt.Sprintf("panic: %v", e.Value) }
+
+// IsPanic reports whether err is, or wraps, a [PanicError].
+func IsPanic(err error) bool {
+	_, ok := errors.AsType[*PanicError](err)
+	return ok
+}
+
+// WithStack returns the logger for a line about err. If that is a panic, the line has its stack.
+func WithStack(log logr.Logger, err error) logr.Logger {
+	if panicked, ok := errors.AsType[*PanicError](err); ok {
+		return log.WithValues("stack", panicked.Stack)
+	}
+	return log
+}
 
 // Recover turns a panic into a [PanicError] in *err. Use it as `defer usercode.Recover(&err)`.
 func Recover(err *error) {
