@@ -4,10 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -15,19 +13,21 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// HasCondition holds when status.conditions has that type with that status, and it is about the
-// current generation. The condition's own observedGeneration decides that, else the one in status;
-// an object that reports neither is taken at its word.
+// HasCondition is met when status.conditions has that type with that status, for the current
+// generation. It compares metadata.generation with the condition's observedGeneration, or else with
+// the one in status. If the object reports neither as a number, the condition counts as current.
 //
-// As in all ready-made conditions, the first argument only gives the type.
+// It ignores letter case, and accepts a boolean status, a generation in a string, and conditions in
+// a map. For a Gateway API route or policy, every parent must report the condition.
+//
+// As in all ready-made conditions, the first argument only tells Go the type.
 func HasCondition[T client.Object](_ T, conditionType string, status metav1.ConditionStatus) Condition[T] {
 	return func(obj T) (bool, error) {
 		if _, ok := client.Object(obj).(*metav1.PartialObjectMetadata); ok {
 			return false, fmt.Errorf("a metadata-only object has no condition %q; wait on a typed or unstructured one", conditionType)
 		}
 		have, err := statusOf(obj)
-		condition, ok := have.current(conditionType, obj.GetGeneration())
-		return ok && condition.status == string(status), err
+		return have.has(conditionType, string(status), obj.GetGeneration()), err
 	}
 }
 
@@ -73,51 +73,6 @@ func JobFinished[T interface {
 			complete = complete || c.Type == batchv1.JobComplete && c.Status == corev1.ConditionTrue
 		}
 		return complete, nil
-	})
-}
-
-// DeploymentRolledOut holds when all replicas of a Deployment are of its current generation and
-// available, and no old one is left. A rollout past its progress deadline is [ErrFailed].
-func DeploymentRolledOut[T interface {
-	client.Object
-	*appsv1.Deployment | *unstructured.Unstructured
-}](T) Condition[T] {
-	return typed[T](appsv1.SchemeGroupVersion.WithKind("Deployment"), func(deployment *appsv1.Deployment) (bool, error) {
-		status := deployment.Status
-		if status.ObservedGeneration < deployment.Generation {
-			return false, nil
-		}
-		for _, c := range status.Conditions {
-			if c.Type == appsv1.DeploymentProgressing && c.Reason == "ProgressDeadlineExceeded" {
-				return false, failed(c.Reason, c.Message)
-			}
-		}
-		want := int32(1)
-		if deployment.Spec.Replicas != nil {
-			want = *deployment.Spec.Replicas
-		}
-		return status.Replicas == want && status.UpdatedReplicas == want && status.AvailableReplicas >= want, nil
-	})
-}
-
-// CRDEstablished holds when the server serves a CustomResourceDefinition. One that it cannot serve
-// because its names are taken is [ErrFailed].
-func CRDEstablished[T interface {
-	client.Object
-	*apiextensionsv1.CustomResourceDefinition | *unstructured.Unstructured
-}](T) Condition[T] {
-	gvk := apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition")
-	return typed[T](gvk, func(crd *apiextensionsv1.CustomResourceDefinition) (bool, error) {
-		var conflict error
-		for _, c := range crd.Status.Conditions {
-			switch {
-			case c.Type == apiextensionsv1.Established && c.Status == apiextensionsv1.ConditionTrue:
-				return true, nil
-			case c.Type == apiextensionsv1.NamesAccepted && c.Status == apiextensionsv1.ConditionFalse:
-				conflict = failed(c.Reason, c.Message)
-			}
-		}
-		return false, conflict
 	})
 }
 
@@ -177,6 +132,16 @@ func typed[T client.Object, K any](gvk schema.GroupVersionKind, test func(*K) (b
 		}
 		return test(converted)
 	}
+}
+
+// as returns obj as the built-in type K, if it is a typed or an unstructured object of that kind.
+func as[K any](obj client.Object, gvk schema.GroupVersionKind) (*K, bool) {
+	if generic, ok := obj.(*unstructured.Unstructured); ok && generic.GroupVersionKind() == gvk {
+		converted := new(K)
+		return converted, runtime.DefaultUnstructuredConverter.FromUnstructured(generic.Object, converted) == nil
+	}
+	converted, ok := any(obj).(*K)
+	return converted, ok
 }
 
 func failed(reason, message string) error {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -65,6 +66,8 @@ type objectGoal struct {
 	uid    types.UID                 // empty until the wait is bound
 	last   client.Object
 	absent bool
+	// retestAt is when to test last again, or zero.
+	retestAt time.Time
 }
 
 func (g *objectGoal) replace(objects []client.Object) error {
@@ -78,15 +81,17 @@ func (g *objectGoal) update(obj client.Object, gone bool) error {
 	if g.uid != "" && g.uid != obj.GetUID() {
 		return g.vanish(fmt.Errorf("%w: its name now belongs to UID %s", ErrDeleted, obj.GetUID()))
 	}
-	if gone || !sameState(g.last, obj) {
+	changed := gone || !sameState(g.last, obj)
+	if changed {
 		g.uid, g.last, g.absent = obj.GetUID(), obj, false
 		if err := g.opts.report(Progress{Type: ProgressSeen, Object: obj}); err != nil {
 			return err
 		}
-		if g.test != nil {
-			if verdict := g.test(obj); verdict != nil {
-				return verdict
-			}
+	}
+	if g.test != nil && (changed || isDue(g.retestAt)) {
+		g.retestAt = retestTime(obj)
+		if verdict := g.test(obj); verdict != nil {
+			return verdict
 		}
 	}
 	if gone {
@@ -113,6 +118,8 @@ func (g *objectGoal) vanish(cause error) error {
 	}
 }
 
+func (g *objectGoal) nextRetest() time.Time { return g.retestAt }
+
 func (g *objectGoal) lastSeen() string {
 	switch {
 	case g.last != nil:
@@ -124,7 +131,8 @@ func (g *objectGoal) lastSeen() string {
 	}
 }
 
-// sameState reports whether a poll or a relist has brought nothing new. last may be nil.
+// sameState reports whether a new read has returned the state that was seen last, which may be nil.
+// It compares the content too, because a restored etcd uses resource versions a second time.
 func sameState(last, next client.Object) bool {
-	return last != nil && next.GetResourceVersion() != "" && last.GetResourceVersion() == next.GetResourceVersion()
+	return last != nil && next.GetResourceVersion() != "" && last.GetResourceVersion() == next.GetResourceVersion() && reflect.DeepEqual(last, next)
 }

@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
@@ -31,6 +30,7 @@ type query struct {
 	name           string // empty for a set
 	labels, fields string
 	notBefore      string // a resource version
+	clusterScoped  bool   // set once the kind is resolved
 }
 
 var errNilWaiter = errors.New("await: the Waiter is nil or zero; get one from New or NewForConfig")
@@ -186,22 +186,22 @@ func (q *query) decode(data []byte) (client.Object, error) {
 	return obj, nil
 }
 
-// checkFresh is the second line of defence, for a proxy or an aggregated server that answers a
-// consistent read from a cache. Versions that are not numbers have no order, and pass.
-func (q *query) checkFresh(version string) error {
-	if order, err := resourceversion.CompareResourceVersion(version, q.notBefore); err == nil && order < 0 {
-		return fmt.Errorf("%w: resourceVersion %s, not %s", errStale, version, q.notBefore)
+// effectiveNamespace ignores the namespace of a cluster-scoped kind, as a client does.
+func (q *query) effectiveNamespace() string {
+	if q.clusterScoped {
+		return ""
 	}
-	return nil
+	return q.namespace
 }
 
 func (q *query) String() string {
+	namespace := q.effectiveNamespace()
 	if q.name != "" {
-		return fmt.Sprintf("%s %q", q.gvk.Kind, strings.TrimPrefix(q.namespace+"/"+q.name, "/"))
+		return fmt.Sprintf("%s %q", q.gvk.Kind, strings.TrimPrefix(namespace+"/"+q.name, "/"))
 	}
 	text := "every " + q.gvk.Kind
-	if q.namespace != "" {
-		text += fmt.Sprintf(" in %q", q.namespace)
+	if namespace != "" {
+		text += fmt.Sprintf(" in %q", namespace)
 	}
 	if selectors := strings.Trim(q.labels+","+q.fields, ","); selectors != "" {
 		text += fmt.Sprintf(" with %q", selectors)

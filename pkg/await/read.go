@@ -41,6 +41,7 @@ func (w *wait) read(ctx context.Context) error {
 func (w *wait) list(ctx context.Context) error {
 	req := request{path: w.collection, query: w.query.selectors(), accept: w.query.accept("List"), maxSilence: w.waiter.opts.MaxSilence}
 	req.query.Set("limit", pageSize)
+	req.hasToken, w.hasToken = w.hasToken, false
 	var objects []client.Object
 	for {
 		var page struct {
@@ -55,7 +56,7 @@ func (w *wait) list(ctx context.Context) error {
 			// Taking it for an empty list would report a deletion.
 			return fmt.Errorf("reading %s: the answer is not a list", req.path)
 		}
-		if err := w.query.checkFresh(page.Metadata.ResourceVersion); err != nil {
+		if err := w.floor.check(page.Metadata.ResourceVersion); err != nil {
 			return err
 		}
 		for _, item := range page.Items {
@@ -69,6 +70,7 @@ func (w *wait) list(ctx context.Context) error {
 			return w.accept(objects, page.Metadata.ResourceVersion)
 		}
 		req.query.Set("continue", page.Metadata.Continue)
+		req.hasToken = false
 	}
 }
 
@@ -95,12 +97,16 @@ func (w *wait) get(ctx context.Context) error {
 
 func (w *wait) accept(objects []client.Object, version string) error {
 	if w.query.name != "" && len(objects) > 0 {
-		if err := w.query.checkFresh(objects[0].GetResourceVersion()); err != nil {
+		if err := w.floor.check(objects[0].GetResourceVersion()); err != nil {
 			return err
 		}
 	}
 	w.admitted()
-	w.version = version
+	w.floor.reached()
+	w.version, w.resync = version, resyncNone
+	for _, obj := range objects {
+		w.waiter.discovery.learnFrom(obj)
+	}
 	return w.conclude(w.goal.replace(objects))
 }
 

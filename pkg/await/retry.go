@@ -15,6 +15,7 @@ import (
 var (
 	errSilent     = errors.New("the server sent nothing")
 	errEndedEarly = errors.New("the server ended the watch early")
+	errRetestDue  = errors.New("it is time to test an object again")
 	errStale      = errors.New("the server's answer is older than the object passed in")
 )
 
@@ -99,6 +100,9 @@ func (p *pacer) failed(err error) (pause time.Duration, retry bool) {
 		return pause, pause > 0
 	default:
 		p.refusedFor = 0
+		if errors.Is(err, errStale) {
+			return refusalBackoff.Jittered(p.failures), true // so that staleLimit is not overshot by much
+		}
 		seconds, _ := apierrors.SuggestsClientDelay(err)
 		// Added, so that waits that were told the same time do not all return together.
 		return time.Duration(max(seconds, 0))*time.Second + retryBackoff.Jittered(p.failures), true

@@ -43,14 +43,18 @@ type reply struct {
 func inBubble(t *testing.T, name string, test func(g Gomega, s *scripted)) {
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
-			test(NewWithT(t), &scripted{
-				requests: map[string][]*http.Request{},
-				discover: always(200, `{"resources":[{"name":"widgets/status","kind":"Widget"},{"name":"widgets","kind":"Widget","namespaced":true}]}`),
-				list:     always(200, widgetList(10, widgetJSON(10, ""))),
-				watch:    func(req *http.Request) reply { return streamFor(req, requestedLength(req), "") },
-			})
+			test(NewWithT(t), newScripted())
 		})
 	})
+}
+
+func newScripted() *scripted {
+	return &scripted{
+		requests: map[string][]*http.Request{},
+		discover: always(200, `{"resources":[{"name":"widgets/status","kind":"Widget"},{"name":"widgets","kind":"Widget","namespaced":true}]}`),
+		list:     always(200, widgetList(10, widgetJSON(10, ""))),
+		watch:    func(req *http.Request) reply { return streamFor(req, requestedLength(req), "") },
+	}
 }
 
 func (s *scripted) RoundTrip(req *http.Request) (*http.Response, error) {

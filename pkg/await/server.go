@@ -88,11 +88,12 @@ type request struct {
 	query      url.Values
 	accept     string
 	maxSilence time.Duration
+	hasToken   bool // the rate limiter has already allowed it
 }
 
 // read decodes the whole answer into out. As in client-go, reads are rate limited and watches not.
 func (s *server) read(ctx context.Context, req request, out any) error {
-	if s.limiter != nil {
+	if s.limiter != nil && !req.hasToken {
 		if err := s.limiter.Wait(ctx); err != nil {
 			return fmt.Errorf("client rate limiter: %w", err)
 		}
@@ -111,6 +112,9 @@ func (s *server) read(ctx context.Context, req request, out any) error {
 	}
 	return nil
 }
+
+// tryToken reports whether the rate limiter allows a read now, and takes its token if so.
+func (s *server) tryToken() bool { return s.limiter == nil || s.limiter.TryAccept() }
 
 // open returns the body of a 200 answer, which the caller must close.
 func (s *server) open(wait context.Context, req request) (*stream, error) {

@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -79,26 +80,31 @@ type setGoal struct {
 	expect  int
 	members map[client.ObjectKey]member // nil until the first read
 	pending int                         // members that are not done
+	// retestAt is zero, or no later than the earliest retestAt of the members.
+	retestAt time.Time
 }
 
 type member struct {
-	obj  client.Object
-	done bool
+	obj      client.Object
+	done     bool
+	retestAt time.Time // when to test obj again, or zero
 }
 
 func (g *setGoal) replace(objects []client.Object) error {
 	first, before := g.members == nil, g.members
-	g.members, g.pending = make(map[client.ObjectKey]member, len(objects)), 0
+	g.members, g.pending, g.retestAt = make(map[client.ObjectKey]member, len(objects)), 0, time.Time{}
 	var failure error
 	for _, obj := range objects {
 		key := client.ObjectKeyFromObject(obj)
 		next := before[key]
 		delete(before, key)
-		if !sameState(next.obj, obj) {
-			next = member{obj: obj}
-			if failure == nil { // afterwards the rest is only recorded, so that the caller's list is whole
-				next.done, failure = g.examine(obj)
-			}
+		switch {
+		case failure != nil: // the rest is only recorded, so that the caller's list is complete
+			next = member{obj: obj, done: next.done && sameState(next.obj, obj)}
+		case !sameState(next.obj, obj):
+			next, failure = g.reportAndTest(obj)
+		case isDue(next.retestAt):
+			next, failure = g.testMember(obj)
 		}
 		g.add(key, next)
 	}
@@ -125,20 +131,25 @@ func (g *setGoal) update(obj client.Object, gone bool) error {
 		delete(g.members, key)
 		return cmp.Or(g.opts.report(Progress{Type: ProgressGone, Object: obj}), g.verdict())
 	}
-	done, err := g.examine(obj)
-	g.add(key, member{obj: obj, done: done})
+	next, err := g.reportAndTest(obj)
+	g.add(key, next)
 	return cmp.Or(err, g.verdict())
 }
 
-func (g *setGoal) examine(obj client.Object) (done bool, err error) {
+func (g *setGoal) reportAndTest(obj client.Object) (member, error) {
 	if err := g.opts.report(Progress{Type: ProgressSeen, Object: obj}); err != nil || g.test == nil {
-		return false, err
+		return member{obj: obj}, err
 	}
+	return g.testMember(obj)
+}
+
+func (g *setGoal) testMember(obj client.Object) (member, error) {
+	m := member{obj: obj, retestAt: retestTime(obj)}
 	verdict := g.test(obj)
-	if done = errors.Is(verdict, errMet); done || verdict == nil {
-		return done, nil
+	if m.done = errors.Is(verdict, errMet); m.done || verdict == nil {
+		return m, nil
 	}
-	return false, fmt.Errorf("%q: %w", obj.GetName(), verdict)
+	return m, fmt.Errorf("%q: %w", obj.GetName(), verdict)
 }
 
 func (g *setGoal) add(key client.ObjectKey, m member) {
@@ -146,7 +157,12 @@ func (g *setGoal) add(key client.ObjectKey, m member) {
 	if !m.done {
 		g.pending++
 	}
+	if !m.retestAt.IsZero() && (g.retestAt.IsZero() || m.retestAt.Before(g.retestAt)) {
+		g.retestAt = m.retestAt
+	}
 }
+
+func (g *setGoal) nextRetest() time.Time { return g.retestAt }
 
 func (g *setGoal) verdict() error {
 	if g.pending == 0 && (g.test == nil || len(g.members) >= g.expect) {

@@ -23,6 +23,8 @@ type goal interface {
 	replace(objects []client.Object) error
 	// update takes one change since.
 	update(obj client.Object, gone bool) error
+	// nextRetest returns when replace must be called although nothing has changed, or the zero time.
+	nextRetest() time.Time
 	// lastSeen describes the latest state for an error message.
 	lastSeen() string
 }
@@ -33,10 +35,14 @@ type wait struct {
 	query  *query
 	goal   goal
 	pacer  pacer
+	floor  versionFloor
 
 	collection string // the path, once the kind is resolved
+	rediscover bool   // the path has returned 404, so the resource may have another name or scope by now
 	version    string // where a watch resumes; empty if a read must come first
 	readFirst  bool   // read once, but resume from version if that fails
+	resync     resync
+	hasToken   bool // the rate limiter has already allowed the next list
 
 	pollUntil time.Time // when to try a denied verb again
 	denials   int       // since a watch last opened
@@ -67,7 +73,7 @@ func (w *Waiter) run(caller context.Context, subject string, q *query, g goal) e
 	open.Inc()
 	defer open.Dec()
 
-	current := &wait{waiter: w, query: q, goal: g, pacer: pacer{refusalTimeout: w.opts.RefusalTimeout}}
+	current := &wait{waiter: w, query: q, goal: g, floor: versionFloor{version: q.notBefore}, pacer: pacer{refusalTimeout: w.opts.RefusalTimeout}}
 	current.loop(ctx)
 	cause := current.verdict
 	if meta.IsNoMatchError(cause) || current.failing && meta.IsNoMatchError(current.lastErr) {
@@ -109,7 +115,10 @@ func (w *wait) attempt(ctx context.Context) (time.Duration, error) {
 	if err := w.resolve(ctx); err != nil {
 		return 0, err
 	}
-	if w.readFirst || !w.canWatch() {
+	// The watch is closed during a read. So a resync does not queue for the rate limiter, where
+	// thousands of waits could be ahead of it, but is put off until the watch is next renewed.
+	w.hasToken = w.resync == resyncReadNext && w.waiter.server.tryToken()
+	if w.hasToken || w.readFirst || !w.canWatch() || isDue(w.goal.nextRetest()) {
 		w.readFirst = false
 		if err := w.read(ctx); err != nil {
 			return 0, err
@@ -126,8 +135,6 @@ func (w *wait) attempt(ctx context.Context) (time.Duration, error) {
 	}
 	// The version is kept where it can be: only a resumed watch shows the states in between.
 	switch class := classify(err); {
-	case class == faultExpired:
-		w.version = ""
 	case class == faultSilent:
 		w.readFirst = true
 	case verbDenied(err):
@@ -136,7 +143,7 @@ func (w *wait) attempt(ctx context.Context) (time.Duration, error) {
 		}
 		w.pollForAWhile()
 		return w.pollPause(), nil
-	case w.pacer.failures >= watchFailuresBeforeRead:
+	case class != faultExpired && w.pacer.failures >= watchFailuresBeforeRead:
 		if _, toldToWait := apierrors.SuggestsClientDelay(err); !toldToWait && class != faultThrottled {
 			// An outage that the read meets interrupts a refusal, and may bring a Retry-After.
 			if readErr := w.read(ctx); readErr != nil && classify(readErr).passes() {
@@ -147,25 +154,45 @@ func (w *wait) attempt(ctx context.Context) (time.Duration, error) {
 	return 0, err
 }
 
+// resolve finds the path of the objects, unless that is known.
 func (w *wait) resolve(ctx context.Context) error {
+	kinds, gvk, maxSilence := w.waiter.discovery, w.query.gvk, w.waiter.opts.MaxSilence
+	if w.rediscover {
+		w.rediscover = false
+		if found, err := kinds.lookUp(ctx, gvk, maxSilence, false); err == nil { // otherwise the old path is retried
+			return w.use(found)
+		}
+	}
 	if w.collection != "" {
 		return nil
 	}
-	q := w.query
-	found, err := w.waiter.discovery.resolve(ctx, q.gvk, w.waiter.opts.MaxSilence)
+	resolve := kinds.resolvePatiently
+	if w.failing {
+		resolve = kinds.resolve
+	}
+	found, err := resolve(ctx, gvk, maxSilence)
 	switch {
-	case meta.IsNoMatchError(err) && !w.failing: // a server that is just back may not list every kind yet
+	case meta.IsNoMatchError(err) && !w.failing: // a server that has just restarted may not list every kind yet
 		return w.conclude(err)
 	case err != nil:
 		return err
-	case !found.namespaced:
-		q.namespace = ""
-	case q.namespace == "" && q.name != "":
+	}
+	return w.use(found)
+}
+
+// use makes the wait read from that resource.
+func (w *wait) use(found resource) error {
+	q := w.query
+	q.clusterScoped = !found.namespaced
+	if found.namespaced && q.namespace == "" && q.name != "" {
 		return w.conclude(errors.New("the kind is namespaced and the object has no namespace; set metadata.namespace"))
 	}
-	w.collection = path.Join(apiPath(q.gvk.GroupVersion()), found.name)
-	if q.namespace != "" {
-		w.collection = path.Join(apiPath(q.gvk.GroupVersion()), "namespaces", q.namespace, found.name)
+	collection := path.Join(apiPath(q.gvk.GroupVersion()), found.name)
+	if namespace := q.effectiveNamespace(); namespace != "" {
+		collection = path.Join(apiPath(q.gvk.GroupVersion()), "namespaces", namespace, found.name)
+	}
+	if collection != w.collection {
+		w.collection, w.version = collection, ""
 	}
 	return nil
 }
@@ -173,9 +200,13 @@ func (w *wait) resolve(ctx context.Context) error {
 // retry reports a failure and returns the pause after it, or concludes the wait.
 func (w *wait) retry(ctx context.Context, err error) time.Duration {
 	if apierrors.IsNotFound(err) {
-		// This is about the kind, and must not pass for the absence of the object.
-		err = noSuchKind(w.query.gvk)
+		// This 404 is about the kind, and must not be mistaken for the absence of the object.
+		err, w.rediscover = noSuchKind(w.query.gvk), true
 	}
+	if classify(err) == faultExpired {
+		w.version = ""
+	}
+	w.resync = resyncReplay
 	pause, again := w.pacer.failed(err)
 	if !again {
 		w.verdict, w.lastErr = err, nil

@@ -27,6 +27,9 @@ type event struct {
 func (w *wait) watch(ctx context.Context) error {
 	maxSilence := w.waiter.opts.MaxSilence
 	length := watchLength(maxSilence)
+	if w.resync == resyncReplay {
+		length = min(length, replayLength())
+	}
 	req := request{path: w.collection, query: w.query.selectors(), accept: w.query.accept(""), maxSilence: maxSilence}
 	req.query.Set("watch", "true")
 	req.query.Set("resourceVersion", w.version)
@@ -43,7 +46,7 @@ func (w *wait) watch(ctx context.Context) error {
 	w.denials = 0
 
 	opened := time.Now()
-	err = w.follow(ctx, json.NewDecoder(body))
+	err = w.follow(ctx, body)
 	ended := w.verdict == nil && errors.Is(err, io.EOF)
 	onTime := ended && time.Since(sent) >= length*9/10 // the server's clock may run faster
 	if onTime || time.Since(opened) >= steadyAfter {
@@ -51,6 +54,11 @@ func (w *wait) watch(ctx context.Context) error {
 	}
 	switch {
 	case onTime:
+		if w.resync == resyncReplay {
+			w.resync = resyncReadNext
+		}
+		return nil
+	case w.verdict == nil && errors.Is(err, errRetestDue):
 		return nil
 	case ended:
 		return errEndedEarly
@@ -66,10 +74,10 @@ func watchLength(maxSilence time.Duration) time.Duration {
 	return (3*fifth + rand.N(fifth)).Truncate(time.Second)
 }
 
-func (w *wait) follow(ctx context.Context, events *json.Decoder) error {
-	for ctx.Err() == nil {
-		var next event
-		if err := events.Decode(&next); err != nil {
+func (w *wait) follow(ctx context.Context, body *stream) error {
+	for events := json.NewDecoder(body); ctx.Err() == nil; {
+		next, err := w.receive(events, body)
+		if err != nil {
 			return fmt.Errorf("watching %s: %w", w.collection, err)
 		}
 		if err := w.handle(next); err != nil {
@@ -79,6 +87,15 @@ func (w *wait) follow(ctx context.Context, events *json.Decoder) error {
 	return ctx.Err()
 }
 
+// receive returns the next event, or errRetestDue if the goal needs a new test before one arrives.
+func (w *wait) receive(events *json.Decoder, body *stream) (next event, err error) {
+	if at := w.goal.nextRetest(); !at.IsZero() {
+		defer time.AfterFunc(time.Until(at), func() { body.cancel(errRetestDue) }).Stop()
+	}
+	err = events.Decode(&next)
+	return next, err
+}
+
 func (w *wait) handle(next event) error {
 	switch next.Type {
 	case watch.Added, watch.Modified, watch.Deleted:
@@ -86,10 +103,13 @@ func (w *wait) handle(next event) error {
 		if err != nil {
 			return w.conclude(err)
 		}
-		if err := w.query.checkFresh(obj.GetResourceVersion()); err != nil {
+		if err := w.floor.check(obj.GetResourceVersion()); err != nil {
 			return err
 		}
 		w.advance(obj.GetResourceVersion())
+		if next.Type != watch.Deleted {
+			w.waiter.discovery.learnFrom(obj)
+		}
 		return w.conclude(w.goal.update(obj, next.Type == watch.Deleted))
 	case watch.Bookmark:
 		var bookmark metav1.PartialObjectMetadata
