@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -19,6 +20,7 @@ const (
 	stateActive   state = "Active"
 	stateFrozen   state = "Frozen"
 	stateExpired  state = "Expired"
+	stateEvicted  state = "Evicted"
 	stateVacant   state = "Vacant"
 	stateStandby  state = "Standby"
 	stateFreezing state = "Freezing"
@@ -47,7 +49,7 @@ type electionStatus struct {
 
 type freezeStatus struct {
 	Reason string    `json:"reason"`
-	Until  time.Time `json:"until"`
+	Until  time.Time `json:"until,omitzero"`
 }
 
 type peerStatus struct {
@@ -117,18 +119,22 @@ func statusOf(namespace string, e *election.Election, now time.Time) electionSta
 		live.Candidates[i-1], live.Candidates[i] = live.Candidates[i], live.Candidates[i-1]
 	}
 
-	if e.Lock.Holder != "" {
-		holder := holderOf(e, live, now)
-		status.State, status.Holder, status.Since = holder.State, holder.Identity, stamp(e.Lock.Acquired)
+	lock := withFormerHolder(e.Lock)
+	if e.Lock.Evicted() && !lock.Frozen && overdue(lock.Renewed, lock.Duration, now) {
+		lock = e.Lock // the former holder has had to stop by now
+	}
+	if lock.Holder != "" {
+		holder := holderOf(e, live, lock, now)
+		status.State, status.Holder, status.Since = holder.State, holder.Identity, stamp(lock.Acquired)
 		status.Peers = append(status.Peers, holder)
 	}
-	if e.Lock.Frozen {
-		status.Freeze = freezeOf(e.Lock)
+	if lock.Frozen {
+		status.Freeze = freezeOf(lock)
 	}
 	for _, c := range e.Candidates {
 		peer := peerOf(c)
 		switch {
-		case c.Holds(e.Lock):
+		case c.Holds(lock):
 			continue
 		case silent(c):
 			peer.State, peer.Reason = stateSilent, "has stopped renewing its Lease, and is probably gone"
@@ -147,7 +153,23 @@ func holds(lock *election.Lock) func(*election.Candidate) bool {
 }
 
 func freezeOf(lock *election.Lock) *freezeStatus {
-	return &freezeStatus{Reason: lock.Reason, Until: stamp(lock.Renewed.Add(lock.Duration))}
+	freeze := &freezeStatus{Reason: lock.Reason}
+	if !lock.Renewed.IsZero() && lock.Duration > 0 {
+		freeze.Until = stamp(lock.Renewed.Add(lock.Duration))
+	}
+	return freeze
+}
+
+// withFormerHolder undoes a release of the lock by someone other than its holder. The peers do not
+// take such a release for the end of the holder's work or of a freeze, so the plugin must not either.
+func withFormerHolder(lock *election.Lock) *election.Lock {
+	if !lock.Evicted() {
+		return lock
+	}
+	held := *lock
+	held.Holder, held.Instance = lock.Former.Holder, lock.Former.Instance
+	held.Duration = cmp.Or(lock.Former.Duration, election.Timing{}.WithDefaults().LeaseDuration)
+	return &held
 }
 
 func peerOf(c *election.Candidate) peerStatus {
@@ -158,8 +180,7 @@ func peerOf(c *election.Candidate) peerStatus {
 	return peer
 }
 
-func holderOf(e, live *election.Election, now time.Time) peerStatus {
-	lock := e.Lock
+func holderOf(e, live *election.Election, lock *election.Lock, now time.Time) peerStatus {
 	peer := peerStatus{Identity: lock.Holder, Joined: stamp(lock.Acquired)}
 	var successor *election.Candidate
 	if i := slices.IndexFunc(e.Candidates, holds(lock)); i >= 0 {
@@ -173,8 +194,12 @@ func holderOf(e, live *election.Election, now time.Time) peerStatus {
 	switch expired := overdue(lock.Renewed, lock.Duration, now); {
 	case lock.Frozen && expired:
 		peer.State, peer.Reason = stateFrozen, "past its end, but a replica counts a freeze from when it first saw it; `kubectl tenure resume` ends it now"
+	case lock.Frozen && freezeOf(lock).Until.IsZero():
+		peer.State, peer.Reason = stateFrozen, "the Lease does not say until when"
 	case lock.Frozen:
 		peer.State, peer.Reason = stateFrozen, "until "+freezeOf(lock).Until.Format(time.RFC3339)
+	case e.Lock.Evicted():
+		peer.State, peer.Reason = stateEvicted, "someone else freed its lock, and it may still be working"
 	case expired:
 		peer.State, peer.Reason = stateExpired, "has stopped renewing the lock, and nobody has taken it"
 	case lock.Holder == election.UnknownHolder:
@@ -202,7 +227,7 @@ func (r electionsReport) describe(to *page) {
 		if to.wide {
 			usual = append(usual, wide...)
 		}
-		rows = append(rows, append(usual, reason))
+		rows = append(rows, append(usual, clip(reason, maxSentence)))
 	}
 	add("NAMESPACE", []string{"ELECTION", "PEER", "STATE", "PRIORITY", "AGE"}, []string{"TERM", "HELD", "RENEWED", "LEASE"}, "REASON")
 	for _, e := range r.Items {
@@ -224,7 +249,7 @@ func (r electionsReport) describe(to *page) {
 	to.table("", rows)
 	for _, e := range r.Items {
 		for _, problem := range e.Problems {
-			to.line("Warning: in namespace %s, %s", e.Namespace, problem)
+			to.line("Warning: in namespace %s, %s", e.Namespace, clip(problem, maxSentence))
 		}
 	}
 }

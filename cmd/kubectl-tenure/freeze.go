@@ -82,7 +82,7 @@ func (p *plugin) freezeCommand() *cobra.Command {
 }
 
 func (p *plugin) freeze(ctx context.Context, name string, opts peering.FreezeOptions, timeout time.Duration) error {
-	cfg, namespace, err := p.begin()
+	cfg, namespace, err := p.begin(ctx)
 	if err != nil {
 		return err
 	}
@@ -95,7 +95,9 @@ func (p *plugin) freeze(ctx context.Context, name string, opts peering.FreezeOpt
 	case err != nil:
 		return explainLease(err, key, verbs)
 	case lock.Frozen:
-		p.note("Replacing the freeze by %q.", lock.Holder)
+		p.note("Replacing the freeze by %q.", withFormerHolder(lock).Holder)
+	case lock.Evicted():
+		p.note("Someone else freed the lock of %q. Waiting until that peer has stopped working.", lock.Former.Holder)
 	case lock.Holder != "" && lock.Instance == "":
 		p.note("%q is not a Tenure peer and does not hand over. Waiting up to %s for it to stop.", lock.Holder, timeout)
 	case lock.Holder != "":
@@ -144,7 +146,7 @@ func (p *plugin) resumeCommand() *cobra.Command {
 }
 
 func (p *plugin) resume(ctx context.Context, name string) error {
-	cfg, namespace, err := p.begin()
+	cfg, namespace, err := p.begin(ctx)
 	if err != nil {
 		return err
 	}

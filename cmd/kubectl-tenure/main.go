@@ -63,8 +63,8 @@ func (p *plugin) root() *cobra.Command {
 	return root
 }
 
-// begin ends the checks of the command line, and returns where to connect.
-func (p *plugin) begin() (cfg *rest.Config, namespace string, err error) {
+// begin marks the command line as checked, loads the kubeconfig and logs in.
+func (p *plugin) begin(ctx context.Context) (cfg *rest.Config, namespace string, err error) {
 	p.began = true
 	if cfg, err = p.kube.ToRESTConfig(); err == nil {
 		namespace, _, err = p.kube.ToRawKubeConfigLoader().Namespace()
@@ -77,7 +77,7 @@ func (p *plugin) begin() (cfg *rest.Config, namespace string, err error) {
 	if cfg.Timeout == 0 {
 		cfg.Timeout = requestTimeout
 	}
-	return cfg, namespace, nil
+	return cfg, namespace, logIn(ctx, cfg)
 }
 
 // version is the module's, which `go install` and `go build` both record.

@@ -78,7 +78,7 @@ func (c criteria) match(namespace *corev1.Namespace) bool {
 }
 
 func (p *plugin) namespaces(ctx context.Context, wanted criteria) error {
-	cfg, _, err := p.begin()
+	cfg, _, err := p.begin(ctx)
 	if err != nil {
 		return err
 	}

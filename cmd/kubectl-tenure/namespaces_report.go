@@ -3,7 +3,6 @@ package main
 import (
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -113,7 +112,7 @@ func (d *deletion) describe(to *page) {
 		d.describeHolders(to)
 	}
 	if len(d.Finalizers) > 0 {
-		to.line("  The namespace itself has finalizers: %s", strings.Join(d.Finalizers, ", "))
+		to.line("  The namespace itself has finalizers: %s", some(d.Finalizers, to.wide))
 	}
 	if len(d.Holders)+len(d.Finalizers)+len(d.Unchecked) == 0 {
 		to.line("  No finalizer holds it.")
@@ -125,7 +124,7 @@ func (d *deletion) describe(to *page) {
 		// These two only sum up the holders, which is of use if some could not be seen.
 		isSummary := c.Type == corev1.NamespaceContentRemaining || c.Type == corev1.NamespaceFinalizersRemaining
 		if !isSummary || len(d.Unchecked) > 0 {
-			to.line("  Kubernetes reports: %s", c.Message)
+			to.line("  Kubernetes reports: %s", clip(c.Message, maxSentence))
 		}
 	}
 
@@ -134,7 +133,7 @@ func (d *deletion) describe(to *page) {
 		byReason[u.Reason] = append(byReason[u.Reason], u.Name)
 	}
 	for _, reason := range slices.Sorted(maps.Keys(byReason)) {
-		to.line("  Not checked (%s): %s", reason, some(byReason[reason], to.wide))
+		to.line("  Not checked (%s): %s", clip(reason, maxSentence), some(byReason[reason], to.wide))
 	}
 }
 
@@ -145,7 +144,7 @@ func (d *deletion) describeHolders(to *page) {
 	}
 	rows := [][]string{{"HELD UP BY", "FINALIZERS"}}
 	for _, h := range shown {
-		finalizers := strings.Join(h.Finalizers, ", ")
+		finalizers := some(h.Finalizers, to.wide)
 		if len(h.Finalizers) == 0 {
 			finalizers = "<none>, but it is still shutting down"
 		}

@@ -19,7 +19,14 @@ import (
 
 // Whoever can write a Lease or a finalizer chooses text that is shown here. So all output passes
 // through this file, which escapes what is not printable: control sequences, line breaks, and the
-// marks that reverse the direction of text.
+// marks that reverse the direction of text. In output for people, long text is also clipped.
+
+// The most characters that output for people shows of one text. What Tenure itself writes fits.
+const (
+	maxName     = 320 // the longest name of an object or a finalizer
+	maxSentence = 600
+	maxNote     = 2000
+)
 
 // format is the value of --output.
 type format string
@@ -71,7 +78,7 @@ func (p *plugin) print(r report) error {
 
 // note writes one line to standard error.
 func (p *plugin) note(format string, args ...any) {
-	_, _ = fmt.Fprintln(p.streams.ErrOut, printable(fmt.Sprintf(format, args...)))
+	_, _ = fmt.Fprintln(p.streams.ErrOut, clip(fmt.Sprintf(format, args...), maxNote))
 }
 
 // page is output for people.
@@ -84,12 +91,16 @@ func (p *page) line(format string, args ...any) {
 	p.text.WriteString(printable(fmt.Sprintf(format, args...)) + "\n")
 }
 
-// table aligns rows as kubectl does.
+// table aligns rows as kubectl does. It clips every cell but the last, because one long cell would
+// widen its column in every row.
 func (p *page) table(indent string, rows [][]string) {
 	var aligned strings.Builder
 	columns := tabwriter.NewWriter(&aligned, 0, 0, 3, ' ', 0)
 	for _, row := range rows {
-		for _, cell := range row {
+		for i, cell := range row {
+			if i < len(row)-1 {
+				cell = clip(cell, maxName)
+			}
 			_, _ = io.WriteString(columns, printable(cell)+"\t")
 		}
 		_, _ = io.WriteString(columns, "\n")
@@ -104,6 +115,18 @@ func unprintable(char rune) bool { return !unicode.IsPrint(char) }
 
 func printable(text string) string {
 	return escape(text, func(char rune) string { return strings.Trim(strconv.QuoteRune(char), "'") })
+}
+
+// clip returns printable text of at most limit characters. It keeps the end as well as the start,
+// because a sentence goes on after the text that it quotes.
+func clip(text string, limit int) string {
+	const gap = "...[clipped]..."
+	chars := []rune(printable(text))
+	if len(chars) <= limit {
+		return string(chars)
+	}
+	kept := (limit - len(gap)) / 2
+	return string(chars[:kept]) + gap + string(chars[len(chars)-kept:])
 }
 
 // escape spells out what is unprintable, and replaces bytes that are not UTF-8.
@@ -164,7 +187,8 @@ func toYAML(r report) (string, error) {
 // restyle turns JSON's look into YAML's. Text that needs escapes keeps the double quotes that allow them.
 func restyle(node *yaml.Node) error {
 	if node.Tag == "!!str" {
-		if strings.ContainsFunc(node.Value, unprintable) {
+		// Unquoted, these two have a meaning in YAML 1.1 that the encoder overlooks.
+		if node.Value == "<<" || node.Value == "=" || strings.ContainsFunc(node.Value, unprintable) {
 			return nil
 		}
 		return node.Encode(node.Value)
@@ -178,8 +202,17 @@ func restyle(node *yaml.Node) error {
 	return nil
 }
 
-// stamp is a time as Kubernetes shows it.
-func stamp(t time.Time) time.Time { return t.UTC().Truncate(time.Second) }
+// stamp returns a time as Kubernetes shows it, limited to the years that RFC 3339 can express.
+func stamp(t time.Time) time.Time {
+	switch t = t.UTC().Truncate(time.Second); {
+	case t.Year() < 1:
+		return time.Time{}
+	case t.Year() > 9999:
+		return time.Date(9999, time.December, 31, 23, 59, 59, 0, time.UTC)
+	default:
+		return t
+	}
+}
 
 // age is how long before now t was.
 func age(t, now time.Time) string {
@@ -192,10 +225,14 @@ func age(t, now time.Time) string {
 // some lists the first few items, or with all set every one.
 func some(items []string, all bool) string {
 	const few = 5
-	if all || len(items) <= few {
-		return strings.Join(items, ", ")
+	var shown []string
+	for _, item := range items {
+		if !all && len(shown) == few {
+			return fmt.Sprintf("%s and %d more", strings.Join(shown, ", "), len(items)-few)
+		}
+		shown = append(shown, clip(item, maxName))
 	}
-	return fmt.Sprintf("%s and %d more", strings.Join(items[:few], ", "), len(items)-few)
+	return strings.Join(shown, ", ")
 }
 
 func count(n int, noun string) string {

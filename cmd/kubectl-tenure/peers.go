@@ -61,7 +61,7 @@ func electionName(args []string) (string, error) {
 }
 
 func (c *peers) run(ctx context.Context) error {
-	cfg, namespace, err := c.begin()
+	cfg, namespace, err := c.begin(ctx)
 	if err != nil {
 		return err
 	}

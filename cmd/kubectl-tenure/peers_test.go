@@ -135,6 +135,19 @@ var _ = Describe("peers", func() {
 		Entry("one that was put back", election.Lock{Holder: election.UnknownHolder, Duration: time.Hour}, time.Minute, "Vacant .* deleted and put back"),
 	)
 
+	DescribeTable("shows whose lock a replica with the built-in election has freed", func(ctx SpecContext, frozen bool, ago time.Duration, row string) {
+		lock := election.Lock{Holder: "old", Instance: "a", Term: 3, Serial: 1, Duration: time.Hour, Frozen: frozen, Reason: "backup"}
+		stored := storeLock(ctx, time.Now().Add(-ago), lock)
+		stored.Spec.HolderIdentity, stored.Spec.LeaseDurationSeconds = new(""), new(int32(1))
+		Expect(cluster.Client().Update(ctx, stored)).To(Succeed())
+		stdout, _ := sh.run(exitOK, "peers", "-n", namespace)
+		Expect(lines(stdout)[1:]).To(HaveExactElements(MatchRegexp(row)))
+	},
+		Entry("a peer that may still work", false, time.Minute, "old Evicted .* may still be working"),
+		Entry("a peer whose time is up", false, 2*time.Hour, "<none> Vacant"),
+		Entry("a freeze", true, time.Minute, `old Frozen .* "backup", until `),
+	)
+
 	It("lets no text from a Lease reach the terminal raw, and loses none of it for scripts", func(ctx SpecContext) {
 		const text = "a\x1b[2J\x1b]0;title\a\r\n\tb\u009b\x7f\u202e\u0085\u2028\U000e0001 é"
 		storeLock(ctx, time.Now(), election.Lock{Holder: text, Instance: "a", Duration: time.Hour, Frozen: true, Reason: text})
@@ -204,6 +217,22 @@ var _ = Describe("peers", func() {
 			Eventually(session).Should(gbytes.Say("state: Expired"))
 			stdout, _ := finish(session.Terminate(), exitOK)
 			Expect(strings.Count(stdout, "---\nitems:\n")).To(Equal(2))
+		})
+
+		It("reads again, and so shows a change that no watch reports, as after a restore of etcd", func(ctx SpecContext) {
+			stored := storeLock(ctx, time.Now(), election.Lock{Holder: "before", Instance: "a", Duration: time.Hour})
+			proxy, watches := must(cluster.NewProxy(viewer.Config())), tenuretest.Match{Verbs: []string{"watch"}}
+			DeferCleanup(proxy.Close)
+			silence := proxy.Stall(watches)
+			session := shellFor(proxy.Config()).start("peers", "-n", namespace, "-w", "--request-timeout=3s")
+			Eventually(session).Should(gbytes.Say("before +Active"))
+			Eventually(silence.Hits).ShouldNot(BeZero())
+
+			stored.Spec.HolderIdentity = new("restored")
+			Expect(cluster.Client().Update(ctx, stored)).To(Succeed())
+			Eventually(session).Should(gbytes.Say("restored +Active"))
+			Expect(proxy.Requests(tenuretest.Match{Verbs: []string{"list"}})).To(HaveEach(HaveField("Path", Not(ContainSubstring("resourceVersion")))))
+			finish(session.Interrupt(), exitOK)
 		})
 
 		It("ends if it may list but not watch", func(ctx SpecContext) {

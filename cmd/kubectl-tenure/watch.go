@@ -18,6 +18,10 @@ import (
 // watchPause is the time between attempts, and between checks for Leases that have expired.
 const watchPause = time.Second
 
+// watchSeconds is how long a watch lasts before the Leases are listed again. A list also shows the
+// changes that no watch reports, such as a restore of etcd.
+const watchSeconds = 30
+
 // peerWatch prints the elections each time that they change by more than a renewal.
 type peerWatch struct {
 	*peers
@@ -63,7 +67,7 @@ func (w *peerWatch) watchFrom(ctx context.Context, list *coordinationv1.LeaseLis
 	if err := w.show(leases); err != nil {
 		return err
 	}
-	options.ResourceVersion = list.ResourceVersion
+	options.ResourceVersion, options.TimeoutSeconds = list.ResourceVersion, new(int64(watchSeconds))
 	watcher, err := w.leases.Watch(ctx, options)
 	if refused(err) {
 		return w.explain(err)
