@@ -1,9 +1,13 @@
 package scaffold
 
 import (
-	"cmp"
+	"errors"
+	"fmt"
+	"io"
 	"regexp"
 	"strings"
+
+	"go.yaml.in/yaml/v3"
 )
 
 const (
@@ -22,7 +26,6 @@ var (
 	peeringRole    = role{file: "tenure_peering_role.yaml", purpose: "Tenure's election."}
 	namespacesRole = role{file: "tenure_namespaces_role.yaml", purpose: "Selecting namespaces by glob or label. Names alone do not need it.", clusterWide: true}
 
-	objectName = regexp.MustCompile(`(?m)^ +name: *["']?([a-z0-9.-]+)`)
 	// The first group is the line of the key, and the second the indentation of the list.
 	resourceList = regexp.MustCompile(`(?m)^(resources:[ \t]*(?:#.*)?\n)(?:[ \t]*(?:#.*)?\n)*( *)- `)
 )
@@ -31,11 +34,11 @@ func (w *workspace) addRole(r role, project Project) error {
 	if w.exists(rbacDir + r.file) {
 		return nil
 	}
-	account, _ := w.read(rbacDir + "service_account.yaml")
-	text, err := render(r.file+".tmpl", map[string]string{
-		"Project":        project.Name,
-		"ServiceAccount": cmp.Or(firstGroup(objectName, account), "controller-manager"),
-	})
+	account, err := w.serviceAccount()
+	if err != nil {
+		return err
+	}
+	text, err := render(r.file+".tmpl", map[string]string{"Project": project.Name, "ServiceAccount": account})
 	if err != nil {
 		return err
 	}
@@ -57,6 +60,26 @@ func (w *workspace) addRole(r role, project Project) error {
 		w.changed[kustomizationPath] = kustomization[:at] + indent + "# " + r.purpose + "\n" + indent + entry + "\n" + kustomization[at:]
 	}
 	return nil
+}
+
+// serviceAccount returns the name of the project's ServiceAccount, or kubebuilder's default.
+func (w *workspace) serviceAccount() (string, error) {
+	const path = rbacDir + "service_account.yaml"
+	text, _ := w.read(path)
+	for documents := yaml.NewDecoder(strings.NewReader(text)); ; {
+		var object struct {
+			Kind     string
+			Metadata struct{ Name string }
+		}
+		switch err := documents.Decode(&object); {
+		case errors.Is(err, io.EOF):
+			return "controller-manager", nil
+		case err != nil:
+			return "", fmt.Errorf("%s is not valid YAML for a ServiceAccount; fix it: %w", path, err)
+		case object.Metadata.Name != "" && (object.Kind == "" || object.Kind == "ServiceAccount"):
+			return object.Metadata.Name, nil
+		}
+	}
 }
 
 func firstGroup(pattern *regexp.Regexp, text string) string {

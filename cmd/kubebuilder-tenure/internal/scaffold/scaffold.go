@@ -3,6 +3,7 @@
 package scaffold
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -44,6 +45,15 @@ func Apply(project Project, files map[string]string, features Features) (Result,
 		return Result{}, errors.New("there is no PROJECT file with a repo; run this in the root of a kubebuilder project")
 	}
 	w := newWorkspace(files)
+	failure := w.add(project, features)
+	// A file that could not be read is the likely cause of any other failure.
+	if err := cmp.Or(w.encodingErr, failure); err != nil {
+		return Result{}, err
+	}
+	return w.result()
+}
+
+func (w *workspace) add(project Project, features Features) error {
 	var parts []part
 	if features.TokenFile {
 		parts = append(parts, tokenPart)
@@ -51,20 +61,20 @@ func Apply(project Project, files map[string]string, features Features) (Result,
 	if features.Namespaces {
 		parts = append(parts, namespacesPart)
 		if err := w.addRole(namespacesRole, project); err != nil {
-			return Result{}, err
+			return err
 		}
 	}
 	if features.Peering {
 		parts = append(parts, peeringPart)
 		if err := w.addRole(peeringRole, project); err != nil {
-			return Result{}, err
+			return err
 		}
 	}
 	var kinds []Resource
 	for _, name := range features.Timers {
 		kind, err := project.find(name)
 		if err != nil {
-			return Result{}, err
+			return err
 		}
 		if slices.ContainsFunc(kinds, func(other Resource) bool { return other.fullName() == kind.fullName() }) {
 			continue
@@ -72,12 +82,9 @@ func Apply(project Project, files map[string]string, features Features) (Result,
 		kinds = append(kinds, kind)
 		t := newTimer(project, kind)
 		if err := w.addTimer(t); err != nil {
-			return Result{}, err
+			return err
 		}
 		parts = append(parts, t.part())
 	}
-	if err := w.wire(parts); err != nil {
-		return Result{}, err
-	}
-	return w.result()
+	return w.wire(parts)
 }

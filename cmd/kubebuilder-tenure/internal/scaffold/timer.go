@@ -71,7 +71,11 @@ func (w *workspace) addTimer(t *timer) error {
 		return fmt.Errorf("%s exists, but does not parse or does not declare %s; mend or rename it", file, t.Type)
 	}
 
-	header, _ := w.read("hack/boilerplate.go.txt")
+	const boilerplate = "hack/boilerplate.go.txt"
+	header, _ := w.read(boilerplate)
+	if err := w.checkIntact(boilerplate); err != nil {
+		return err
+	}
 	t.Header = yearPlaceholder.ReplaceAllString(header, strconv.Itoa(time.Now().Year()))
 	t.Plural, t.Scope = w.plural(t), w.markerScope(t)
 	t.PatchStatus = t.API != nil && w.hasStatus(t)

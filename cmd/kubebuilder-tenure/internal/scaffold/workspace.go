@@ -16,6 +16,8 @@ const byteOrderMark = "\ufeff"
 type workspace struct {
 	original, changed map[string]string
 	notes             []string
+	// encodingErr is about the first file that was read and is not UTF-8 text.
+	encodingErr error
 }
 
 func newWorkspace(files map[string]string) *workspace {
@@ -27,12 +29,38 @@ func (w *workspace) read(name string) (text string, exists bool) {
 		return text, true
 	}
 	text, exists = w.original[name]
-	return strings.ReplaceAll(strings.TrimPrefix(text, byteOrderMark), "\r\n", "\n"), exists
+	// The plugin cannot decode UTF-16 itself, because kubebuilder's JSON has already damaged the bytes.
+	if w.encodingErr == nil && strings.ContainsRune(text, 0) {
+		w.encodingErr = fmt.Errorf("%s is not UTF-8, and looks like UTF-16; save it as UTF-8", name)
+	}
+	return strings.NewReplacer("\r\n", "\n", lineEnd(text), "\n").Replace(strings.TrimPrefix(text, byteOrderMark)), exists
+}
+
+// lineEnd returns the line end that most lines of text have.
+func lineEnd(text string) string {
+	switch lineFeeds := strings.Count(text, "\n"); {
+	case lineFeeds == 0 && strings.Contains(text, "\r"):
+		return "\r"
+	case 2*strings.Count(text, "\r\n") > lineFeeds:
+		return "\r\n"
+	default:
+		return "\n"
+	}
+}
+
+// checkIntact refuses a file whose text is to be written out. kubebuilder's JSON has replaced the
+// bytes that were not UTF-8, so writing would lose them.
+func (w *workspace) checkIntact(name string) error {
+	if strings.ContainsRune(w.original[name], utf8.RuneError) {
+		return fmt.Errorf("%s has characters that are not UTF-8; save it as UTF-8", name)
+	}
+	return nil
 }
 
 func (w *workspace) exists(name string) bool {
-	_, exists := w.read(name)
-	return exists
+	_, existed := w.original[name]
+	_, written := w.changed[name]
+	return existed || written
 }
 
 func (w *workspace) note(format string, args ...any) {
@@ -67,20 +95,17 @@ func testsIn(dir string) func(string) bool {
 }
 
 func ownCode(name string) bool {
-	return !isTest(name) && !strings.HasPrefix(name, "vendor/") && !strings.HasPrefix(name, ".")
+	return !isTest(name) && !strings.HasPrefix(name, "vendor/") && !strings.HasPrefix(name, ".") && !strings.Contains("/"+name, "/testdata/")
 }
 
 func (w *workspace) result() (Result, error) {
 	files := map[string]string{}
 	for name, text := range w.changed {
 		before := w.original[name]
-		// kubebuilder's JSON has replaced the bytes that were not UTF-8, so writing would lose them.
-		if strings.ContainsRune(before, utf8.RuneError) {
-			return Result{}, fmt.Errorf("%s has characters that are not UTF-8; save it as UTF-8", name)
+		if err := w.checkIntact(name); err != nil {
+			return Result{}, err
 		}
-		if 2*strings.Count(before, "\r\n") > strings.Count(before, "\n") {
-			text = strings.ReplaceAll(text, "\n", "\r\n")
-		}
+		text = strings.ReplaceAll(text, "\n", lineEnd(before))
 		if strings.HasPrefix(before, byteOrderMark) {
 			text = byteOrderMark + text
 		}
