@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -39,6 +40,9 @@ type engine[T client.Object] struct {
 	log      logr.Logger
 	recorder events.EventRecorder
 	metrics  *instruments
+	siblings *siblings
+	// warned has the names of the options that a warning was logged for.
+	warned sync.Map
 
 	// filtered is false if the cache is known to drop an object only when that is deleted.
 	filtered bool
@@ -69,7 +73,6 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 	if opts.PatchStatus && !hasStatus(kind) {
 		return nil, fmt.Errorf("timers: Options.PatchStatus is set, but %T has no status; unset it, or use a type that has one", kind)
 	}
-	opts.setDefaults()
 
 	e := &engine[T]{mgr: mgr, kind: kinds.Empty(kind), gvk: gvk, opts: opts, daemon: daemon}
 	e.typeMeta.SetGroupVersionKind(gvk)
@@ -79,6 +82,9 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 		role = "daemon"
 	}
 	e.log = mgr.GetLogger().WithValues(role, opts.Name)
+	e.siblings = siblingsOf(mgr.GetCache())
+	e.warnOfOptions()
+	e.opts.setDefaults()
 	if !opts.DisableEvents {
 		e.recorder = mgr.GetEventRecorder(reportingController)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/usercode"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
 )
 
 // handler feeds a session from an informer. It may be called from several goroutines.
@@ -110,7 +111,7 @@ type verdict struct {
 	// unwanted is why the object should have no task, or nil.
 	unwanted error
 	schedule Schedule
-	lastRun  time.Time
+	record   slots.Record
 	delay    time.Duration
 	// err is why the object cannot be scheduled.
 	err error
@@ -137,17 +138,15 @@ func (e *engine[T]) judge(obj T) (v verdict) {
 			return verdict{err: fmt.Errorf("invalid schedule: %w", err)}
 		}
 		v.schedule = schedule
+		e.warnOfSchedule("ScheduleFor", schedule)
 	}
 	if o.InitialDelayFor != nil {
 		v.delay = o.InitialDelayFor(obj)
+		e.warnOfUnit("InitialDelayFor", v.delay)
 	}
 	v.delay = min(max(v.delay, 0), farFuture)
 	if o.LastRun != nil {
-		v.lastRun = o.LastRun(obj)
-	}
-	// Far enough back, the distance to the present no longer fits a Duration.
-	if !v.lastRun.IsZero() && v.lastRun.Unix() < 0 {
-		v.lastRun = time.Unix(0, 0)
+		v.record = e.recordOf(obj)
 	}
 	return v
 }

@@ -79,7 +79,9 @@ func (s *session[T]) awaitStopOf(informer cache.Informer) bool {
 		}
 		if err != nil {
 			<-s.ctx.Done() // an adopter's informer that cannot say is not asked again
+			break
 		}
+		s.followWallClock() // this costs no wake-up here, and serves the schedules that do not poll for it
 	}
 	return false
 }

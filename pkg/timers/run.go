@@ -42,7 +42,7 @@ func (s *session[T]) startRun(t *task[T], now instant) (r *run[T], state objectS
 	if r == nil {
 		return nil, state
 	}
-	s.metrics.lateness.Observe((now.Elapsed - due).Seconds())
+	s.metrics.lateness.Observe(max(now.Elapsed-due, 0).Seconds())
 	if s.daemon != nil {
 		s.launch(r, t.state(), now)
 		return nil, state
@@ -55,6 +55,10 @@ func (s *session[T]) startRun(t *task[T], now instant) (r *run[T], state objectS
 
 // prepare claims the task for a run, and returns when that was due. It returns nil if there is to be none.
 func (s *session[T]) prepare(t *task[T], now instant) (r *run[T], due time.Duration) {
+	if _, jumped := t.timing.Realigned(now.Time); jumped {
+		s.plan(t, now) // the slot was planned by a wall clock that has since jumped
+		return nil, 0
+	}
 	due, ok := s.nextRun(t, now)
 	if !ok || due > now.Elapsed {
 		s.advance(t, now) // the wall clock was set back
@@ -113,7 +117,7 @@ func (s *session[T]) takeSlot(r *run[T], now instant) {
 	if _, ok := timing.Schedule.(slots.Interval); ok && timing.History == slots.Recorded {
 		slot = now.Time.Add(slot.Sub(now.Time)) // the same time, with a monotonic reading from here on
 	}
-	t.timing.History, t.timing.Anchor = slots.Ran, slot
+	t.timing = t.timing.WithRun(slot)
 	if t.trouble != nil {
 		t.trouble.retries = 0
 	}
@@ -138,7 +142,11 @@ func (s *session[T]) execute(r *run[T], state objectState[T]) outcome {
 	if took >= s.opts.Timeout {
 		exceeded = s.opts.Timeout
 	}
-	return outcome{edit: edit, failure: classify(err, exceeded), ended: now}
+	f := classify(err, exceeded)
+	if f != nil {
+		s.warnOfUnit("RetryAfter", f.retryAfter)
+	}
+	return outcome{edit: edit, failure: f, ended: now}
 }
 
 func (s *session[T]) call(r *run[T], state objectState[T]) (edit *statusEdit, err error) {
@@ -216,7 +224,7 @@ func (s *session[T]) release(r *run[T], now instant) {
 
 	t.run = nil
 	if i, ok := t.timing.Schedule.(slots.Interval); ok && i.FromReturn && !r.ended && s.state != StateInactive {
-		t.timing.History, t.timing.Anchor = slots.Ran, now.Time
+		t.timing = t.timing.WithRun(now.Time)
 		s.plan(t, now)
 	} else {
 		s.advance(t, now)

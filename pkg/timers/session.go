@@ -12,6 +12,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/reporter"
 )
 
 // linger is how long runs that are cancelled at the end of the grace have to return and be written.
@@ -26,6 +27,7 @@ type session[T client.Object] struct {
 	held             func() bool
 	clock, realClock *duequeue.Clock
 	api              *api[T]
+	reporter         *reporter.Reporter
 	// verbose is read once, because asking a logger costs a good part of a tick.
 	verbose bool
 	// enqueue takes the place of the function in a source.
@@ -51,7 +53,12 @@ type session[T client.Object] struct {
 	live, failing, abandoned int
 	// pendingWrites counts the tasks that have something to write, activeWrites those that are at it.
 	pendingWrites, activeWrites int
-	lastError                   error
+	// wallClockAlarm is set while pollingWallClock is true. lastWallStep is a reading of the clock from
+	// after its last jump.
+	wallClockAlarm   *duequeue.Alarm
+	pollingWallClock bool
+	lastWallStep     time.Time
+	lastError        error
 }
 
 func newSession[T client.Object](ctx context.Context, e *engine[T], previous *session[T], enqueue func(types.NamespacedName)) *session[T] {
@@ -71,6 +78,8 @@ func newSession[T client.Object](ctx context.Context, e *engine[T], previous *se
 	s.runs = duequeue.NewPool(duequeue.Options[*task[T]]{Clock: s.clock, Workers: e.opts.Workers, MayStart: s.mayStart, Run: s.runTask})
 	s.writes = duequeue.NewPool(duequeue.Options[*writes[T]]{Clock: s.realClock, Workers: writers, MayStart: s.mayWrite, Run: s.write})
 	s.watchdog = duequeue.NewAlarm(s.realClock, s.findStuck)
+	s.wallClockAlarm, s.lastWallStep = duequeue.NewAlarm(s.clock, s.pollWallClock), s.clock.Now().Time
+	s.reporter = e.newReporter(s.held)
 	return s
 }
 
@@ -195,6 +204,8 @@ func (s *session[T]) close() {
 	s.runs.Close()
 	s.writes.Close()
 	s.watchdog.Stop()
+	s.wallClockAlarm.Stop()
+	s.mu.afterUnlock(s.reporter.Flush)
 	s.metrics.tasks.Sub(float64(s.live))
 	s.metrics.failing.Sub(float64(s.failing))
 	s.state, s.tasks, s.live, s.failing, s.pendingWrites = StateInactive, nil, 0, 0, 0

@@ -35,6 +35,8 @@ type task[T client.Object] struct {
 	// live: its namespace is selected too.
 	cached, wanted, live bool
 	planning, forced     bool
+	// heldBack is true if slot was put off by an initial delay or by Idle.
+	heldBack bool
 	// unconfirmed is true until a live read has shown how fresh the cache is.
 	unconfirmed bool
 	// hadFinalizer is true from seeing the finalizer stored until its loss has been dealt with.
@@ -93,11 +95,12 @@ func (s *session[T]) observe(obj T, v verdict, c change, inInitialList bool, now
 	case !t.live:
 		s.begin(t, now)
 	default:
+		s.settle(t, now)
 		s.noteChange(t, c, ownWrite, now)
 	}
 
 	if t.wanted {
-		s.applyVerdict(t, v)
+		s.applyVerdict(t, v, now)
 	}
 	s.plan(t, now)
 }
@@ -113,18 +116,19 @@ func (s *session[T]) newTask(obj T) *task[T] {
 	return t
 }
 
-func (s *session[T]) applyVerdict(t *task[T], v verdict) {
-	t.timing.Schedule, t.delay = v.schedule, v.delay
+// settle notes that no slot is waiting to run, if that is so. An edit of the schedule then brings no
+// slot that lies in the past.
+func (s *session[T]) settle(t *task[T], now instant) {
+	if s.opts.ScheduleFor != nil && !t.planning && !t.heldBack && (t.slot.IsZero() || t.slot.Round(0).After(now.Time)) {
+		t.timing = t.timing.SettledAt(now.Time)
+	}
+}
+
+func (s *session[T]) applyVerdict(t *task[T], v verdict, now instant) {
 	if v.err != nil {
-		t.timing.Schedule = slots.Invalid{Err: v.err}
+		v.schedule = slots.Invalid{Err: v.err}
 	}
-	switch {
-	case t.timing.History == slots.Ran:
-	case v.lastRun.IsZero():
-		t.timing.History = slots.NoHistory
-	default:
-		t.timing.History, t.timing.Anchor = slots.Recorded, v.lastRun
-	}
+	t.timing, t.delay = t.timing.WithSchedule(v.schedule).WithRecord(v.record, now.At(t.seen)), v.delay
 }
 
 func (s *session[T]) noteChange(t *task[T], c change, ownWrite bool, now instant) {
@@ -133,7 +137,7 @@ func (s *session[T]) noteChange(t *task[T], c change, ownWrite bool, now instant
 		t.quietFrom = now.Elapsed
 	}
 	if restart || c.edit && s.opts.Idle > 0 && t.timing.Schedule == slots.Schedule(slots.Once{}) {
-		t.timing.History = slots.NoHistory
+		t.timing = t.timing.WithoutHistory(now.At(t.seen))
 	}
 	if restart {
 		s.cancelRun(t, ErrChanged)
@@ -151,6 +155,9 @@ func (s *session[T]) noteChange(t *task[T], c change, ownWrite bool, now instant
 
 func (s *session[T]) begin(t *task[T], now instant) {
 	t.live, t.seen, t.quietFrom = true, now.Elapsed, now.Elapsed
+	if t.timing.History == slots.NoHistory {
+		t.timing = t.timing.WithoutHistory(now.Time)
+	}
 	if s.opts.Spread > 0 {
 		t.timing.Phase = uint32(xxhash.Sum64String(s.opts.Name+"/"+string(t.obj.GetUID())+"/"+t.obj.GetName()) >> 32)
 	}
@@ -198,10 +205,15 @@ func (s *session[T]) plan(t *task[T], now instant) time.Time {
 		return time.Time{}
 	}
 
+	s.watchWallClock(t, now)
+	t.timing, _ = t.timing.Realigned(now.Time)
 	timing, version := t.timing, t.version
-	start, notBefore := now.At(t.seen+t.delay), time.Time{}
+	start, notBefore := now.At(t.seen), time.Time{}
+	if timing.History == slots.NoHistory {
+		start = timing.Anchor.Add(t.delay)
+	}
 	if t.delay > 0 && timing.History != slots.Ran {
-		notBefore = start
+		notBefore = now.At(t.seen + t.delay)
 	}
 	if s.opts.Idle > 0 || s.daemon != nil {
 		notBefore = later(notBefore, now.At(s.idleAt(t)))
@@ -214,8 +226,9 @@ func (s *session[T]) plan(t *task[T], now instant) time.Time {
 		s.mu.Unlock()
 	}
 	slot, err := timing.Upcoming(start, s.opts.Spread)
-	if !slot.IsZero() {
-		slot = later(slot, notBefore)
+	heldBack := !slot.IsZero() && notBefore.After(slot)
+	if heldBack {
+		slot = notBefore
 	}
 	if foreign {
 		s.mu.Lock()
@@ -226,7 +239,7 @@ func (s *session[T]) plan(t *task[T], now instant) time.Time {
 	}
 
 	if t.live {
-		t.slot = slot
+		t.slot, t.heldBack = slot, heldBack
 		s.setScheduleError(t, err)
 	}
 	s.advance(t, now)

@@ -2,24 +2,17 @@ package timers
 
 import (
 	"cmp"
-	"errors"
-	"strings"
 	"time"
 
 	"github.com/go-logr/logr"
-	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
-	"github.com/tenure-operator/tenure/internal/usercode"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/reporter"
 )
 
-const (
-	reportingController = "tenure.dev/timers"
-	// The server refuses an Event with longer fields.
-	maxEventAction = 128
-	maxEventNote   = 1024
-)
+const reportingController = "tenure.dev/timers"
 
 // health is what the last Event said of a task.
 type health uint8
@@ -138,7 +131,7 @@ func (s *session[T]) reportStuck(r *run[T], err error) {
 	r.stuck, s.lastError = true, err
 	s.metrics.stuck.Inc()
 	s.logLater(r.obj, err, "Run is stuck")
-	s.emit(r.obj, corev1.EventTypeWarning, "TaskStuck", err)
+	s.emit(r.obj, "TaskStuck", err)
 }
 
 // report marks a change in the task's health.
@@ -151,16 +144,16 @@ func (s *session[T]) report(t *task[T]) {
 		if was != healthy {
 			s.countFailing(-1)
 			s.logLater(t.obj, nil, "Task has recovered")
-			s.emit(t.obj, corev1.EventTypeNormal, "TaskRecovered", nil)
+			s.emit(t.obj, "TaskRecovered", nil)
 		}
 		return
 	case trouble.parked && was != parked:
 		trouble.reported = parked
-		s.emit(t.obj, corev1.EventTypeWarning, "TaskParked", trouble.runErr)
+		s.emit(t.obj, "TaskParked", trouble.runErr)
 	case trouble.parked:
 	case was == healthy:
 		trouble.reported = failing
-		s.emit(t.obj, corev1.EventTypeWarning, "TaskFailing", err)
+		s.emit(t.obj, "TaskFailing", err)
 	default:
 		trouble.reported = failing
 	}
@@ -174,45 +167,26 @@ func (s *session[T]) countFailing(delta int) {
 	s.metrics.failing.Add(float64(delta))
 }
 
-// emit records an Event, if it can. Nothing depends on that: a Terminating namespace accepts none.
-func (s *session[T]) emit(obj T, eventType, reason string, err error) {
-	if s.recorder == nil || !s.held() {
-		return
-	}
-	s.mu.afterUnlock(func() {
-		note := s.opts.Name + " has recovered"
-		if err != nil {
-			note = s.opts.Name + ": " + err.Error()
-		}
-		regarding := &corev1.ObjectReference{
-			APIVersion: s.typeMeta.APIVersion, Kind: s.typeMeta.Kind,
-			Namespace: obj.GetNamespace(), Name: obj.GetName(), UID: obj.GetUID(), ResourceVersion: obj.GetResourceVersion(),
-		}
-		// The recorder folds Events that differ only in their note, so the action keeps two timers' apart.
-		s.recorder.Eventf(regarding, nil, eventType, reason, clip(s.opts.Name, maxEventAction), "%s", clip(note, maxEventNote))
+func (e *engine[T]) newReporter(held func() bool) *reporter.Reporter {
+	return reporter.New(reporter.Options{
+		Name: e.opts.Name, Type: e.typeMeta, Budget: e.siblings.budget, Recorder: e.recorder, MayRecord: held,
+		Logger: func(obj metav1.Object) logr.Logger { return e.withObject(e.log, obj) },
 	})
+}
+
+// emit records an Event once the lock is released; a warning if err is not nil.
+func (s *session[T]) emit(obj T, reason string, err error) {
+	s.mu.afterUnlock(func() { s.reporter.Record(reporter.Event{Object: obj, Reason: reason, Err: err}) })
 }
 
 // logLater logs about an object once the lock is released; as an error if err is not nil.
 func (s *session[T]) logLater(obj T, err error, message string, keysAndValues ...any) {
 	s.mu.afterUnlock(func() {
-		log := s.withObject(s.log, obj)
-		if panicked, ok := errors.AsType[*usercode.PanicError](err); ok {
-			log = log.WithValues("stack", panicked.Stack)
-		}
-		if err != nil {
-			log.Error(err, message, keysAndValues...)
-		} else {
-			log.Info(message, keysAndValues...)
-		}
+		s.reporter.Log(reporter.Line{Object: obj, Err: err, Message: message, KeysAndValues: keysAndValues})
 	})
 }
 
 // withObject adds the keys that a controller's logger has.
-func (e *engine[T]) withObject(log logr.Logger, obj T) logr.Logger {
+func (e *engine[T]) withObject(log logr.Logger, obj metav1.Object) logr.Logger {
 	return log.WithValues(e.gvk.Kind, klog.KObj(obj), "namespace", obj.GetNamespace(), "name", obj.GetName())
-}
-
-func clip(text string, bytes int) string {
-	return strings.ToValidUTF8(text[:min(len(text), bytes)], "")
 }

@@ -68,6 +68,15 @@ func (a *Alarm) setInjectedLocked(deadline time.Duration) {
 	}
 }
 
+// resync sets an injected clock's timer again. The real clock's timers and Elapsed cannot drift apart.
+func (a *Alarm) resync() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.deadline != 0 && !a.clock.IsReal() {
+		a.setInjectedLocked(a.deadline)
+	}
+}
+
 // Stop unsets the alarm. It does not wait for a call that has begun.
 func (a *Alarm) Stop() {
 	a.mu.Lock()

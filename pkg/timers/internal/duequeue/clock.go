@@ -36,7 +36,8 @@ func NewClock(injected clock.WithDelayedExecution) *Clock {
 	if injected == nil {
 		return &Clock{epoch: time.Now().Add(-time.Second)}
 	}
-	return &Clock{injected: injected, epoch: injected.Now().Add(-time.Second)}
+	// An injected clock may have no monotonic reading, and Elapsed must stay positive when it is set back.
+	return &Clock{injected: injected, epoch: injected.Now().Add(-FarFuture / 2)}
 }
 
 // Now reads the clock.

@@ -88,6 +88,10 @@ func (p *Pool[J]) Earliest() (deadline time.Duration, ok bool) {
 	return p.queue.peek()
 }
 
+// Resync measures the wait for the earliest job again, in case an injected clock has jumped without
+// moving its timers.
+func (p *Pool[J]) Resync() { p.alarm.resync() }
+
 // Close empties the queue for good. It does not wait for the jobs under way.
 func (p *Pool[J]) Close() {
 	p.mu.Lock()

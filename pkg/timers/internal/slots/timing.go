@@ -31,24 +31,55 @@ const (
 type Timing struct {
 	// Schedule is nil for never.
 	Schedule Schedule
-	// Anchor is the time from which the next slot counts.
+	// Anchor is the last run or, with no history, when the object was first seen.
 	Anchor time.Time
+	// settled is a time in Unix nanoseconds until which no slot was missed, or zero. It is not a
+	// time.Time because there may be millions of timings.
+	settled int64
 	// Phase places the object in the spread window, as a fraction of 1<<32.
 	Phase   uint32
 	History History
+	// inherited is true if Anchor may stem from another schedule or phase.
+	inherited bool
+	// edited makes settled mean less: it is only when the object was last edited.
+	edited bool
 }
 
-// Upcoming returns the task's next slot, which may be overdue, or the zero time.
-// A task with no history counts from start.
+// Upcoming returns the next slot, which may be overdue, or the zero time. start is when the object was
+// first seen, plus any initial delay if it has no history.
 func (t Timing) Upcoming(start time.Time, spread time.Duration) (time.Time, error) {
-	switch t.History {
-	case Ran:
-		return t.after(t.Anchor, spread)
-	case Recorded:
+	slot, err := t.first(start, spread)
+	if t.settled == 0 || t.edited || slot.IsZero() || !t.hasFixedSlots(spread) {
+		return slot, err
+	}
+	if settled := time.Unix(0, t.settled); !slot.After(settled) {
+		return t.after(t.Latest(slot, settled, spread), spread)
+	}
+	return slot, nil
+}
+
+// hasFixedSlots reports whether slots are set times, and not just a wait after the last run.
+func (t Timing) hasFixedSlots(spread time.Duration) bool {
+	switch s := t.Schedule.(type) {
+	case Once:
+		return false
+	case Interval:
+		return spread > 0 && !s.FromReturn
+	default:
+		return true
+	}
+}
+
+// first returns the first slot that has not run.
+func (t Timing) first(start time.Time, spread time.Duration) (time.Time, error) {
+	if t.History != NoHistory {
 		anchor := t.Anchor
-		if anchor.Nanosecond() == 0 {
+		if t.History == Recorded && anchor.Nanosecond() == 0 {
 			// A metav1.Time drops the fraction of a second, and the slot that it records must not seem missed.
 			anchor = anchor.Add(t.offset(spread) % time.Second)
+		}
+		if t.inherited {
+			return t.afterInherited(anchor, start, spread)
 		}
 		return t.after(anchor, spread)
 	}

@@ -1,0 +1,56 @@
+package timers
+
+import (
+	"time"
+
+	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
+)
+
+// wallClockPoll is how often the wall clock is read while a slot depends on it. Go's timers count
+// monotonic time, which stands still while the machine sleeps and ignores a clock that is set.
+const wallClockPoll = 45 * time.Second
+
+// watchWallClock starts the polling, unless the task's slots depend only on the time between them.
+func (s *session[T]) watchWallClock(t *task[T], now instant) {
+	if s.pollingWallClock || s.state != StateActive {
+		return
+	}
+	switch t.timing.Schedule.(type) {
+	case nil, slots.Once, slots.Invalid:
+		return
+	case slots.Interval:
+		if s.opts.LastRun == nil && s.opts.Spread == 0 {
+			return
+		}
+	}
+	s.pollingWallClock = true
+	s.wallClockAlarm.Set(now.Elapsed + wallClockPoll)
+}
+
+// pollWallClock is the ring of wallClockAlarm, and takes the lock itself.
+func (s *session[T]) pollWallClock() {
+	s.followWallClock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pollingWallClock = s.state == StateActive && s.live > 0; s.pollingWallClock {
+		s.wallClockAlarm.Set(s.clock.Now().Elapsed + wallClockPoll)
+	}
+}
+
+// followWallClock plans every task again if the wall clock has jumped. It takes the lock itself.
+func (s *session[T]) followWallClock() {
+	s.runs.Resync()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := s.clock.Now()
+	if slots.WallStep(s.lastWallStep, now.Time) == 0 {
+		return
+	}
+	s.lastWallStep = now.Time
+	for t := range s.allTasks {
+		// plan may release the lock.
+		if s.state == StateActive && t.live {
+			s.plan(t, now)
+		}
+	}
+}
