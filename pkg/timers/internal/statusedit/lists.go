@@ -1,0 +1,183 @@
+package statusedit
+
+import (
+	"encoding/json"
+	"slices"
+	"strconv"
+)
+
+// conventionalKeys are tried in order for a list of which the server says nothing.
+var conventionalKeys = []string{"uid", "name", "type", "id", "key"}
+
+// identity returns what tells an entry from the others of its list.
+type identity func(entry any) any
+
+// indexed is a list with an identifier for each entry.
+type indexed struct {
+	ids     []string
+	entries map[string]any
+}
+
+func (l indexed) has(id string) bool {
+	_, ok := l.entries[id]
+	return ok
+}
+
+// lists merges entry by entry if the entries have an identity. Any other list is one value.
+func (m merger) lists(base, ours, theirs []any, schema *Schema) []any {
+	identify := identityOf(schema, base, ours, theirs)
+	if identify == nil {
+		if m.sameVersion {
+			return withStoredEntries(base, ours, theirs)
+		}
+		return orEmpty(ours)
+	}
+	inBase, inOurs, inTheirs := index(base, identify), index(ours, identify), index(theirs, identify)
+	if schema.strategy() == unspecified && !slices.ContainsFunc(ours, isConditionEntry) && bothReplaced(inBase, inOurs, inTheirs) {
+		return ours
+	}
+
+	var kept []any
+	order := inTheirs.ids
+	if m.sameVersion {
+		order = inOurs.ids
+	}
+	for _, id := range order {
+		switch {
+		case inOurs.has(id) && inTheirs.has(id):
+			kept = append(kept, m.value(inBase.entries[id], inOurs.entries[id], inTheirs.entries[id], schema.entry()))
+		case m.sameVersion:
+			kept = append(kept, inOurs.entries[id])
+		case !inBase.has(id):
+			kept = append(kept, inTheirs.entries[id])
+		}
+	}
+	if m.sameVersion {
+		return orEmpty(kept)
+	}
+
+	// What we put before all the entries that we share stays in front: it may be a newest-first history.
+	front := []any{}
+	firstShared := slices.IndexFunc(inOurs.ids, inTheirs.has)
+	for i, id := range inOurs.ids {
+		switch entry := inOurs.entries[id]; {
+		case inTheirs.has(id), inBase.has(id) && equal(inBase.entries[id], entry):
+		case i < firstShared:
+			front = append(front, entry)
+		default:
+			kept = append(kept, entry)
+		}
+	}
+	return append(front, kept...)
+}
+
+// bothReplaced reports whether both writers put a different entry in the place of the same one. If
+// its keys are only a convention, such a list is more likely one value that both rewrote.
+func bothReplaced(base, ours, theirs indexed) bool {
+	onlyIn := func(list, a, b indexed) bool {
+		return slices.ContainsFunc(list.ids, func(id string) bool { return !a.has(id) && !b.has(id) })
+	}
+	return onlyIn(base, ours, theirs) && onlyIn(ours, base, theirs) && onlyIn(theirs, base, ours)
+}
+
+// withStoredEntries returns ours with each entry that it kept from typed as that is in stored.
+func withStoredEntries(typed, ours, stored []any) []any {
+	if len(typed) != len(stored) {
+		return orEmpty(ours)
+	}
+	storedAs := make(map[string]any, len(typed))
+	for i, id := range index(typed, itself).ids {
+		storedAs[id] = stored[i]
+	}
+	result := orEmpty(slices.Clone(ours))
+	for i, id := range index(ours, itself).ids {
+		if entry, kept := storedAs[id]; kept {
+			result[i] = entry
+		}
+	}
+	return result
+}
+
+// identityOf returns nil if nothing identifies the entries of these versions of a list.
+func identityOf(schema *Schema, lists ...[]any) identity {
+	switch schema.strategy() {
+	case atomic:
+		return nil
+	case set:
+		return itself
+	case keyed:
+		return byKeys(schema.keys, schema.entry())
+	}
+	for _, key := range conventionalKeys {
+		// Kind and namespace tell apart references to objects of one name.
+		identify := byKeys([]string{key, "kind", "namespace"}, nil)
+		if !slices.ContainsFunc(lists, func(list []any) bool { return !isKeyedBy(list, key, identify) }) {
+			return identify
+		}
+	}
+	return nil
+}
+
+func itself(entry any) any { return entry }
+
+func byKeys(keys []string, schema *Schema) identity {
+	return func(entry any) any {
+		object, _ := entry.(Fields)
+		values := make([]any, len(keys))
+		for i, key := range keys {
+			// The server fills in a key's default, so an entry without it is the same entry.
+			if values[i] = object[key]; values[i] == nil && schema.field(key) != nil {
+				values[i] = schema.field(key).defaultValue
+			}
+		}
+		return values
+	}
+}
+
+func isKeyedBy(list []any, key string, identify identity) bool {
+	seen := map[string]bool{}
+	for _, entry := range list {
+		if object, _ := entry.(Fields); object[key] == nil {
+			return false
+		}
+		id := canonical(identify(entry))
+		if seen[id] {
+			return false
+		}
+		seen[id] = true
+	}
+	return true
+}
+
+// index numbers entries that have the same identity, so that none is lost.
+func index(list []any, identify identity) indexed {
+	result := indexed{ids: make([]string, len(list)), entries: make(map[string]any, len(list))}
+	repeats := map[string]int{}
+	for i, entry := range list {
+		id := canonical(identify(entry))
+		if result.has(id) {
+			repeats[id]++
+			id += "#" + strconv.Itoa(repeats[id])
+		}
+		result.ids[i], result.entries[id] = id, entry
+	}
+	return result
+}
+
+func isConditionEntry(entry any) bool {
+	object, _ := entry.(Fields)
+	return isCondition(object)
+}
+
+func canonical(value any) string {
+	text, _ := json.Marshal(value) // it was decoded from JSON
+	return string(text)
+}
+
+// orEmpty keeps a list from being encoded as null.
+func orEmpty(list []any) []any {
+	if list == nil {
+		return []any{}
+	}
+	return list
+}
