@@ -40,14 +40,14 @@ func Latest[T client.Object](ctx context.Context, obj T) T {
 		return obj
 	}
 	r.session.mu.Lock()
-	state := r.task.state()
+	state := r.task.view()
 	r.session.mu.Unlock()
-	if state.obj.GetUID() != obj.GetUID() {
+	if state.Object.GetUID() != obj.GetUID() {
 		return obj
 	}
 	latest, err := r.session.resolve(state)
 	if err != nil {
-		return r.session.copyOf(state.obj)
+		return r.session.copyOf(state.Object)
 	}
 	return latest
 }

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
 // Daemon keeps a function running for each object of a kind, on a goroutine of its own. Pass it to the
@@ -80,7 +81,7 @@ func (d *Daemon[T]) Status() Status { return d.engine.status() }
 func (d *Daemon[T]) ReadinessCheck() healthz.Checker { return d.engine.ready }
 
 // launch gives a daemon its goroutine.
-func (s *session[T]) launch(r *run[T], state objectState[T], now instant) {
+func (s *session[T]) launch(r *run[T], state writeback.View[T], now instant) {
 	t := r.task
 	var stable *duequeue.Alarm
 	if t.trouble != nil && t.trouble.failures > 0 {

@@ -6,10 +6,14 @@ import (
 	"time"
 
 	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
 // deletionCheckTimeout is how long a run goes on while the server is asked why its object left the cache.
 const deletionCheckTimeout = 2 * time.Second
+
+// maxDeletionChecks is how many such questions may be under way.
+const maxDeletionChecks = 16
 
 // departure says why the namespace is not selected, if it is not.
 func (s *session[T]) departure(namespace string) seam.Departure {
@@ -28,7 +32,7 @@ func (s *session[T]) departed(t *task[T], why seam.Departure, now instant) {
 		t.keepsFinalizer = why == seam.HandedOver
 		s.uncache(t, ErrNamespaceLeft, now)
 	} else if s.ctx.Err() == nil { // during a stop, runs keep their grace
-		t.keepsFinalizer = t.live || !s.mayRemoveFinalizer(t)
+		t.keepsFinalizer = t.live || !s.mayRemoveFinalizer(t) || t.writes != nil && t.writes.IsBehind()
 		s.uncache(t, ErrLeftCache, now)
 	}
 }
@@ -40,8 +44,8 @@ func (s *session[T]) vanished(t *task[T], now instant) {
 		s.uncache(t, ErrDeleted, now)
 		return
 	}
-	if s.opts.Finalizer != "" && !s.hasFinalizer(t.state().obj) {
-		s.writesOf(t).unsure = true // an earlier holder's write may have landed out of the cache's sight
+	if s.opts.Finalizer != "" {
+		t.writes.DoubtFinalizer() // an earlier holder's write may have landed out of the cache's sight
 	}
 	if r := t.run; t.live && r != nil && !r.ended {
 		go func() { r.cancel(s.whyVanished(r.obj)) }()
@@ -58,8 +62,8 @@ func (s *session[T]) whyVanished(obj T) error {
 	}
 	defer s.deletionChecks.Release(1)
 
-	live, err := readLive(ctx, s.api, s.kind, obj)
-	if errors.Is(err, errGone) || err == nil && live.GetDeletionTimestamp() != nil {
+	live, err := s.api.Read(ctx, obj)
+	if errors.Is(err, writeback.ErrGone) || err == nil && live.GetDeletionTimestamp() != nil {
 		return ErrDeleted
 	}
 	if err != nil {

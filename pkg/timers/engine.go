@@ -22,6 +22,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/kinds"
 	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
 // engine is what a timer, daemon or source keeps from one Start to the next.
@@ -43,6 +44,7 @@ type engine[T client.Object] struct {
 	siblings *siblings
 	// warned has the names of the options that a warning was logged for.
 	warned sync.Map
+	api    *writeback.Kind[T]
 
 	// filtered is false if the cache is known to drop an object only when that is deleted.
 	filtered bool
@@ -51,8 +53,6 @@ type engine[T client.Object] struct {
 
 	// warmedEarly is true if the informer may have synced while another replica led.
 	warmedEarly atomic.Bool
-	// hidesFinalizers is true once a transform has been seen to strip them from the cache.
-	hidesFinalizers atomic.Bool
 	// current is the session of the latest Start.
 	current atomic.Pointer[session[T]]
 	// watchErr is why the informer cannot be had.
@@ -70,13 +70,14 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 	if err != nil {
 		return nil, fmt.Errorf("timers: kind is unknown; add it to the manager's scheme, or set its apiVersion and kind: %w", err)
 	}
-	if opts.PatchStatus && !hasStatus(kind) {
+	if opts.PatchStatus && !writeback.HasStatus(kind) {
 		return nil, fmt.Errorf("timers: Options.PatchStatus is set, but %T has no status; unset it, or use a type that has one", kind)
 	}
 
 	e := &engine[T]{mgr: mgr, kind: kinds.Empty(kind), gvk: gvk, opts: opts, daemon: daemon}
 	e.typeMeta.SetGroupVersionKind(gvk)
-	e.filtered, e.deletionChecks = mayFilter(mgr.GetCache(), gvk), semaphore.NewWeighted(writers)
+	e.api = writeback.NewKind(mgr, kind, gvk)
+	e.filtered, e.deletionChecks = mayFilter(mgr.GetCache(), gvk), semaphore.NewWeighted(maxDeletionChecks)
 	role := "timer"
 	if daemon != nil {
 		role = "daemon"

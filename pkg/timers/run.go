@@ -10,11 +10,19 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/usercode"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/statusedit"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
 // runTask is the job of the runs pool, and takes the lock itself.
 func (s *session[T]) runTask(t *task[T], now instant) instant {
 	s.mu.Lock()
+	for wait := s.holdForWrites(t, now); wait != nil; wait = s.holdForWrites(t, now) {
+		s.mu.Unlock()
+		wait()
+		now = s.clock.Now()
+		s.mu.Lock()
+	}
 	r, state := s.startRun(t, now)
 	s.mu.Unlock()
 	if r == nil {
@@ -28,13 +36,12 @@ func (s *session[T]) runTask(t *task[T], now instant) instant {
 }
 
 // startRun returns the run that the worker is to execute, if any.
-func (s *session[T]) startRun(t *task[T], now instant) (r *run[T], state objectState[T]) {
+func (s *session[T]) startRun(t *task[T], now instant) (r *run[T], state writeback.View[T]) {
 	// The task may have changed since the pool took it from the queue.
 	if s.state != StateActive || !t.live || !s.mayRun(t) {
 		return nil, state
 	}
-	if t.unconfirmed {
-		s.writesOf(t).confirm = true
+	if s.opts.PatchStatus && !s.mayStart() { // it may have waited for writes
 		s.advance(t, now)
 		return nil, state
 	}
@@ -44,13 +51,16 @@ func (s *session[T]) startRun(t *task[T], now instant) (r *run[T], state objectS
 	}
 	s.metrics.lateness.Observe(max(now.Elapsed-due, 0).Seconds())
 	if s.daemon != nil {
-		s.launch(r, t.state(), now)
+		s.launch(r, t.view(), now)
 		return nil, state
 	}
 	if s.watchdog.Deadline() == 0 {
 		s.watchdog.Set(r.started + s.opts.StuckAfter)
 	}
-	return r, t.state()
+	if s.opts.PatchStatus {
+		return r, t.writes.BeginRun()
+	}
+	return r, t.view()
 }
 
 // prepare claims the task for a run, and returns when that was due. It returns nil if there is to be none.
@@ -126,14 +136,14 @@ func (s *session[T]) takeSlot(r *run[T], now instant) {
 
 // outcome is what a run came to.
 type outcome struct {
-	edit *statusEdit
+	edit *statusedit.Edit
 	// failure is nil for a success.
 	failure *failure
 	ended   instant
 }
 
 // execute runs the function. Like call, it needs the lock released.
-func (s *session[T]) execute(r *run[T], state objectState[T]) outcome {
+func (s *session[T]) execute(r *run[T], state writeback.View[T]) outcome {
 	edit, err := s.call(r, state)
 	now := s.clock.Now()
 	took := s.realAt(now) - r.started
@@ -149,7 +159,7 @@ func (s *session[T]) execute(r *run[T], state objectState[T]) outcome {
 	return outcome{edit: edit, failure: f, ended: now}
 }
 
-func (s *session[T]) call(r *run[T], state objectState[T]) (edit *statusEdit, err error) {
+func (s *session[T]) call(r *run[T], state writeback.View[T]) (edit *statusedit.Edit, err error) {
 	if s.enqueue != nil {
 		s.enqueue(r.key())
 		return nil, nil
@@ -166,25 +176,24 @@ func (s *session[T]) call(r *run[T], state objectState[T]) (edit *statusEdit, er
 		return nil, s.fn(r, obj)
 	}
 
-	before, err := statusOf(obj)
+	before, err := s.api.StatusOf(obj)
 	if err != nil {
 		return nil, err
 	}
 	err = usercode.Call(func() error { return s.fn(r, obj) })
-	after, statusErr := statusOf(obj)
+	after, statusErr := s.api.StatusOf(obj)
 	if statusErr != nil {
 		return nil, errors.Join(err, statusErr)
 	}
-	return newStatusEdit(before, after), err
+	return statusedit.Diff(before, after), err
 }
 
 // finish records the outcome of a run.
 func (s *session[T]) finish(r *run[T], result *outcome) {
 	t, edit, f, now := r.task, result.edit, result.failure, result.ended
 	current := t.run == r && !r.ended && s.state != StateInactive
-	if edit != nil && s.state != StateInactive && t.obj.GetUID() == r.obj.GetUID() {
-		w := s.writesOf(t)
-		w.queued = w.queued.then(edit)
+	if s.opts.PatchStatus && s.state != StateInactive && t.obj.GetUID() == r.obj.GetUID() {
+		t.writes.EndRun(edit)
 	}
 
 	switch {

@@ -13,6 +13,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/reporter"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
 // linger is how long runs that are cancelled at the end of the grace have to return and be written.
@@ -26,7 +27,6 @@ type session[T client.Object] struct {
 	ctx, work, flush context.Context
 	held             func() bool
 	clock, realClock *duequeue.Clock
-	api              *api[T]
 	reporter         *reporter.Reporter
 	// verbose is read once, because asking a logger costs a good part of a tick.
 	verbose bool
@@ -46,26 +46,26 @@ type session[T client.Object] struct {
 	synced func() bool
 	tasks  map[string]map[string]*task[T]
 	runs   *duequeue.Pool[*task[T]]
-	writes *duequeue.Pool[*writes[T]]
+	// writer is nil until serve has begun.
+	writer *writeback.Writer[T]
 	// running lists the runs under way, the abandoned ones included.
 	running                  runList[T]
 	watchdog                 *duequeue.Alarm
 	live, failing, abandoned int
-	// pendingWrites counts the tasks that have something to write, activeWrites those that are at it.
-	pendingWrites, activeWrites int
 	// wallClockAlarm is set while pollingWallClock is true. lastWallStep is a reading of the clock from
 	// after its last jump.
 	wallClockAlarm   *duequeue.Alarm
 	pollingWallClock bool
 	lastWallStep     time.Time
-	lastError        error
+	// nextLagLog is when a run that waits for writes may next be logged.
+	nextLagLog time.Duration
+	lastError  error
 }
 
 func newSession[T client.Object](ctx context.Context, e *engine[T], previous *session[T], enqueue func(types.NamespacedName)) *session[T] {
 	s := &session[T]{
 		engine: e, ctx: ctx, held: stop.Held(ctx), enqueue: enqueue, previous: previous,
 		realClock:  duequeue.NewClock(nil),
-		api:        &api[T]{engine: e, held: stop.Held(ctx)},
 		mayBeStale: e.staleness(ctx, previous != nil, enqueue != nil),
 		verbose:    e.log.V(5).Enabled(),
 		progress:   make(chan struct{}, 1),
@@ -76,7 +76,6 @@ func newSession[T client.Object](ctx context.Context, e *engine[T], previous *se
 		s.clock = duequeue.NewClock(e.opts.Clock)
 	}
 	s.runs = duequeue.NewPool(duequeue.Options[*task[T]]{Clock: s.clock, Workers: e.opts.Workers, MayStart: s.mayStart, Run: s.runTask})
-	s.writes = duequeue.NewPool(duequeue.Options[*writes[T]]{Clock: s.realClock, Workers: writers, MayStart: s.mayWrite, Run: s.write})
 	s.watchdog = duequeue.NewAlarm(s.realClock, s.findStuck)
 	s.wallClockAlarm, s.lastWallStep = duequeue.NewAlarm(s.clock, s.pollWallClock), s.clock.Now().Time
 	s.reporter = e.newReporter(s.held)
@@ -109,8 +108,6 @@ func (s *session[T]) realAt(now instant) time.Duration {
 
 func (s *session[T]) mayStart() bool { return s.ctx.Err() == nil && s.work.Err() == nil && s.held() }
 
-func (s *session[T]) mayWrite() bool { return s.flush.Err() == nil && s.held() }
-
 // serve is the body of Start, and takes the lock itself.
 func (s *session[T]) serve() error {
 	work, endWork := stop.WithGrace(logr.NewContext(s.ctx, s.log), s.opts.Grace)
@@ -118,6 +115,10 @@ func (s *session[T]) serve() error {
 	flush, endFlush := stop.WithGrace(logr.NewContext(s.ctx, s.log), s.opts.Grace+linger)
 	defer endFlush(ErrShuttingDown)
 	s.work, s.flush = work, flush
+	writer := s.newWriter()
+	s.mu.Lock()
+	s.writer = writer
+	s.mu.Unlock()
 	defer s.close()
 
 	// Runs that the last Start gave up on must not overlap new ones.
@@ -131,7 +132,7 @@ func (s *session[T]) serve() error {
 	unwatch := s.watchUntilStop()
 	s.log.Info("Stopping tasks", "cause", stop.Cause(s.ctx).Error())
 	s.beginStop()
-	s.await(s.flush.Done(), func() bool { return s.runsReturned() && s.pendingWrites == 0 })
+	s.await(s.flush.Done(), func() bool { return s.runsReturned() && s.writer.Pending() == 0 })
 	unwatch()
 	return s.awaitStragglers()
 }
@@ -148,13 +149,10 @@ func (s *session[T]) beginStop() {
 			r.cancel(stop.Cause(s.ctx))
 		}
 	}
-	if s.pendingWrites == 0 {
-		return
-	}
-	for t := range s.allTasks {
-		if w := t.writes; w != nil {
-			w.failures, w.retryAt = 0, 0
-			s.scheduleWrites(t)
+	s.writer.Drain()
+	if s.opts.Finalizer != "" {
+		for t := range s.allTasks {
+			s.syncWrites(t) // no finalizer is added any more
 		}
 	}
 }
@@ -162,18 +160,20 @@ func (s *session[T]) beginStop() {
 // awaitStragglers deals with what the grace has left. It takes the lock itself.
 func (s *session[T]) awaitStragglers() error {
 	term, inTerm := stop.TermFrom(s.ctx)
-	s.mu.Lock()
-	s.writes.Close()
-	lost := s.pendingWrites
-	s.mu.Unlock()
-	if lost > 0 {
+	requestsEnded := s.writer.Close()
+	if lost := s.writer.Pending(); lost > 0 {
 		s.log.Error(context.Cause(s.flush), "Stopped before all writes had landed", "objects", lost)
 	}
 	// Requests end with their context, but a lost lease has not yet given runs any time to notice it.
 	brief, cancel := context.WithTimeout(context.Background(), linger)
 	defer cancel()
-	aborted := inTerm && term.Abort.Err() != nil
-	s.await(brief.Done(), func() bool { return s.activeWrites == 0 && (!aborted || s.runsReturned()) })
+	select {
+	case <-requestsEnded:
+	case <-brief.Done():
+	}
+	if inTerm && term.Abort.Err() != nil {
+		s.await(brief.Done(), s.runsReturned)
+	}
 
 	s.mu.Lock()
 	var names []types.NamespacedName
@@ -202,13 +202,13 @@ func (s *session[T]) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.runs.Close()
-	s.writes.Close()
+	s.writer.Close()
 	s.watchdog.Stop()
 	s.wallClockAlarm.Stop()
 	s.mu.afterUnlock(s.reporter.Flush)
 	s.metrics.tasks.Sub(float64(s.live))
 	s.metrics.failing.Sub(float64(s.failing))
-	s.state, s.tasks, s.live, s.failing, s.pendingWrites = StateInactive, nil, 0, 0, 0
+	s.state, s.tasks, s.live, s.failing = StateInactive, nil, 0, 0
 }
 
 func (s *session[T]) runsReturned() bool { return s.running.size == s.abandoned }

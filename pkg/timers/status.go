@@ -70,7 +70,10 @@ func (s *session[T]) snapshot() Status {
 	defer s.mu.Unlock()
 	status := Status{
 		State: s.state, Tasks: s.live, Failing: s.failing, Running: s.running.size,
-		PendingWrites: s.pendingWrites, LastError: s.lastError,
+		LastError: s.lastError,
+	}
+	if s.writer != nil && s.state != StateInactive {
+		status.PendingWrites = s.writer.Pending()
 	}
 	if s.state == StateActive && !synced {
 		status.State = StateSyncing

@@ -66,7 +66,7 @@ func TestOnAServer(t *testing.T) {
 }
 
 var _ = BeforeSuite(func() {
-	cluster = tenuretest.New(GinkgoT(), tenuretest.Options{Scheme: scheme, CRDs: testapi.CRDs()})
+	cluster = tenuretest.New(GinkgoT(), tenuretest.Options{Scheme: scheme, CRDs: suiteCRDs()})
 })
 
 // site is a namespace, and a manager that reaches it through a proxy with limited rights.

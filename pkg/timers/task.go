@@ -8,6 +8,7 @@ import (
 
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
 // task is the record of one name. It passes from an object to its replacement, which is what keeps
@@ -27,7 +28,8 @@ type task[T client.Object] struct {
 
 	run     *run[T]
 	trouble *trouble
-	writes  *writes[T]
+	// writes is nil unless the timer writes, or has yet to check that the cache is fresh.
+	writes *writeback.Object[T]
 
 	// version tells a plan that released the lock whether it has been overtaken.
 	version uint16
@@ -37,12 +39,8 @@ type task[T client.Object] struct {
 	planning, forced     bool
 	// heldBack is true if slot was put off by an initial delay or by Idle.
 	heldBack bool
-	// unconfirmed is true until a live read has shown how fresh the cache is.
-	unconfirmed bool
-	// hadFinalizer is true from seeing the finalizer stored until its loss has been dealt with.
-	hadFinalizer bool
-	// finalizerHidden is true while the server has the finalizer and the cache's objects lack it.
-	finalizerHidden bool
+	// awaitsWrites is true while the state of its writes forbids a run.
+	awaitsWrites bool
 	// keepsFinalizer is true if the object left the cache for a reason that is not the object's.
 	keepsFinalizer bool
 }
@@ -65,25 +63,21 @@ func (s *session[T]) selected(namespace string) bool {
 func (s *session[T]) observe(obj T, v verdict, c change, inInitialList bool, now instant) {
 	t := s.tasks[obj.GetNamespace()][obj.GetName()]
 	switch {
-	case t == nil && s.mayHideFinalizer(obj, inInitialList):
+	case t == nil && s.writer.MayHideFinalizer(obj, inInitialList):
 		t = s.newTask(obj)
-		s.writesOf(t).unsure = true
+		s.trackWrites(t, obj, false)
+		t.writes.DoubtFinalizer()
 	case t == nil && v.unwanted != nil && !s.hasFinalizer(obj):
 		return
 	case t == nil:
 		t = s.newTask(obj)
-		t.unconfirmed = inInitialList && s.mayBeStale()
+		s.trackWrites(t, obj, inInitialList && v.unwanted == nil && s.mayBeStale())
 	case t.obj.GetUID() != obj.GetUID():
 		s.end(t, ErrDeleted)
-		s.dropWrites(t)
-		t.timing, t.unconfirmed, t.finalizerHidden = slots.Timing{}, false, false
-		c = change{}
+		s.trackWrites(t, obj, false)
+		t.timing, c = slots.Timing{}, change{}
 	}
-	if w := t.writes; w != nil && !t.cached {
-		w.final = false // the object is back, and so may be the rights to it
-	}
-	obj = s.withHiddenFinalizer(t, obj)
-	ownWrite := t.writes != nil && t.writes.cacheShows(obj)
+	ownWrite := t.writes != nil && t.writes.Observe(obj)
 	t.obj, t.cached, t.wanted, t.keepsFinalizer = obj, true, v.unwanted == nil, false
 
 	// Selected is asked under the lock, so that a deselection either shows here or finds this task.
@@ -175,7 +169,7 @@ func (s *session[T]) end(t *task[T], cause error) {
 	if t.trouble != nil && t.trouble.reported != healthy {
 		s.countFailing(-1)
 	}
-	t.live, t.forced, t.hadFinalizer, t.trouble, t.slot = false, false, false, nil, time.Time{}
+	t.live, t.forced, t.trouble, t.slot = false, false, nil, time.Time{}
 	// The last slot stands in for LastRun until the next event reads that again.
 	if t.timing.History == slots.Ran {
 		t.timing.History = slots.NoHistory
@@ -191,6 +185,9 @@ func (s *session[T]) end(t *task[T], cause error) {
 // so its finalizer and status are still seen to.
 func (s *session[T]) uncache(t *task[T], cause error, now instant) {
 	t.cached, t.wanted = false, false
+	if t.writes != nil {
+		t.writes.Uncache()
+	}
 	s.end(t, cause)
 	s.advance(t, now)
 }
@@ -255,18 +252,17 @@ func (s *session[T]) advance(t *task[T], now instant) {
 	if s.state == StateInactive {
 		return
 	}
-	if t.writes != nil || s.opts.Finalizer != "" {
-		s.scheduleWrites(t)
-	}
+	settled := s.syncWrites(t)
 	if due, ok := s.nextRun(t, now); ok && s.mayRun(t) {
 		s.runs.Put(t, due, now)
 		return
 	}
 	s.runs.Remove(t, now)
 
-	if t.wanted || t.run != nil || t.writes != nil {
+	if t.wanted || t.run != nil || !settled {
 		return
 	}
+	s.forgetWrites(t)
 	namespace, name := t.obj.GetNamespace(), t.obj.GetName()
 	if names := s.tasks[namespace]; names[name] == t {
 		if delete(names, name); len(names) == 0 {
@@ -277,7 +273,7 @@ func (s *session[T]) advance(t *task[T], now instant) {
 
 // mayRun reports whether the task is free to start a run once one is due.
 func (s *session[T]) mayRun(t *task[T]) bool {
-	return t.run == nil && !t.planning && s.writesAllowRun(t)
+	return t.run == nil && !t.planning && !t.awaitsWrites
 }
 
 // nextRun weighs the upcoming slot against retries and RunNow.

@@ -1,143 +1,151 @@
 package timers
 
 import (
+	"errors"
+	"slices"
 	"time"
 
-	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
-// writes is what a task has to settle with the API server for one UID. It exists only while there is something.
-// Requests go through a pool of their own, so that a slow server delays no run.
-type writes[T client.Object] struct {
-	duequeue.Item
-	task *task[T]
+// lagLogInterval spaces the logs that say that runs are late because of status writes.
+const lagLogInterval = time.Minute
 
-	// ahead is a state from the server that the cache has not reached.
-	ahead   T
-	isAhead bool
-	// sent was in a request that may or may not have landed. queued has not been in any.
-	sent, queued *statusEdit
-	// unsure is true from sending a change of the finalizer until its outcome is known.
-	unsure bool
-	// releasing is true while the finalizer is to be removed.
-	releasing bool
-	// confirm asks for a live read before the first run. behind holds that run, and the removal of a
-	// finalizer, until the cache has caught up with what a live read has shown.
-	confirm, behind bool
-	// final is true once nothing can or need be written to this UID.
-	final bool
+var errWritesLag = errors.New("the runs change statuses faster than the API server or the client's rate limit takes them; " +
+	"raise the limit, run less often, or change the status less often")
 
-	// pending is counted in the session. busy is true while a worker has the task.
-	pending, busy bool
-	failures      int
-	retryAt       time.Duration
+func (s *session[T]) newWriter() *writeback.Writer[T] {
+	opts := writeback.Options[T]{
+		Finalizer: s.opts.Finalizer, Runs: s.opts.Workers, Grace: s.opts.Grace, Held: s.held,
+		Matches: func(obj T) bool { return s.judge(obj).unwanted == nil },
+		Notify:  s.written,
+	}
+	return writeback.NewWriter(s.flush, s.api, opts)
 }
 
-func (s *session[T]) writesOf(t *task[T]) *writes[T] {
-	if t.writes == nil {
-		t.writes = &writes[T]{task: t}
-	}
-	return t.writes
+func (s *session[T]) hasFinalizer(obj T) bool {
+	return s.opts.Finalizer != "" && slices.Contains(obj.GetFinalizers(), s.opts.Finalizer)
 }
 
-// learn takes in a state that the server has returned.
-func (s *session[T]) learn(w *writes[T], obj T) {
-	if w.task.writes != w {
-		return
-	}
-	if isNewer(obj, w.task.state().obj) {
-		w.ahead, w.isAhead = obj, true
-	}
-	s.learnFinalizer(w.task, obj)
-}
+func (s *session[T]) writesAnything() bool { return s.opts.PatchStatus || s.opts.Finalizer != "" }
 
-// cacheShows takes in a state from the informer, and reports whether it may stem from the task's own write.
-func (w *writes[T]) cacheShows(obj T) (own bool) {
-	own = w.busy || w.sent != nil || w.isAhead && !isNewer(obj, w.ahead)
-	if w.isAhead && !isNewer(w.ahead, obj) {
-		var none T
-		w.ahead, w.isAhead, w.behind = none, false, false
+// trackWrites gives a task the write state for a new UID, if it needs one.
+func (s *session[T]) trackWrites(t *task[T], obj T, mayBeStale bool) {
+	s.forgetWrites(t)
+	if s.writesAnything() || mayBeStale {
+		t.writes = s.writer.Track(obj)
 	}
-	return own
-}
-
-func (s *session[T]) writesAllowRun(t *task[T]) bool {
-	if w := t.writes; w != nil && (w.final || w.unsure || w.confirm || w.behind || w.isAhead && w.ahead.GetDeletionTimestamp() != nil) {
-		return false
-	}
-	return s.opts.Finalizer == "" || s.hasFinalizer(t.state().obj)
-}
-
-// scheduleWrites queues the task for the writes pool if it has anything to write.
-func (s *session[T]) scheduleWrites(t *task[T]) {
-	needed, add := s.finalizerChange(t)
-	s.noteFinalizer(t)
-	if t.writes == nil && !needed {
-		return
-	}
-	w := s.writesOf(t)
-	if w.busy {
-		return
-	}
-	now := s.realClock.Now()
-	w.setReleasing(needed && !add)
-	s.paceRestoring(t, needed && add, now)
-	w.confirm = w.confirm && t.live && s.ctx.Err() == nil
-	needed = !w.final && (needed || w.confirm || w.sent != nil || w.queued != nil)
-	s.setPending(w, needed)
-
-	switch due := s.writes.Deadline(w); {
-	case needed && due != 0 && w.retryAt == 0 && due <= now.Elapsed: // it keeps its place in line
-	case needed && w.retryAt != 0:
-		s.writes.Put(w, w.retryAt, now)
-	case needed:
-		s.writes.Put(w, now.Elapsed, now)
-	case w.unsure && !w.final && !t.keepsFinalizer, (t.cached || t.run != nil) && (w.isAhead || w.final), t.live && w.failures > 0:
-		s.writes.Remove(w, now)
-	default:
-		s.dropWrites(t)
+	if mayBeStale {
+		t.writes.RequireFresh()
 	}
 }
 
-func (s *session[T]) noteFinalizer(t *task[T]) {
-	if t.live && s.hasFinalizer(t.state().obj) {
-		t.hadFinalizer = true
-	}
-}
-
-// paceRestoring puts off the write of a finalizer that another writer has removed.
-func (s *session[T]) paceRestoring(t *task[T], adding bool, now instant) {
-	if adding && t.hadFinalizer && !s.hasFinalizer(t.state().obj) {
-		t.hadFinalizer, t.writes.retryAt = false, max(t.writes.retryAt, now.Elapsed+restorePause)
-		s.logLater(t.obj, errFinalizerRemoved, "Restoring the finalizer")
-	}
-}
-
-// setReleasing keeps a deletion from waiting out the backoff of another write.
-func (w *writes[T]) setReleasing(releasing bool) {
-	if releasing && !w.releasing {
-		w.retryAt = 0
-	}
-	w.releasing = releasing
-}
-
-func (s *session[T]) dropWrites(t *task[T]) {
-	if w := t.writes; w != nil {
-		s.setPending(w, false)
-		s.writes.Remove(w, s.realClock.Now())
-		t.writes = nil
-	}
-}
-
-func (s *session[T]) setPending(w *writes[T], pending bool) {
-	switch {
-	case pending && !w.pending:
-		s.pendingWrites++
-	case !pending && w.pending:
-		s.pendingWrites--
+func (s *session[T]) forgetWrites(t *task[T]) {
+	if t.writes != nil {
+		t.writes.Forget()
+		t.writes, t.awaitsWrites = nil, false
 		s.notifyProgress()
 	}
-	w.pending = pending
+}
+
+// syncWrites tells the writer what the task needs, and reports whether nothing of that is left to do.
+func (s *session[T]) syncWrites(t *task[T]) (settled bool) {
+	if t.writes == nil {
+		return true
+	}
+	state := t.writes.Want(s.finalizerGoal(t))
+	t.awaitsWrites = !state.Runnable
+	if state.LostFinalizer {
+		s.logLater(t.obj, writeback.ErrFinalizerRemoved, "Restoring the finalizer")
+	}
+	if state.Runnable && !s.writesAnything() {
+		s.forgetWrites(t) // it was only there to check the cache
+	}
+	s.notifyProgress()
+	return state.Settled
+}
+
+// view returns the newest known state of the task's object.
+func (t *task[T]) view() writeback.View[T] {
+	if t.writes == nil {
+		return writeback.View[T]{Object: t.obj}
+	}
+	return t.writes.View()
+}
+
+// resolve returns a private copy of the object with the edits made.
+func (e *engine[T]) resolve(view writeback.View[T]) (T, error) {
+	return e.api.WithEdits(e.copyOf(view.Object), view)
+}
+
+// written is the writer's callback, and takes the lock itself.
+func (s *session[T]) written(writes *writeback.Object[T], result writeback.Result[T]) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.notifyProgress()
+	t := s.tasks[result.Object.GetNamespace()][result.Object.GetName()]
+	if result.Err != nil && s.state != StateInactive {
+		s.countWriteError(result.Operation)
+		s.lastError = result.Err
+		s.logLater(result.Object, result.Err, "Write failed", "failures", result.Failures, "givingUp", result.GaveUp)
+	}
+	if t == nil || t.writes != writes {
+		return
+	}
+	if result.Operation != "" {
+		s.setWriteError(t, writes.Err())
+	}
+	s.advance(t, s.clock.Now())
+}
+
+func (s *session[T]) countWriteError(operation writeback.Operation) {
+	switch operation {
+	case writeback.WriteStatus:
+		s.metrics.statusErrors.Inc()
+	case writeback.WriteFinalizer:
+		s.metrics.finalizerErrors.Inc()
+	case writeback.CheckCache:
+		s.metrics.readErrors.Inc()
+	}
+}
+
+// holdForWrites returns a function that waits a while, with the lock released, if status writes lag
+// and the task's run should not start yet. Otherwise it returns nil.
+func (s *session[T]) holdForWrites(t *task[T], now instant) (wait func()) {
+	if !s.opts.PatchStatus || !t.live || !s.mayRun(t) || !s.mayStart() {
+		return nil
+	}
+	relief := t.writes.Hold()
+	if relief == nil {
+		return nil
+	}
+	limit := writeback.HoldPoll
+	if late := now.Time.Sub(t.slot); !t.slot.IsZero() && late >= 0 {
+		if s.opts.MaxLateness > 0 {
+			// Waiting must not cost the slot. The other half is for the runs that are queued behind it.
+			limit = min(limit, s.opts.MaxLateness/2-late)
+		}
+		s.logLag(t, now)
+	}
+	if limit <= 0 {
+		return nil
+	}
+	return func() {
+		timer := time.NewTimer(limit)
+		defer timer.Stop()
+		select {
+		case <-relief:
+		case <-timer.C:
+		case <-s.ctx.Done():
+		}
+	}
+}
+
+// logLag reports a run that has waited for status writes for longer than the grace.
+func (s *session[T]) logLag(t *task[T], now instant) {
+	if now.Elapsed < s.nextLagLog || now.Elapsed-max(now.Deadline(t.slot), t.seen) < s.opts.Grace {
+		return
+	}
+	s.nextLagLog = now.Elapsed + lagLogInterval
+	s.logLater(t.obj, errWritesLag, "Runs are late because they wait for status writes")
 }

@@ -1,0 +1,170 @@
+package timers_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/tenure-operator/tenure/internal/testing/testapi"
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
+	"github.com/tenure-operator/tenure/pkg/peering"
+	"github.com/tenure-operator/tenure/pkg/tenuretest"
+	"github.com/tenure-operator/tenure/pkg/timers"
+)
+
+var widgetLists = tenuretest.Match{Verbs: []string{"list", "get"}, Path: "/widgets"}
+
+// connect gives the site a proxy and a manager with this config.
+func (s *site) connect(config *rest.Config) {
+	s.proxy = must(cluster.NewProxy(config))
+	DeferCleanup(s.proxy.Close)
+	s.newManager()
+}
+
+// limitTo gives the site's manager a client-side rate limit.
+func (s *site) limitTo(qps float32, rules ...rbacv1.PolicyRule) {
+	config := must(cluster.NewUser(context.Background(), "operator", tenuretest.Grant{Rules: rules})).Config()
+	config.QPS, config.Burst = qps, 5
+	s.connect(config)
+}
+
+func recordRun(ctx context.Context, obj *widget) error {
+	obj.Status.Count++
+	obj.Status.LastRun = &metav1.MicroTime{Time: timers.RunFrom(ctx).Scheduled}
+	return nil
+}
+
+var _ = Describe("With many objects", func() {
+	var s *site
+	recorded := options{Schedule: timers.Every(day), PatchStatus: true, LastRun: lastRun, DisableEvents: true}
+	BeforeEach(func() { s = newSite(mayWatch, mayPatch, mayPatchStatus) })
+
+	It("a hand-over in mid-flight at a low rate limit repeats no run, and costs one request for each", func() {
+		const objects = 200
+		forMany(objects, func(name string) { s.create(name) })
+		s.limitTo(40, mayWatch, mayPatchStatus, rbacv1.PolicyRule{APIGroups: []string{"coordination.k8s.io"}, Resources: []string{"leases"}, Verbs: []string{"*"}})
+		opts := recorded
+		opts.Grace = 2 * second
+		replica := func() (stop func() error) {
+			mgrOpts := testkit.ManagerOptions(scheme)
+			mgrOpts.Cache.DefaultNamespaces = map[string]cache.Config{s.namespace: {}}
+			s.mgr = must(peering.NewManager(s.proxy.Config(), mgrOpts, peering.Options{Name: "lock", Namespace: s.namespace}))
+			Expect(s.mgr.Add(s.newTimer(opts, recordRun))).To(Succeed())
+			stop = testkit.Run(s.mgr)
+			DeferCleanup(stop)
+			return stop
+		}
+		stopFirst := replica()
+		Eventually(s.calls.count).ShouldNot(BeZero())
+		replica()
+		Eventually(s.calls.count).Should(BeNumerically(">=", objects/4))
+		Expect(stopFirst()).To(Succeed())
+
+		Eventually(s.list).WithPolling(5 * tick).Should(HaveEach(counted(1)))
+		Expect([]int{s.calls.count(), s.proxy.Count(statusWrites)}).To(Equal([]int{objects, objects}))
+		Expect(s.proxy.Count(widgetLists)).To(BeNumerically("<=", 4))
+	})
+
+	It("runs go on while status writes are throttled, and a deletion waits for none of them", func() {
+		const objects = 60
+		forMany(objects, func(name string) { s.create(name, heldBy(finalizer)) })
+		fault := s.proxy.Throttle(statusWrites, second)
+		opts := recorded
+		opts.Finalizer, opts.Grace = finalizer, 2*second
+		s.timer(opts, recordRun)
+		Eventually(s.calls.count).Should(Equal(objects))
+		hits := fault.Hits()
+
+		// The first object's own write is under way, and the last one's has yet to start.
+		for _, obj := range []*widget{s.calls.all()[0], s.calls.all()[objects-1]} {
+			s.delete(obj.Name)
+			Eventually(s.stored(obj.Name)).Should(BeNil())
+		}
+		Expect(hits).NotTo(BeZero())
+		Expect(s.metric("status_write_errors_total")).To(BeNumerically("<", objects/2), "status writes that had their turn first")
+	})
+
+	It("a deletion does not queue behind status writes in the client's rate limiter", func() {
+		forMany(60, func(name string) { s.create(name, heldBy(finalizer)) })
+		s.limitTo(10, mayWatch, mayPatch, mayPatchStatus)
+		timer := s.timer(options{PatchStatus: true, Finalizer: finalizer, DisableEvents: true, Grace: second}, count)
+		Eventually(s.proxy.Count).WithArguments(statusWrites).Should(BeNumerically(">", 10))
+		s.delete("59")
+		Eventually(timer.RunNow).WithArguments(s.key("59")).Should(MatchError(timers.ErrNoTask))
+		before := s.proxy.Count(statusWrites)
+
+		Eventually(s.stored("59")).Should(BeNil())
+		for _, request := range s.proxy.Requests(patches) {
+			if request.Path == fmt.Sprintf("/apis/%s/namespaces/%s/widgets/59", testapi.GroupVersion, s.namespace) {
+				break
+			}
+			before--
+		}
+		Expect(-before).To(BeNumerically("<", 10), "status writes that went first")
+	})
+
+	It("a term whose cache is not known to be current reads the kind a few times, and skips no slot", func(ctx context.Context) {
+		const objects = 100
+		forMany(objects, func(name string) { s.create(name) })
+		s.limitTo(5, mayWatch, mayPatchStatus)
+		opts := recorded
+		opts.MaxLateness, opts.Grace = 6*second, tick
+		timer := s.newTimer(opts, recordRun)
+		s.start()
+		term := startTerm(timer)
+		Eventually(s.metric).WithArguments("runs_total").Should(BeEquivalentTo(objects))
+		Expect(s.calls.count()).To(Equal(objects))
+		Expect(s.proxy.Count(widgetLists)).To(BeNumerically("<=", 5))
+		term.abort(timers.ErrLeaseLost)
+		Eventually(term.returned).Should(Receive(BeNil()))
+	})
+
+	DescribeTable("a second Start waits for just the objects that the cache is behind on", func(ctx context.Context, clusterWide bool) {
+		sites, namespaces := []*site{s}, map[string]cache.Config{s.namespace: {}}
+		for range 7 {
+			other := &site{namespace: must(cluster.NewNamespace(ctx, "timers", nil))}
+			sites, namespaces[other.namespace] = append(sites, other), cache.Config{}
+		}
+		var grants []tenuretest.Grant
+		for _, each := range sites {
+			forMany(3, func(name string) { each.create(name) })
+			grants = append(grants, tenuretest.Grant{Namespace: each.namespace, Rules: []rbacv1.PolicyRule{mayWatch}})
+		}
+		if !clusterWide {
+			s.connect(must(cluster.NewUser(ctx, "operator", grants...)).Config())
+		}
+		s.newManager(func(o *manager.Options) { o.Cache.DefaultNamespaces = namespaces })
+		timer := s.newTimer(options{Schedule: timers.Every(day), LastRun: lastRun}, nothing)
+		s.start()
+		stop := testkit.Run(timer)
+		Eventually(s.calls.count).Should(Equal(24))
+		Expect(stop()).To(Succeed())
+
+		Eventually(s.proxy.Open).WithArguments(watches).Should(Equal(len(sites)))
+		stall, reads := s.proxy.Stall(watches), s.proxy.Count(widgetLists)
+		patchStatus(&widget{ObjectMeta: s.meta("0")}, fmt.Sprintf("{lastRun: %q}", time.Now().UTC().Format(metav1.RFC3339Micro)))
+		s.delete("1")
+		DeferCleanup(testkit.Run(timer))
+		Eventually(s.calls.count).Should(Equal(24 + 22))
+		stall.Heal()
+		Eventually(timer.Status).Should(HaveField("Tasks", 23))
+		Consistently(s.calls.count).Should(Equal(24 + 22))
+
+		if reads = s.proxy.Count(widgetLists) - reads; clusterWide {
+			Expect(reads).To(BeNumerically("<=", 5))
+		} else {
+			Expect(s.proxy.Answered(widgetLists, http.StatusForbidden)).To(Equal(1))
+			Expect(reads).To(BeNumerically("<=", len(sites)+2))
+		}
+		Expect(timer.Status().LastError).To(Succeed())
+	}, Entry("with one list for the cluster", true), Entry("with one for each namespace, if it may list no more", false))
+})

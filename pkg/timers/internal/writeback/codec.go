@@ -1,0 +1,136 @@
+package writeback
+
+import (
+	stdjson "encoding/json"
+	"fmt"
+	"reflect"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/json"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/kinds"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/statusedit"
+)
+
+type fields = statusedit.Fields
+
+// codec converts between the status of a Go type and JSON values.
+type codec[T client.Object] struct {
+	// statusField is nil if the type has none, or is unstructured.
+	statusField []int
+	// exact is true if the type shows a status just as the server does. That of a custom resource
+	// may add zero values and nulls.
+	exact bool
+}
+
+func newCodec[T client.Object](kind T) codec[T] {
+	switch client.Object(kind).(type) {
+	case runtime.Unstructured:
+		return codec[T]{exact: true}
+	case interface{ Marshal() ([]byte, error) }: // only built-in kinds have a protobuf encoding
+		return codec[T]{statusField: statusField(kind), exact: true}
+	default:
+		return codec[T]{statusField: statusField(kind)}
+	}
+}
+
+func statusField(kind client.Object) []int {
+	var found []int
+	for _, field := range reflect.VisibleFields(reflect.TypeOf(kind).Elem()) {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if name == "status" && (found == nil || len(field.Index) < len(found)) {
+			found = field.Index
+		}
+	}
+	return found
+}
+
+// HasStatus reports whether objects of kind's Go type can have a status.
+func HasStatus(kind client.Object) bool {
+	_, isUnstructured := kind.(runtime.Unstructured)
+	return isUnstructured || statusField(kind) != nil
+}
+
+// StatusOf returns a copy of obj's status. It goes through JSON, which also normalises whatever Go
+// values were put in an unstructured object.
+func (c codec[T]) StatusOf(obj T) (fields, error) {
+	source, err := c.statusValue(obj)
+	var value any
+	if err == nil {
+		err = convert(source, &value)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("encoding the status: %w", err)
+	}
+	if !c.exact {
+		dropNulls(value)
+	}
+	status, ok := value.(fields)
+	if !ok && value != nil {
+		return nil, fmt.Errorf("the status is a %T; make it an object", value)
+	}
+	return status, nil
+}
+
+// statusValue returns something that encodes as obj's status, if it can without encoding the rest of obj.
+func (c codec[T]) statusValue(obj T) (any, error) {
+	switch obj := client.Object(obj).(type) {
+	case runtime.Unstructured:
+		return obj.UnstructuredContent()["status"], nil
+	case stdjson.Marshaler:
+	default:
+		if field, err := reflect.ValueOf(obj).Elem().FieldByIndexErr(c.statusField); err == nil {
+			return field.Addr().Interface(), nil
+		}
+	}
+	var content fields
+	err := convert(obj, &content)
+	return content["status"], err
+}
+
+// withStatus returns a copy of obj that has this status.
+func withStatus[T client.Object](obj T, status fields) (T, error) {
+	var content fields
+	if err := convert(obj, &content); err != nil {
+		return obj, fmt.Errorf("encoding the object: %w", err)
+	}
+	if content["status"] = status; len(status) == 0 {
+		delete(content, "status")
+	}
+	return decode(content, obj)
+}
+
+// decode returns content as an object of like's Go type.
+func decode[T client.Object](content fields, like T) (T, error) {
+	obj := kinds.Empty(like)
+	if err := convert(content, obj); err != nil {
+		return like, fmt.Errorf("decoding a %T: %w", obj, err)
+	}
+	return obj, nil
+}
+
+func convert(from, into any) error {
+	data, err := json.Marshal(from)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(data, into)
+}
+
+// dropNulls removes null fields, as the server does from a custom resource.
+func dropNulls(value any) {
+	switch value := value.(type) {
+	case fields:
+		for key, field := range value {
+			if dropNulls(field); field == nil {
+				delete(value, key)
+			}
+		}
+	case []any:
+		for _, entry := range value {
+			dropNulls(entry)
+		}
+	}
+}

@@ -1,0 +1,124 @@
+package writeback
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/pkg/timers/internal/statusedit"
+)
+
+// writeFinalizer makes one attempt to reach the goal. It needs nothing from the cache, which may have
+// dropped the object's namespace.
+func (w *Writer[T]) writeFinalizer(ctx context.Context, o *Object[T]) (err error) {
+	for range conflictTries {
+		if err = w.tryFinalizer(ctx, o); err == nil || classify(err) != outdated {
+			break
+		}
+	}
+	return err
+}
+
+func (w *Writer[T]) tryFinalizer(ctx context.Context, o *Object[T]) error {
+	obj, needsRead, checkMatch := o.finalizerBasis()
+	if needsRead {
+		live, err := w.kind.Read(ctx, obj)
+		if err != nil {
+			return err
+		}
+		o.finalizerRead(live, checkMatch && w.opts.Matches(live))
+		obj = live
+	}
+
+	w.opts.Notify(o, Result[T]{Object: obj}) // the goal may rest on something that changed without notice
+	write := o.beginFinalizerWrite(needsRead)
+	if write == Leave {
+		return nil
+	}
+	if add := write == Add; add != w.carriesFinalizer(obj) {
+		var err error
+		if obj, err = w.patch(ctx, obj, finalizerPatch(obj, w.opts.Finalizer, add), false); err != nil {
+			return err
+		}
+	}
+	return o.endFinalizerWrite(write, obj)
+}
+
+// finalizerBasis returns the newest object, and whether a write needs a newer one from the server.
+func (o *Object[T]) finalizerBasis() (obj T, needsRead, checkMatch bool) {
+	o.writer.mu.Lock()
+	defer o.writer.mu.Unlock()
+	checkMatch = o.mustCheckMatchLocked()
+	return o.newest, o.finalizerWriteLocked() != Leave && (o.finalizer == doubtful || o.hidden || checkMatch), checkMatch
+}
+
+// mustCheckMatchLocked reports whether the goal rests only on the cache, which may be out of date.
+func (o *Object[T]) mustCheckMatchLocked() bool {
+	return o.goal == RemoveIfUnmatched && o.newest.GetDeletionTimestamp() == nil
+}
+
+func (o *Object[T]) finalizerRead(live T, matchesAgain bool) {
+	o.writer.mu.Lock()
+	defer o.writer.mu.Unlock()
+	o.learnLocked(live)
+	o.finalizer = unseen
+	if matchesAgain {
+		o.awaitLocked(live.GetResourceVersion())
+	}
+}
+
+// beginFinalizerWrite returns the write to make. From then on no run starts until its outcome is known.
+func (o *Object[T]) beginFinalizerWrite(wasRead bool) Goal {
+	o.writer.mu.Lock()
+	defer o.writer.mu.Unlock()
+	write := o.finalizerWriteLocked()
+	if write == Leave || !wasRead && (o.finalizer == doubtful || o.mustCheckMatchLocked()) {
+		return Leave // if the goal has just changed, the next attempt reads first
+	}
+	o.finalizer = doubtful
+	return write
+}
+
+// endFinalizerWrite checks that the server's reply shows the write.
+func (o *Object[T]) endFinalizerWrite(write Goal, reply T) error {
+	w := o.writer
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	o.learnLocked(reply)
+	o.finalizer = unseen
+	// Removing the last finalizer deletes the object, and gives it no newer version to learn from.
+	if write == Remove && reply.GetDeletionTimestamp() != nil && len(reply.GetFinalizers()) == 0 {
+		o.finished = true
+	}
+	if o.finalizerWriteLocked() != write {
+		return nil
+	}
+	if write == Add && w.carriesFinalizer(reply) && isNewer(o.newest, reply) {
+		o.finalizer = held // it landed, and another writer has already removed it
+		return nil
+	}
+	// Taken for a success, this would be sent again at once.
+	o.finalizer = doubtful
+	return errFinalizerIgnored
+}
+
+// finalizerPatch adds or removes one finalizer, and touches no other.
+func finalizerPatch(obj client.Object, finalizer string, add bool) client.Patch {
+	const path = "/metadata/finalizers"
+	var operations []statusedit.Operation
+	switch finalizers := obj.GetFinalizers(); {
+	case !add:
+		for i, stored := range slices.Backward(finalizers) {
+			if stored == finalizer {
+				operations = append(operations, statusedit.Swap(fmt.Sprint(path, "/", i), finalizer, nil)...)
+			}
+		}
+	case len(finalizers) == 0:
+		operations = statusedit.Swap(path, nil, []string{finalizer})
+	default:
+		operations = statusedit.Swap(path, finalizers, append(slices.Clip(finalizers), finalizer))
+	}
+	return jsonPatch(obj.GetUID(), operations)
+}
