@@ -4,10 +4,10 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -19,57 +19,56 @@ import (
 	"github.com/tenure-operator/tenure/pkg/peering"
 )
 
-// reconciler has one worker, so its memory needs no lock.
 type reconciler struct {
 	client client.Client
 	opts   Options
-	// awaited holds the parents whose new child the cache has yet to show. It lasts for one term,
-	// as a stock leader's memory does. A child that is deleted before the cache has shown it is
-	// never replaced in that term, so tests delete only a child that the status names.
-	awaited map[types.UID]bool
-	term    int64
+	// awaited maps the UID of a parent whose new child the cache has yet to show to the term that
+	// created it. An entry counts only in that term, as a stock leader's memory does. A child that is
+	// deleted before the cache has shown it is never replaced in that term, so tests delete only a
+	// child that the status names.
+	awaited sync.Map
 }
 
 func addController(mgr ctrl.Manager, opts Options) error {
 	return ctrl.NewControllerManagedBy(mgr).
 		For(&testapi.Widget{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Owns(&testapi.Gadget{}).
-		// The default backoff would outlast a test's patience after an outage.
-		WithOptions(controller.Options{RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[ctrl.Request](20*time.Millisecond, time.Second)}).
-		Complete(&reconciler{client: mgr.GetClient(), opts: opts, awaited: map[types.UID]bool{}})
+		WithOptions(controller.Options{
+			MaxConcurrentReconciles: 4,
+			// The default backoff would outlast a test's patience after an outage.
+			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[ctrl.Request](20*time.Millisecond, time.Second),
+		}).
+		Complete(&reconciler{client: mgr.GetClient(), opts: opts})
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
-	if term, _ := peering.TermFrom(ctx); term != r.term {
-		r.term = term
-		clear(r.awaited)
-	}
 	parent := &testapi.Widget{}
 	if err := r.client.Get(ctx, req.NamespacedName, parent); err != nil || parent.DeletionTimestamp != nil {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
-	r.opts.report(ctx, Event{Kind: Reconciling, Parent: parent.UID})
+	r.opts.report(ctx, Event{Kind: Reconciling, Parent: parent.UID, Generation: parent.Generation})
 
 	var children testapi.GadgetList
 	if err := r.client.List(ctx, &children, client.InNamespace(parent.Namespace)); err != nil {
 		return ctrl.Result{}, err
 	}
 	i := slices.IndexFunc(children.Items, func(child testapi.Gadget) bool { return metav1.IsControlledBy(&child, parent) })
-	switch {
+	term, _ := peering.TermFrom(ctx)
+	switch createdIn, _ := r.awaited.Load(parent.UID); {
 	case i >= 0:
-		delete(r.awaited, parent.UID)
+		r.awaited.Delete(parent.UID)
 		return r.step(ctx, parent, children.Items[i].Name)
-	case r.awaited[parent.UID]:
+	case createdIn == term:
 		return ctrl.Result{}, nil // the child's event brings the next reconcile
 	default:
-		return ctrl.Result{}, r.createChild(ctx, parent)
+		return ctrl.Result{}, r.createChild(ctx, parent, term)
 	}
 }
 
-func (r *reconciler) createChild(ctx context.Context, parent *testapi.Widget) error {
+func (r *reconciler) createChild(ctx context.Context, parent *testapi.Widget, term int64) error {
 	child := &testapi.Gadget{ObjectMeta: metav1.ObjectMeta{
 		Namespace: parent.Namespace, GenerateName: parent.Name + "-", Labels: parent.Labels,
-		Annotations: map[string]string{MakerAnnotation: r.opts.Identity, TermAnnotation: strconv.FormatInt(r.term, 10)},
+		Annotations: map[string]string{MakerAnnotation: r.opts.Identity, TermAnnotation: strconv.FormatInt(term, 10)},
 	}}
 	if err := ctrl.SetControllerReference(parent, child, r.client.Scheme()); err != nil {
 		return err
@@ -77,7 +76,7 @@ func (r *reconciler) createChild(ctx context.Context, parent *testapi.Widget) er
 	if err := r.client.Create(ctx, child); err != nil {
 		return err
 	}
-	r.awaited[parent.UID] = true
+	r.awaited.Store(parent.UID, term)
 	r.opts.report(ctx, Event{Kind: Created, Parent: parent.UID, Child: child.Name})
 	return nil
 }
@@ -85,10 +84,13 @@ func (r *reconciler) createChild(ctx context.Context, parent *testapi.Widget) er
 // step finishes work that is half done, and otherwise starts it again. Only the requeue, which is in
 // memory, leads from the first step to the second.
 func (r *reconciler) step(ctx context.Context, parent *testapi.Widget, child string) (ctrl.Result, error) {
+	if isBulk(parent) && parent.Status.Message == Done(child) && parent.Status.ObservedGeneration == parent.Generation {
+		return ctrl.Result{}, nil
+	}
 	// As with Status().Update, a former leader's late write cannot undo its successor's.
 	patch := client.MergeFromWithOptions(parent.DeepCopy(), client.MergeFromWithOptimisticLock{})
 	var result ctrl.Result
-	if parent.Status.Message == HalfDone {
+	if parent.Status.Message == HalfDone || isBulk(parent) {
 		parent.Status.Message, parent.Status.ObservedGeneration = Done(child), parent.Generation
 	} else {
 		parent.Status.Message, result.RequeueAfter = HalfDone, r.opts.StepGap

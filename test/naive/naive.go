@@ -34,6 +34,12 @@ const (
 	HalfDone = "half done"
 )
 
+// BulkLabel marks the parents of a large population. Their work has one step and is not started
+// again, so that a term does not begin with thousands of writes. They also have the probe.
+const BulkLabel = "test.tenure.dev/bulk"
+
+func isBulk(parent *testapi.Widget) bool { return metav1.HasLabel(parent.ObjectMeta, BulkLabel) }
+
 // Done is a parent's status message after the second step.
 func Done(child string) string { return "done with " + child }
 
@@ -53,9 +59,10 @@ type Event struct {
 	Parent types.UID
 	// Term is 0 on a stock manager.
 	Term int64
-	// Slot is set for [Running], and Child for [Created].
-	Slot  time.Time
-	Child string
+	// Generation is set for [Reconciling], Slot for [Running], and Child for [Created].
+	Generation int64
+	Slot       time.Time
+	Child      string
 }
 
 // Options configure the operator.
@@ -66,6 +73,8 @@ type Options struct {
 	StepGap time.Duration
 	// Report is required. It is called with each Event, from several goroutines.
 	Report func(Event)
+	// Backend, if set, adds a second timer that calls it for each parent with [BulkLabel].
+	Backend func() error
 }
 
 func (o Options) report(ctx context.Context, e Event) {
@@ -73,7 +82,8 @@ func (o Options) report(ctx context.Context, e Event) {
 	o.Report(e)
 }
 
-// Rules are the permissions that the operator needs, apart from those of its election and its cache.
+// Rules are the permissions that the operator needs, apart from those of its election: what
+// docs/timers.md lists, and what the controller uses. It may not get an object.
 func Rules() []rbacv1.PolicyRule {
 	return []rbacv1.PolicyRule{
 		testkit.Rule(testapi.Widgets, "list", "watch", "patch"),
@@ -88,6 +98,11 @@ func Add(mgr manager.Manager, opts Options) error {
 	opts.StepGap = cmp.Or(opts.StepGap, 100*time.Millisecond)
 	if err := addController(mgr, opts); err != nil {
 		return err
+	}
+	if opts.Backend != nil {
+		if err := addProbe(mgr, opts.Backend); err != nil {
+			return err
+		}
 	}
 	return addTimer(mgr, opts)
 }

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
@@ -15,6 +17,14 @@ import (
 type Snapshot struct {
 	Parents  []testapi.Widget
 	Children []testapi.Gadget
+
+	finishing map[doneStatus]*testapi.Gadget
+}
+
+// doneStatus is a parent, and the message with which its status would name a child.
+type doneStatus struct {
+	parent  types.UID
+	message string
 }
 
 // Read takes a Snapshot.
@@ -24,18 +34,21 @@ func Read(ctx context.Context, c client.Reader, opts ...client.ListOption) (Snap
 	if err := c.List(ctx, &parents, opts...); err != nil {
 		return Snapshot{}, err
 	}
-	err := c.List(ctx, &children, opts...)
-	return Snapshot{Parents: parents.Items, Children: children.Items}, err
+	if err := c.List(ctx, &children, opts...); err != nil {
+		return Snapshot{}, err
+	}
+	s := Snapshot{Parents: parents.Items, Children: children.Items, finishing: map[doneStatus]*testapi.Gadget{}}
+	for i, child := range s.Children {
+		if parent := metav1.GetControllerOf(&child); parent != nil {
+			s.finishing[doneStatus{parent.UID, Done(child.Name)}] = &s.Children[i]
+		}
+	}
+	return s, nil
 }
 
 // FinishedChild returns the child that the parent's status names as done, or nil if none exists.
 func (s Snapshot) FinishedChild(parent *testapi.Widget) *testapi.Gadget {
-	for i := range s.Children {
-		if child := &s.Children[i]; metav1.IsControlledBy(child, parent) && parent.Status.Message == Done(child.Name) {
-			return child
-		}
-	}
-	return nil
+	return s.finishing[doneStatus{parent.UID, parent.Status.Message}]
 }
 
 // Unfinished has a line for each parent that the operator still owes work.
@@ -63,6 +76,8 @@ func (s Snapshot) problem(parent *testapi.Widget) string {
 		return "lacks the timer's finalizer"
 	case parent.Status.LastRun == nil:
 		return "records no run of the timer"
+	case isBulk(parent) && !meta.IsStatusConditionTrue(parent.Status.Conditions, Reachable):
+		return "does not show that the backend is reachable"
 	default:
 		return ""
 	}

@@ -34,6 +34,7 @@ func main() {
 	flag.StringVar(&opts.manager.PprofBindAddress, "pprof-bind-address", "0", "The address of the profiler, or 0 for none.")
 	flag.BoolVar(&opts.manager.LeaderElection, "leader-elect", false, "Elect one active replica.")
 	flag.DurationVar(&opts.naive.StepGap, "step-gap", 0, "How long work stays half done.")
+	outageFile := flag.String("outage-file", "", "While this file exists, the backend is down and every probe fails.")
 	opts.peering.BindFlags(flag.CommandLine)
 	opts.namespaces.BindFlags(flag.CommandLine)
 	opts.token.BindFlags(flag.CommandLine)
@@ -46,6 +47,12 @@ func main() {
 	opts.naive.Identity = opts.peering.Identity
 	opts.naive.Report = func(e naive.Event) {
 		logger.Info(e.Kind, "uid", e.Parent, "term", e.Term, "slot", e.Slot, "child", e.Child)
+	}
+	opts.naive.Backend = func() error {
+		if _, err := os.Stat(*outageFile); err == nil {
+			return errors.New("the backend is down")
+		}
+		return nil
 	}
 	if err := run(opts); err != nil {
 		logger.Error(err, "The operator failed")
