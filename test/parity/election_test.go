@@ -65,9 +65,11 @@ func (l *actLog) addActors(r *replica) {
 	}()
 }
 
-var _ = Describe("A leader", onEachSide(func(s *scene) {
-	It("stops the code that waited for Elected before a successor begins, when it is cut off", func(ctx SpecContext) {
+var _ = Describe("A leader", func() {
+	It("stops the code that waited for Elected before a successor begins, when it is cut off", on(electionSides, func(ctx SpecContext, s *scene) {
 		var log actLog
+		// A stock replica needs the gap after the deadline, since it sees renewals only to the second.
+		shortLease := timing{lease: 6 * time.Second, renewDeadline: 4 * time.Second, retry: 200 * time.Millisecond}
 		a := s.startLeader(ctx, replicaOptions{timing: shortLease, setUp: log.addActors})
 		b := s.start("b", replicaOptions{setUp: log.addActors})
 		s.createParents(ctx, 1)
@@ -89,13 +91,13 @@ var _ = Describe("A leader", onEachSide(func(s *scene) {
 		Expect(beside).To(BeEmpty(), "a acted beside its successor")
 		Expect(a.exited).To(BeClosed())
 		Expect(a.err).To(HaveOccurred())
-	})
+	}))
 
-	It("keeps its term while the replies to its Lease writes are slow", func(ctx SpecContext) {
+	It("keeps its term while the replies to its Lease writes are slow", on(electionSides, func(ctx SpecContext, s *scene) {
 		// The stock election gives a request half the renew deadline. The delay is below that, and
 		// above half the time from a renewal to its deadline.
-		slow := timing{lease: 6 * time.Second, renewDeadline: 4 * time.Second, retry: 1800 * time.Millisecond}
-		const delay = 1200 * time.Millisecond
+		slow := timing{lease: 9 * time.Second, renewDeadline: 6 * time.Second, retry: 2700 * time.Millisecond}
+		const delay = 1800 * time.Millisecond
 		a := s.startLeader(ctx, replicaOptions{timing: slow})
 		s.createParents(ctx, 1)
 		s.awaitFinished(ctx)
@@ -108,5 +110,5 @@ var _ = Describe("A leader", onEachSide(func(s *scene) {
 		after := must(s.lease(ctx))
 		Expect(after.HolderIdentity).To(Equal(before.HolderIdentity))
 		Expect(after.LeaseTransitions).To(Equal(before.LeaseTransitions))
-	})
-}))
+	}))
+})

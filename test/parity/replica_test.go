@@ -9,9 +9,11 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
@@ -24,13 +26,8 @@ import (
 
 type timing struct{ lease, renewDeadline, retry time.Duration }
 
-var (
-	// longLease outlasts every wait, so a hand-over from such a replica is a real release.
-	longLease = timing{lease: 4 * patience, renewDeadline: 3 * patience, retry: 200 * time.Millisecond}
-	// shortLease is for a replica that will be cut off. Others read its duration from the Lease. A
-	// stock replica needs the gap after the deadline, since it sees renewals only to the second.
-	shortLease = timing{lease: 4 * time.Second, renewDeadline: 2 * time.Second, retry: 200 * time.Millisecond}
-)
+// longLease outlasts every wait, so a busy machine ends no term, and a hand-over is a real release.
+var longLease = timing{lease: 4 * patience, renewDeadline: 3 * patience, retry: 200 * time.Millisecond}
 
 type replicaOptions struct {
 	side    side   // the default is the scene's
@@ -108,7 +105,7 @@ func (s *scene) newManager(name string, opts replicaOptions) (manager.Manager, *
 	DeferCleanup(proxy.Close)
 
 	o := testkit.ManagerOptions(testapi.Scheme())
-	o.Logger = GinkgoLogr.WithName(name)
+	o.Logger = GinkgoLogr.WithName(name).WithValues("side", s.side)
 	o.LeaderElection, o.LeaderElectionID, o.LeaderElectionNamespace = true, s.namespace, metav1.NamespaceDefault
 	o.LeaderElectionReleaseOnCancel = true
 	o.LeaseDuration, o.RenewDeadline, o.RetryPeriod = &opts.timing.lease, &opts.timing.renewDeadline, &opts.timing.retry
@@ -130,6 +127,17 @@ func (r *replica) stop() {
 	r.cancel()
 	Eventually(r.exited).Should(BeClosed())
 	Expect(r.err).NotTo(HaveOccurred())
+}
+
+// crash is a SIGKILL. It then shortens the Lease, from which the others read how long to wait, so
+// that the replica needed no short deadline while it lived.
+func (s *scene) crash(ctx context.Context, r *replica) {
+	GinkgoHelper()
+	r.proxy.Cut(tenuretest.Match{})
+	r.cancel()
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: s.namespace}}
+	Expect(s.holder(ctx)).NotTo(BeEmpty(), "the lock was released")
+	Expect(admin.Patch(ctx, lease, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"leaseDurationSeconds":1}}`)))).To(Succeed())
 }
 
 func (r *replica) record(e naive.Event) {

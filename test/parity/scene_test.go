@@ -31,9 +31,9 @@ type scene struct {
 	created  int
 }
 
-func (s *scene) begin(ctx context.Context) {
-	*s = scene{side: s.side, namespace: must(cluster.NewNamespace(ctx, "parity", nil))}
-	s.history = watchHistory(s.namespace)
+func newScene(ctx context.Context, side side) *scene {
+	namespace := must(cluster.NewNamespace(ctx, "parity", nil))
+	return &scene{side: side, namespace: namespace, history: watchHistory(namespace)}
 }
 
 func (s *scene) createParents(ctx context.Context, count int) []*testapi.Widget {

@@ -40,46 +40,87 @@ func (s *scene) holdEvents(ctx context.Context, standby *replica, m tenuretest.M
 	}
 }
 
+// awaitCache waits until a standby's cache shows what the server has. A stock standby has none.
+func (s *scene) awaitCache(ctx context.Context, standby *replica) {
+	GinkgoHelper()
+	if s.side == stock {
+		return
+	}
+	Eventually(func(g Gomega) {
+		cached, err := naive.Read(ctx, standby.GetCache())
+		g.Expect(err).NotTo(HaveOccurred())
+		stored, err := s.read(ctx)
+		g.Expect(err).NotTo(HaveOccurred())
+		g.Expect(versions(cached)).To(Equal(versions(stored)))
+	}).Should(Succeed())
+}
+
+func versions(snapshot naive.Snapshot) map[types.UID]string {
+	all := map[types.UID]string{}
+	for _, parent := range snapshot.Parents {
+		all[parent.UID] = parent.ResourceVersion
+	}
+	for _, child := range snapshot.Children {
+		all[child.UID] = child.ResourceVersion
+	}
+	return all
+}
+
 func awaitGone(ctx context.Context, obj client.Object) {
 	GinkgoHelper()
 	Eventually(func() error { return admin.Get(ctx, client.ObjectKeyFromObject(obj), obj) }).Should(MatchError(apierrors.IsNotFound, "IsNotFound"))
 }
 
-var _ = Describe("A successor", onEachSide(func(s *scene) {
-	DescribeTable("repeats nothing after a graceful stop", func(ctx SpecContext, lagging tenuretest.Match) {
+var _ = Describe("A successor", func() {
+	It("makes no second child after a graceful stop", on(everySide, func(ctx SpecContext, s *scene) {
 		a, b := s.startLeader(ctx, replicaOptions{}), s.start("b", replicaOptions{})
-		fault := b.proxy.Lag(lagging, lag)
+		handOver := s.holdEvents(ctx, b, children)
 		s.createParents(ctx, 10)
 		s.awaitFirstWrites(ctx, a)
-		a.stop()
+		handOver(a.stop)
 		s.expectNoHarm(ctx, b)
-		Expect(fault.Hits()).NotTo(BeZero())
-	},
-		Entry("with its watch on children behind", children),
-		Entry("with its watch on parents behind", parents),
-	)
+	}))
 
-	It("repeats nothing after its predecessor was cut off", func(ctx SpecContext) {
-		a, b := s.startLeader(ctx, replicaOptions{timing: shortLease}), s.start("b", replicaOptions{})
+	It("neither runs a slot again nor works on an old spec after a graceful stop", on(everySide, func(ctx SpecContext, s *scene) {
+		a, b := s.startLeader(ctx, replicaOptions{}), s.start("b", replicaOptions{})
+
+		// The standby hears of the parents, and not of their runs or their edits.
+		statuses := a.proxy.Stall(tenuretest.Match{Path: "/status"})
+		created := s.createParents(ctx, 3)
+		Eventually(a.parentsOf).WithArguments(naive.Running).Should(HaveLen(len(created)))
+		s.awaitCache(ctx, b)
+		handOver := s.holdEvents(ctx, b, parents)
+		statuses.Heal()
+		for _, parent := range created {
+			Expect(admin.Patch(ctx, parent, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"value":"edited"}}`)))).To(Succeed())
+		}
+		s.awaitFinished(ctx)
+		handOver(a.stop)
+		s.expectNoHarm(ctx, b)
+		for _, parent := range created {
+			Expect(b.reported()).NotTo(ContainElement(And(HaveField("Parent", parent.UID), HaveField("Generation", int64(1)))), "b worked on an old spec")
+		}
+	}))
+
+	It("repeats nothing after its predecessor crashed", on(everySide, func(ctx SpecContext, s *scene) {
+		a, b := s.startLeader(ctx, replicaOptions{}), s.start("b", replicaOptions{})
 		handOver := s.holdEvents(ctx, b, children)
 		s.createParents(ctx, 5)
 		s.awaitFirstWrites(ctx, a)
-		var cut *tenuretest.Fault
-		handOver(func() { cut = a.proxy.Cut(tenuretest.Match{}) })
+		handOver(func() { s.crash(ctx, a) })
 		s.expectNoHarm(ctx, b)
-		Expect(cut.Hits()).NotTo(BeZero())
-	})
+	}))
 
-	It("repeats nothing after a stock predecessor", func(ctx SpecContext) {
+	It("repeats nothing after a stock predecessor", on(tenureSides, func(ctx SpecContext, s *scene) {
 		a, b := s.startLeader(ctx, replicaOptions{side: stock}), s.start("b", replicaOptions{})
 		handOver := s.holdEvents(ctx, b, children)
 		s.createParents(ctx, 5)
 		s.awaitFirstWrites(ctx, a)
 		handOver(a.stop)
 		s.expectNoHarm(ctx, b)
-	})
+	}))
 
-	It("does nothing for a parent that was deleted under its predecessor", func(ctx SpecContext) {
+	It("does nothing for a parent that was deleted under its predecessor", on(everySide, func(ctx SpecContext, s *scene) {
 		a := s.startLeader(ctx, replicaOptions{})
 		parent := s.createParents(ctx, 2)[0]
 		snapshot := s.awaitFinished(ctx)
@@ -91,9 +132,9 @@ var _ = Describe("A successor", onEachSide(func(s *scene) {
 		handOver(a.stop)
 		s.expectNoHarm(ctx, b)
 		Expect(b.reported()).NotTo(ContainElement(HaveField("Parent", parent.UID)))
-	})
+	}))
 
-	It("does not replace again a deleted child that its predecessor replaced", func(ctx SpecContext) {
+	It("does not replace again a deleted child that its predecessor replaced", on(everySide, func(ctx SpecContext, s *scene) {
 		a := s.startLeader(ctx, replicaOptions{})
 		s.createParents(ctx, 3)
 		snapshot := s.awaitFinished(ctx)
@@ -106,15 +147,15 @@ var _ = Describe("A successor", onEachSide(func(s *scene) {
 			Expect(admin.Delete(ctx, snapshot.FinishedChild(&parent))).To(Succeed())
 		}
 		Eventually(creates.Hits).ShouldNot(BeZero())
-		time.Sleep(lag / 4)
+		s.awaitCache(ctx, b)
 		handOver := s.holdEvents(ctx, b, children)
 		creates.Heal()
 		s.awaitFinished(ctx)
 		handOver(a.stop)
 		s.expectNoHarm(ctx, b)
-	})
+	}))
 
-	It("catches up with a filtered cache, which parents enter and leave", func(ctx SpecContext) {
+	It("catches up with a filtered cache, which parents enter and leave", on(everySide, func(ctx SpecContext, s *scene) {
 		s.filter = served.AsSelector()
 		a := s.startLeader(ctx, replicaOptions{})
 		leaver := s.createParents(ctx, 2)[0]
@@ -134,12 +175,12 @@ var _ = Describe("A successor", onEachSide(func(s *scene) {
 		handOver(a.stop)
 		s.expectNoHarm(ctx, b)
 		Expect(b.reported()).NotTo(ContainElement(HaveField("Parent", leaver.UID)))
-	})
-}))
+	}))
+})
 
-var _ = Describe("A replica that leads again", onEachSide(func(s *scene) {
+var _ = Describe("A replica that leads again", func() {
 	// interrupt has b take over from a, leave every parent half done, and go.
-	interrupt := func(ctx context.Context, aLeaves func()) {
+	interrupt := func(ctx context.Context, s *scene, aLeaves func()) {
 		GinkgoHelper()
 		s.createParents(ctx, 5)
 		s.awaitFinished(ctx)
@@ -154,29 +195,36 @@ var _ = Describe("A replica that leads again", onEachSide(func(s *scene) {
 		b.stop()
 	}
 
-	if s.side == stock {
-		It("finishes what another left half done, after a restart", func(ctx SpecContext) {
-			a := s.startLeader(ctx, replicaOptions{})
-			interrupt(ctx, a.stop)
-			s.expectNoHarm(ctx, s.start("a-again", replicaOptions{}))
-		})
-		return
-	}
-
-	It("finishes what another left half done, after a pause", func(ctx SpecContext) {
+	It("finishes what another left half done, after a pause or a stock replica's restart", on(everySide, func(ctx SpecContext, s *scene) {
 		a := s.startLeader(ctx, replicaOptions{onTermEnd: peering.TermEndPause})
-		interrupt(ctx, func() {})
+		if s.side == stock {
+			interrupt(ctx, s, a.stop)
+			a = s.start("a-again", replicaOptions{})
+		} else {
+			interrupt(ctx, s, func() {})
+		}
 		s.expectNoHarm(ctx, a)
-	})
+	}))
 
-	It("finishes what another left half done, after an exit at the end of its term", func(ctx SpecContext) {
+	It("repeats nothing that a replica which pre-empted it has done", on(tenureSides, func(ctx SpecContext, s *scene) {
+		a := s.startLeader(ctx, replicaOptions{onTermEnd: peering.TermEndPause})
+		b := s.start("b", replicaOptions{priority: 1})
+		Eventually(s.holder).WithContext(ctx).Should(HavePrefix(b.name))
+		handOver := s.holdEvents(ctx, a, children)
+		s.createParents(ctx, 5)
+		s.awaitFirstWrites(ctx, b)
+		handOver(b.stop)
+		s.expectNoHarm(ctx, a)
+	}))
+
+	It("finishes what another left half done, after an exit at the end of its term", on(tenureSides, func(ctx SpecContext, s *scene) {
 		a := s.startLeader(ctx, replicaOptions{onTermEnd: peering.TermEndExit})
-		interrupt(ctx, func() {
+		interrupt(ctx, s, func() {
 			Eventually(a.exited).Should(BeClosed())
 			Expect(a.err).To(MatchError(peering.ErrLeaseLost))
 		})
 		s.expectNoHarm(ctx, s.start("a-again", replicaOptions{onTermEnd: peering.TermEndExit}))
-	})
-}))
+	}))
+})
 
 func distinct(uids []types.UID) []types.UID { return sets.New(uids...).UnsortedList() }

@@ -3,6 +3,7 @@
 package parity
 
 import (
+	"sync"
 	"testing"
 	"time"
 
@@ -38,7 +39,7 @@ func TestParity(t *testing.T) {
 	klog.SetLogger(GinkgoLogr)
 	RegisterFailHandler(Fail)
 	SetDefaultEventuallyTimeout(patience)
-	SetDefaultEventuallyPollingInterval(25 * time.Millisecond)
+	SetDefaultEventuallyPollingInterval(100 * time.Millisecond)
 	RunSpecs(t, "Parity with the stock manager")
 }
 
@@ -68,14 +69,30 @@ const (
 	withSelector side = "Tenure with nsselector's cache"
 )
 
-// onEachSide declares the specs of body once for each kind of manager. Each spec gets a new scene.
-func onEachSide(body func(s *scene)) func() {
-	return func() {
-		for _, side := range []side{stock, tenure, withSelector} {
-			Context("on "+string(side), func() {
-				s := &scene{side: side}
-				BeforeEach(func(ctx SpecContext) { s.begin(ctx) })
-				body(s)
+var (
+	everySide   = []side{stock, tenure, withSelector}
+	tenureSides = []side{tenure, withSelector}
+	// electionSides are for a scenario in which the kind of cache plays no part.
+	electionSides = []side{stock, tenure}
+)
+
+// on returns a spec that plays a scenario on each of the sides, in a scene of its own. They play at
+// once, because a scenario mostly waits. The report names each side that failed, and has the first failure.
+func on(sides []side, scenario func(SpecContext, *scene)) func(SpecContext) {
+	return func(ctx SpecContext) {
+		var playing sync.WaitGroup
+		defer playing.Wait()
+		for _, side := range sides {
+			playing.Go(func() {
+				defer GinkgoRecover()
+				passed := false
+				defer func() {
+					if !passed {
+						AddReportEntry("Failed on " + string(side))
+					}
+				}()
+				scenario(ctx, newScene(ctx, side))
+				passed = true
 			})
 		}
 	}
