@@ -12,6 +12,7 @@ BENCH ?= ./test/bench/...
 
 DURATION ?= 2m
 SEED ?= 1
+POPULATION ?= 300
 
 IMG ?= tenure:dev
 CONTAINER_TOOL ?= docker
@@ -45,10 +46,10 @@ bench: control-plane ## Measure each package beside its peer, and print the rati
 	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 30m $(BENCH)
 
 .PHONY: chaos
-chaos: build control-plane ## Run two operators, three replicas each, under faults for DURATION, as SEED decides.
+chaos: build control-plane ## Run two operators and POPULATION objects under faults for DURATION, as SEED decides.
 	@go build -o bin/chaos ./test/chaos
 	@go build -o bin/naive ./test/naive/cmd
-	@exec bin/chaos --operator bin/manager --naive bin/naive --duration $(DURATION) --seed $(SEED)
+	@exec bin/chaos --operator bin/manager --naive bin/naive --duration $(DURATION) --seed $(SEED) --population $(POPULATION)
 
 .PHONY: lint
 lint: $(GOLANGCI_LINT) ## Compile, vet and lint all code, tests too.

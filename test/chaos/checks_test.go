@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -57,7 +58,7 @@ var _ = Describe("The plan", func() {
 		for _, s := range summarize(1, 45*time.Second) {
 			names[s.name] = true
 		}
-		for _, a := range append(faults(), changes()...) {
+		for _, a := range slices.Concat(faults(), changes(), bulkActions()) {
 			Expect(names).To(HaveKey(a.name))
 		}
 	})

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"path/filepath"
+	"strings"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -51,7 +52,8 @@ func referenceDeployment() deployment {
 
 // naiveDeployment mixes both ends of a term and both caches. The pod that exits leads first, so
 // that a short run ends one of its terms too.
-func naiveDeployment(ctx context.Context, r *rig.Rig, path string) (deployment, error) {
+func naiveDeployment(ctx context.Context, r *rig.Rig, opts options) (deployment, error) {
+	path := opts.naive
 	if path == "" {
 		path = filepath.Join(r.Dir, "naive")
 		if err := rig.Build(ctx, path, "./test/naive/cmd"); err != nil {
@@ -62,13 +64,17 @@ func naiveDeployment(ctx context.Context, r *rig.Rig, path string) (deployment, 
 		testkit.Rule(coordinationv1.Resource("leases"), "get", "list", "watch", "create", "update", "delete"),
 	}})
 	const stepGap = "--step-gap=500ms"
+	namespaces := strings.Join(append(bulkNamespaces(opts.population), parentNamespace), ",")
 	return deployment{
 		lock: naiveLock, podPrefix: "naive", user: user,
-		program: &rig.Program{Path: path, Work: []rig.WorkKind{naive.Reconciling, naive.Running, naive.Created}},
+		program: &rig.Program{
+			Path: path, Args: []string{"--outage-file=" + outageFile(r)},
+			Work: []rig.WorkKind{naive.Reconciling, naive.Running, naive.Created},
+		},
 		templates: [3]podTemplate{
 			{basePriority, peering.TermEndPause, []string{stepGap}},
 			{basePriority + 1, peering.TermEndExit, []string{stepGap}},
-			{basePriority, peering.TermEndPause, []string{stepGap, "--namespaces=" + parentNamespace}},
+			{basePriority, peering.TermEndPause, []string{stepGap, "--namespaces=" + namespaces}},
 		},
 		primary: "/widgets", owned: "/gadgets", uncached: "/gadgets",
 	}, err

@@ -9,6 +9,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/test/naive"
@@ -43,8 +44,12 @@ func (h *naiveHistory) addChild(gadget *testapi.Gadget, stored time.Time) {
 // addUnaudited adds the children that have no reply in the audit log, because the server crashed or
 // the client left during the request. Their timestamps are cut to the second.
 func (h *naiveHistory) addUnaudited(live []testapi.Gadget) {
+	audited := sets.New[string]()
+	for _, c := range h.children {
+		audited.Insert(c.name)
+	}
 	for _, gadget := range live {
-		if !slices.ContainsFunc(h.children, func(c child) bool { return c.name == gadget.Name }) {
+		if !audited.Has(gadget.Name) {
 			h.addChild(&gadget, gadget.CreationTimestamp.Add(2*time.Second))
 		}
 	}
@@ -83,11 +88,11 @@ func checkChildren(processes []processRecord, h naiveHistory) finding {
 		return deleted && at.Before(other.stored)
 	}
 
-	excused := 0
-	for i, second := range h.children {
-		for _, first := range h.children[:i] {
+	excused, siblings := 0, map[types.UID][]child{}
+	for _, second := range h.children {
+		for _, first := range siblings[second.parent] {
 			switch {
-			case first.parent != second.parent || goneBefore(first, second) || goneBefore(second, first):
+			case goneBefore(first, second) || goneBefore(second, first):
 			case hiddenFrom(first, second) || hiddenFrom(second, first):
 				excused++
 			default:
@@ -95,6 +100,7 @@ func checkChildren(processes []processRecord, h naiveHistory) finding {
 					second.maker, second.name, second.term, clock(second.stored), first.name, first.maker, first.term, clock(first.stored))
 			}
 		}
+		siblings[second.parent] = append(siblings[second.parent], second)
 	}
 	if len(h.children) == 0 {
 		f.violate("the audit log has no child")

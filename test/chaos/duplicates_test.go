@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -100,25 +99,3 @@ var _ = DescribeTable("The check of repeated runs", func(recordedAt float64, rep
 	Entry("passes a run that a crash left unrecorded", 6.1, "b", int64(2), 0),
 	Entry("finds a repeat within one term", 6.1, "a", int64(1), 1),
 )
-
-var _ = Describe("The check of slow Lease writes", func() {
-	var (
-		kept         = slowSpell{hit: true}
-		lost         = slowSpell{hit: true, changes: []string{"lost"}}
-		lostWhenBusy = slowSpell{hit: true, changes: []string{"lost"}, slowestRead: time.Second}
-	)
-	DescribeTable("judges spells", func(violations int, spells ...slowSpell) {
-		Expect(judgeSlowSpells(func() (next slowSpell) {
-			next, spells = spells[0], spells[1:]
-			return next
-		}).violations).To(HaveLen(violations))
-		Expect(spells).To(BeEmpty())
-	},
-		Entry("passes a term that was kept", 0, kept),
-		Entry("finds a term that was lost on a quiet machine, with no second try", 1, lost),
-		Entry("tries again on a busy machine", 0, lostWhenBusy, kept),
-		Entry("finds a term that is lost every time", 1, lostWhenBusy, lostWhenBusy, lostWhenBusy, lostWhenBusy),
-		Entry("fails if the fault hit nothing", 1, slowSpell{}),
-		Entry("fails if the Lease cannot be read", 1, slowSpell{hit: true, err: errors.New("refused")}),
-	)
-})

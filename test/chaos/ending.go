@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -33,7 +34,10 @@ func (w *world) endNaive(ctx context.Context) ending {
 	f = f.and(w.checkFinished(ctx, "nor after a visitor has left work to the oldest process"))
 
 	snapshot, err := naive.Read(ctx, w.parents)
-	if err := errors.Join(err, w.parents.DeleteAllOf(ctx, &testapi.Widget{}, client.InNamespace(parentNamespace))); err != nil {
+	for _, namespace := range append(bulkNamespaces(w.population), parentNamespace) {
+		err = errors.Join(err, w.deleteParents(ctx, namespace))
+	}
+	if err != nil {
 		f.violate("cannot delete the parents: %v", err)
 	}
 	return ending{f.and(w.checkFinished(ctx, "and strands no finalizer")), snapshot.Children}
@@ -41,7 +45,7 @@ func (w *world) endNaive(ctx context.Context) ending {
 
 func (w *world) checkFinished(ctx context.Context, promise string) finding {
 	start := time.Now()
-	return settle(ctx, promise, func(f *finding) error {
+	return w.settle(ctx, promise, func(f *finding) error {
 		snapshot, err := naive.Read(ctx, w.parents)
 		f.violations = snapshot.Unfinished()
 		f.covered = fmt.Sprintf("%d parents after %s", len(snapshot.Parents), time.Since(start).Round(100*time.Millisecond))
@@ -78,9 +82,13 @@ func (w *world) interruptVeteran(ctx context.Context) error {
 		}
 	}
 	if err := rig.WaitFor(ctx, "the visitor to leave work half done", func() (bool, error) {
-		snapshot, err := naive.Read(ctx, w.parents)
+		snapshot, err := naive.Read(ctx, w.parents, client.InNamespace(parentNamespace))
+		// The oldest process hears of the new parents, so only a stable one can show that it forgets.
+		abandoned := func(p testapi.Widget) bool {
+			return strings.HasPrefix(p.Name, stablePrefix) && p.Status.Message == naive.HalfDone
+		}
 		untouched := func(p testapi.Widget) bool { return p.Status.Message == "" || p.Status.LastRun == nil }
-		return !slices.ContainsFunc(snapshot.Parents, untouched) && len(snapshot.Unfinished()) > 0, err
+		return !slices.ContainsFunc(snapshot.Parents, untouched) && slices.ContainsFunc(snapshot.Parents, abandoned), err
 	}); err != nil {
 		return err
 	}

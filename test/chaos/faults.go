@@ -167,6 +167,8 @@ func (w *world) slowLeaseWrites(ctx context.Context, f *fleet, s step) (bool, er
 }
 
 func (w *world) expireWatches(ctx context.Context, f *fleet, s step) (bool, error) {
+	w.serverOutage.RLock()
+	defer w.serverOutage.RUnlock()
 	p := f.anyPod(s).current()
 	if p == nil {
 		return false, nil

@@ -26,10 +26,11 @@ import (
 )
 
 type options struct {
-	duration time.Duration
-	seed     uint64
-	operator string
-	naive    string
+	duration   time.Duration
+	seed       uint64
+	population int
+	operator   string
+	naive      string
 }
 
 func main() {
@@ -37,6 +38,7 @@ func main() {
 	flags := flag.NewFlagSet("chaos", flag.ExitOnError)
 	flags.DurationVar(&opts.duration, "duration", 2*time.Minute, "How long to inject faults.")
 	flags.Uint64Var(&opts.seed, "seed", 1, "Decides the faults, their times and their targets.")
+	flags.IntVar(&opts.population, "population", 300, "How many bulk parents the naive operator has. Use thousands in a long run.")
 	flags.StringVar(&opts.operator, "operator", "", "The path of the reference operator. It is built if this is empty.")
 	flags.StringVar(&opts.naive, "naive", "", "The path of the naive operator. It is built if this is empty.")
 	_ = flags.Parse(os.Args[1:])
@@ -53,6 +55,9 @@ func main() {
 func run(ctx context.Context, opts options) error {
 	if opts.duration <= 0 {
 		return errors.New("the duration must be positive, such as 2m")
+	}
+	if opts.population <= 0 {
+		return errors.New("the population must be positive, such as 3000")
 	}
 	evidence, err := os.MkdirTemp("", "tenure-chaos-")
 	if err != nil {
@@ -74,18 +79,18 @@ func run(ctx context.Context, opts options) error {
 		return errors.Join(err, os.RemoveAll(evidence))
 	}
 
-	fmt.Printf("Seed %d: %s of faults\n", opts.seed, opts.duration)
+	fmt.Printf("Seed %d: %s of faults, with a population of %d\n", opts.seed, opts.duration, opts.population)
 	err = play(ctx, r, audit, opts)
 	if err == nil || ctx.Err() != nil {
 		return errors.Join(err, r.Stop(), os.RemoveAll(evidence))
 	}
 	r.KillReplicas()
 	return errors.Join(err, os.Rename(r.Dir, filepath.Join(evidence, "replicas")), r.Stop(),
-		fmt.Errorf("the logs are in %s; `make chaos SEED=%d DURATION=%s` repeats the schedule", evidence, opts.seed, opts.duration))
+		fmt.Errorf("the logs are in %s; `make chaos SEED=%d DURATION=%s POPULATION=%d` repeats the schedule", evidence, opts.seed, opts.duration, opts.population))
 }
 
 func play(ctx context.Context, r *rig.Rig, audit auditLog, opts options) error {
-	w, err := newWorld(ctx, r, opts.naive)
+	w, err := newWorld(ctx, r, opts)
 	if err != nil {
 		return err
 	}
@@ -102,6 +107,8 @@ func play(ctx context.Context, r *rig.Rig, audit auditLog, opts options) error {
 	}
 
 	slowLease := w.checkSlowLeaseWrites(ctx)
+	massFailure := w.checkMassFailure(ctx)
+	fmt.Println("The random faults begin")
 	w.inject(ctx, plan(opts.seed, opts.duration))
 	fmt.Println("The faults have stopped; waiting for the operator to settle")
 	if err := w.heal(ctx); err != nil {
@@ -137,5 +144,6 @@ func play(ctx context.Context, r *rig.Rig, audit auditLog, opts options) error {
 		checkChildren(naiveProcesses, history.naive).and(checkRepeatedRuns(naiveProcesses, history.naive)),
 		end.unfinished,
 		slowLease,
+		massFailure,
 	)
 }

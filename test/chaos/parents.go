@@ -19,13 +19,17 @@ import (
 // replica of one that was left half done.
 const (
 	parentNamespace                 = "naive"
+	stablePrefix                    = "stable-"
 	stableParents, mostChurnParents = 4, 12
 )
 
 func (w *world) populateParents(ctx context.Context) error {
 	err := w.Client.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: parentNamespace}})
 	for i := 0; err == nil && i < stableParents; i++ {
-		err = w.addParent(ctx, "stable-")
+		err = w.addParent(ctx, stablePrefix)
+	}
+	if err == nil {
+		err = w.populateBulk(ctx)
 	}
 	if err != nil {
 		return err
@@ -33,7 +37,7 @@ func (w *world) populateParents(ctx context.Context) error {
 	if finding := w.checkFinished(ctx, ""); len(finding.violations) > 0 {
 		return fmt.Errorf("the naive operator does not work without faults: %s", finding.violations[0])
 	}
-	return w.awaitLeader(ctx, w.naive, w.naive.pods[1])
+	return nil
 }
 
 func (w *world) addParent(ctx context.Context, prefix string) error {
@@ -41,7 +45,7 @@ func (w *world) addParent(ctx context.Context, prefix string) error {
 }
 
 func (w *world) readChurnParents(ctx context.Context) (naive.Snapshot, error) {
-	snapshot, err := naive.Read(ctx, w.parents)
+	snapshot, err := naive.Read(ctx, w.parents, client.InNamespace(parentNamespace))
 	snapshot.Parents = slices.DeleteFunc(snapshot.Parents, func(p testapi.Widget) bool { return !strings.HasPrefix(p.Name, churnPrefix) })
 	return snapshot, err
 }

@@ -31,6 +31,7 @@ func plan(seed uint64, duration time.Duration) []step {
 	steps := slices.Concat(
 		deal(rand.New(rand.NewPCG(seed, 1)), faults(), 3*time.Second, duration),
 		deal(rand.New(rand.NewPCG(seed, 2)), changes(), 700*time.Millisecond, duration),
+		deal(rand.New(rand.NewPCG(seed, 4)), bulkActions(), 15*time.Second, duration),
 	)
 	slices.SortStableFunc(steps, func(a, b step) int { return cmp.Compare(a.at, b.at) })
 	return steps

@@ -50,7 +50,7 @@ func (w *world) measureBaseline(ctx context.Context) (baseline usage, err error)
 }
 
 func (w *world) checkResources(ctx context.Context, baseline usage) finding {
-	return settle(ctx, "Goroutines, watches and heap return to their baseline", func(f *finding) error {
+	return w.settle(ctx, "Goroutines, watches and heap return to their baseline", func(f *finding) error {
 		var most usage
 		var oldest time.Duration
 		running := w.reference.running()

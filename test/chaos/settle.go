@@ -16,19 +16,24 @@ import (
 	"github.com/tenure-operator/tenure/internal/backoff"
 )
 
-// settleTime is longer than the operator's longest backoff after a short outage, and than the
-// namespace controller's.
-const settleTime = 90 * time.Second
+const (
+	// settleTime is longer than the operator's longest backoff after a short outage, and than the
+	// namespace controller's.
+	settleTime = 90 * time.Second
+	// settleTimePerParent is enough for all the writes of one bulk parent.
+	settleTimePerParent = 100 * time.Millisecond
+)
 
-// settle repeats a check until it finds nothing wrong, or settleTime has passed.
-func settle(ctx context.Context, promise string, check func(*finding) error) finding {
-	deadline := time.Now().Add(settleTime)
+// settle repeats a check until it finds nothing wrong, or its time is up. It rests for longer than
+// the check takes, so that its own lists of a large population do not slow the server.
+func (w *world) settle(ctx context.Context, promise string, check func(*finding) error) finding {
+	deadline := time.Now().Add(settleTime + time.Duration(w.population)*settleTimePerParent)
 	for {
-		f := finding{promise: promise}
+		f, began := finding{promise: promise}, time.Now()
 		if err := check(&f); err != nil {
 			f.violate("cannot check: %v", err)
 		}
-		if len(f.violations) == 0 || time.Now().After(deadline) || !backoff.Sleep(ctx, 250*time.Millisecond) {
+		if len(f.violations) == 0 || time.Now().After(deadline) || !backoff.Sleep(ctx, max(250*time.Millisecond, 3*time.Since(began))) {
 			return f
 		}
 	}
@@ -37,7 +42,7 @@ func settle(ctx context.Context, promise string, check func(*finding) error) fin
 // checkTicking wants two new values in each Secret, and a status that has caught up with the first.
 func (w *world) checkTicking(ctx context.Context, promise string) finding {
 	start, values := time.Now(), map[types.UID]sets.Set[string]{}
-	return settle(ctx, promise, func(f *finding) error {
+	return w.settle(ctx, promise, func(f *finding) error {
 		rotations, err := w.liveRotations(ctx)
 		if err != nil {
 			return err
@@ -88,7 +93,7 @@ func (w *world) liveRotations(ctx context.Context) ([]v1alpha1.Rotation, error) 
 // checkDeletions deletes every churn namespace, selected or not, which puts each finalizer to the test.
 func (w *world) checkDeletions(ctx context.Context) finding {
 	start := time.Now()
-	return settle(ctx, "Every deleted namespace goes, and no finalizer is stranded", func(f *finding) error {
+	return w.settle(ctx, "Every deleted namespace goes, and no finalizer is stranded", func(f *finding) error {
 		var rotations v1alpha1.RotationList
 		if err := w.Client.List(ctx, &rotations); err != nil {
 			return err

@@ -24,17 +24,21 @@ type world struct {
 	// parents is an administrator's client for the naive operator's kinds.
 	parents client.Client
 	journal *journal
+	// population is the number of bulk parents.
+	population int
 
-	serverOutage, issuerOutage sync.Mutex
-	created                    atomic.Int64 // for names that are never used twice
+	// A fault that a restart of the server would undo holds serverOutage for reading.
+	serverOutage                sync.RWMutex
+	issuerOutage, backendOutage sync.Mutex
+	created                     atomic.Int64 // for names that are never used twice
 }
 
-func newWorld(ctx context.Context, r *rig.Rig, naivePath string) (*world, error) {
+func newWorld(ctx context.Context, r *rig.Rig, opts options) (*world, error) {
 	parents, err := client.New(r.Cluster.Config(), client.Options{Scheme: testapi.Scheme()})
 	if err != nil {
 		return nil, err
 	}
-	naive, err := naiveDeployment(ctx, r, naivePath)
+	naive, err := naiveDeployment(ctx, r, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +46,10 @@ func newWorld(ctx context.Context, r *rig.Rig, naivePath string) (*world, error)
 	if err != nil {
 		return nil, err
 	}
-	return &world{Rig: r, journal: journal, parents: parents, reference: startFleet(r, journal, referenceDeployment()), naive: startFleet(r, journal, naive)}, nil
+	return &world{
+		Rig: r, journal: journal, parents: parents, population: opts.population,
+		reference: startFleet(r, journal, referenceDeployment()), naive: startFleet(r, journal, naive),
+	}, nil
 }
 
 func (w *world) fleets() []*fleet { return []*fleet{w.reference, w.naive} }

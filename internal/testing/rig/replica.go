@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -24,6 +25,8 @@ const PodGrace = 10 * time.Second
 // Program is an operator that takes the reference operator's flags.
 type Program struct {
 	Path string
+	// Args are flags for each of its replicas.
+	Args []string
 	// Work are the log messages that [Log.Work] keeps.
 	Work []WorkKind
 }
@@ -78,13 +81,13 @@ func (r *Rig) StartReplica(opts ReplicaOptions) (*Replica, error) {
 		return nil, err
 	}
 
-	replica.cmd = exec.Command(program.Path, append([]string{
+	replica.cmd = exec.Command(program.Path, slices.Concat([]string{
 		"--kubeconfig=" + kubeconfig, "--token-file=" + replica.Token.path,
 		"--leader-elect", "--peering-namespace=" + Namespace, "--peering-identity=" + opts.Name,
 		"--metrics-bind-address=0", "--health-probe-bind-address=0",
 		// Development mode is the one that does not sample.
 		"--zap-devel", "--zap-encoder=json", "--zap-time-encoding=rfc3339nano", "--zap-log-level=1", "--zap-stacktrace-level=panic",
-	}, opts.Args...)...)
+	}, program.Args, opts.Args)...)
 	replica.cmd.Args[0] = opts.Name
 	replica.cmd.Env = []string{"GORACE=halt_on_error=1 atexit_sleep_ms=0"}
 	replica.cmd.SysProcAttr = childAttributes()
