@@ -29,6 +29,8 @@ const (
 	// Every third token is revoked at this age, long before a refresh is due.
 	revokedAt = 300 * time.Millisecond
 	thinkTime = 20 * time.Millisecond
+	// refreshAt is the share of its life by which both sides replace a token. It is Tenure's default.
+	refreshAt = 0.8
 )
 
 var quiet = funcr.New(func(_, _ string) {}, funcr.Options{})
@@ -37,7 +39,7 @@ var quiet = funcr.New(func(_, _ string) {}, funcr.Options{})
 type wrapper func(src oauth2.TokenSource, host string, next http.RoundTripper) (http.RoundTripper, error)
 
 func withTenure(src oauth2.TokenSource, host string, next http.RoundTripper) (http.RoundTripper, error) {
-	creds, err := tokensource.New(tokensource.OAuth2(src), tokensource.Options{Logger: quiet})
+	creds, err := tokensource.New(tokensource.OAuth2(src), tokensource.Options{RefreshAt: refreshAt, Logger: quiet})
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +47,21 @@ func withTenure(src oauth2.TokenSource, host string, next http.RoundTripper) (ht
 }
 
 func withClientGo(src oauth2.TokenSource, _ string, next http.RoundTripper) (http.RoundTripper, error) {
-	return transport.ResettableTokenSourceWrapTransport(transport.NewCachedTokenSource(src))(next), nil
+	return transport.ResettableTokenSourceWrapTransport(transport.NewCachedTokenSource(earlyExpiry{src}))(next), nil
+}
+
+// earlyExpiry gives client-go the same margin as Tenure. Its cache has no option for that, so its
+// users bring the expiry forward.
+type earlyExpiry struct{ source oauth2.TokenSource }
+
+func (e earlyExpiry) Token() (*oauth2.Token, error) {
+	token, err := e.source.Token()
+	if err != nil {
+		return nil, err
+	}
+	early := *token
+	early.Expiry = time.Now().Add(time.Duration(refreshAt * float64(time.Until(token.Expiry))))
+	return &early, nil
 }
 
 type roundTripper func(*http.Request) (*http.Response, error)
@@ -61,6 +77,11 @@ type issuer struct {
 	used map[int]bool
 }
 
+func getsRevoked(number int) bool { return number%3 == 2 }
+
+// revokedHeader is in a 401 for a revoked token.
+const revokedHeader = "Revoked"
+
 func (i *issuer) Token() (*oauth2.Token, error) {
 	i.fetches.Add(1)
 	time.Sleep(fetchTime)
@@ -68,7 +89,7 @@ func (i *issuer) Token() (*oauth2.Token, error) {
 	defer i.mu.Unlock()
 	number, now := len(i.ends), time.Now()
 	end := now.Add(tokenLife)
-	if number%3 == 2 {
+	if getsRevoked(number) {
 		end = now.Add(revokedAt)
 	}
 	i.ends = append(i.ends, end)
@@ -80,6 +101,7 @@ func (i *issuer) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if err != nil || !time.Now().Before(i.ends[number]) {
+		w.Header().Set(revokedHeader, strconv.FormatBool(getsRevoked(number)))
 		w.WriteHeader(http.StatusUnauthorized)
 		return
 	}
@@ -100,7 +122,9 @@ func (i *issuer) rotated() int {
 }
 
 type tally struct {
-	requests, failed float64
+	requests float64
+	// failedRevoked counts requests that failed with a revoked token, and failedOtherwise all other failures.
+	failedRevoked, failedOtherwise float64
 	// waited counts requests held up by a fetch, and waitedNeedlessly those of them that began while
 	// the newest token was valid.
 	waited, waitedNeedlessly float64
@@ -139,11 +163,12 @@ func rotate(wrap wrapper) (tally, error) {
 					issued, _ := source.newest()
 					waited = issued > issuedBefore && time.Since(began) > fetchTime/10
 				})
-				ok := post(context.WithValue(context.Background(), leftKey{}, left), authenticated, server.URL)
+				ok, revoked := post(context.WithValue(context.Background(), leftKey{}, left), authenticated, server.URL)
 
 				mu.Lock()
 				total.requests++
-				total.failed += count(!ok)
+				total.failedRevoked += count(revoked)
+				total.failedOtherwise += count(!ok && !revoked)
 				total.waited += count(waited)
 				total.waitedNeedlessly += count(waited && valid)
 				mu.Unlock()
@@ -155,13 +180,16 @@ func rotate(wrap wrapper) (tally, error) {
 	return total, nil
 }
 
-func post(ctx context.Context, through http.RoundTripper, url string) bool {
+func post(ctx context.Context, through http.RoundTripper, url string) (ok, revoked bool) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader("{}"))
 	if err != nil {
-		return false
+		return false, false
 	}
 	resp, err := through.RoundTrip(req)
-	return err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusOK
+	if err != nil || resp.Body.Close() != nil {
+		return false, false
+	}
+	return resp.StatusCode == http.StatusOK, resp.Header.Get(revokedHeader) == "true"
 }
 
 func count(happened bool) float64 {
@@ -181,9 +209,10 @@ func BenchmarkRotation(b *testing.B) {
 		b.Fatal(err)
 	}
 
-	table := report.New("64 callers through 100 token rotations, a third of them revocations; a fetch takes 200 ms", "client-go")
+	table := report.New("64 callers through 100 token rotations, a third of them revocations; a fetch takes 200 ms; both refresh by 80% of a token's life", "client-go")
 	table.Info("requests", "", tenure.requests, peer.requests)
-	table.Limit("failed requests", "", tenure.failed, peer.failed, 0)
+	table.Limit("requests that failed on a revoked token", "", tenure.failedRevoked, peer.failedRevoked, 0)
+	table.Limit("requests that failed on expiry, or otherwise", "", tenure.failedOtherwise, peer.failedOtherwise, 0)
 	table.Limit("fetches per rotation", "", tenure.fetchesPerRotation, peer.fetchesPerRotation, 1)
 	table.Limit("requests that waited with a valid token at hand", "", tenure.waitedNeedlessly, peer.waitedNeedlessly, 0)
 	table.Info("requests that waited for a fetch before leaving", "", tenure.waited, peer.waited)
