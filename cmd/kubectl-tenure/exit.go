@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/url"
@@ -37,6 +38,7 @@ func advise(err error, advice string) error { return failure{err, exitFailure, a
 // explain classifies the error of a request. needs says which rights it takes.
 func explain(err error, needs string) error {
 	_, unreachable := errors.AsType[*url.Error](err)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case err == nil:
 		return nil
@@ -44,6 +46,8 @@ func explain(err error, needs string) error {
 		return failure{err, exitDenied, "You need " + needs + "."}
 	case apierrors.IsUnauthorized(err):
 		return failure{err, exitDenied, "The server refused your credentials. Log in again, or check --context."}
+	case untrusted:
+		return advise(err, "The server's certificate is not trusted. Check certificate-authority-data in your kubeconfig.")
 	case unreachable:
 		return advise(err, "The server did not answer. Check --context and your connection.")
 	default:

@@ -75,6 +75,13 @@ var _ = Describe("A kubeconfig", func() {
 		Expect(stderr).To(And(ContainSubstring("the session has expired"), ContainSubstring("Log in again"), Not(ContainSubstring("did not answer"))))
 	})
 
+	It("without the cluster's certificate authority is not taken for a server that is down", func() {
+		cfg := cluster.Config()
+		cfg.CAData = nil
+		_, stderr := shellFor(cfg).run(exitFailure, "peers")
+		Expect(stderr).To(ContainSubstring("Check certificate-authority-data"))
+	})
+
 	It("with an auth provider that Kubernetes has removed names the replacement", func() {
 		logInWith(clientcmdapi.AuthInfo{AuthProvider: &clientcmdapi.AuthProviderConfig{Name: "gcp"}})
 		_, stderr := sh.run(exitFailure, "peers")

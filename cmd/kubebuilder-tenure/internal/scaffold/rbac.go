@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/util/validation"
 )
 
 const (
@@ -38,7 +39,10 @@ func (w *workspace) addRole(r role, project Project) error {
 	if err != nil {
 		return err
 	}
-	text, err := render(r.file+".tmpl", map[string]string{"Project": project.Name, "ServiceAccount": account})
+	if len(validation.IsValidLabelValue(project.Name)) > 0 {
+		return fmt.Errorf("the projectName in PROJECT, %s, cannot be a label's value; use letters, digits and dashes", printable(project.Name))
+	}
+	text, err := render(r.file+".tmpl", map[string]string{"Project": yamlString(project.Name), "ServiceAccount": yamlString(account)})
 	if err != nil {
 		return err
 	}
@@ -65,7 +69,8 @@ func (w *workspace) addRole(r role, project Project) error {
 // serviceAccount returns the name of the project's ServiceAccount, or kubebuilder's default.
 func (w *workspace) serviceAccount() (string, error) {
 	const path = rbacDir + "service_account.yaml"
-	text, _ := w.read(path)
+	const fallback = "controller-manager"
+	text, exists := w.read(path)
 	for documents := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var object struct {
 			Kind     string
@@ -73,13 +78,25 @@ func (w *workspace) serviceAccount() (string, error) {
 		}
 		switch err := documents.Decode(&object); {
 		case errors.Is(err, io.EOF):
-			return "controller-manager", nil
+			if exists {
+				w.note("%s names no ServiceAccount, so Tenure's roles are bound to %s. Check that in %stenure_*.yaml.", path, fallback, rbacDir)
+			}
+			return fallback, nil
 		case err != nil:
 			return "", fmt.Errorf("%s is not valid YAML for a ServiceAccount; fix it: %w", path, err)
-		case object.Metadata.Name != "" && (object.Kind == "" || object.Kind == "ServiceAccount"):
+		case object.Metadata.Name == "" || object.Kind != "" && object.Kind != "ServiceAccount":
+		case len(validation.IsDNS1123Subdomain(object.Metadata.Name)) > 0:
+			return "", fmt.Errorf("the metadata.name in %s, %s, is not valid; use lower-case letters, digits and dashes", path, printable(object.Metadata.Name))
+		default:
 			return object.Metadata.Name, nil
 		}
 	}
+}
+
+// yamlString quotes a name that YAML would read as a number or a boolean.
+func yamlString(name string) string {
+	text, _ := yaml.Marshal(name) // a string always encodes
+	return strings.TrimSpace(string(text))
 }
 
 func firstGroup(pattern *regexp.Regexp, text string) string {

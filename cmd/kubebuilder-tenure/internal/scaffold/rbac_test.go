@@ -43,3 +43,19 @@ func TestANamespacedProjectMustAskForTheClusterRole(t *testing.T) {
 	f.Expect(f.apply(Features{Namespaces: true}).Notes).To(ContainElement(ContainSubstring("uncomment tenure_namespaces_role.yaml")))
 	f.Expect(f.files[kustomizationPath]).To(ContainSubstring("\n#- tenure_namespaces_role.yaml\n"))
 }
+
+func TestNamesInTheRolesAreCheckedAndQuoted(t *testing.T) {
+	const account = rbacDir + "service_account.yaml"
+	f := newFixture(t)
+	f.project.Name = "My shop: one"
+	f.Expect(f.try(everything)).Error().To(MatchError(ContainSubstring("the projectName in PROJECT")))
+
+	f.project.Name, f.files[account] = "2048", "metadata: {name: My robot}"
+	f.Expect(f.try(everything)).Error().To(MatchError(ContainSubstring("the metadata.name in " + account)))
+
+	f.files[account] = "# nothing\n"
+	f.Expect(f.try(everything)).To(HaveField("Notes", ContainElement(ContainSubstring("names no ServiceAccount"))))
+
+	f.files[account] = `metadata: {name: "no"}`
+	f.Expect(f.apply(everything).Files[rbacDir+peeringRole.file]).To(And(ContainSubstring(`name: "2048"`), ContainSubstring(`name: "no"`)))
+}

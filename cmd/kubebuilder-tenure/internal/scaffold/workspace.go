@@ -64,7 +64,9 @@ func (w *workspace) exists(name string) bool {
 }
 
 func (w *workspace) note(format string, args ...any) {
-	w.notes = append(w.notes, fmt.Sprintf(format, args...))
+	if note := fmt.Sprintf(format, args...); !slices.Contains(w.notes, note) {
+		w.notes = append(w.notes, note)
+	}
 }
 
 // sources returns the Go files that parse and whose path is wanted, in order.
