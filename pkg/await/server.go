@@ -25,6 +25,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
 	"k8s.io/client-go/util/flowcontrol"
+
+	"github.com/tenure-operator/tenure/internal/connection"
 )
 
 // server sends single GET requests through client-go's transport. It does without rest.Request,
@@ -40,13 +42,9 @@ type server struct {
 }
 
 func newServer(cfg *rest.Config) (*server, error) {
-	cfg = rest.CopyConfig(cfg)
-	cfg.Timeout = 0 // it would cut every watch
+	cfg, dialer := connection.Dedicated(cfg)
 	cfg.UserAgent = cmp.Or(cfg.UserAgent, rest.DefaultKubernetesUserAgent())
-	if cfg.Dial == nil {
-		cfg.Dial = (&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}).DialContext
-	}
-	s := &server{dialer: connrotation.NewDialer(cfg.Dial), limiter: cfg.RateLimiter, ownsConnections: cfg.Transport == nil}
+	s := &server{dialer: dialer, limiter: cfg.RateLimiter, ownsConnections: cfg.Transport == nil}
 	s.slots = make(chan struct{}, slotCount)
 	cfg.Dial = s.dial
 	if s.limiter == nil && cfg.QPS > 0 {

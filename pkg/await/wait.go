@@ -87,8 +87,8 @@ func (w *Waiter) run(caller context.Context, subject string, q *query, g goal) e
 	if errors.Is(cause, errMet) {
 		return nil
 	}
-	if panicked, ok := errors.AsType[*usercode.PanicError](cause); ok {
-		logr.FromContextOrDiscard(ctx).Error(cause, "Observed a panic in a wait", "stacktrace", panicked.Stack)
+	if usercode.IsPanic(cause) {
+		usercode.WithStack(logr.FromContextOrDiscard(ctx), cause).Error(cause, "Observed a panic in a wait")
 	}
 	return &waitError{
 		subject: fmt.Sprintf(subject, q), cause: cause, lastSeen: g.lastSeen(),

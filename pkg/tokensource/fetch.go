@@ -100,9 +100,8 @@ func (c *Credentials) call(f *fetch) (Token, error) {
 }
 
 func classify(previous *held, token Token, err error) result {
-	_, panicked := errors.AsType[*usercode.PanicError](err)
 	switch {
-	case panicked:
+	case usercode.IsPanic(err):
 		return resultPanic
 	case errors.Is(err, errNoAnswer):
 		return resultTimeout
@@ -121,10 +120,7 @@ func (c *Credentials) logFetch(result result, before, after *schedule) {
 		if before.err != nil && bits.OnesCount(uint(after.setbacks)) != 1 {
 			return
 		}
-		log := c.log.WithValues("tokenInHand", after.token.usable(after.calledAt))
-		if panicked, ok := errors.AsType[*usercode.PanicError](after.err); ok {
-			log = log.WithValues("stack", panicked.Stack)
-		}
+		log := usercode.WithStack(c.log, after.err).WithValues("tokenInHand", after.token.usable(after.calledAt))
 		// Only the text: a logger that reflects on the error could reach the token.
 		log.Error(errors.New(after.err.Error()), "Could not fetch a token")
 		return
