@@ -65,7 +65,7 @@ type peerStatus struct {
 
 // surveyElections reports on the elections among leases. With a name it reports on that one alone,
 // even if no Tenure peer has ever taken part in it.
-func surveyElections(leases []coordinationv1.Lease, name string, now time.Time) []electionStatus {
+func electionStatuses(leases []coordinationv1.Lease, name string, now time.Time) []electionStatus {
 	byNamespace := map[string][]coordinationv1.Lease{}
 	for _, lease := range leases {
 		byNamespace[lease.Namespace] = append(byNamespace[lease.Namespace], lease)
@@ -125,7 +125,7 @@ func statusOf(namespace string, e *election.Election, now time.Time) electionSta
 	}
 	if lock.Holder != "" {
 		holder := holderOf(e, live, lock, now)
-		status.State, status.Holder, status.Since = holder.State, holder.Identity, stamp(lock.Acquired)
+		status.State, status.Holder, status.Since = holder.State, holder.Identity, timestamp(lock.Acquired)
 		status.Peers = append(status.Peers, holder)
 	}
 	if lock.Frozen {
@@ -155,7 +155,7 @@ func holds(lock *election.Lock) func(*election.Candidate) bool {
 func freezeOf(lock *election.Lock) *freezeStatus {
 	freeze := &freezeStatus{Reason: lock.Reason}
 	if !lock.Renewed.IsZero() && lock.Duration > 0 {
-		freeze.Until = stamp(lock.Renewed.Add(lock.Duration))
+		freeze.Until = timestamp(lock.Renewed.Add(lock.Duration))
 	}
 	return freeze
 }
@@ -173,7 +173,7 @@ func withFormerHolder(lock *election.Lock) *election.Lock {
 }
 
 func peerOf(c *election.Candidate) peerStatus {
-	peer := peerStatus{Identity: c.Identity, Lease: c.Name, Joined: stamp(c.Joined), Renewed: stamp(c.Renewed)}
+	peer := peerStatus{Identity: c.Identity, Lease: c.Name, Joined: timestamp(c.Joined), Renewed: timestamp(c.Renewed)}
 	if !c.Freeze {
 		peer.Priority = new(c.Priority)
 	}
@@ -181,7 +181,7 @@ func peerOf(c *election.Candidate) peerStatus {
 }
 
 func holderOf(e, live *election.Election, lock *election.Lock, now time.Time) peerStatus {
-	peer := peerStatus{Identity: lock.Holder, Joined: stamp(lock.Acquired)}
+	peer := peerStatus{Identity: lock.Holder, Joined: timestamp(lock.Acquired)}
 	var successor *election.Candidate
 	if i := slices.IndexFunc(e.Candidates, holds(lock)); i >= 0 {
 		peer = peerOf(e.Candidates[i])
@@ -189,7 +189,7 @@ func holderOf(e, live *election.Election, lock *election.Lock, now time.Time) pe
 			successor = live.Candidates[j]
 		}
 	}
-	peer.State, peer.Lease, peer.Renewed = stateActive, e.Name, stamp(lock.Renewed)
+	peer.State, peer.Lease, peer.Renewed = stateActive, e.Name, timestamp(lock.Renewed)
 
 	switch expired := overdue(lock.Renewed, lock.Duration, now); {
 	case lock.Frozen && expired:

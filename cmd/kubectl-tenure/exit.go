@@ -63,13 +63,13 @@ func noSuchElection(name, where string) error {
 }
 
 // conclude prints err, if there is one, and returns the code to exit with.
-func (p *plugin) conclude(ctx context.Context, command *cobra.Command, err error) exitCode {
+func (p *plugin) reportError(ctx context.Context, command *cobra.Command, err error) exitCode {
 	if err == nil {
 		return exitOK
 	}
 	f, explained := errors.AsType[failure](err)
 	switch {
-	case !p.began:
+	case !p.argsChecked:
 		f = failure{err, exitUsage, fmt.Sprintf("See `%s --help`.", command.CommandPath())}
 	case ctx.Err() != nil:
 		f = failure{err, exitInterrupted, ""}

@@ -82,7 +82,7 @@ func (p *plugin) freezeCommand() *cobra.Command {
 }
 
 func (p *plugin) freeze(ctx context.Context, name string, opts peering.FreezeOptions, timeout time.Duration) error {
-	cfg, namespace, err := p.begin(ctx)
+	cfg, namespace, err := p.connect(ctx)
 	if err != nil {
 		return err
 	}
@@ -113,7 +113,7 @@ func (p *plugin) freeze(ctx context.Context, name string, opts peering.FreezeOpt
 	} else if err != nil {
 		return explainLease(err, key, verbs)
 	}
-	freeze := &freezeStatus{Reason: opts.Reason, Until: stamp(time.Now().Add(opts.Duration))}
+	freeze := &freezeStatus{Reason: opts.Reason, Until: timestamp(time.Now().Add(opts.Duration))}
 	return p.print(freezeReport{Namespace: namespace, Name: name, Result: resultFrozen, Freeze: freeze})
 }
 
@@ -146,7 +146,7 @@ func (p *plugin) resumeCommand() *cobra.Command {
 }
 
 func (p *plugin) resume(ctx context.Context, name string) error {
-	cfg, namespace, err := p.begin(ctx)
+	cfg, namespace, err := p.connect(ctx)
 	if err != nil {
 		return err
 	}

@@ -101,7 +101,7 @@ func listHolders(ctx context.Context, client metadata.ResourceInterface, resourc
 	err = pages.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
 		switch obj := item.(metav1.Object); {
 		case obj.GetDeletionTimestamp() != nil:
-			holders = append(holders, holder{resource, obj.GetName(), obj.GetFinalizers(), stamp(obj.GetDeletionTimestamp().Time)})
+			holders = append(holders, holder{resource, obj.GetName(), obj.GetFinalizers(), timestamp(obj.GetDeletionTimestamp().Time)})
 		case len(obj.GetFinalizers()) > 0:
 			holders = append(holders, holder{Resource: resource, Name: obj.GetName(), Finalizers: obj.GetFinalizers()})
 		default:

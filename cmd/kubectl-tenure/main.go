@@ -27,7 +27,7 @@ type plugin struct {
 	kube    *genericclioptions.ConfigFlags
 	format  format
 	// began is false while an error can only be about the command line.
-	began bool
+	argsChecked bool
 }
 
 func main() {
@@ -40,7 +40,7 @@ func main() {
 		kube:    genericclioptions.NewConfigFlags(true),
 	}
 	command, err := p.root().ExecuteContextC(ctx)
-	os.Exit(int(p.conclude(ctx, command, err)))
+	os.Exit(int(p.reportError(ctx, command, err)))
 }
 
 func (p *plugin) root() *cobra.Command {
@@ -64,8 +64,8 @@ func (p *plugin) root() *cobra.Command {
 }
 
 // begin marks the command line as checked, loads the kubeconfig and logs in.
-func (p *plugin) begin(ctx context.Context) (cfg *rest.Config, namespace string, err error) {
-	p.began = true
+func (p *plugin) connect(ctx context.Context) (cfg *rest.Config, namespace string, err error) {
+	p.argsChecked = true
 	if cfg, err = p.kube.ToRESTConfig(); err == nil {
 		namespace, _, err = p.kube.ToRawKubeConfigLoader().Namespace()
 	}

@@ -20,15 +20,15 @@ import (
 )
 
 // criteria are an operator's --namespaces, --namespace-labels and --namespace-match-any.
-type criteria struct {
+type selection struct {
 	patterns nspattern.List
 	labels   labels.Selector
-	either   bool
+	matchAny bool
 }
 
 func (p *plugin) namespacesCommand() *cobra.Command {
 	var selector string
-	var either bool
+	var matchAny bool
 	command := &cobra.Command{
 		Use:   "namespaces PATTERNS [-l SELECTOR]",
 		Short: "Show what a selection matches, and what holds up Terminating namespaces",
@@ -37,7 +37,7 @@ func (p *plugin) namespacesCommand() *cobra.Command {
 		Example: `  kubectl tenure namespaces 'team-*,!team-legacy'
   kubectl tenure namespaces -l tier=production`,
 		RunE: func(command *cobra.Command, args []string) error {
-			wanted, err := parseCriteria(args, selector, either)
+			wanted, err := parseSelection(args, selector, matchAny)
 			if err != nil {
 				return err
 			}
@@ -45,12 +45,12 @@ func (p *plugin) namespacesCommand() *cobra.Command {
 		},
 	}
 	command.Flags().StringVarP(&selector, "selector", "l", "", "Label selector that a namespace must match too, as for --namespace-labels")
-	command.Flags().BoolVar(&either, "match-any", false, "Select what matches either the patterns or the selector, as for --namespace-match-any")
+	command.Flags().BoolVar(&matchAny, "match-any", false, "Select what matches either the patterns or the selector, as for --namespace-match-any")
 	return command
 }
 
-func parseCriteria(patterns []string, selector string, either bool) (c criteria, err error) {
-	c.either = either
+func parseSelection(patterns []string, selector string, matchAny bool) (c selection, err error) {
+	c.matchAny = matchAny
 	if c.patterns, err = nspattern.Parse(patterns...); err != nil {
 		return c, fmt.Errorf("%w; quote patterns, or the shell expands them", err)
 	}
@@ -65,20 +65,20 @@ func parseCriteria(patterns []string, selector string, either bool) (c criteria,
 	return c, nil
 }
 
-func (c criteria) match(namespace *corev1.Namespace) bool {
+func (c selection) match(namespace *corev1.Namespace) bool {
 	named := c.patterns.Match(namespace.Name)
 	if c.labels == nil {
 		return named
 	}
 	labelled := c.labels.Matches(labels.Set(namespace.Labels))
-	if c.either || c.patterns.Empty() {
+	if c.matchAny || c.patterns.Empty() {
 		return named || labelled
 	}
 	return named && labelled
 }
 
-func (p *plugin) namespaces(ctx context.Context, wanted criteria) error {
-	cfg, _, err := p.begin(ctx)
+func (p *plugin) namespaces(ctx context.Context, wanted selection) error {
+	cfg, _, err := p.connect(ctx)
 	if err != nil {
 		return err
 	}
@@ -111,13 +111,13 @@ func (p *plugin) namespaces(ctx context.Context, wanted criteria) error {
 }
 
 // readNamespaces returns at least those that are wanted.
-func readNamespaces(ctx context.Context, client coreclient.NamespaceInterface, wanted criteria) ([]corev1.Namespace, error) {
+func readNamespaces(ctx context.Context, client coreclient.NamespaceInterface, wanted selection) ([]corev1.Namespace, error) {
 	list, err := client.List(ctx, metav1.ListOptions{})
 	if err == nil {
 		return list.Items, nil
 	}
 	names, onlyNames := wanted.patterns.Names()
-	if !apierrors.IsForbidden(err) || !onlyNames || wanted.labels != nil && (wanted.either || wanted.patterns.Empty()) {
+	if !apierrors.IsForbidden(err) || !onlyNames || wanted.labels != nil && (wanted.matchAny || wanted.patterns.Empty()) {
 		return nil, err
 	}
 	var found []corev1.Namespace
@@ -131,7 +131,7 @@ func readNamespaces(ctx context.Context, client coreclient.NamespaceInterface, w
 	return found, nil
 }
 
-func selectNamespaces(existing []corev1.Namespace, wanted criteria) []namespaceStatus {
+func selectNamespaces(existing []corev1.Namespace, wanted selection) []namespaceStatus {
 	selected := []namespaceStatus{}
 	missing, _ := wanted.patterns.Names()
 	for i := range existing {

@@ -63,12 +63,12 @@ type unchecked struct {
 
 func namespaceStatusOf(namespace *corev1.Namespace) namespaceStatus {
 	status := namespaceStatus{
-		Name: namespace.Name, Status: corev1.NamespaceActive, Created: stamp(namespace.CreationTimestamp.Time), Labels: namespace.Labels,
+		Name: namespace.Name, Status: corev1.NamespaceActive, Created: timestamp(namespace.CreationTimestamp.Time), Labels: namespace.Labels,
 	}
 	if namespace.DeletionTimestamp == nil {
 		return status
 	}
-	d := &deletion{Since: stamp(namespace.DeletionTimestamp.Time), Finalizers: namespace.Finalizers, Holders: []holder{}}
+	d := &deletion{Since: timestamp(namespace.DeletionTimestamp.Time), Finalizers: namespace.Finalizers, Holders: []holder{}}
 	for _, finalizer := range namespace.Spec.Finalizers {
 		if finalizer != corev1.FinalizerKubernetes {
 			d.Finalizers = append(d.Finalizers, string(finalizer))
@@ -112,7 +112,7 @@ func (d *deletion) describe(to *page) {
 		d.describeHolders(to)
 	}
 	if len(d.Finalizers) > 0 {
-		to.line("  The namespace itself has finalizers: %s", some(d.Finalizers, to.wide))
+		to.line("  The namespace itself has finalizers: %s", listSome(d.Finalizers, to.wide))
 	}
 	if len(d.Holders)+len(d.Finalizers)+len(d.Unchecked) == 0 {
 		to.line("  No finalizer holds it.")
@@ -133,7 +133,7 @@ func (d *deletion) describe(to *page) {
 		byReason[u.Reason] = append(byReason[u.Reason], u.Name)
 	}
 	for _, reason := range slices.Sorted(maps.Keys(byReason)) {
-		to.line("  Not checked (%s): %s", clip(reason, maxSentence), some(byReason[reason], to.wide))
+		to.line("  Not checked (%s): %s", clip(reason, maxSentence), listSome(byReason[reason], to.wide))
 	}
 }
 
@@ -144,7 +144,7 @@ func (d *deletion) describeHolders(to *page) {
 	}
 	rows := [][]string{{"HELD UP BY", "FINALIZERS"}}
 	for _, h := range shown {
-		finalizers := some(h.Finalizers, to.wide)
+		finalizers := listSome(h.Finalizers, to.wide)
 		if len(h.Finalizers) == 0 {
 			finalizers = "<none>, but it is still shutting down"
 		}

@@ -180,12 +180,12 @@ func toYAML(r report) (string, error) {
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
 	encoder.CompactSeqIndent()
-	err = errors.Join(restyle(&document), encoder.Encode(&document), encoder.Close())
+	err = errors.Join(useYAMLStyle(&document), encoder.Encode(&document), encoder.Close())
 	return escape(out.String(), yamlEscape), err
 }
 
 // restyle turns JSON's look into YAML's. Text that needs escapes keeps the double quotes that allow them.
-func restyle(node *yaml.Node) error {
+func useYAMLStyle(node *yaml.Node) error {
 	if node.Tag == "!!str" {
 		// Unquoted, these two have a meaning in YAML 1.1 that the encoder overlooks.
 		if node.Value == "<<" || node.Value == "=" || strings.ContainsFunc(node.Value, unprintable) {
@@ -195,7 +195,7 @@ func restyle(node *yaml.Node) error {
 	}
 	node.Style = 0
 	for _, child := range node.Content {
-		if err := restyle(child); err != nil {
+		if err := useYAMLStyle(child); err != nil {
 			return err
 		}
 	}
@@ -203,7 +203,7 @@ func restyle(node *yaml.Node) error {
 }
 
 // stamp returns a time as Kubernetes shows it, limited to the years that RFC 3339 can express.
-func stamp(t time.Time) time.Time {
+func timestamp(t time.Time) time.Time {
 	switch t = t.UTC().Truncate(time.Second); {
 	case t.Year() < 1:
 		return time.Time{}
@@ -223,7 +223,7 @@ func age(t, now time.Time) string {
 }
 
 // some lists the first few items, or with all set every one.
-func some(items []string, all bool) string {
+func listSome(items []string, all bool) string {
 	const few = 5
 	var shown []string
 	for _, item := range items {

@@ -100,7 +100,7 @@ func checkEveryFormat(t *rapid.T, r report) {
 func TestAnyLeasesGiveValidOutput(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		leases, now := rapid.SliceOfN(rapid.Custom(awkwardLease), 1, 3).Draw(t, "leases"), time.Now()
-		checkEveryFormat(t, electionsReport{Items: surveyElections(leases, "", now), now: now})
+		checkEveryFormat(t, electionsReport{Items: electionStatuses(leases, "", now), now: now})
 	})
 }
 

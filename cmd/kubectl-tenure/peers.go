@@ -61,7 +61,7 @@ func electionName(args []string) (string, error) {
 }
 
 func (c *peers) run(ctx context.Context) error {
-	cfg, namespace, err := c.begin(ctx)
+	cfg, namespace, err := c.connect(ctx)
 	if err != nil {
 		return err
 	}
@@ -81,12 +81,12 @@ func (c *peers) run(ctx context.Context) error {
 	if err != nil {
 		return c.explain(err)
 	}
-	report := c.survey(list.Items)
+	report := c.reportOn(list.Items)
 	if len(report.Items) == 0 {
 		if c.name != "" && !c.watch {
 			return noSuchElection(c.name, c.where)
 		}
-		c.noteNothing(list.Items)
+		c.explainEmptyResult(list.Items)
 	}
 	if c.watch {
 		return c.follow(ctx, list)
@@ -94,9 +94,9 @@ func (c *peers) run(ctx context.Context) error {
 	return c.print(report)
 }
 
-func (c *peers) survey(leases []coordinationv1.Lease) electionsReport {
+func (c *peers) reportOn(leases []coordinationv1.Lease) electionsReport {
 	now := time.Now()
-	return electionsReport{Items: surveyElections(leases, c.name, now), now: now, showNamespace: c.allNamespaces}
+	return electionsReport{Items: electionStatuses(leases, c.name, now), now: now, showNamespace: c.allNamespaces}
 }
 
 func (c *peers) explain(err error) error {
@@ -107,7 +107,7 @@ func (c *peers) explain(err error) error {
 	return explain(err, "list, and for --watch also watch, on leases.coordination.k8s.io in "+where)
 }
 
-func (c *peers) noteNothing(leases []coordinationv1.Lease) {
+func (c *peers) explainEmptyResult(leases []coordinationv1.Lease) {
 	switch {
 	case c.name != "":
 		c.note("There is no election %q in %s yet.", c.name, c.where)
@@ -120,6 +120,6 @@ func (c *peers) noteNothing(leases []coordinationv1.Lease) {
 		for i, lease := range leases {
 			names[i] = lease.Name
 		}
-		c.note("No Tenure elections found in %s. To see who holds another Lease there, name it: %s", c.where, some(names, false))
+		c.note("No Tenure elections found in %s. To see who holds another Lease there, name it: %s", c.where, listSome(names, false))
 	}
 }

@@ -80,7 +80,7 @@ func (w *peerWatch) watchFrom(ctx context.Context, list *coordinationv1.LeaseLis
 		select {
 		case <-tick:
 			// A Lease seems to have expired. A list tells that from a connection that has gone silent.
-			if w.isNews(w.survey(leases)) {
+			if w.hasChanged(w.reportOn(leases)) {
 				return nil
 			}
 		case event := <-watcher.ResultChan():
@@ -99,15 +99,17 @@ func (w *peerWatch) watchFrom(ctx context.Context, list *coordinationv1.LeaseLis
 	}
 }
 
-func (w *peerWatch) isNews(r electionsReport) bool { return !reflect.DeepEqual(gist(r), w.shown) }
+func (w *peerWatch) hasChanged(r electionsReport) bool {
+	return !reflect.DeepEqual(withoutRenewals(r), w.shown)
+}
 
 func (w *peerWatch) show(leases []coordinationv1.Lease) error {
-	report := w.survey(leases)
-	if !w.isNews(report) {
+	report := w.reportOn(leases)
+	if !w.hasChanged(report) {
 		return nil
 	}
 	first := w.shown == nil
-	w.shown = gist(report)
+	w.shown = withoutRenewals(report)
 
 	var heading string
 	switch {
@@ -126,7 +128,7 @@ func (w *peerWatch) show(leases []coordinationv1.Lease) error {
 }
 
 // gist leaves out what changes with every renewal.
-func gist(r electionsReport) []electionStatus {
+func withoutRenewals(r electionsReport) []electionStatus {
 	items := slices.Clone(r.Items)
 	for i := range items {
 		items[i].Peers = slices.Clone(items[i].Peers)

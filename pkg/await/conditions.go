@@ -80,7 +80,7 @@ func JobFinished[T interface {
 // hidden behind a condition that does not hold yet. With no member or a nil one it returns nil,
 // which a wait refuses at once.
 func AllOf[T client.Object](conds ...Condition[T]) Condition[T] {
-	if incomplete(conds) {
+	if isEmptyOrHasNil(conds) {
 		return nil
 	}
 	return func(obj T) (bool, error) {
@@ -99,7 +99,7 @@ func AllOf[T client.Object](conds ...Condition[T]) Condition[T] {
 // AnyOf tests conds in order, and stops at the first that holds or fails. With no member or a nil
 // one it returns nil, which a wait refuses at once.
 func AnyOf[T client.Object](conds ...Condition[T]) Condition[T] {
-	if incomplete(conds) {
+	if isEmptyOrHasNil(conds) {
 		return nil
 	}
 	return func(obj T) (bool, error) {
@@ -112,7 +112,7 @@ func AnyOf[T client.Object](conds ...Condition[T]) Condition[T] {
 	}
 }
 
-func incomplete[T client.Object](conds []Condition[T]) bool {
+func isEmptyOrHasNil[T client.Object](conds []Condition[T]) bool {
 	return len(conds) == 0 || slices.ContainsFunc(conds, func(cond Condition[T]) bool { return cond == nil })
 }
 

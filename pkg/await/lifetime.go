@@ -73,28 +73,28 @@ func (l *lifetime) bind(ctx context.Context) (bound context.Context, release fun
 	if l.stopping.Err() != nil && !l.inGrace(ctx) {
 		cancel(context.Cause(l.stopping))
 	}
-	unhook := context.AfterFunc(l.stopping, func() {
+	stopAfterFunc := context.AfterFunc(l.stopping, func() {
 		if l.inGrace(bound) {
-			l.sitOutGrace(bound)
+			l.waitForGrace(bound)
 		}
 		cancel(context.Cause(l.stopping))
 	})
 	return bound, func() {
-		unhook()
+		stopAfterFunc()
 		cancel(nil)
 		l.addOpen(-1)
 	}
 }
 
 func (l *lifetime) inGrace(ctx context.Context) bool {
-	work, graced := stop.WorkFrom(ctx)
-	return graced && work.Err() == nil && l.closed.Err() == nil
+	work, hasGrace := stop.WorkFrom(ctx)
+	return hasGrace && work.Err() == nil && l.closed.Err() == nil
 }
 
 // sitOutGrace returns when the work that ctx belongs to has had its grace. That cannot be counted
 // from the Waiter's stop, since the manager stops the work later, by an unknown time. The timer is
 // for work that this manager does not stop at all.
-func (l *lifetime) sitOutGrace(ctx context.Context) {
+func (l *lifetime) waitForGrace(ctx context.Context) {
 	work, _ := stop.WorkFrom(ctx)
 	grace, _ := stop.GraceFrom(ctx)
 	drained := l.drained.Done()
@@ -115,19 +115,19 @@ func (l *lifetime) sitOutGrace(ctx context.Context) {
 
 // interruption says why bound, the context from bind(caller), has ended. A shutdown cancels the
 // caller and stops the Waiter in either order, so the error matches all that applies.
-func (l *lifetime) interruption(caller, bound context.Context) error {
+func (l *lifetime) interruptedBy(caller, bound context.Context) error {
 	err := context.Cause(bound)
-	also := func(other error) {
+	include := func(other error) {
 		if other != nil && !errors.Is(err, other) {
 			err = fmt.Errorf("%w: %w", other, err)
 		}
 	}
-	also(caller.Err())
+	include(caller.Err())
 	if errors.Is(err, context.Canceled) && !errors.Is(err, ErrStopped) {
 		if errors.Is(err, stop.ErrShuttingDown) {
-			also(ErrStopped)
+			include(ErrStopped)
 		} else {
-			also(l.stopCause())
+			include(l.stopCause())
 		}
 	}
 	return err

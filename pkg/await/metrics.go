@@ -47,7 +47,7 @@ func outcome(cause error) string {
 		return "timeout"
 	case errors.Is(cause, context.Canceled):
 		return "canceled"
-	case classify(cause) == faultRefused:
+	case classify(cause) == failureRefused:
 		return "refused"
 	default:
 		return "failed"

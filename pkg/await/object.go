@@ -72,14 +72,14 @@ type objectGoal struct {
 
 func (g *objectGoal) replace(objects []client.Object) error {
 	if len(objects) == 0 {
-		return g.vanish(ErrDeleted)
+		return g.handleAbsence(ErrDeleted)
 	}
 	return g.update(objects[0], false)
 }
 
 func (g *objectGoal) update(obj client.Object, gone bool) error {
 	if g.uid != "" && g.uid != obj.GetUID() {
-		return g.vanish(fmt.Errorf("%w: its name now belongs to UID %s", ErrDeleted, obj.GetUID()))
+		return g.handleAbsence(fmt.Errorf("%w: its name now belongs to UID %s", ErrDeleted, obj.GetUID()))
 	}
 	changed := gone || !sameState(g.last, obj)
 	if changed {
@@ -90,18 +90,18 @@ func (g *objectGoal) update(obj client.Object, gone bool) error {
 	}
 	if g.test != nil && (changed || isDue(g.retestAt)) {
 		g.retestAt = retestTime(obj)
-		if verdict := g.test(obj); verdict != nil {
-			return verdict
+		if result := g.test(obj); result != nil {
+			return result
 		}
 	}
 	if gone {
-		return g.vanish(ErrDeleted)
+		return g.handleAbsence(ErrDeleted)
 	}
 	return nil
 }
 
 // vanish handles an object that is not there. cause ends a wait for a state, if it was bound.
-func (g *objectGoal) vanish(cause error) error {
+func (g *objectGoal) handleAbsence(cause error) error {
 	if !g.absent {
 		g.absent = true
 		if err := g.opts.report(Progress{Type: ProgressGone, Object: g.last}); err != nil {

@@ -29,22 +29,22 @@ func TestASetsVerdictEqualsARecountAfterAnyEventsAndRelists(t *testing.T) {
 				delete(stored, name)
 			}
 
-			var verdict error
+			var result error
 			wasConnected := connected
 			switch connected = rapid.Bool().Draw(t, "connected"); {
 			case !connected:
 				continue
 			case wasConnected:
-				verdict = goal.update(widget, gone)
+				result = goal.update(widget, gone)
 			default:
-				verdict = goal.replace(slices.Collect(maps.Values(stored)))
+				result = goal.replace(slices.Collect(maps.Values(stored)))
 			}
 			want := len(stored) >= goal.expect
 			for _, obj := range stored {
 				want = want && obj.(*testapi.Widget).Spec.Value == "done"
 			}
-			if errors.Is(verdict, errMet) != want {
-				t.Fatalf("the verdict is %v, with %s", verdict, goal.lastSeen())
+			if errors.Is(result, errMet) != want {
+				t.Fatalf("the verdict is %v, with %s", result, goal.lastSeen())
 			}
 		}
 	})

@@ -25,7 +25,7 @@ import (
 // query says which objects a wait is about, and how they are represented.
 type query struct {
 	gvk            schema.GroupVersionKind
-	like           client.Object // only its Go type, apiVersion and kind count
+	prototype      client.Object // only its Go type, apiVersion and kind count
 	namespace      string
 	name           string // empty for a set
 	labels, fields string
@@ -37,7 +37,7 @@ var errNilWaiter = errors.New("await: the Waiter is nil or zero; get one from Ne
 
 func (w *Waiter) queryFor(obj client.Object) (*query, error) {
 	switch {
-	case w == nil || w.life == nil:
+	case w == nil || w.lifetime == nil:
 		return nil, errNilWaiter
 	case kinds.IsNil(obj):
 		return nil, errors.New("await: the object is nil; pass one that has its name set")
@@ -49,7 +49,7 @@ func (w *Waiter) queryFor(obj client.Object) (*query, error) {
 		return nil, err
 	}
 	q := &query{
-		gvk: gvk, like: obj, namespace: obj.GetNamespace(), name: obj.GetName(),
+		gvk: gvk, prototype: obj, namespace: obj.GetNamespace(), name: obj.GetName(),
 		fields:    fields.OneTermEqualSelector(metav1.ObjectNameField, obj.GetName()).String(),
 		notBefore: obj.GetResourceVersion(),
 	}
@@ -58,7 +58,7 @@ func (w *Waiter) queryFor(obj client.Object) (*query, error) {
 
 func (w *Waiter) queryForList(list client.ObjectList, opts []client.ListOption) (*query, error) {
 	switch {
-	case w == nil || w.life == nil:
+	case w == nil || w.lifetime == nil:
 		return nil, errNilWaiter
 	case kinds.IsNil(list):
 		return nil, errors.New("await: the list is nil; pass an empty one of the kind to wait for")
@@ -69,10 +69,10 @@ func (w *Waiter) queryForList(list client.ObjectList, opts []client.ListOption) 
 	}
 	gvk.Kind = strings.TrimSuffix(gvk.Kind, "List")
 	q := &query{gvk: gvk, notBefore: list.GetResourceVersion()}
-	if q.like, err = emptyItem(list, gvk); err != nil {
+	if q.prototype, err = emptyItem(list, gvk); err != nil {
 		return nil, err
 	}
-	if err := q.narrow(new(client.ListOptions).ApplyOptions(opts)); err != nil {
+	if err := q.applyListOptions(new(client.ListOptions).ApplyOptions(opts)); err != nil {
 		return nil, err
 	}
 	return q, q.validate()
@@ -103,7 +103,7 @@ func emptyItem(list client.ObjectList, gvk schema.GroupVersionKind) (client.Obje
 	return item, nil
 }
 
-func (q *query) narrow(opts *client.ListOptions) error {
+func (q *query) applyListOptions(opts *client.ListOptions) error {
 	q.namespace = opts.Namespace
 	if opts.Limit != 0 || opts.Continue != "" {
 		return errors.New("await: the list options have Limit or Continue; remove them, since a wait covers every match")
@@ -162,14 +162,14 @@ func (q *query) selectors() url.Values {
 
 // accept returns the media types to ask for. suffix is "List" for a list.
 func (q *query) accept(suffix string) string {
-	if _, ok := q.like.(*metav1.PartialObjectMetadata); ok {
+	if _, ok := q.prototype.(*metav1.PartialObjectMetadata); ok {
 		return "application/json;as=PartialObjectMetadata" + suffix + ";g=meta.k8s.io;v=v1,application/json"
 	}
 	return "application/json"
 }
 
 func (q *query) decode(data []byte) (client.Object, error) {
-	obj := kinds.Empty(q.like)
+	obj := kinds.Empty(q.prototype)
 	var err error
 	if generic, ok := obj.(runtime.Unstructured); ok {
 		// Its own decoder insists on a kind, which the items of built-in lists lack.
@@ -182,7 +182,7 @@ func (q *query) decode(data []byte) (client.Object, error) {
 	if err != nil {
 		return nil, fmt.Errorf("decoding into %T: %w", obj, err)
 	}
-	obj.GetObjectKind().SetGroupVersionKind(q.like.GetObjectKind().GroupVersionKind())
+	obj.GetObjectKind().SetGroupVersionKind(q.prototype.GetObjectKind().GroupVersionKind())
 	return obj, nil
 }
 

@@ -24,7 +24,7 @@ func (w *wait) read(ctx context.Context) error {
 	}
 	w.getOnly = false
 	listErr := w.list(ctx)
-	if w.verdict != nil || w.query.name == "" || !verbDenied(listErr) {
+	if w.result != nil || w.query.name == "" || !verbDenied(listErr) {
 		return listErr
 	}
 	switch err := w.get(ctx); {
@@ -34,7 +34,7 @@ func (w *wait) read(ctx context.Context) error {
 		return err
 	}
 	w.getOnly = true
-	w.pollForAWhile()
+	w.startPolling()
 	return nil
 }
 
@@ -62,7 +62,7 @@ func (w *wait) list(ctx context.Context) error {
 		for _, item := range page.Items {
 			obj, err := w.query.decode(item)
 			if err != nil {
-				return w.conclude(err)
+				return w.finish(err)
 			}
 			objects = append(objects, obj)
 		}
@@ -87,7 +87,7 @@ func (w *wait) get(ctx context.Context) error {
 	}
 	obj, err := w.query.decode(data)
 	if err != nil {
-		return w.conclude(err)
+		return w.finish(err)
 	}
 	if obj.GetName() != w.query.name {
 		return fmt.Errorf("reading %s: the answer is not that object", req.path)
@@ -101,13 +101,13 @@ func (w *wait) accept(objects []client.Object, version string) error {
 			return err
 		}
 	}
-	w.admitted()
+	w.requestAccepted()
 	w.floor.reached()
 	w.version, w.resync = version, resyncNone
 	for _, obj := range objects {
 		w.waiter.discovery.learnFrom(obj)
 	}
-	return w.conclude(w.goal.replace(objects))
+	return w.finish(w.goal.replace(objects))
 }
 
 // isAbsent tells a 404 for the object from one for its kind, or from a proxy.

@@ -20,47 +20,47 @@ var (
 )
 
 // fault is a class of failed request. Its value is the reason in the reconnect metric.
-type fault string
+type failureKind string
 
 const (
-	faultDisconnected fault = "disconnected"
-	faultSilent       fault = "silent"
-	faultExpired      fault = "expired" // the resource version is of no use
-	faultThrottled    fault = "throttled"
-	faultServer       fault = "server_error"
-	faultRefused      fault = "refused" // ends the wait if it lasts
-	faultInvalid      fault = "invalid" // ends the wait at once
+	failureDisconnected failureKind = "disconnected"
+	failureSilent       failureKind = "silent"
+	failureExpired      failureKind = "expired" // the resource version is of no use
+	failureThrottled    failureKind = "throttled"
+	failureServer       failureKind = "server_error"
+	failureRefused      failureKind = "refused" // ends the wait if it lasts
+	failureInvalid      failureKind = "invalid" // ends the wait at once
 )
 
-func classify(err error) fault {
+func classify(err error) failureKind {
 	status, answered := errors.AsType[*apierrors.StatusError](err)
 	switch {
 	case errors.Is(err, errSilent):
-		return faultSilent
+		return failureSilent
 	case errors.Is(err, errStale), apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge):
-		return faultExpired
+		return failureExpired
 	case meta.IsNoMatchError(err):
-		return faultRefused
+		return failureRefused
 	case !answered:
-		return faultDisconnected
+		return failureDisconnected
 	}
 	switch status.ErrStatus.Code {
 	case http.StatusGone:
-		return faultExpired
+		return failureExpired
 	case http.StatusTooManyRequests:
-		return faultThrottled
+		return failureThrottled
 	case http.StatusUnauthorized, http.StatusForbidden:
-		return faultRefused
+		return failureRefused
 	case http.StatusBadRequest, http.StatusMethodNotAllowed, http.StatusNotAcceptable,
 		http.StatusRequestURITooLong, http.StatusUnprocessableEntity:
-		return faultInvalid
+		return failureInvalid
 	default:
-		return faultServer
+		return failureServer
 	}
 }
 
 // passes reports whether a wait retries f however long it lasts.
-func (f fault) passes() bool { return f != faultRefused && f != faultInvalid }
+func (f failureKind) isTransient() bool { return f != failureRefused && f != failureInvalid }
 
 // verbDenied reports whether another verb might be allowed where this one was not.
 func verbDenied(err error) bool {
@@ -74,7 +74,7 @@ var (
 )
 
 // pacer decides when a wait tries again, and when it gives up.
-type pacer struct {
+type retryPolicy struct {
 	refusalTimeout time.Duration
 	failures       int // since the last progress
 	// refusedFor sums the pauses between refusals in a row. The clock would also count a request
@@ -84,17 +84,17 @@ type pacer struct {
 
 // admitted records that the server accepted a request. That alone is no progress: a list that
 // succeeds before every failing watch must not reset the backoff.
-func (p *pacer) admitted() { p.refusedFor = 0 }
+func (p *retryPolicy) requestAccepted() { p.refusedFor = 0 }
 
-func (p *pacer) progressed() { p.failures = 0 }
+func (p *retryPolicy) progressed() { p.failures = 0 }
 
 // failed returns the pause before the next attempt, or false if there should be none.
-func (p *pacer) failed(err error) (pause time.Duration, retry bool) {
+func (p *retryPolicy) failed(err error) (pause time.Duration, retry bool) {
 	p.failures++
 	switch classify(err) {
-	case faultInvalid:
+	case failureInvalid:
 		return 0, false
-	case faultRefused:
+	case failureRefused:
 		pause = min(refusalBackoff.Jittered(p.failures), p.refusalTimeout-p.refusedFor)
 		p.refusedFor += pause
 		return pause, pause > 0

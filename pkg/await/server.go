@@ -32,11 +32,11 @@ import (
 // server sends single GET requests through client-go's transport. It does without rest.Request,
 // which retries unseen, turns some failures into empty watches and adds a goroutine to each watch.
 type server struct {
-	base    *url.URL
-	client  *http.Client
-	dialer  *connrotation.Dialer
-	limiter flowcontrol.RateLimiter // nil: no limit
-	slots   chan struct{}           // one entry for each request that is starting
+	base     *url.URL
+	client   *http.Client
+	dialer   *connrotation.Dialer
+	limiter  flowcontrol.RateLimiter // nil: no limit
+	starting chan struct{}           // one entry for each request that is starting
 	// ownsConnections is false if the config brought a transport, which others may be using.
 	ownsConnections bool
 }
@@ -45,7 +45,7 @@ func newServer(cfg *rest.Config) (*server, error) {
 	cfg, dialer := connection.Dedicated(cfg)
 	cfg.UserAgent = cmp.Or(cfg.UserAgent, rest.DefaultKubernetesUserAgent())
 	s := &server{dialer: dialer, limiter: cfg.RateLimiter, ownsConnections: cfg.Transport == nil}
-	s.slots = make(chan struct{}, slotCount)
+	s.starting = make(chan struct{}, maxStarting)
 	cfg.Dial = s.dial
 	if s.limiter == nil && cfg.QPS > 0 {
 		s.limiter = flowcontrol.NewTokenBucketRateLimiter(cfg.QPS, cmp.Or(cfg.Burst, rest.DefaultBurst))
@@ -116,7 +116,7 @@ func (s *server) tryToken() bool { return s.limiter == nil || s.limiter.TryAccep
 
 // open returns the body of a 200 answer, which the caller must close.
 func (s *server) open(wait context.Context, req request) (*stream, error) {
-	release, err := s.takeSlot(wait)
+	release, err := s.waitToStart(wait)
 	if err != nil {
 		return nil, err
 	}
@@ -139,12 +139,12 @@ func (s *server) open(wait context.Context, req request) (*stream, error) {
 	}
 	get.Header.Set("Accept", cmp.Or(req.accept, "application/json"))
 
-	body.watchdog = time.AfterFunc(req.maxSilence, body.giveUp)
+	body.watchdog = time.AfterFunc(req.maxSilence, body.abortSilent)
 	resp, err := s.send(get) //nolint:bodyclose // body.close does
 	body.watchdog.Stop()
 	if err != nil {
 		defer cancel(nil)
-		return nil, body.explain(withoutForeignStatus(err))
+		return nil, body.causeOr(withoutForeignStatus(err))
 	}
 	body.source = resp.Body
 	if resp.StatusCode != http.StatusOK {
@@ -157,20 +157,20 @@ func (s *server) open(wait context.Context, req request) (*stream, error) {
 // A thousand requests that start together dial a connection each, and leave the stack memory full
 // of holes. So they take turns, and one that gets no answer soon makes way for the next.
 const (
-	slotCount = 64
-	slotHold  = 250 * time.Millisecond
+	maxStarting  = 64
+	maxStartTime = 250 * time.Millisecond
 )
 
-func (s *server) takeSlot(ctx context.Context) (release func(), err error) {
+func (s *server) waitToStart(ctx context.Context) (release func(), err error) {
 	select {
-	case s.slots <- struct{}{}:
+	case s.starting <- struct{}{}:
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	overdue := time.AfterFunc(slotHold, func() { <-s.slots })
+	overdue := time.AfterFunc(maxStartTime, func() { <-s.starting })
 	return func() {
 		if overdue.Stop() {
-			<-s.slots
+			<-s.starting
 		}
 	}, nil
 }
@@ -216,13 +216,13 @@ func (s *stream) Read(p []byte) (int, error) {
 	n, err := s.source.Read(p)
 	s.watchdog.Stop()
 	if err != nil {
-		err = s.explain(err)
+		err = s.causeOr(err)
 	}
 	return n, err
 }
 
-// giveUp also closes the connection, or HTTP/2 would send the retry down the same dead one.
-func (s *stream) giveUp() {
+// abortSilent also closes the connection, or HTTP/2 would send the retry down the same dead one.
+func (s *stream) abortSilent() {
 	if held := s.conn.Load(); held != nil {
 		conn := *held
 		if secure, ok := conn.(*tls.Conn); ok {
@@ -233,7 +233,7 @@ func (s *stream) giveUp() {
 	s.cancel(fmt.Errorf("%w for %s", errSilent, s.maxSilence))
 }
 
-func (s *stream) explain(err error) error {
+func (s *stream) causeOr(err error) error {
 	return cmp.Or(context.Cause(s.ctx), err)
 }
 

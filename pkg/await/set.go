@@ -36,8 +36,8 @@ func UntilAll[T client.Object](ctx context.Context, w *Waiter, list client.Objec
 	if cond == nil {
 		return errNilCondition
 	}
-	if _, ok := q.like.(T); !ok {
-		return fmt.Errorf("await: the condition takes %s, but %T holds %T; pass a condition for that type", reflect.TypeFor[T](), list, q.like)
+	if _, ok := q.prototype.(T); !ok {
+		return fmt.Errorf("await: the condition takes %s, but %T holds %T; pass a condition for that type", reflect.TypeFor[T](), list, q.prototype)
 	}
 	g.test = cond.test
 	err = w.run(ctx, "%s", q, g)
@@ -119,7 +119,7 @@ func (g *setGoal) replace(objects []client.Object) error {
 	if first && g.test == nil && len(objects) < g.expect {
 		return fmt.Errorf("%w: expected at least %d", ErrTooFew, g.expect)
 	}
-	return g.verdict()
+	return g.result()
 }
 
 func (g *setGoal) update(obj client.Object, gone bool) error {
@@ -129,11 +129,11 @@ func (g *setGoal) update(obj client.Object, gone bool) error {
 	}
 	if gone {
 		delete(g.members, key)
-		return cmp.Or(g.opts.report(Progress{Type: ProgressGone, Object: obj}), g.verdict())
+		return cmp.Or(g.opts.report(Progress{Type: ProgressGone, Object: obj}), g.result())
 	}
 	next, err := g.reportAndTest(obj)
 	g.add(key, next)
-	return cmp.Or(err, g.verdict())
+	return cmp.Or(err, g.result())
 }
 
 func (g *setGoal) reportAndTest(obj client.Object) (member, error) {
@@ -145,11 +145,11 @@ func (g *setGoal) reportAndTest(obj client.Object) (member, error) {
 
 func (g *setGoal) testMember(obj client.Object) (member, error) {
 	m := member{obj: obj, retestAt: retestTime(obj)}
-	verdict := g.test(obj)
-	if m.done = errors.Is(verdict, errMet); m.done || verdict == nil {
+	result := g.test(obj)
+	if m.done = errors.Is(result, errMet); m.done || result == nil {
 		return m, nil
 	}
-	return m, fmt.Errorf("%q: %w", obj.GetName(), verdict)
+	return m, fmt.Errorf("%q: %w", obj.GetName(), result)
 }
 
 func (g *setGoal) add(key client.ObjectKey, m member) {
@@ -164,7 +164,7 @@ func (g *setGoal) add(key client.ObjectKey, m member) {
 
 func (g *setGoal) nextRetest() time.Time { return g.retestAt }
 
-func (g *setGoal) verdict() error {
+func (g *setGoal) result() error {
 	if g.pending == 0 && (g.test == nil || len(g.members) >= g.expect) {
 		return errMet
 	}

@@ -31,11 +31,11 @@ type goal interface {
 
 // wait is the read-and-watch loop of one call. It runs on the caller's goroutine.
 type wait struct {
-	waiter *Waiter
-	query  *query
-	goal   goal
-	pacer  pacer
-	floor  versionFloor
+	waiter      *Waiter
+	query       *query
+	goal        goal
+	retryPolicy retryPolicy
+	floor       versionFloor
 
 	collection string // the path, once the kind is resolved
 	rediscover bool   // the path has returned 404, so the resource may have another name or scope by now
@@ -48,7 +48,7 @@ type wait struct {
 	denials   int       // since a watch last opened
 	getOnly   bool      // list was denied too
 
-	verdict   error
+	result    error
 	lastErr   error
 	lastErrAt time.Time
 	failing   bool // nothing has succeeded since lastErr
@@ -66,22 +66,22 @@ func (w *Waiter) run(caller context.Context, subject string, q *query, g goal) e
 	if err := w.opts.validate(); err != nil {
 		return err
 	}
-	ctx, release := w.life.bind(caller)
+	ctx, release := w.lifetime.bind(caller)
 	defer release()
 	kind := q.gvk.GroupKind().String()
 	open := w.metrics.open.WithLabelValues(kind)
 	open.Inc()
 	defer open.Dec()
 
-	current := &wait{waiter: w, query: q, goal: g, floor: versionFloor{version: q.notBefore}, pacer: pacer{refusalTimeout: w.opts.RefusalTimeout}}
+	current := &wait{waiter: w, query: q, goal: g, floor: versionFloor{version: q.notBefore}, retryPolicy: retryPolicy{refusalTimeout: w.opts.RefusalTimeout}}
 	current.loop(ctx)
-	cause := current.verdict
+	cause := current.result
 	if meta.IsNoMatchError(cause) || current.failing && meta.IsNoMatchError(current.lastErr) {
 		// No sooner, or a 404 that passes would fail the waits that begin during it.
 		w.discovery.forget(q.gvk)
 	}
 	if cause == nil {
-		cause = w.life.interruption(caller, ctx)
+		cause = w.lifetime.interruptedBy(caller, ctx)
 	}
 	w.metrics.outcomes.WithLabelValues(kind, outcome(cause)).Inc()
 	if errors.Is(cause, errMet) {
@@ -100,10 +100,10 @@ func (w *Waiter) run(caller context.Context, subject string, q *query, g goal) e
 func (w *wait) loop(ctx context.Context) {
 	for ctx.Err() == nil {
 		pause, err := w.attempt(ctx)
-		if w.verdict == nil && ctx.Err() == nil && err != nil {
+		if w.result == nil && ctx.Err() == nil && err != nil {
 			pause = w.retry(ctx, err)
 		}
-		if w.verdict != nil || !backoff.Sleep(ctx, pause) {
+		if w.result != nil || !backoff.Sleep(ctx, pause) {
 			return
 		}
 	}
@@ -124,29 +124,29 @@ func (w *wait) attempt(ctx context.Context) (time.Duration, error) {
 			return 0, err
 		}
 		if !w.canWatch() {
-			w.pacer.progressed()
+			w.retryPolicy.progressed()
 			return w.pollPause(), nil
 		}
 	}
 
 	err := w.watch(ctx)
-	if err == nil || w.verdict != nil || ctx.Err() != nil {
+	if err == nil || w.result != nil || ctx.Err() != nil {
 		return 0, err
 	}
 	// The version is kept where it can be: only a resumed watch shows the states in between.
 	switch class := classify(err); {
-	case class == faultSilent:
+	case class == failureSilent:
 		w.readFirst = true
 	case verbDenied(err):
 		if err := w.read(ctx); err != nil {
 			return 0, err
 		}
-		w.pollForAWhile()
+		w.startPolling()
 		return w.pollPause(), nil
-	case class != faultExpired && w.pacer.failures >= watchFailuresBeforeRead:
-		if _, toldToWait := apierrors.SuggestsClientDelay(err); !toldToWait && class != faultThrottled {
+	case class != failureExpired && w.retryPolicy.failures >= watchFailuresBeforeRead:
+		if _, toldToWait := apierrors.SuggestsClientDelay(err); !toldToWait && class != failureThrottled {
 			// An outage that the read meets interrupts a refusal, and may bring a Retry-After.
-			if readErr := w.read(ctx); readErr != nil && classify(readErr).passes() {
+			if readErr := w.read(ctx); readErr != nil && classify(readErr).isTransient() {
 				return 0, readErr
 			}
 		}
@@ -173,7 +173,7 @@ func (w *wait) resolve(ctx context.Context) error {
 	found, err := resolve(ctx, gvk, maxSilence)
 	switch {
 	case meta.IsNoMatchError(err) && !w.failing: // a server that has just restarted may not list every kind yet
-		return w.conclude(err)
+		return w.finish(err)
 	case err != nil:
 		return err
 	}
@@ -185,7 +185,7 @@ func (w *wait) use(found resource) error {
 	q := w.query
 	q.clusterScoped = !found.namespaced
 	if found.namespaced && q.namespace == "" && q.name != "" {
-		return w.conclude(errors.New("the kind is namespaced and the object has no namespace; set metadata.namespace"))
+		return w.finish(errors.New("the kind is namespaced and the object has no namespace; set metadata.namespace"))
 	}
 	collection := path.Join(apiPath(q.gvk.GroupVersion()), found.name)
 	if namespace := q.effectiveNamespace(); namespace != "" {
@@ -203,38 +203,38 @@ func (w *wait) retry(ctx context.Context, err error) time.Duration {
 		// This 404 is about the kind, and must not be mistaken for the absence of the object.
 		err, w.rediscover = noSuchKind(w.query.gvk), true
 	}
-	if classify(err) == faultExpired {
+	if classify(err) == failureExpired {
 		w.version = ""
 	}
 	w.resync = resyncReplay
-	pause, again := w.pacer.failed(err)
+	pause, again := w.retryPolicy.failed(err)
 	if !again {
-		w.verdict, w.lastErr = err, nil
+		w.result, w.lastErr = err, nil
 		return 0
 	}
 	w.lastErr, w.lastErrAt, w.failing = err, time.Now(), true
-	w.waiter.life.noteError(err)
+	w.waiter.lifetime.noteError(err)
 	w.waiter.metrics.reconnects.WithLabelValues(w.query.gvk.GroupKind().String(), string(classify(err))).Inc()
 	logr.FromContextOrDiscard(ctx).V(1).Info("Reconnecting a wait", "for", w.query, "after", pause, "error", err)
-	w.verdict = w.waiter.opts.report(Progress{Type: ProgressReconnecting, Err: err, Delay: pause})
+	w.result = w.waiter.opts.report(Progress{Type: ProgressReconnecting, Err: err, Delay: pause})
 	return pause
 }
 
 // conclude records a verdict, if there is one, and returns it so that the attempt unwinds.
-func (w *wait) conclude(verdict error) error {
-	w.verdict = verdict
-	return verdict
+func (w *wait) finish(result error) error {
+	w.result = result
+	return result
 }
 
-func (w *wait) admitted() {
+func (w *wait) requestAccepted() {
 	w.failing = false
-	w.pacer.admitted()
+	w.retryPolicy.requestAccepted()
 }
 
 func (w *wait) polling() bool  { return time.Now().Before(w.pollUntil) }
 func (w *wait) canWatch() bool { return w.version != "" && !w.polling() }
 
-func (w *wait) pollForAWhile() {
+func (w *wait) startPolling() {
 	w.denials++
 	w.pollUntil = time.Now().Add(denialBackoff.Jittered(w.denials))
 }

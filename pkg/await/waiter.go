@@ -18,7 +18,7 @@ type Waiter struct {
 	scheme    *runtime.Scheme
 	server    *server
 	discovery *discovery
-	life      *lifetime
+	lifetime  *lifetime
 	metrics   *collectors
 	opts      Options
 	// managed is true if a drainSignal tells when the manager's controllers have stopped.
@@ -41,7 +41,7 @@ func New(mgr manager.Manager) (*Waiter, error) {
 		return nil, err
 	}
 	w.managed = true
-	for _, runnable := range []manager.Runnable{w, &drainSignal{cache: mgr.GetCache(), life: w.life}} {
+	for _, runnable := range []manager.Runnable{w, &drainSignal{cache: mgr.GetCache(), lifetime: w.lifetime}} {
 		if err := mgr.Add(runnable); err != nil {
 			return nil, fmt.Errorf("await: adding the waiter to the manager: %w", err)
 		}
@@ -70,7 +70,7 @@ func NewForConfig(cfg *rest.Config, scheme *runtime.Scheme) (*Waiter, error) {
 		scheme:    scheme,
 		server:    server,
 		discovery: &discovery{server: server},
-		life:      newLifetime(server.dialer.CloseAll),
+		lifetime:  newLifetime(server.dialer.CloseAll),
 		metrics:   metrics,
 		opts:      defaultOptions(),
 	}, nil
@@ -87,19 +87,19 @@ func (w *Waiter) With(opts Options) *Waiter {
 
 // Close ends every wait with [ErrStopped], now and from now on, and closes the connections once
 // they have returned. It does not block, and may be called more than once.
-func (w *Waiter) Close() { w.life.close() }
+func (w *Waiter) Close() { w.lifetime.close() }
 
 // Start implements [manager.Runnable]. It returns as soon as ctx ends, which ends the waits with
 // [ErrStopped]. A wait inside a timer's run or a gated reconcile first gets the grace of that work.
 func (w *Waiter) Start(ctx context.Context) error {
-	w.life.start(ctx)
+	w.lifetime.start(ctx)
 	select {
 	case <-ctx.Done():
-		w.life.stop(errShutdown)
+		w.lifetime.stop(errShutdown)
 		if !w.managed {
-			w.life.markDrained()
+			w.lifetime.markDrained()
 		}
-	case <-w.life.closed.Done():
+	case <-w.lifetime.closed.Done():
 	}
 	return nil
 }
@@ -127,12 +127,12 @@ type Status struct {
 }
 
 // Status returns a snapshot of w and all its views.
-func (w *Waiter) Status() Status { return w.life.status() }
+func (w *Waiter) Status() Status { return w.lifetime.status() }
 
 // drainSignal has a GetCache method because a manager stops such Runnables after its controllers.
 type drainSignal struct {
-	cache cache.Cache
-	life  *lifetime
+	cache    cache.Cache
+	lifetime *lifetime
 }
 
 func (d *drainSignal) GetCache() cache.Cache  { return d.cache }
@@ -140,6 +140,6 @@ func (*drainSignal) NeedLeaderElection() bool { return false }
 
 func (d *drainSignal) Start(ctx context.Context) error {
 	<-ctx.Done()
-	d.life.markDrained()
+	d.lifetime.markDrained()
 	return nil
 }

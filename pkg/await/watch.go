@@ -42,15 +42,15 @@ func (w *wait) watch(ctx context.Context) error {
 		return err
 	}
 	defer body.close()
-	w.admitted()
+	w.requestAccepted()
 	w.denials = 0
 
 	opened := time.Now()
 	err = w.follow(ctx, body)
-	ended := w.verdict == nil && errors.Is(err, io.EOF)
+	ended := w.result == nil && errors.Is(err, io.EOF)
 	onTime := ended && time.Since(sent) >= length*9/10 // the server's clock may run faster
 	if onTime || time.Since(opened) >= steadyAfter {
-		w.pacer.progressed()
+		w.retryPolicy.progressed()
 	}
 	switch {
 	case onTime:
@@ -58,7 +58,7 @@ func (w *wait) watch(ctx context.Context) error {
 			w.resync = resyncReadNext
 		}
 		return nil
-	case w.verdict == nil && errors.Is(err, errRetestDue):
+	case w.result == nil && errors.Is(err, errRetestDue):
 		return nil
 	case ended:
 		return errEndedEarly
@@ -101,7 +101,7 @@ func (w *wait) handle(next event) error {
 	case watch.Added, watch.Modified, watch.Deleted:
 		obj, err := w.query.decode(next.Object)
 		if err != nil {
-			return w.conclude(err)
+			return w.finish(err)
 		}
 		if err := w.floor.check(obj.GetResourceVersion()); err != nil {
 			return err
@@ -110,7 +110,7 @@ func (w *wait) handle(next event) error {
 		if next.Type != watch.Deleted {
 			w.waiter.discovery.learnFrom(obj)
 		}
-		return w.conclude(w.goal.update(obj, next.Type == watch.Deleted))
+		return w.finish(w.goal.update(obj, next.Type == watch.Deleted))
 	case watch.Bookmark:
 		var bookmark metav1.PartialObjectMetadata
 		if err := json.Unmarshal(next.Object, &bookmark); err != nil {
@@ -132,6 +132,6 @@ func (w *wait) handle(next event) error {
 func (w *wait) advance(version string) {
 	if version != "" && version != w.version {
 		w.version = version
-		w.pacer.progressed()
+		w.retryPolicy.progressed()
 	}
 }

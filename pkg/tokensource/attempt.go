@@ -17,7 +17,7 @@ const authorization = "Authorization"
 
 // verdictLag is how long a request that lost its connection waits to hear whether a 401 was the
 // reason. The server announces the close just before it sends the 401.
-const verdictLag = 50 * time.Millisecond
+const refusalLag = 50 * time.Millisecond
 
 // attempt is one sending of a request with a token: the copy that goes out, and that copy's context,
 // in a single allocation. The original is never given the token, or http.Client would carry it along
@@ -25,24 +25,24 @@ const verdictLag = 50 * time.Millisecond
 type attempt struct {
 	context.Context // the caller's
 
-	via   *transport
-	token atomic.Pointer[held] // the one that it carries now
+	transport *transport
+	token     atomic.Pointer[cachedToken] // the one that it carries now
 
 	request http.Request
 	url     url.URL   // a copy, because client-go's WebSocket transport rewrites it
 	header  [1]string // backs the request's Authorization header
 
-	trace  httptrace.ClientTrace
-	traced context.Context // holds trace and nothing else
-	outer  func(httptrace.GotConnInfo)
+	trace         httptrace.ClientTrace
+	traced        context.Context // holds trace and nothing else
+	callerGotConn func(httptrace.GotConnInfo)
 
 	connected, ended atomic.Bool
 }
 
 type attemptKey struct{}
 
-func newAttempt(via *transport, req *http.Request, token *held) *attempt {
-	a := &attempt{Context: req.Context(), via: via, url: *req.URL, header: [1]string{token.header}, traced: context.Background()}
+func newAttempt(transport *transport, req *http.Request, token *cachedToken) *attempt {
+	a := &attempt{Context: req.Context(), transport: transport, url: *req.URL, header: [1]string{token.header}, traced: context.Background()}
 	a.token.Store(token)
 	a.request = *req.WithContext(a)
 	a.request.URL = &a.url
@@ -69,12 +69,12 @@ func (a *attempt) Value(key any) any {
 func (a *attempt) String() string { return "tokensource.attempt" }
 
 // sendThrough hands the attempt to the transport beneath l.
-func (a *attempt) sendThrough(l layer) (*http.Response, error) {
+func (a *attempt) sendThrough(l innerTransport) (*http.Response, error) {
 	if l.direct {
 		// Composed by hand: httptrace would do it by reflection, which costs more than all the rest.
 		a.traced = httptrace.WithClientTrace(context.Background(), &a.trace)
-		if outer := httptrace.ContextClientTrace(a.Context); outer != nil {
-			a.trace, a.outer = *outer, outer.GotConn
+		if callerGotConn := httptrace.ContextClientTrace(a.Context); callerGotConn != nil {
+			a.trace, a.callerGotConn = *callerGotConn, callerGotConn.GotConn
 		}
 		a.trace.GotConn = a.gotConn
 	}
@@ -89,28 +89,28 @@ func (a *attempt) sendThrough(l layer) (*http.Response, error) {
 // the transport would back off for 1 s, 2 s, 4 s. It calls this hook before each try, on the caller's
 // goroutine. Unless the request is cancelled the previous try has ended, so nothing is reading the header.
 func (a *attempt) gotConn(info httptrace.GotConnInfo) {
-	if a.outer != nil {
-		a.outer(info)
+	if a.callerGotConn != nil {
+		a.callerGotConn(info)
 	}
 	moved := a.connected.Swap(true)
-	if a.ended.Load() || !moved && a.upToDate() {
+	if a.ended.Load() || !moved && a.hasCurrentToken() {
 		return
 	}
 	if conn, ok := info.Conn.(*tls.Conn); !ok || conn.ConnectionState().NegotiatedProtocol != "h2" {
 		return
 	}
-	if a.upToDate() {
-		backoff.Sleep(a.Context, verdictLag)
+	if a.hasCurrentToken() {
+		backoff.Sleep(a.Context, refusalLag)
 	}
-	if token, err := a.via.credentials.acquire(a.Context); err == nil && !a.cancelled() {
+	if token, err := a.transport.credentials.tokenToSend(a.Context); err == nil && !a.cancelled() {
 		a.token.Store(token)
 		a.header[0] = token.header
 	}
 }
 
 // upToDate goes by the token in hand, since a refusal is recorded on that alone.
-func (a *attempt) upToDate() bool {
-	current := a.via.credentials.schedule.Load().token
+func (a *attempt) hasCurrentToken() bool {
+	current := a.transport.credentials.schedule.Load().token
 	return current.value == a.token.Load().value && !current.refused.Load()
 }
 

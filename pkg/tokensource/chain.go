@@ -16,22 +16,22 @@ import (
 // reason to change identity. While a later source serves, the earlier ones are tried every minute.
 func Chain(sources ...Source) Source {
 	if len(sources) == 0 {
-		return invalid("Chain has no sources; pass at least one")
+		return invalidSource("Chain has no sources; pass at least one")
 	}
-	links := make(chain, len(sources))
+	members := make(chain, len(sources))
 	for i, src := range sources {
-		if problem := problemWith(src); problem != "" {
-			return invalid(fmt.Sprintf("source %d of Chain: %s", i+1, problem))
+		if problem := validateSource(src); problem != "" {
+			return invalidSource(fmt.Sprintf("source %d of Chain: %s", i+1, problem))
 		}
-		links[i] = &link{source: guarded{source: src}}
+		members[i] = &chainedSource{source: safeSource{source: src}}
 	}
-	return links
+	return members
 }
 
-type chain []*link
+type chain []*chainedSource
 
-type link struct {
-	source guarded
+type chainedSource struct {
+	source safeSource
 	// refused is the last of this source's tokens that a server refused.
 	refused atomic.Pointer[string]
 	// last is its latest token, which its errors may quote long after a fallback has taken over.
@@ -43,9 +43,9 @@ func (c chain) Token(ctx context.Context) (Token, error) {
 		failures   []error
 		lastResort Token
 	)
-	for i, link := range c {
-		token, err := link.ask(ctx, len(c)-i)
-		if err == nil && link.isDead(ctx, token) {
+	for i, chainedSource := range c {
+		token, err := chainedSource.fetch(ctx, len(c)-i)
+		if err == nil && chainedSource.isExpiredAndRefused(ctx, token) {
 			if lastResort.Value == "" {
 				lastResort = token
 			}
@@ -72,7 +72,7 @@ func (c chain) Token(ctx context.Context) (Token, error) {
 }
 
 // ask leaves time for the sources that remain, this one included.
-func (l *link) ask(ctx context.Context, remaining int) (Token, error) {
+func (l *chainedSource) fetch(ctx context.Context, remaining int) (Token, error) {
 	if deadline, ok := ctx.Deadline(); ok {
 		// The extra tenth lets the chain report each source's failure before its own time is up.
 		share := time.Until(deadline) / time.Duration(remaining*10+1) * 10
@@ -89,7 +89,7 @@ func (l *link) ask(ctx context.Context, remaining int) (Token, error) {
 	return token, err
 }
 
-func (l *link) isDead(ctx context.Context, token Token) bool {
+func (l *chainedSource) isExpiredAndRefused(ctx context.Context, token Token) bool {
 	if fetch := fetchFrom(ctx); fetch != nil && fetch.refused != nil && fetch.refused.value == token.Value {
 		l.refused.Store(&token.Value)
 	}

@@ -24,9 +24,9 @@ const remoteRefresh = time.Minute
 func ServiceAccount(c client.Client, account client.ObjectKey, spec authenticationv1.TokenRequestSpec) Source {
 	switch {
 	case c == nil:
-		return invalid("the client of ServiceAccount is nil; pass one that may create serviceaccounts/token")
+		return invalidSource("the client of ServiceAccount is nil; pass one that may create serviceaccounts/token")
 	case account.Namespace == "" || account.Name == "":
-		return invalid("the account of ServiceAccount is incomplete; set its Namespace and Name")
+		return invalidSource("the account of ServiceAccount is incomplete; set its Namespace and Name")
 	}
 	spec = *spec.DeepCopy()
 	return Func(func(ctx context.Context) (Token, error) {
@@ -53,11 +53,11 @@ func ServiceAccount(c client.Client, account client.ObjectKey, spec authenticati
 func Secret(reader client.Reader, secret client.ObjectKey, key string) Source {
 	switch {
 	case reader == nil:
-		return invalid("the reader of Secret is nil; pass one that may get the Secret")
+		return invalidSource("the reader of Secret is nil; pass one that may get the Secret")
 	case secret.Namespace == "" || secret.Name == "":
-		return invalid("the name given to Secret is incomplete; set its Namespace and Name")
+		return invalidSource("the name given to Secret is incomplete; set its Namespace and Name")
 	case key == "":
-		return invalid(`the key of Secret is empty; set it to the key that holds the token, such as "token"`)
+		return invalidSource(`the key of Secret is empty; set it to the key that holds the token, such as "token"`)
 	}
 	return Func(func(ctx context.Context) (Token, error) {
 		var stored corev1.Secret

@@ -40,14 +40,14 @@ func (c *Credentials) Config(base *rest.Config) (*rest.Config, error) {
 		cfg.Host = server.String()
 	}
 
-	home, wrap := originOf(server), base.WrapTransport
+	allowed, wrap := originOf(server), base.WrapTransport
 	direct := base.Transport == nil || isStandard(base.Transport)
 	cfg.WrapTransport = func(next http.RoundTripper) http.RoundTripper {
-		beneath := layer{next, direct}
+		inner := innerTransport{next, direct}
 		if wrap != nil {
-			beneath = layer{next: wrap(&afterWrappers{beneath, home})}
+			inner = innerTransport{next: wrap(&afterWrappers{inner, allowed})}
 		}
-		return &transport{beneath, home, c}
+		return &transport{inner, allowed, c}
 	}
 	return cfg, nil
 }
@@ -55,8 +55,8 @@ func (c *Credentials) Config(base *rest.Config) (*rest.Config, error) {
 // afterWrappers follows the base's wrappers, which see the token as they would client-go's own, and
 // makes sure that none has swapped it for another or is taking it to another host.
 type afterWrappers struct {
-	layer
-	home origin
+	innerTransport
+	allowed origin
 }
 
 func (w *afterWrappers) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -64,10 +64,10 @@ func (w *afterWrappers) RoundTrip(req *http.Request) (*http.Response, error) {
 	if !ok {
 		return w.next.RoundTrip(req)
 	}
-	if w.home.covers(req.URL) && a.via.home == w.home {
+	if w.allowed.matches(req.URL) && a.transport.allowed == w.allowed {
 		// An attempt of its own, since a wrapper may send one request several times, even at once.
-		own := newAttempt(a.via, req, a.token.Load())
-		resp, err := own.sendThrough(w.layer)
+		own := newAttempt(a.transport, req, a.token.Load())
+		resp, err := own.sendThrough(w.innerTransport)
 		if err == nil {
 			a.token.Store(own.token.Load())
 		}

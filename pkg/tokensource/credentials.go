@@ -17,15 +17,15 @@ import (
 
 // patience is the longest pause that a request sits out for the sake of another call to a troubled source.
 // It covers a blip. In an outage the pauses are longer, and requests get their answer at once.
-const patience = 400 * time.Millisecond
+const maxPauseForRequest = 400 * time.Millisecond
 
 // Credentials cache a [Source]'s token and replace it in time. They are safe for concurrent use,
 // and need neither starting nor closing.
 type Credentials struct {
-	source  guarded
+	source  safeSource
 	opts    Options
 	log     logr.Logger
-	metrics *instruments
+	metrics *collectors
 	now     func() instant
 
 	// schedule is read without mu, and replaced under it.
@@ -54,19 +54,19 @@ func New(src Source, opts Options) (*Credentials, error) {
 		}
 		src = File(opts.File)
 	}
-	if problem := problemWith(src); problem != "" {
+	if problem := validateSource(src); problem != "" {
 		return nil, fmt.Errorf("tokensource: %s", problem)
 	}
 	opts, err := opts.withDefaults()
 	if err != nil {
 		return nil, err
 	}
-	metrics, err := newInstruments(opts.Name)
+	metrics, err := newCollectors(opts.Name)
 	if err != nil {
 		return nil, fmt.Errorf("tokensource: %w", err)
 	}
 	c := &Credentials{
-		source:  guarded{source: src},
+		source:  safeSource{source: src},
 		opts:    opts,
 		log:     opts.Logger.WithValues("credentials", opts.Name),
 		metrics: metrics,
@@ -104,7 +104,7 @@ func (c *Credentials) NeedLeaderElection() bool { return false }
 func (c *Credentials) Token() (*oauth2.Token, error) {
 	// How long before Expiry the oauth2 package stops calling a token valid, and a second to use it in.
 	const oauth2Margin = 11 * time.Second
-	token, err := c.acquire(context.Background())
+	token, err := c.tokenToSend(context.Background())
 	if err != nil {
 		return nil, err
 	}
@@ -117,10 +117,10 @@ func (c *Credentials) Token() (*oauth2.Token, error) {
 }
 
 // acquire returns the token to send. With a usable one in hand it neither waits nor allocates.
-func (c *Credentials) acquire(ctx context.Context) (*held, error) {
+func (c *Credentials) tokenToSend(ctx context.Context) (*cachedToken, error) {
 	now, current := c.now(), c.schedule.Load()
 	if !current.token.usable(now) {
-		return c.obtain(ctx, nil)
+		return c.waitForToken(ctx, nil)
 	}
 	if now.reached(current.refreshAt) {
 		c.refreshIfDue()
@@ -130,8 +130,8 @@ func (c *Credentials) acquire(ctx context.Context) (*held, error) {
 
 // obtain waits for a token, and for one other than refused if the source has any. What it returns may
 // be no better than the last, but it is the source's latest word.
-func (c *Credentials) obtain(ctx context.Context, refused *held) (*held, error) {
-	isNew := func(token *held) bool { return refused == nil || token.value != refused.value }
+func (c *Credentials) waitForToken(ctx context.Context, refused *cachedToken) (*cachedToken, error) {
+	isNew := func(token *cachedToken) bool { return refused == nil || token.value != refused.value }
 	c.mu.Lock()
 	callsBefore := c.calls
 	c.mu.Unlock()
@@ -143,11 +143,11 @@ func (c *Credentials) obtain(ctx context.Context, refused *held) (*held, error) 
 			c.mu.Unlock()
 			return current.token, nil
 		}
-		if c.pending == nil && current.troubled && current.pauseLeft(now) > patience {
+		if c.pending == nil && current.recovering && current.pauseLeft(now) > maxPauseForRequest {
 			c.mu.Unlock()
 			return current.outcome()
 		}
-		fetch := c.ensureFetch(now)
+		fetch := c.ensureFetchLocked(now)
 		c.mu.Unlock()
 
 		if fetchFrom(ctx) == fetch {
@@ -165,7 +165,7 @@ func (c *Credentials) obtain(ctx context.Context, refused *held) (*held, error) 
 	}
 }
 
-func (s *schedule) outcome() (*held, error) {
+func (s *schedule) outcome() (*cachedToken, error) {
 	if s.err != nil {
 		return nil, &noTokenError{cause: s.err}
 	}
@@ -173,7 +173,7 @@ func (s *schedule) outcome() (*held, error) {
 }
 
 // accept records that the server answered sent with something other than a 401.
-func (c *Credentials) accept(sent *held) {
+func (c *Credentials) recordAccepted(sent *cachedToken) {
 	// Loads first, so that requests on different cores do not fight over the cache line.
 	if !sent.accepted.Load() {
 		sent.accepted.Store(true)
@@ -184,12 +184,12 @@ func (c *Credentials) accept(sent *held) {
 }
 
 // retire records a 401. One that arrives late leaves the successor of sent alone.
-func (c *Credentials) retire(sent *held) {
+func (c *Credentials) recordRefused(sent *cachedToken) {
 	c.metrics.refusals.Inc()
 	c.mu.Lock()
 	current := c.schedule.Load().token
 	isCurrent := current.value == sent.value
-	first := isCurrent && !current.refused.Swap(true) && !current.reinstated
+	first := isCurrent && !current.refused.Swap(true) && !current.suppliedAgain
 	if isCurrent && !sent.accepted.Load() {
 		c.rejected.Store(true)
 	}

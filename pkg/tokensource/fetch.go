@@ -15,7 +15,7 @@ import (
 // fetch is one call to the source, shared by all who wait for it and owned by none of them.
 type fetch struct {
 	number  uint64
-	refused *held // the token in hand, if the server has refused it
+	refused *cachedToken // the token in hand, if the server has refused it
 	done    chan struct{}
 	result  *schedule // set before done is closed
 }
@@ -36,11 +36,11 @@ func (c *Credentials) refreshIfDue() *fetch {
 	if !now.reached(c.schedule.Load().refreshAt) {
 		return nil
 	}
-	return c.ensureFetch(now)
+	return c.ensureFetchLocked(now)
 }
 
 // ensureFetch starts a fetch unless there is one. The caller holds mu.
-func (c *Credentials) ensureFetch(now instant) *fetch {
+func (c *Credentials) ensureFetchLocked(now instant) *fetch {
 	if c.pending == nil {
 		c.pending = &fetch{number: c.calls + 1, done: make(chan struct{})}
 		go c.run(c.pending, c.schedule.Load().pauseLeft(now))
@@ -75,8 +75,8 @@ func (c *Credentials) run(f *fetch, pause time.Duration) {
 		f.result = before.afterSuccess(c.now(), token, c.opts)
 		c.metrics.track(f.result.token)
 	}
-	f.result.troubled = err != nil || f.refused != nil
-	if result == resultSuccess && (before.token == nil || !before.token.secondTry) {
+	f.result.recovering = err != nil || f.refused != nil
+	if result == resultSuccess && (before.token == nil || !before.token.replacesRejected) {
 		c.rejected.Store(false)
 	}
 	c.schedule.Store(f.result)
@@ -99,7 +99,7 @@ func (c *Credentials) call(f *fetch) (Token, error) {
 	return token, err
 }
 
-func classify(previous *held, token Token, err error) result {
+func classify(previous *cachedToken, token Token, err error) result {
 	switch {
 	case usercode.IsPanic(err):
 		return resultPanic
@@ -117,7 +117,7 @@ func classify(previous *held, token Token, err error) result {
 func (c *Credentials) logFetch(result result, before, after *schedule) {
 	if after.err != nil {
 		// The first failure, then ever fewer: the 2nd, the 4th, the 8th.
-		if before.err != nil && bits.OnesCount(uint(after.setbacks)) != 1 {
+		if before.err != nil && bits.OnesCount(uint(after.failedCalls)) != 1 {
 			return
 		}
 		log := usercode.WithStack(c.log, after.err).WithValues("tokenInHand", after.token.usable(after.calledAt))
@@ -131,7 +131,7 @@ func (c *Credentials) logFetch(result result, before, after *schedule) {
 		log = log.WithValues("expiry", expiry)
 	}
 	switch {
-	case after.setbacks == 1:
+	case after.failedCalls == 1:
 		log.Info("The token looks expired on this machine's clock; sending it until the server refuses it")
 	case result == resultSuccess || before.err != nil:
 		log.Info("Fetched a token")

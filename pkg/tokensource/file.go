@@ -23,10 +23,10 @@ const fileRefresh = 5 * time.Second
 // byte order mark selects UTF-8 or UTF-16.
 func File(path string) Source {
 	if path == "" {
-		return invalid("the path of File is empty; set it to the file that holds the token")
+		return invalidSource("the path of File is empty; set it to the file that holds the token")
 	}
 	if _, expiry := jwtTimes(path); !expiry.IsZero() {
-		return invalid("the path of File is itself a token; save it in a file and pass the file's name")
+		return invalidSource("the path of File is itself a token; save it in a file and pass the file's name")
 	}
 	return Func(func(context.Context) (Token, error) {
 		token, err := readFile(path)

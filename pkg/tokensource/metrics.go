@@ -21,7 +21,7 @@ const (
 )
 
 // instruments are the series of one Options.Name.
-type instruments struct {
+type collectors struct {
 	name              string
 	fetches           map[result]prometheus.Counter
 	fetchDuration     prometheus.Observer
@@ -29,13 +29,13 @@ type instruments struct {
 	lifetimes         *lifetimes
 }
 
-func newInstruments(name string) (*instruments, error) {
+func newCollectors(name string) (*collectors, error) {
 	var err error
 	counter := func(metric, help string, labels ...string) *prometheus.CounterVec {
 		return metrics.Register(&err, prometheus.NewCounterVec(prometheus.CounterOpts{Name: metric, Help: help}, labels))
 	}
 	fetches := counter("tenure_tokensource_fetches_total", "Calls to the token source, by result.", "name", "result")
-	i := &instruments{
+	i := &collectors{
 		name:    name,
 		fetches: map[result]prometheus.Counter{},
 		fetchDuration: metrics.Register(&err, prometheus.NewHistogramVec(prometheus.HistogramOpts{
@@ -52,7 +52,7 @@ func newInstruments(name string) (*instruments, error) {
 	return i, err
 }
 
-func (i *instruments) track(token *held) {
+func (i *collectors) track(token *cachedToken) {
 	i.lifetimes.mu.Lock()
 	defer i.lifetimes.mu.Unlock()
 	if token.expiry.IsZero() {

@@ -22,4 +22,4 @@ func originOf(u *url.URL) origin {
 
 func (o origin) valid() bool { return o.host != "" && (o.scheme == "https" || o.scheme == "http") }
 
-func (o origin) covers(u *url.URL) bool { return u != nil && originOf(u) == o }
+func (o origin) matches(u *url.URL) bool { return u != nil && originOf(u) == o }

@@ -16,7 +16,7 @@ var (
 )
 
 // held is a token in use.
-type held struct {
+type cachedToken struct {
 	value, header string
 	// issued and expiry are what the token claims; expiry is zero if unknown.
 	issued, expiry time.Time
@@ -26,20 +26,20 @@ type held struct {
 	interval time.Duration
 	// reinstated means that the source supplied it again after a refusal. Further refusals then hold
 	// up no other request, since they may come from one endpoint alone.
-	reinstated bool
+	suppliedAgain bool
 	// secondTry means that it replaced another token that never worked.
-	secondTry bool
+	replacesRejected bool
 
 	accepted, refused atomic.Bool
 }
 
-func (h *held) usable(now instant) bool {
-	return h != nil && !now.reached(h.usableUntil) && (h.reinstated || !h.refused.Load())
+func (h *cachedToken) usable(now instant) bool {
+	return h != nil && !now.reached(h.usableUntil) && (h.suppliedAgain || !h.refused.Load())
 }
 
 // schedule is the token in hand and when to ask for the next. Each call to the source yields a new one.
 type schedule struct {
-	token     *held // nil until a call succeeds
+	token     *cachedToken // nil until a call succeeds
 	refreshAt instant
 	// calledAt is when the last call ended. The next may not start within pause of it.
 	calledAt instant
@@ -47,35 +47,35 @@ type schedule struct {
 	err      error // of the last call
 	// troubled means that the last call failed, or was made after a refusal. Any other call says
 	// nothing of what the source will supply once the token is refused.
-	troubled bool
+	recovering bool
 	// stalls counts calls in quick succession that brought no progress; it sets pause.
-	stalls int
+	fruitlessCalls int
 	// setbacks counts calls in a row that failed or brought an expired token; it paces retries.
-	setbacks int
+	failedCalls int
 }
 
 func (s *schedule) pauseLeft(now instant) time.Duration {
 	return s.calledAt.monotonic + s.pause - now.monotonic
 }
 
-func (s *schedule) successor(now instant, progress bool) *schedule {
+func (s *schedule) nextSchedule(now instant, progress bool) *schedule {
 	next := &schedule{token: s.token, calledAt: now}
 	if !progress {
-		next.stalls = 1
+		next.fruitlessCalls = 1
 		// Routine reads of an unchanged token are far apart, and must not slow an urgent one.
 		if now.monotonic-s.calledAt.monotonic < 2*pauses.Max {
-			next.stalls += s.stalls
+			next.fruitlessCalls += s.fruitlessCalls
 		}
 	}
-	next.pause = pauses.Jittered(next.stalls + 1)
+	next.pause = pauses.Jittered(next.fruitlessCalls + 1)
 	return next
 }
 
 // afterFailure keeps the token in hand.
 func (s *schedule) afterFailure(now instant, err error) *schedule {
-	next := s.successor(now, false)
-	next.err, next.setbacks = err, s.setbacks+1
-	wait := retries.Jittered(next.setbacks)
+	next := s.nextSchedule(now, false)
+	next.err, next.failedCalls = err, s.failedCalls+1
+	wait := retries.Jittered(next.failedCalls)
 	if s.token != nil {
 		wait = min(wait, s.token.interval)
 		if left := now.until(s.token.usableUntil); left > 0 {
@@ -95,18 +95,18 @@ func (s *schedule) afterSuccess(now instant, token Token, opts Options) *schedul
 	if !token.Expiry.IsZero() {
 		life = min(token.Expiry.Sub(now.time()), forever)
 	}
-	fleeting := life > 0 && life < pauses.Initial
+	shortLived := life > 0 && life < pauses.Initial
 	neverWorked := refused && !previous.accepted.Load()
 
-	next := s.successor(now, !unchanged && !fleeting && !neverWorked)
-	next.token = &held{
-		value:      token.Value,
-		header:     "Bearer " + token.Value,
-		issued:     now.time(),
-		expiry:     token.Expiry,
-		interval:   readInterval(token, opts.Period),
-		reinstated: unchanged && refused,
-		secondTry:  !unchanged && neverWorked,
+	next := s.nextSchedule(now, !unchanged && !shortLived && !neverWorked)
+	next.token = &cachedToken{
+		value:            token.Value,
+		header:           "Bearer " + token.Value,
+		issued:           now.time(),
+		expiry:           token.Expiry,
+		interval:         readInterval(token, opts.Period),
+		suppliedAgain:    unchanged && refused,
+		replacesRejected: !unchanged && neverWorked,
 	}
 	next.token.accepted.Store(unchanged && !refused && previous.accepted.Load())
 	if issued, _ := jwtTimes(token.Value); !issued.IsZero() && issued.Before(now.time()) {
@@ -123,8 +123,8 @@ func (s *schedule) afterSuccess(now instant, token Token, opts Options) *schedul
 	} else {
 		// The local clock may be ahead, or the server lenient. Use it until it is refused.
 		next.token.usableUntil = now.add(forever)
-		next.setbacks = s.setbacks + 1
-		wait = retries.Jittered(next.setbacks)
+		next.failedCalls = s.failedCalls + 1
+		wait = retries.Jittered(next.failedCalls)
 	}
 	next.refreshAt = now.add(max(min(wait, next.token.interval), next.pause))
 	return next

@@ -29,7 +29,7 @@ func (f Func) Token(ctx context.Context) (Token, error) { return f(ctx) }
 // src lets go of it, even after the server has refused it.
 func OAuth2(src oauth2.TokenSource) Source {
 	if src == nil {
-		return invalid("the argument of OAuth2 is nil; pass an oauth2.TokenSource")
+		return invalidSource("the argument of OAuth2 is nil; pass an oauth2.TokenSource")
 	}
 	return Func(func(context.Context) (Token, error) {
 		token, err := src.Token()
@@ -46,12 +46,12 @@ func OAuth2(src oauth2.TokenSource) Source {
 }
 
 // invalid stands for a source that was built from bad arguments, so that [New] can report them.
-type invalid string
+type invalidSource string
 
-func (i invalid) Token(context.Context) (Token, error) { return Token{}, errors.New(string(i)) }
+func (i invalidSource) Token(context.Context) (Token, error) { return Token{}, errors.New(string(i)) }
 
 // problemWith returns why src can never work, or "".
-func problemWith(src Source) invalid {
+func validateSource(src Source) invalidSource {
 	switch src := src.(type) {
 	case nil:
 		return "the source is nil; pass one, such as File(path)"
@@ -59,7 +59,7 @@ func problemWith(src Source) invalid {
 		if src == nil {
 			return "the source is a nil Func; pass a function"
 		}
-	case invalid:
+	case invalidSource:
 		return src
 	}
 	return ""
@@ -72,12 +72,12 @@ const maxRunningCalls = 32
 var errNoAnswer = errors.New("the source did not answer in time")
 
 // guarded is a source that cannot hang or crash its caller, and returns only tokens fit to send.
-type guarded struct {
+type safeSource struct {
 	source  Source
 	running atomic.Int32
 }
 
-func (g *guarded) Token(ctx context.Context) (Token, error) {
+func (g *safeSource) Token(ctx context.Context) (Token, error) {
 	if g.running.Load() >= maxRunningCalls {
 		return Token{}, fmt.Errorf("%w: %d calls have yet to return; make it honour its context", errNoAnswer, maxRunningCalls)
 	}

@@ -70,7 +70,7 @@ func (c *Credentials) ReadinessCheck() healthz.Checker {
 	return func(*http.Request) error {
 		ctx, cancel := context.WithTimeout(context.Background(), longestWait)
 		defer cancel()
-		if _, err := c.acquire(ctx); err != nil {
+		if _, err := c.tokenToSend(ctx); err != nil {
 			return err
 		}
 		if c.rejected.Load() {

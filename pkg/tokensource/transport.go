@@ -29,11 +29,11 @@ func (c *Credentials) Transport(host string, next http.RoundTripper) (http.Round
 	if next == nil {
 		next = http.DefaultTransport
 	}
-	return &transport{layer{next, isStandard(next)}, originOf(server), c}, nil
+	return &transport{innerTransport{next, isStandard(next)}, originOf(server), c}, nil
 }
 
 // layer lets client-go and net/http reach the transport beneath.
-type layer struct {
+type innerTransport struct {
 	next http.RoundTripper
 	// direct means that next is net/http's transport, with no code of the user's in between. Only then
 	// is it known who reads a request's header and when, so that its token can be swapped on the way.
@@ -45,21 +45,21 @@ func isStandard(next http.RoundTripper) bool {
 	return ok
 }
 
-func (l layer) WrappedRoundTripper() http.RoundTripper { return l.next }
-func (l layer) CloseIdleConnections()                  { utilnet.CloseIdleConnectionsFor(l.next) }
+func (l innerTransport) WrappedRoundTripper() http.RoundTripper { return l.next }
+func (l innerTransport) CloseIdleConnections()                  { utilnet.CloseIdleConnectionsFor(l.next) }
 
 type transport struct {
-	layer
-	home        origin
+	innerTransport
+	allowed     origin
 	credentials *Credentials
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	// Whoever set a header means to act as someone else, and must not get these rights instead.
-	if own := req.Header[authorization]; len(own) > 0 && own[0] != "" || !t.home.covers(req.URL) {
+	if own := req.Header[authorization]; len(own) > 0 && own[0] != "" || !t.allowed.matches(req.URL) {
 		return t.next.RoundTrip(req)
 	}
-	token, err := t.credentials.acquire(req.Context())
+	token, err := t.credentials.tokenToSend(req.Context())
 	if err != nil {
 		if req.Body != nil {
 			_ = req.Body.Close()
@@ -76,7 +76,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		_ = resp.Body.Close()
 	}
 
-	if token, err = t.credentials.obtain(req.Context(), refused); err != nil {
+	if token, err = t.credentials.waitForToken(req.Context(), refused); err != nil {
 		return nil, fmt.Errorf("%w: %w", apierrors.NewUnauthorized("the server refused the token"), err)
 	}
 	again := newAttempt(t, req, token)
@@ -91,14 +91,14 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 // send records the server's verdict on the attempt's token, and returns the token if it was refused.
-func (t *transport) send(a *attempt) (resp *http.Response, refused *held, err error) {
-	resp, err = a.sendThrough(t.layer)
+func (t *transport) send(a *attempt) (resp *http.Response, refused *cachedToken, err error) {
+	resp, err = a.sendThrough(t.innerTransport)
 	switch {
 	case err == nil && resp != nil && resp.StatusCode == http.StatusUnauthorized, err != nil && isRefusedUpgrade(err):
 		refused = a.token.Load()
-		t.credentials.retire(refused)
+		t.credentials.recordRefused(refused)
 	case err == nil:
-		t.credentials.accept(a.token.Load())
+		t.credentials.recordAccepted(a.token.Load())
 	}
 	return resp, refused, err
 }

@@ -70,30 +70,30 @@ func (s *source) declared() map[string]ast.Expr {
 	return declared
 }
 
-func (n *names) fresh(wish string) string {
-	name := wish
+func (n *names) unusedName(preferred string) string {
+	name := preferred
 	for i := 2; n.taken[name]; i++ {
-		name = wish + strconv.Itoa(i)
+		name = preferred + strconv.Itoa(i)
 	}
 	n.taken[name] = true
 	return name
 }
 
 // Var returns the name of a new variable: the same one for the same wish.
-func (n *names) Var(wish string) string {
-	if n.given[wish] == "" {
-		n.given[wish] = n.fresh(wish)
+func (n *names) Var(preferred string) string {
+	if n.given[preferred] == "" {
+		n.given[preferred] = n.unusedName(preferred)
 	}
-	return n.given[wish]
+	return n.given[preferred]
 }
 
 // Import returns the name of a package, and imports it if need be.
-func (n *names) Import(wish, pkg string) string {
+func (n *names) Import(preferred, pkg string) string {
 	spec := strconv.Quote(pkg)
 	if name := cmp.Or(n.main.nameOf(pkg), n.given[spec]); name != "" {
 		return name
 	}
-	name := n.fresh(wish)
+	name := n.unusedName(preferred)
 	n.given[spec] = name
 	if name != path.Base(pkg) {
 		spec = name + " " + spec

@@ -42,7 +42,7 @@ func (r Resource) qualifiedGroup() string { return strings.Trim(r.Group+"."+r.Do
 
 func (r Resource) fullName() string { return r.Kind + "." + r.Version + "." + r.qualifiedGroup() }
 
-func (r Resource) answersTo(name string) bool {
+func (r Resource) matchesName(name string) bool {
 	suffixes := []string{"", "." + r.Group, "." + r.qualifiedGroup()}
 	return slices.ContainsFunc(suffixes, func(group string) bool {
 		return strings.EqualFold(name, r.Kind+group) || strings.EqualFold(name, r.Kind+"."+r.Version+group)
@@ -56,7 +56,7 @@ func (p Project) find(name string) (Resource, error) {
 	oneGroup := true
 	for _, r := range p.Resources {
 		kinds = append(kinds, r.Kind)
-		if !r.answersTo(name) {
+		if !r.matchesName(name) {
 			continue
 		}
 		matches, candidates = append(matches, r), append(candidates, r.fullName())

@@ -18,7 +18,7 @@ const (
 //	flag.Parse()
 //	mgr, err := ctrl.NewManager(config, options)
 //	if err != nil { ... }
-type site struct {
+type managerSite struct {
 	body    *ast.BlockStmt
 	parse   ast.Stmt
 	create  *ast.AssignStmt
@@ -31,7 +31,7 @@ func (s *source) makesManager(call *ast.CallExpr) bool {
 	return s.is(call.Fun, controllerRuntime, "NewManager") || s.is(call.Fun, managerPackage, "New") || s.is(call.Fun, library("peering"), "NewManager")
 }
 
-func (s *source) findSite() (site, error) {
+func (s *source) findManagerSite() (managerSite, error) {
 	var calls []*ast.CallExpr
 	for node := range ast.Preorder(s.file) {
 		if call, ok := node.(*ast.CallExpr); ok && s.makesManager(call) {
@@ -39,7 +39,7 @@ func (s *source) findSite() (site, error) {
 		}
 	}
 	if len(calls) != 1 {
-		return site{}, fmt.Errorf("it has %d calls of ctrl.NewManager, not one", len(calls))
+		return managerSite{}, fmt.Errorf("it has %d calls of ctrl.NewManager, not one", len(calls))
 	}
 	call := calls[0]
 	for _, decl := range s.file.Decls {
@@ -50,15 +50,15 @@ func (s *source) findSite() (site, error) {
 		for i, statement := range function.Body.List {
 			create, ok := statement.(*ast.AssignStmt)
 			if ok && create.Tok == token.DEFINE && len(create.Lhs) == 2 && create.Rhs[0] == call && len(call.Args) >= 2 {
-				return s.around(site{body: function.Body, create: create, call: call, manager: s.textOf(create.Lhs[0])}, i)
+				return s.findSurroundingStatements(managerSite{body: function.Body, create: create, call: call, manager: s.textOf(create.Lhs[0])}, i)
 			}
 		}
 	}
-	return site{}, fmt.Errorf("line %d is not a statement such as mgr, err := ctrl.NewManager(config, options), directly in a function", s.line(call.Pos()))
+	return managerSite{}, fmt.Errorf("line %d is not a statement such as mgr, err := ctrl.NewManager(config, options), directly in a function", s.line(call.Pos()))
 }
 
 // around finds the statements around at.create, which has this index in the body.
-func (s *source) around(at site, index int) (site, error) {
+func (s *source) findSurroundingStatements(at managerSite, index int) (managerSite, error) {
 	earlier, later := at.body.List[:index], at.body.List[index+1:]
 	parse := slices.IndexFunc(earlier, func(statement ast.Stmt) bool {
 		call := callIn(statement)
@@ -86,7 +86,7 @@ func callIn(statement ast.Stmt) *ast.CallExpr {
 }
 
 // logger returns the logr.Logger that is told when the manager cannot be made, or "".
-func (s *source) logger(at site) string {
+func (s *source) logger(at managerSite) string {
 	if len(at.check.Body.List) == 0 {
 		return ""
 	}
@@ -101,7 +101,7 @@ func (s *source) logger(at site) string {
 }
 
 // builder returns where controllers are set up: kubebuilder's marker, or else right after the manager.
-func (s *source) builder(at site, code string) splice {
+func (s *source) builder(at managerSite, code string) splice {
 	marker := s.marker("builder", at.check.End(), at.body.Rbrace)
 	nested := slices.ContainsFunc(at.body.List, func(statement ast.Stmt) bool {
 		return statement.Pos() < marker && marker < statement.End()

@@ -126,18 +126,18 @@ func (p part) checkClashes(sources []*source) error {
 }
 
 func (p part) addTo(main *source, siblings []*source) (string, error) {
-	at, err := main.findSite()
+	at, err := main.findManagerSite()
 	if err = cmp.Or(err, p.checkClashes(siblings)); err != nil {
 		return "", err
 	}
 	in := scope{names: newNames(main, siblings), Manager: at.manager, Timer: p.timer, logger: main.logger(at)}
 	var splices []splice
 	// variable returns the name of an argument of NewManager, which first moves to a variable if need be.
-	variable := func(argument ast.Expr, wish string) string {
+	variable := func(argument ast.Expr, preferred string) string {
 		if ident, ok := argument.(*ast.Ident); ok {
 			return ident.Name
 		}
-		name := in.Var(wish)
+		name := in.Var(preferred)
 		splices = append(splices, insert(main.before(at.create), "\n"+name+" := "+main.textOf(argument)+"\n"), replace(argument, name))
 		return name
 	}
