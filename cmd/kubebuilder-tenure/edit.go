@@ -12,7 +12,7 @@ import (
 	"github.com/tenure-operator/tenure/cmd/kubebuilder-tenure/internal/scaffold"
 )
 
-// edit returns the files that change, and tells the user of them.
+// edit returns the files that change, and prints a summary of them.
 func edit(req request, terminal io.Writer) (map[string]string, error) {
 	features, err := parseArgs(req.Args)
 	if err != nil {
@@ -49,8 +49,8 @@ func summary(result scaffold.Result, before map[string]string) string {
 	return strings.Join(lines, "\n") + "\n"
 }
 
-// version is that of the library which the generated code was written for. The version of a build
-// from a checkout, which has no checksum, may be one that nobody can download.
+// version returns the library version that the generated code was written for. A build from a checkout
+// has no checksum, and its version may not be downloadable, so it gives "latest".
 func version() string {
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Sum != "" {
 		return info.Main.Version

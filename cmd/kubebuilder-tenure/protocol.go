@@ -9,7 +9,7 @@ type request struct {
 	APIVersion string   `json:"apiVersion"`
 	Command    string   `json:"command"`
 	Args       []string `json:"args"`
-	// Universe has every file below the working directory. Binary ones arrive damaged.
+	// Universe has every file below the working directory. Bytes that are not UTF-8 arrive as U+FFFD.
 	Universe map[string]string `json:"universe"`
 	Config   scaffold.Project  `json:"config"`
 }
@@ -17,7 +17,7 @@ type request struct {
 type response struct {
 	APIVersion string `json:"apiVersion"`
 	Command    string `json:"command"`
-	// Universe has the files for kubebuilder to write, so only those that changed.
+	// Universe has the files for kubebuilder to write. It must hold only those that changed.
 	Universe  map[string]string `json:"universe,omitempty"`
 	Metadata  metadata          `json:"metadata,omitzero"`
 	Flags     []flagSpec        `json:"flags,omitempty"`

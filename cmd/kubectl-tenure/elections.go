@@ -13,7 +13,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/election"
 )
 
-// state is that of an election, which is its holder's, or of one peer.
+// state is the state of one peer. An election has the state of its holder.
 type state string
 
 const (
@@ -55,7 +55,7 @@ type freezeStatus struct {
 type peerStatus struct {
 	Identity string `json:"identity"`
 	State    state  `json:"state"`
-	// Priority is absent for a freeze, and for a holder that is no candidate.
+	// Priority is absent for a freeze, and for a holder that has no candidate Lease.
 	Priority *int32    `json:"priority,omitempty"`
 	Reason   string    `json:"reason,omitempty"`
 	Lease    string    `json:"lease"`
@@ -63,8 +63,8 @@ type peerStatus struct {
 	Renewed  time.Time `json:"renewed,omitzero"`
 }
 
-// surveyElections reports on the elections among leases. With a name it reports on that one alone,
-// even if no Tenure peer has ever taken part in it.
+// electionStatuses returns the status of each election in leases. Given a name, it returns only that
+// one, even if no Tenure peer has ever taken part in it.
 func electionStatuses(leases []coordinationv1.Lease, name string, now time.Time) []electionStatus {
 	byNamespace := map[string][]coordinationv1.Lease{}
 	for _, lease := range leases {
@@ -99,7 +99,8 @@ func electionsIn(leases []coordinationv1.Lease, name string) []*election.Electio
 	return []*election.Election{stock}
 }
 
-// overdue compares two machines' clocks, which the election never does. It is for display only.
+// overdue reports whether a Lease has expired. It compares two machines' clocks, which the election
+// never does, so it is for display only.
 func overdue(renewed time.Time, lasts time.Duration, now time.Time) bool {
 	return !renewed.IsZero() && lasts > 0 && now.Sub(renewed) > lasts
 }
@@ -110,11 +111,11 @@ func statusOf(namespace string, e *election.Election, now time.Time) electionSta
 		status.Problems = append(status.Problems, problem.Error())
 	}
 
-	// Nobody waits for a peer that has gone silent.
+	// The peers ignore a candidate that has stopped renewing, so it must not appear in their reasons.
 	silent := func(c *election.Candidate) bool { return overdue(c.Renewed, c.Duration, now) }
 	live := &election.Election{Name: e.Name, Lock: e.Lock, Candidates: slices.DeleteFunc(slices.Clone(e.Candidates), silent)}
 
-	// Of equals, name the holder as the one that outranks the rest.
+	// Among candidates of equal priority, put the holder first, so that the others' reasons name it.
 	for i := slices.IndexFunc(live.Candidates, holds(e.Lock)); i > 0 && !live.Candidates[i-1].Outranks(live.Candidates[i]); i-- {
 		live.Candidates[i-1], live.Candidates[i] = live.Candidates[i], live.Candidates[i-1]
 	}

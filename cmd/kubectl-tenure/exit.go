@@ -35,7 +35,8 @@ type failure struct {
 
 func advise(err error, advice string) error { return failure{err, exitFailure, advice} }
 
-// explain classifies the error of a request. needs says which rights it takes.
+// explain gives a request's error an exit code and advice. needs names the permissions that the
+// request requires.
 func explain(err error, needs string) error {
 	_, unreachable := errors.AsType[*url.Error](err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
@@ -62,7 +63,7 @@ func noSuchElection(name, where string) error {
 	}
 }
 
-// conclude prints err, if there is one, and returns the code to exit with.
+// reportError prints err, if there is one, and returns the code to exit with.
 func (p *plugin) reportError(ctx context.Context, command *cobra.Command, err error) exitCode {
 	if err == nil {
 		return exitOK

@@ -126,7 +126,7 @@ func readLock(ctx context.Context, cfg *rest.Config, key types.NamespacedName) (
 	if err != nil {
 		return nil, err
 	}
-	lock, _ := election.DecodeLock(lease) // usable even if odd
+	lock, _ := election.DecodeLock(lease) // the lock is usable even if the Lease is malformed
 	return lock, nil
 }
 

@@ -20,8 +20,8 @@ import (
 
 const concurrentLists = 8
 
-// findHolders fills in what holds up those of the namespaces that are Terminating. What it cannot
-// see is recorded as unchecked, and is no error.
+// findHolders records what blocks the deletion of each Terminating namespace. A kind that it cannot
+// list is recorded as unchecked, and is not an error.
 func findHolders(ctx context.Context, cfg *rest.Config, namespaces []namespaceStatus) error {
 	namespaces = slices.DeleteFunc(slices.Clone(namespaces), func(n namespaceStatus) bool { return n.Deletion == nil })
 	if len(namespaces) == 0 {
@@ -50,7 +50,7 @@ func findHolders(ctx context.Context, cfg *rest.Config, namespaces []namespaceSt
 				mu.Lock()
 				defer mu.Unlock()
 				d.Holders, d.OtherObjects = append(d.Holders, holders...), d.OtherObjects+others
-				if err != nil && !apierrors.IsNotFound(err) { // a kind that has just been removed holds nothing
+				if err != nil && !apierrors.IsNotFound(err) { // a kind that has just been removed blocks nothing
 					d.Unchecked = append(d.Unchecked, unchecked{Name: name, Reason: whyUnlisted(err)})
 				}
 				return ctx.Err()

@@ -1,4 +1,5 @@
-// Command kubectl-tenure is a kubectl plugin that shows and steers operators built with Tenure.
+// Command kubectl-tenure is a kubectl plugin for operators built with Tenure. It shows their leader
+// elections, freezes and resumes their work, and finds what blocks the deletion of a namespace.
 // docs/kubectl.md is its manual.
 package main
 
@@ -26,7 +27,7 @@ type plugin struct {
 	streams genericiooptions.IOStreams
 	kube    *genericclioptions.ConfigFlags
 	format  format
-	// began is false while an error can only be about the command line.
+	// argsChecked is false while an error can only be about the command line.
 	argsChecked bool
 }
 
@@ -63,7 +64,7 @@ func (p *plugin) root() *cobra.Command {
 	return root
 }
 
-// begin marks the command line as checked, loads the kubeconfig and logs in.
+// connect marks the command line as checked, loads the kubeconfig and logs in.
 func (p *plugin) connect(ctx context.Context) (cfg *rest.Config, namespace string, err error) {
 	p.argsChecked = true
 	if cfg, err = p.kube.ToRESTConfig(); err == nil {
@@ -73,14 +74,14 @@ func (p *plugin) connect(ctx context.Context) (cfg *rest.Config, namespace strin
 		return nil, "", advise(err, "Check --kubeconfig, --context and KUBECONFIG.")
 	}
 	cfg.UserAgent = "kubectl-tenure/" + version()
-	cfg.QPS, cfg.Burst = 100, 300 // a namespace is surveyed with one list for each kind
+	cfg.QPS, cfg.Burst = 100, 300 // checking a Terminating namespace takes one list for each kind
 	if cfg.Timeout == 0 {
 		cfg.Timeout = requestTimeout
 	}
 	return cfg, namespace, logIn(ctx, cfg)
 }
 
-// version is the module's, which `go install` and `go build` both record.
+// version returns the module's version, which `go install` and `go build` both record.
 func version() string {
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
 		return info.Main.Version

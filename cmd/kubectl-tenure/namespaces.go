@@ -19,7 +19,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/nspattern"
 )
 
-// criteria are an operator's --namespaces, --namespace-labels and --namespace-match-any.
+// selection is an operator's --namespaces, --namespace-labels and --namespace-match-any.
 type selection struct {
 	patterns nspattern.List
 	labels   labels.Selector
@@ -110,7 +110,7 @@ func (p *plugin) namespaces(ctx context.Context, wanted selection) error {
 	return nil
 }
 
-// readNamespaces returns at least those that are wanted.
+// readNamespaces returns the existing namespaces that are wanted, and perhaps others.
 func readNamespaces(ctx context.Context, client coreclient.NamespaceInterface, wanted selection) ([]corev1.Namespace, error) {
 	list, err := client.List(ctx, metav1.ListOptions{})
 	if err == nil {
@@ -140,7 +140,7 @@ func selectNamespaces(existing []corev1.Namespace, wanted selection) []namespace
 			selected = append(selected, namespaceStatusOf(&existing[i]))
 		}
 	}
-	// Such a name is a typing mistake, or a namespace that is yet to come.
+	// A literal name that does not exist is a typo, or a namespace that will be created later.
 	for _, name := range missing {
 		selected = append(selected, namespaceStatus{Name: name, Status: namespaceMissing})
 	}

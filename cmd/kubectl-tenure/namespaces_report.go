@@ -32,12 +32,13 @@ type namespaceStatus struct {
 // deletion is what is known of why a namespace is still Terminating.
 type deletion struct {
 	Since time.Time `json:"since"`
-	// Finalizers are the namespace's own, apart from the one that stands for its contents.
+	// Finalizers are the namespace's own, except for "kubernetes", which only waits for its contents.
 	Finalizers []string `json:"finalizers,omitempty"`
 	Holders    []holder `json:"holders"`
-	// OtherObjects hold nothing, and only wait for the namespace controller.
+	// OtherObjects counts the objects without finalizers, which the namespace controller has yet to
+	// delete.
 	OtherObjects int `json:"otherObjects"`
-	// Conditions are the namespace controller's complaints.
+	// Conditions are the problems that the namespace controller reports.
 	Conditions []condition `json:"conditions,omitempty"`
 	Unchecked  []unchecked `json:"unchecked,omitempty"`
 }
@@ -121,7 +122,7 @@ func (d *deletion) describe(to *page) {
 		to.line("  The namespace controller has yet to delete %s without finalizers.", count(d.OtherObjects, "object"))
 	}
 	for _, c := range d.Conditions {
-		// These two only sum up the holders, which is of use if some could not be seen.
+		// These two conditions only summarize the holders, which is useful if some could not be listed.
 		isSummary := c.Type == corev1.NamespaceContentRemaining || c.Type == corev1.NamespaceFinalizersRemaining
 		if !isSummary || len(d.Unchecked) > 0 {
 			to.line("  Kubernetes reports: %s", clip(c.Message, maxSentence))

@@ -184,7 +184,8 @@ func toYAML(r report) (string, error) {
 	return escape(out.String(), yamlEscape), err
 }
 
-// restyle turns JSON's look into YAML's. Text that needs escapes keeps the double quotes that allow them.
+// useYAMLStyle converts JSON's braces and quotes to YAML's block style. Text that needs escapes keeps
+// its double quotes.
 func useYAMLStyle(node *yaml.Node) error {
 	if node.Tag == "!!str" {
 		// Unquoted, these two have a meaning in YAML 1.1 that the encoder overlooks.
@@ -202,7 +203,7 @@ func useYAMLStyle(node *yaml.Node) error {
 	return nil
 }
 
-// stamp returns a time as Kubernetes shows it, limited to the years that RFC 3339 can express.
+// timestamp returns a time as Kubernetes shows it, limited to the years that RFC 3339 can express.
 func timestamp(t time.Time) time.Time {
 	switch t = t.UTC().Truncate(time.Second); {
 	case t.Year() < 1:
@@ -222,7 +223,7 @@ func age(t, now time.Time) string {
 	return duration.HumanDuration(max(now.Sub(t), 0))
 }
 
-// some lists the first few items, or with all set every one.
+// listSome joins the first few items, or every item if all is true.
 func listSome(items []string, all bool) string {
 	const few = 5
 	var shown []string

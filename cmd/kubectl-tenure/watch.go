@@ -25,11 +25,12 @@ const watchSeconds = 30
 // peerWatch prints the elections each time that they change by more than a renewal.
 type peerWatch struct {
 	*peers
-	// shown is the gist of the last report, or nil before the first.
+	// shown is the last report without its renewal times, or nil before the first.
 	shown []electionStatus
 }
 
-// follow goes on from list until ctx ends. It outlasts outages, but not a refusal.
+// follow prints changes from list on, until ctx ends. It retries through outages, but returns on a 401
+// or 403.
 func (c *peers) follow(ctx context.Context, list *coordinationv1.LeaseList) error {
 	w := &peerWatch{peers: c}
 	for outage := false; ; {
@@ -79,7 +80,8 @@ func (w *peerWatch) watchFrom(ctx context.Context, list *coordinationv1.LeaseLis
 	for tick := time.Tick(watchPause); ; {
 		select {
 		case <-tick:
-			// A Lease seems to have expired. A list tells that from a connection that has gone silent.
+			// If a Lease seems to have expired, list again: the cause may only be a watch that has stopped
+			// delivering.
 			if w.hasChanged(w.reportOn(leases)) {
 				return nil
 			}
@@ -127,7 +129,7 @@ func (w *peerWatch) show(leases []coordinationv1.Lease) error {
 	return w.print(report)
 }
 
-// gist leaves out what changes with every renewal.
+// withoutRenewals leaves out the times that change with every renewal.
 func withoutRenewals(r electionsReport) []electionStatus {
 	items := slices.Clone(r.Items)
 	for i := range items {

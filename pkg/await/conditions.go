@@ -31,7 +31,7 @@ func HasCondition[T client.Object](_ T, conditionType string, status metav1.Cond
 	}
 }
 
-// PodFinished holds when a Pod has succeeded or failed.
+// PodFinished is met when a Pod has succeeded or failed.
 func PodFinished[T interface {
 	client.Object
 	*corev1.Pod | *unstructured.Unstructured
@@ -41,7 +41,7 @@ func PodFinished[T interface {
 	})
 }
 
-// PodSucceeded holds when a Pod has succeeded. A failed Pod is [ErrFailed].
+// PodSucceeded is met when a Pod has succeeded. It returns [ErrFailed] for a failed Pod.
 func PodSucceeded[T interface {
 	client.Object
 	*corev1.Pod | *unstructured.Unstructured
@@ -59,7 +59,7 @@ func PodSucceeded[T interface {
 	})
 }
 
-// JobFinished holds when a Job is complete. A failed Job is [ErrFailed].
+// JobFinished is met when a Job is complete. It returns [ErrFailed] for a failed Job.
 func JobFinished[T interface {
 	client.Object
 	*batchv1.Job | *unstructured.Unstructured
@@ -76,9 +76,9 @@ func JobFinished[T interface {
 	})
 }
 
-// AllOf holds when all conds hold for one state. It tests every one, so that a failure is not
-// hidden behind a condition that does not hold yet. With no member or a nil one it returns nil,
-// which a wait refuses at once.
+// AllOf is met when all conds are met by the same state. It tests every one, so that a failure is not
+// hidden behind a condition that is not met yet. If conds is empty or contains nil, it returns nil,
+// and a wait that is given nil fails at once.
 func AllOf[T client.Object](conds ...Condition[T]) Condition[T] {
 	if isEmptyOrHasNil(conds) {
 		return nil
@@ -96,8 +96,8 @@ func AllOf[T client.Object](conds ...Condition[T]) Condition[T] {
 	}
 }
 
-// AnyOf tests conds in order, and stops at the first that holds or fails. With no member or a nil
-// one it returns nil, which a wait refuses at once.
+// AnyOf tests conds in order, and stops at the first that is met or returns an error. If conds is
+// empty or contains nil, it returns nil, and a wait that is given nil fails at once.
 func AnyOf[T client.Object](conds ...Condition[T]) Condition[T] {
 	if isEmptyOrHasNil(conds) {
 		return nil
@@ -116,7 +116,7 @@ func isEmptyOrHasNil[T client.Object](conds []Condition[T]) bool {
 	return len(conds) == 0 || slices.ContainsFunc(conds, func(cond Condition[T]) bool { return cond == nil })
 }
 
-// typed lets a test of the built-in type K take an unstructured object too.
+// typed turns a test of the built-in type K into a Condition that also accepts unstructured objects.
 func typed[T client.Object, K any](gvk schema.GroupVersionKind, test func(*K) (bool, error)) Condition[T] {
 	return func(obj T) (bool, error) {
 		generic, ok := any(obj).(*unstructured.Unstructured)

@@ -9,16 +9,17 @@ import (
 )
 
 var (
-	// ErrStopped ends a wait whose Waiter was closed or whose manager stopped.
+	// ErrStopped is returned by a wait whose Waiter was closed or whose manager stopped.
 	ErrStopped = errors.New("the waiter stopped")
-	// ErrDeleted ends [Until] when its object is gone, or replaced by another of the same name.
+	// ErrDeleted is returned by [Until] when its object is deleted, or replaced by another of the same
+	// name.
 	ErrDeleted = errors.New("the object was deleted")
-	// ErrFailed comes from a ready-made condition whose object has failed.
+	// ErrFailed is returned by a ready-made condition when its object has failed.
 	ErrFailed = errors.New("the object failed")
-	// ErrTooFew ends [AllDeleted] when fewer objects match at its start than it was told to expect.
+	// ErrTooFew is returned by [AllDeleted] when fewer objects than expected match at its start.
 	ErrTooFew = errors.New("too few objects match")
 
-	// errMet is the verdict of a wait that succeeded.
+	// errMet is the result of a wait that succeeded. Callers see nil instead.
 	errMet = errors.New("the goal was met")
 )
 
@@ -42,8 +43,8 @@ func (e *waitError) Error() string {
 	return message
 }
 
-// Unwrap includes the server's answer if that is what held the wait up. It leaves out a network
-// error, whose own timeout would pass for that of the caller's context.
+// Unwrap includes the last API error if requests were still failing when the wait ended. It leaves out
+// network errors, because their timeouts could be mistaken for that of the caller's context.
 func (e *waitError) Unwrap() []error {
 	if status, ok := errors.AsType[*apierrors.StatusError](e.apiErr); ok && e.ongoing {
 		return []error{e.cause, status}

@@ -17,9 +17,9 @@ var (
 
 // lifetime ends waits when their Waiter stops. Until then it needs no goroutine.
 type lifetime struct {
-	stopping    context.Context // ends first, with the cause that waits get
+	stopping    context.Context // ends when the Waiter stops; its cause is the error of the waits
 	drained     context.Context // ends when the manager no longer waits for any work
-	closed      context.Context // ends every wait, whatever its grace
+	closed      context.Context // ends on Close, which also ends the waits that have a grace period
 	markStopped context.CancelCauseFunc
 	markDrained context.CancelFunc
 	markClosed  context.CancelFunc
@@ -28,7 +28,7 @@ type lifetime struct {
 	mu      sync.Mutex
 	open    int
 	lastErr error
-	started context.Context // that of Start; nil before
+	started context.Context // the context of Start; nil until then
 }
 
 func newLifetime(disconnect func()) *lifetime {
@@ -45,8 +45,9 @@ func (l *lifetime) start(ctx context.Context) {
 	l.started = ctx
 }
 
-// stopCause is nil while the Waiter is active. It does not wait for Start to wake up: Runnables
-// that need no election share its context, and their waits may wake first.
+// stopCause returns why the Waiter stopped, or nil while it is active. It checks the context of Start
+// itself: Runnables that need no election share that context, so their waits may notice its end before
+// Start does.
 func (l *lifetime) stopCause() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -91,9 +92,9 @@ func (l *lifetime) inGrace(ctx context.Context) bool {
 	return hasGrace && work.Err() == nil && l.closed.Err() == nil
 }
 
-// sitOutGrace returns when the work that ctx belongs to has had its grace. That cannot be counted
-// from the Waiter's stop, since the manager stops the work later, by an unknown time. The timer is
-// for work that this manager does not stop at all.
+// waitForGrace returns when the grace period of the timer run or reconcile that ctx belongs to is
+// over. That period cannot be counted from the Waiter's stop, because the manager stops the work an
+// unknown time later. The fallback timer is for work that this manager does not stop at all.
 func (l *lifetime) waitForGrace(ctx context.Context) {
 	work, _ := stop.WorkFrom(ctx)
 	grace, _ := stop.GraceFrom(ctx)
@@ -113,8 +114,8 @@ func (l *lifetime) waitForGrace(ctx context.Context) {
 	}
 }
 
-// interruption says why bound, the context from bind(caller), has ended. A shutdown cancels the
-// caller and stops the Waiter in either order, so the error matches all that applies.
+// interruptedBy returns why bound, the context from bind(caller), has ended. A shutdown cancels the
+// caller and stops the Waiter in either order, so the error matches every cause that applies.
 func (l *lifetime) interruptedBy(caller, bound context.Context) error {
 	err := context.Cause(bound)
 	include := func(other error) {
@@ -133,7 +134,7 @@ func (l *lifetime) interruptedBy(caller, bound context.Context) error {
 	return err
 }
 
-// addOpen counts waits, and drops the connections whenever a stopped Waiter has none.
+// addOpen updates the number of open waits, and closes the connections when a stopped Waiter has none.
 func (l *lifetime) addOpen(delta int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

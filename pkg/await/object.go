@@ -14,12 +14,12 @@ import (
 )
 
 // Condition reports whether obj is in the awaited state. An error or a panic ends the wait. It is
-// called once for each state seen, on the goroutine of the wait, and must not block or change obj.
+// called for each state seen, on the goroutine of the wait, and must not block or change obj.
 type Condition[T client.Object] func(obj T) (done bool, err error)
 
 var errNilCondition = errors.New("await: the condition is nil, or is an AllOf or AnyOf with no member or a nil one; pass a function")
 
-// test returns the verdict on obj, which must be a T.
+// test returns errMet, nil to keep waiting, or the condition's error. obj must be a T.
 func (c Condition[T]) test(obj client.Object) error {
 	done, err := usercode.Get(func() (bool, error) { return c(obj.(T)) })
 	if err == nil && done {
@@ -28,12 +28,13 @@ func (c Condition[T]) test(obj client.Object) error {
 	return err
 }
 
-// Until waits until cond holds for the object with obj's name and namespace. Like client.Get it
-// fills obj, with the last state seen, also if it then returns an error.
+// Until waits until cond is met by the object with obj's name and namespace. Like client.Get, it fills
+// obj: with the last state seen, even if it returns an error.
 //
-// If obj has a UID, the wait is for that object. If not, it is for the first one seen, which need
-// not exist yet. When that object is deleted its last state is tested, and then the wait ends with
-// [ErrDeleted]. No state older than obj's resourceVersion is ever tested.
+// If obj has a UID, the wait is for that object. If not, it is for the first object of that name that
+// it sees, which need not exist yet. When that object is deleted, its last state is tested, and then
+// the wait ends with [ErrDeleted]. A state older than obj's resourceVersion is not tested, unless the
+// server has lost that version in a restore of etcd.
 func Until[T client.Object](ctx context.Context, w *Waiter, obj T, cond Condition[T]) error {
 	q, err := w.queryFor(obj)
 	if err != nil {
@@ -48,9 +49,9 @@ func Until[T client.Object](ctx context.Context, w *Waiter, obj T, cond Conditio
 	}})
 }
 
-// Deleted waits until the object with obj's name and namespace is absent, or has been replaced by
-// one with another UID than obj's or, if obj has none, than the first one seen. It neither deletes
-// the object nor changes obj.
+// Deleted waits until the object with obj's name and namespace does not exist, or has been replaced by
+// one with another UID. If obj has no UID, the first one seen is used. Deleted does not delete the
+// object or change obj.
 func Deleted(ctx context.Context, w *Waiter, obj client.Object) error {
 	q, err := w.queryFor(obj)
 	if err != nil {
@@ -63,7 +64,7 @@ func Deleted(ctx context.Context, w *Waiter, obj client.Object) error {
 type objectGoal struct {
 	opts   *Options
 	test   func(client.Object) error // nil if the goal is the deletion
-	uid    types.UID                 // empty until the wait is bound
+	uid    types.UID                 // empty until the caller or the first state seen provides it
 	last   client.Object
 	absent bool
 	// retestAt is when to test last again, or zero.
@@ -100,7 +101,8 @@ func (g *objectGoal) update(obj client.Object, gone bool) error {
 	return nil
 }
 
-// vanish handles an object that is not there. cause ends a wait for a state, if it was bound.
+// handleAbsence handles a missing object. cause ends a wait for a state, unless the object has yet to
+// be created.
 func (g *objectGoal) handleAbsence(cause error) error {
 	if !g.absent {
 		g.absent = true

@@ -8,24 +8,25 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Options tune the waits of a Waiter from [Waiter.With].
+// Options configure waits. Pass them to [Waiter.With].
 type Options struct {
-	// MaxSilence is how long a request may deliver nothing before it is given up, and so how long a
-	// dead connection can hide a change. Watches are renewed within this time, so halving it doubles
-	// the requests of an idle wait. It defaults to 45 seconds and must be at least 2.
+	// MaxSilence is how long a request may receive no data before it is cancelled and retried. It
+	// therefore limits how long a dead connection can hide a change. Watches are renewed within this
+	// time, so halving it doubles the requests of an idle wait. It defaults to 45 seconds and must be at
+	// least 2 seconds.
 	MaxSilence time.Duration
 
 	// RefusalTimeout is how long the server must keep answering 401, 403, or 404 for the kind, before
-	// the wait ends with that error. Any other answer or an outage starts it afresh, and the time
-	// that requests take does not count. It defaults to 5 seconds.
+	// the wait ends with that error. Any other answer or an outage restarts the count, and the time that
+	// requests take is not counted. It defaults to 5 seconds.
 	RefusalTimeout time.Duration
 
-	// PollInterval is the longest pause between reads when the wait may read but not watch. It
-	// defaults to 1 second.
+	// PollInterval is the longest pause between reads when the wait has permission to read but not to
+	// watch. It defaults to 1 second.
 	PollInterval time.Duration
 
-	// Progress, if set, is told of each state seen and each reconnect. It runs on the goroutine of
-	// the wait, which it must not block. Its panic ends the wait with an error.
+	// Progress, if set, is called for each state seen and each reconnect. It runs on the goroutine of
+	// the wait and must not block. A panic in it ends the wait with an error.
 	Progress func(Progress)
 }
 
@@ -49,17 +50,17 @@ type Progress struct {
 	Object client.Object
 	// Err is why the wait reconnects.
 	Err error
-	// Delay is the pause before it does.
+	// Delay is the pause before the reconnect.
 	Delay time.Duration
 }
 
-// minSilence leaves a second of slack after the shortest watch that can be asked for.
+// minSilence is one second more than the shortest watch that the server can be asked for.
 const minSilence = 2 * time.Second
 
 func defaultOptions() Options {
 	return Options{
 		MaxSilence:     45 * time.Second, // what client-go's HTTP/2 health check allows a connection
-		RefusalTimeout: 5 * time.Second,  // outlasts a new RoleBinding's way to the authorizer
+		RefusalTimeout: 5 * time.Second,  // longer than a new RoleBinding takes to reach the authorizer
 		PollInterval:   time.Second,
 	}
 }

@@ -25,11 +25,11 @@ import (
 // query says which objects a wait is about, and how they are represented.
 type query struct {
 	gvk            schema.GroupVersionKind
-	prototype      client.Object // only its Go type, apiVersion and kind count
+	prototype      client.Object // only its Go type, apiVersion and kind are used
 	namespace      string
 	name           string // empty for a set
 	labels, fields string
-	notBefore      string // a resource version
+	notBefore      string // the caller's resource version
 	clusterScoped  bool   // set once the kind is resolved
 }
 
@@ -133,7 +133,7 @@ func (q *query) applyListOptions(opts *client.ListOptions) error {
 	return nil
 }
 
-// validate keeps the caller's text from changing the path of a request.
+// validate rejects names that would change the path of a request.
 func (q *query) validate() error {
 	for _, part := range [][2]string{
 		{"name", q.name}, {"namespace", q.namespace}, {"API group", q.gvk.Group}, {"API version", q.gvk.Version}, {"kind", q.gvk.Kind},
@@ -172,7 +172,7 @@ func (q *query) decode(data []byte) (client.Object, error) {
 	obj := kinds.Empty(q.prototype)
 	var err error
 	if generic, ok := obj.(runtime.Unstructured); ok {
-		// Its own decoder insists on a kind, which the items of built-in lists lack.
+		// The unstructured decoder requires a kind, which the items of built-in lists lack.
 		var content map[string]any
 		err = utiljson.Unmarshal(data, &content)
 		generic.SetUnstructuredContent(content)

@@ -13,10 +13,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// pageSize is that of client-go's pager.
+// pageSize is the same as in client-go's pager.
 const pageSize = "500"
 
-// read gives the goal the current state. It names no resource version, which makes it a consistent
+// read passes the current state to the goal. It sends no resource version, which makes it a consistent
 // read: at least as new as anything that the caller can have seen.
 func (w *wait) read(ctx context.Context) error {
 	if w.getOnly && w.polling() {
@@ -29,7 +29,7 @@ func (w *wait) read(ctx context.Context) error {
 	}
 	switch err := w.get(ctx); {
 	case verbDenied(err):
-		return listErr // it names the verb that is worth granting
+		return listErr // this error names the verb that the user should grant
 	case err != nil:
 		return err
 	}
@@ -53,7 +53,7 @@ func (w *wait) list(ctx context.Context) error {
 			return err
 		}
 		if page.Metadata == nil || page.Kind == "Status" {
-			// Taking it for an empty list would report a deletion.
+			// Treating this as an empty list would report a deletion.
 			return fmt.Errorf("reading %s: the answer is not a list", req.path)
 		}
 		if err := w.floor.check(page.Metadata.ResourceVersion); err != nil {
@@ -74,7 +74,8 @@ func (w *wait) list(ctx context.Context) error {
 	}
 }
 
-// get yields no version to watch from: that of an object may have been compacted long ago.
+// get reads one object. It gives no version to watch from, because an object's own version may have
+// been compacted long ago.
 func (w *wait) get(ctx context.Context) error {
 	req := request{path: path.Join(w.collection, w.query.name), accept: w.query.accept(""), maxSilence: w.waiter.opts.MaxSilence}
 	var data json.RawMessage
@@ -110,7 +111,8 @@ func (w *wait) accept(objects []client.Object, version string) error {
 	return w.finish(w.goal.replace(objects))
 }
 
-// isAbsent tells a 404 for the object from one for its kind, or from a proxy.
+// isAbsent reports whether err is a 404 for the object itself, rather than for its kind or from a
+// proxy.
 func isAbsent(err error, name string) bool {
 	status, ok := errors.AsType[*apierrors.StatusError](err)
 	return ok && apierrors.IsNotFound(status) && cmp.Or(status.ErrStatus.Details, &metav1.StatusDetails{}).Name == name

@@ -19,13 +19,13 @@ var (
 	errStale      = errors.New("the server's answer is older than the object passed in")
 )
 
-// fault is a class of failed request. Its value is the reason in the reconnect metric.
+// failureKind is a class of failed request. Its value is the reason label of the reconnect metric.
 type failureKind string
 
 const (
 	failureDisconnected failureKind = "disconnected"
 	failureSilent       failureKind = "silent"
-	failureExpired      failureKind = "expired" // the resource version is of no use
+	failureExpired      failureKind = "expired" // the resource version cannot be used any more
 	failureThrottled    failureKind = "throttled"
 	failureServer       failureKind = "server_error"
 	failureRefused      failureKind = "refused" // ends the wait if it lasts
@@ -59,7 +59,7 @@ func classify(err error) failureKind {
 	}
 }
 
-// passes reports whether a wait retries f however long it lasts.
+// isTransient reports whether a wait retries f however long it lasts.
 func (f failureKind) isTransient() bool { return f != failureRefused && f != failureInvalid }
 
 // verbDenied reports whether another verb might be allowed where this one was not.
@@ -69,20 +69,21 @@ func verbDenied(err error) bool {
 
 var (
 	retryBackoff = backoff.Exponential{Initial: 100 * time.Millisecond, Max: 10 * time.Second}
-	// A refusal is retried more often, so that a grant is not missed in the short time it has.
+	// A 401, 403 or 404 is retried more often, so that a new permission is noticed within
+	// RefusalTimeout.
 	refusalBackoff = backoff.Exponential{Initial: retryBackoff.Initial, Max: time.Second}
 )
 
-// pacer decides when a wait tries again, and when it gives up.
+// retryPolicy decides when a wait tries again, and when it gives up.
 type retryPolicy struct {
 	refusalTimeout time.Duration
 	failures       int // since the last progress
-	// refusedFor sums the pauses between refusals in a row. The clock would also count a request
-	// that hung while the server was away, and so make a lasting refusal of two brief ones.
+	// refusedFor is the sum of the pauses between consecutive refusals. Elapsed time would also include
+	// a request that hung while the server was down, and so join two brief refusals into a long one.
 	refusedFor time.Duration
 }
 
-// admitted records that the server accepted a request. That alone is no progress: a list that
+// requestAccepted records that the server accepted a request. That alone is not progress: a list that
 // succeeds before every failing watch must not reset the backoff.
 func (p *retryPolicy) requestAccepted() { p.refusedFor = 0 }
 
@@ -104,7 +105,8 @@ func (p *retryPolicy) failed(err error) (pause time.Duration, retry bool) {
 			return refusalBackoff.Jittered(p.failures), true // so that staleLimit is not overshot by much
 		}
 		seconds, _ := apierrors.SuggestsClientDelay(err)
-		// Added, so that waits that were told the same time do not all return together.
+		// The backoff is added to Retry-After, so that waits that got the same value do not all retry
+		// together.
 		return time.Duration(max(seconds, 0))*time.Second + retryBackoff.Jittered(p.failures), true
 	}
 }

@@ -29,8 +29,9 @@ import (
 	"github.com/tenure-operator/tenure/internal/connection"
 )
 
-// server sends single GET requests through client-go's transport. It does without rest.Request,
-// which retries unseen, turns some failures into empty watches and adds a goroutine to each watch.
+// server sends single GET requests through client-go's transport. It does not use rest.Request, which
+// retries without telling the caller, turns some failures into empty watches, and adds a goroutine to
+// each watch.
 type server struct {
 	base     *url.URL
 	client   *http.Client
@@ -63,8 +64,8 @@ func newServer(cfg *rest.Config) (*server, error) {
 
 type waitKey struct{}
 
-// dial ends with the wait that asked for it. net/http would let it finish, after the Waiter has
-// closed its connections.
+// dial is cancelled when the wait that asked for it ends. net/http would otherwise let it finish, and
+// leave a connection open after the Waiter has closed the others.
 func (s *server) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	wait, ok := ctx.Value(waitKey{}).(context.Context)
 	if !ok {
@@ -154,8 +155,9 @@ func (s *server) open(wait context.Context, req request) (*stream, error) {
 	return body, nil
 }
 
-// A thousand requests that start together dial a connection each, and leave the stack memory full
-// of holes. So they take turns, and one that gets no answer soon makes way for the next.
+// Requests that start together each dial a connection, and a thousand of them fragment the stack
+// memory. So at most maxStarting start at a time. One that has no answer after maxStartTime stops
+// counting towards that limit.
 const (
 	maxStarting  = 64
 	maxStartTime = 250 * time.Millisecond
@@ -221,7 +223,8 @@ func (s *stream) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// abortSilent also closes the connection, or HTTP/2 would send the retry down the same dead one.
+// abortSilent cancels the request. It also closes the connection, because HTTP/2 would otherwise send
+// the retry over the same dead one.
 func (s *stream) abortSilent() {
 	if held := s.conn.Load(); held != nil {
 		conn := *held
@@ -242,8 +245,9 @@ func (s *stream) close() {
 	_ = s.source.Close()
 }
 
-// withoutForeignStatus flattens a transport's error that wraps the answer to some other request,
-// such as a 404 for the Secret with the token. Only a 401 means the same for this one.
+// withoutForeignStatus hides the API status in a transport's error, because it is the answer to
+// another request, such as a 404 for the Secret that holds the token. A 401 is kept, since it applies
+// to this request too.
 func withoutForeignStatus(err error) error {
 	if _, wraps := errors.AsType[*apierrors.StatusError](err); wraps && !apierrors.IsUnauthorized(err) || meta.IsNoMatchError(err) {
 		return errors.New(err.Error())

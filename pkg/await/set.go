@@ -16,18 +16,19 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// AtLeast is how many objects a wait over a set expects. Anything is true of all the members of an
-// empty set, so without it a mistyped selector would be a success.
+// AtLeast is how many objects a wait over a set expects. Every condition is true of an empty set, so
+// without it a mistyped selector would count as a success.
 type AtLeast int
 
 // AllowEmpty makes an empty set a success.
 const AllowEmpty AtLeast = 0
 
-// UntilAll waits until at least that many objects match opts and cond holds for all that match, at
-// one moment. Objects may join and leave meanwhile. T is a pointer to an item of list.
+// UntilAll waits until at least expect objects match opts, and all that match meet cond at the same
+// time. Objects may join and leave the set during the wait. T is a pointer to an item of list.
 //
-// Like client.List it fills the items of list, with the last states seen, also if it then returns
-// an error. No state older than list's resourceVersion is ever tested.
+// Like client.List, it fills the items of list: with the last states seen, even if it returns an
+// error. A state older than list's resourceVersion is not tested, unless the server has lost that
+// version in a restore of etcd.
 func UntilAll[T client.Object](ctx context.Context, w *Waiter, list client.ObjectList, expect AtLeast, cond Condition[T], opts ...client.ListOption) error {
 	q, g, err := w.newSetGoal(list, expect, opts)
 	if err != nil {
@@ -73,7 +74,7 @@ func (w *Waiter) newSetGoal(list client.ObjectList, expect AtLeast, opts []clien
 	return q, &setGoal{opts: &w.opts, expect: int(expect)}, nil
 }
 
-// setGoal follows all the objects that match. A change costs one test, whatever their number.
+// setGoal follows all the objects that match. A change costs one test, however large the set is.
 type setGoal struct {
 	opts    *Options
 	test    func(client.Object) error // nil if the goal is the deletion

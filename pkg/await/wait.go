@@ -16,12 +16,12 @@ import (
 	"github.com/tenure-operator/tenure/internal/usercode"
 )
 
-// goal is what a wait is for. Its methods do no I/O, and return a verdict: nil to go on, errMet,
-// or the error that ends the wait.
+// goal decides when a wait is over. Its methods do no I/O. replace and update return a result: nil to
+// keep waiting, errMet, or the error that ends the wait.
 type goal interface {
 	// replace takes all the objects that match now.
 	replace(objects []client.Object) error
-	// update takes one change since.
+	// update takes one change from a watch.
 	update(obj client.Object, gone bool) error
 	// nextRetest returns when replace must be called although nothing has changed, or the zero time.
 	nextRetest() time.Time
@@ -40,12 +40,12 @@ type wait struct {
 	collection string // the path, once the kind is resolved
 	rediscover bool   // the path has returned 404, so the resource may have another name or scope by now
 	version    string // where a watch resumes; empty if a read must come first
-	readFirst  bool   // read once, but resume from version if that fails
+	readFirst  bool   // read before the next watch; if the read fails, resume from version
 	resync     resync
 	hasToken   bool // the rate limiter has already allowed the next list
 
 	pollUntil time.Time // when to try a denied verb again
-	denials   int       // since a watch last opened
+	denials   int       // denied verbs since a watch last opened
 	getOnly   bool      // list was denied too
 
 	result    error
@@ -54,14 +54,15 @@ type wait struct {
 	failing   bool // nothing has succeeded since lastErr
 }
 
-// watchFailuresBeforeRead is when a wait suspects that only watches are broken.
+// watchFailuresBeforeRead is the number of failures after which a wait also tries reads, in case only
+// watches are broken.
 const watchFailuresBeforeRead = 3
 
-// denialBackoff paces attempts at a verb that was denied. A server that has just started denies
-// everything for a moment, so the first comes soon.
+// denialBackoff sets the time between attempts to use a verb that was denied. A server that has just
+// started denies everything for a moment, so the first attempt comes soon.
 var denialBackoff = backoff.Exponential{Initial: 2 * time.Second, Max: time.Minute}
 
-// run waits for g. subject words the wait for an error message, with %s for the query.
+// run waits for g. subject describes the wait in an error message, with %s for the query.
 func (w *Waiter) run(caller context.Context, subject string, q *query, g goal) error {
 	if err := w.opts.validate(); err != nil {
 		return err
@@ -77,7 +78,7 @@ func (w *Waiter) run(caller context.Context, subject string, q *query, g goal) e
 	current.loop(ctx)
 	cause := current.result
 	if meta.IsNoMatchError(cause) || current.failing && meta.IsNoMatchError(current.lastErr) {
-		// No sooner, or a 404 that passes would fail the waits that begin during it.
+		// The kind is forgotten only now. Otherwise a brief 404 would fail the waits that start during it.
 		w.discovery.forget(q.gvk)
 	}
 	if cause == nil {
@@ -96,7 +97,7 @@ func (w *Waiter) run(caller context.Context, subject string, q *query, g goal) e
 	}
 }
 
-// loop returns with a verdict, or when ctx ends.
+// loop returns when the wait has a result, or when ctx ends.
 func (w *wait) loop(ctx context.Context) {
 	for ctx.Err() == nil {
 		pause, err := w.attempt(ctx)
@@ -133,7 +134,7 @@ func (w *wait) attempt(ctx context.Context) (time.Duration, error) {
 	if err == nil || w.result != nil || ctx.Err() != nil {
 		return 0, err
 	}
-	// The version is kept where it can be: only a resumed watch shows the states in between.
+	// Keep the version where possible, because only a resumed watch delivers the states in between.
 	switch class := classify(err); {
 	case class == failureSilent:
 		w.readFirst = true
@@ -145,7 +146,7 @@ func (w *wait) attempt(ctx context.Context) (time.Duration, error) {
 		return w.pollPause(), nil
 	case class != failureExpired && w.retryPolicy.failures >= watchFailuresBeforeRead:
 		if _, toldToWait := apierrors.SuggestsClientDelay(err); !toldToWait && class != failureThrottled {
-			// An outage that the read meets interrupts a refusal, and may bring a Retry-After.
+			// A transient error from the read restarts RefusalTimeout, and may carry a Retry-After.
 			if readErr := w.read(ctx); readErr != nil && classify(readErr).isTransient() {
 				return 0, readErr
 			}
@@ -197,7 +198,7 @@ func (w *wait) use(found resource) error {
 	return nil
 }
 
-// retry reports a failure and returns the pause after it, or concludes the wait.
+// retry reports a failure and returns the pause after it, or ends the wait.
 func (w *wait) retry(ctx context.Context, err error) time.Duration {
 	if apierrors.IsNotFound(err) {
 		// This 404 is about the kind, and must not be mistaken for the absence of the object.
@@ -220,7 +221,7 @@ func (w *wait) retry(ctx context.Context, err error) time.Duration {
 	return pause
 }
 
-// conclude records a verdict, if there is one, and returns it so that the attempt unwinds.
+// finish records the wait's result, which may be nil, and returns it so that the attempt stops.
 func (w *wait) finish(result error) error {
 	w.result = result
 	return result

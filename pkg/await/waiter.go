@@ -31,7 +31,8 @@ var _ interface {
 } = (*Waiter)(nil)
 
 // New returns a Waiter with the config and scheme of mgr, and adds it to mgr so that its waits end
-// when mgr stops. Adding it again does no harm. It works before mgr starts, and on a standby.
+// when mgr stops. Adding it again does no harm. It works before mgr starts, and on a replica that is
+// not the leader.
 func New(mgr manager.Manager) (*Waiter, error) {
 	if mgr == nil {
 		return nil, errors.New("await: the manager is nil; pass one, or use NewForConfig")
@@ -50,7 +51,7 @@ func New(mgr manager.Manager) (*Waiter, error) {
 }
 
 // NewForConfig returns a Waiter for a program without a manager. It makes no request. A nil scheme
-// has the built-in kinds. The caller should call [Waiter.Close].
+// means client-go's, which has the built-in kinds. The caller should call [Waiter.Close].
 func NewForConfig(cfg *rest.Config, scheme *runtime.Scheme) (*Waiter, error) {
 	if cfg == nil {
 		return nil, errors.New("await: the config is nil; pass the one that your clients use")
@@ -76,21 +77,22 @@ func NewForConfig(cfg *rest.Config, scheme *runtime.Scheme) (*Waiter, error) {
 	}, nil
 }
 
-// With returns a view of w whose waits use opts. Zero fields keep w's values, and an invalid one
-// fails each wait at once. A view is cheap enough to make for one wait. It shares w's connections
-// and lifetime: closing either closes both.
+// With returns a copy of w whose waits use opts. Zero fields keep w's values, and an invalid field
+// makes each wait fail at once. The copy is cheap enough to make for one wait. It shares w's
+// connections and lifetime: closing either closes both.
 func (w *Waiter) With(opts Options) *Waiter {
 	view := *w
 	view.opts = opts.over(w.opts)
 	return &view
 }
 
-// Close ends every wait with [ErrStopped], now and from now on, and closes the connections once
-// they have returned. It does not block, and may be called more than once.
+// Close ends all current and future waits with [ErrStopped], and closes the connections once they have
+// returned. It does not block, and may be called more than once.
 func (w *Waiter) Close() { w.lifetime.close() }
 
 // Start implements [manager.Runnable]. It returns as soon as ctx ends, which ends the waits with
-// [ErrStopped]. A wait inside a timer's run or a gated reconcile first gets the grace of that work.
+// [ErrStopped]. A wait inside a timer's run, or inside a reconcile under Tenure's leader election,
+// continues until the grace period of that work is over.
 func (w *Waiter) Start(ctx context.Context) error {
 	w.lifetime.start(ctx)
 	select {
@@ -107,13 +109,13 @@ func (w *Waiter) Start(ctx context.Context) error {
 // NeedLeaderElection implements [manager.LeaderElectionRunnable]. It returns false.
 func (*Waiter) NeedLeaderElection() bool { return false }
 
-// State says whether a Waiter takes new waits.
+// State says whether a Waiter accepts new waits.
 type State string
 
 const (
-	// StateActive is the state from the start.
+	// StateActive means that the Waiter accepts waits. It is the initial state.
 	StateActive State = "Active"
-	// StateStopped follows Close or the manager's stop.
+	// StateStopped means that the Waiter was closed or its manager stopped.
 	StateStopped State = "Stopped"
 )
 
@@ -126,10 +128,11 @@ type Status struct {
 	LastError error
 }
 
-// Status returns a snapshot of w and all its views.
+// Status returns a snapshot of w, including the copies made by [Waiter.With].
 func (w *Waiter) Status() Status { return w.lifetime.status() }
 
-// drainSignal has a GetCache method because a manager stops such Runnables after its controllers.
+// drainSignal tells the Waiter when the manager's controllers have stopped. It has a GetCache method
+// because a manager stops such Runnables after its controllers.
 type drainSignal struct {
 	cache    cache.Cache
 	lifetime *lifetime

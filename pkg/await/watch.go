@@ -67,8 +67,9 @@ func (w *wait) watch(ctx context.Context) error {
 	}
 }
 
-// watchLength is when the server should end a watch. Bookmarks are not guaranteed, so that end is
-// the only sign of life that a quiet watch can count on. It varies to spread out the renewals.
+// watchLength returns how long the server should keep a watch open. Bookmarks are not guaranteed, so
+// the planned end is the only reliable sign that a quiet watch is alive. The length varies to spread
+// out the renewals.
 func watchLength(maxSilence time.Duration) time.Duration {
 	fifth := maxSilence / 5
 	return (3*fifth + rand.N(fifth)).Truncate(time.Second)

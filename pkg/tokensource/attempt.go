@@ -15,18 +15,18 @@ import (
 
 const authorization = "Authorization"
 
-// verdictLag is how long a request that lost its connection waits to hear whether a 401 was the
+// refusalLag is how long a request that lost its connection waits to learn whether a 401 was the
 // reason. The server announces the close just before it sends the 401.
 const refusalLag = 50 * time.Millisecond
 
-// attempt is one sending of a request with a token: the copy that goes out, and that copy's context,
-// in a single allocation. The original is never given the token, or http.Client would carry it along
-// a redirect.
+// attempt is one try of a request with a token. It holds the copy of the request that is sent, and is
+// that copy's context, so both take one allocation. The original request never gets the token, because
+// http.Client would forward it on a redirect.
 type attempt struct {
 	context.Context // the caller's
 
 	transport *transport
-	token     atomic.Pointer[cachedToken] // the one that it carries now
+	token     atomic.Pointer[cachedToken] // the token that the request carries now
 
 	request http.Request
 	url     url.URL   // a copy, because client-go's WebSocket transport rewrites it
@@ -68,10 +68,11 @@ func (a *attempt) Value(key any) any {
 // String keeps the token out of a printed context.
 func (a *attempt) String() string { return "tokensource.attempt" }
 
-// sendThrough hands the attempt to the transport beneath l.
+// sendThrough sends the attempt with the transport that l wraps.
 func (a *attempt) sendThrough(l innerTransport) (*http.Response, error) {
 	if l.direct {
-		// Composed by hand: httptrace would do it by reflection, which costs more than all the rest.
+		// The traces are combined here because httptrace does it by reflection, which costs more than the
+		// rest of the attempt.
 		a.traced = httptrace.WithClientTrace(context.Background(), &a.trace)
 		if callerGotConn := httptrace.ContextClientTrace(a.Context); callerGotConn != nil {
 			a.trace, a.callerGotConn = *callerGotConn, callerGotConn.GotConn
@@ -82,12 +83,13 @@ func (a *attempt) sendThrough(l innerTransport) (*http.Response, error) {
 	return l.next.RoundTrip(&a.request)
 }
 
-// gotConn swaps a token that has been refused or replaced since the attempt set out.
+// gotConn replaces the token if it has been refused or refreshed since the attempt started.
 //
-// The API server closes an HTTP/2 connection after a 401, and the HTTP/2 transport moves the requests
-// that it had not yet read to a new one. With the dead token they would get that closed too, and
-// the transport would back off for 1 s, 2 s, 4 s. It calls this hook before each try, on the caller's
-// goroutine. Unless the request is cancelled the previous try has ended, so nothing is reading the header.
+// The API server closes an HTTP/2 connection after a 401, and the HTTP/2 transport moves the
+// unprocessed requests to a new one. With the refused token they would get that connection closed too,
+// and the transport would back off for 1 s, 2 s, 4 s. The transport calls this hook before each try,
+// on the caller's goroutine. Unless the request is cancelled, the previous try has ended, so nothing
+// is reading the header.
 func (a *attempt) gotConn(info httptrace.GotConnInfo) {
 	if a.callerGotConn != nil {
 		a.callerGotConn(info)
@@ -108,7 +110,7 @@ func (a *attempt) gotConn(info httptrace.GotConnInfo) {
 	}
 }
 
-// upToDate goes by the token in hand, since a refusal is recorded on that alone.
+// hasCurrentToken compares with the cached token, because a refusal is recorded only there.
 func (a *attempt) hasCurrentToken() bool {
 	current := a.transport.credentials.schedule.Load().token
 	return current.value == a.token.Load().value && !current.refused.Load()

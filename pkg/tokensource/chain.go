@@ -10,10 +10,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 )
 
-// Chain takes each token from the first source that supplies one. It passes over a source that
-// fails, panics, returns a malformed token, or uses up its even share of the time left. It also
-// passes over a token that is both past its expiry and refused by the server; either alone is no
-// reason to change identity. While a later source serves, the earlier ones are tried every minute.
+// Chain takes each token from the first source that supplies one. It skips a source that fails,
+// panics, returns a malformed token, or uses up its equal share of the remaining time. It also skips a
+// token that has both expired and been refused by the server; one of those alone is not enough to
+// switch to another identity. While a later source is in use, the earlier ones are tried every minute.
 func Chain(sources ...Source) Source {
 	if len(sources) == 0 {
 		return invalidSource("Chain has no sources; pass at least one")
@@ -34,7 +34,8 @@ type chainedSource struct {
 	source safeSource
 	// refused is the last of this source's tokens that a server refused.
 	refused atomic.Pointer[string]
-	// last is its latest token, which its errors may quote long after a fallback has taken over.
+	// last is the source's latest token. It is kept to remove it from the source's errors, which may
+	// quote it long after a fallback has taken over.
 	last atomic.Pointer[string]
 }
 
@@ -43,9 +44,9 @@ func (c chain) Token(ctx context.Context) (Token, error) {
 		failures   []error
 		lastResort Token
 	)
-	for i, chainedSource := range c {
-		token, err := chainedSource.fetch(ctx, len(c)-i)
-		if err == nil && chainedSource.isExpiredAndRefused(ctx, token) {
+	for i, member := range c {
+		token, err := member.fetch(ctx, len(c)-i)
+		if err == nil && member.isExpiredAndRefused(ctx, token) {
 			if lastResort.Value == "" {
 				lastResort = token
 			}
@@ -71,8 +72,8 @@ func (c chain) Token(ctx context.Context) (Token, error) {
 	return Token{}, errors.Join(failures...)
 }
 
-// ask leaves time for the sources that remain, this one included.
-func (l *chainedSource) fetch(ctx context.Context, remaining int) (Token, error) {
+// fetch calls the source with its share of the time. remaining counts this source and those after it.
+func (m *chainedSource) fetch(ctx context.Context, remaining int) (Token, error) {
 	if deadline, ok := ctx.Deadline(); ok {
 		// The extra tenth lets the chain report each source's failure before its own time is up.
 		share := time.Until(deadline) / time.Duration(remaining*10+1) * 10
@@ -80,19 +81,19 @@ func (l *chainedSource) fetch(ctx context.Context, remaining int) (Token, error)
 		ctx, cancel = context.WithTimeout(ctx, share)
 		defer cancel()
 	}
-	token, err := l.source.Token(ctx)
+	token, err := m.source.Token(ctx)
 	if err == nil {
-		l.last.Store(&token.Value)
-	} else if last := l.last.Load(); last != nil {
+		m.last.Store(&token.Value)
+	} else if last := m.last.Load(); last != nil {
 		err = withoutToken(err, *last)
 	}
 	return token, err
 }
 
-func (l *chainedSource) isExpiredAndRefused(ctx context.Context, token Token) bool {
+func (m *chainedSource) isExpiredAndRefused(ctx context.Context, token Token) bool {
 	if fetch := fetchFrom(ctx); fetch != nil && fetch.refused != nil && fetch.refused.value == token.Value {
-		l.refused.Store(&token.Value)
+		m.refused.Store(&token.Value)
 	}
-	refused := l.refused.Load()
+	refused := m.refused.Load()
 	return refused != nil && *refused == token.Value && !token.Expiry.IsZero() && time.Now().After(token.Expiry)
 }

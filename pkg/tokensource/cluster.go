@@ -13,14 +13,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// remoteRefresh is how often to look for a change where looking costs a request.
+// remoteRefresh is how often to check for a new token when each check costs a request.
 const remoteRefresh = time.Minute
 
-// ServiceAccount asks for tokens of a ServiceAccount through the TokenRequest API. The zero spec
-// asks for the server's audience and default lifetime. Tokens are refreshed by the lifetime that the
-// server granted, which may be shorter than the one asked for.
+// ServiceAccount requests tokens for a ServiceAccount through the TokenRequest API. The zero spec asks
+// for the server's audience and default lifetime. Tokens are refreshed according to the lifetime that
+// the server granted, which may be shorter than the one requested.
 //
-// c needs credentials of its own, with the right to create serviceaccounts/token.
+// c needs credentials of its own, with permission to create serviceaccounts/token.
 func ServiceAccount(c client.Client, account client.ObjectKey, spec authenticationv1.TokenRequestSpec) Source {
 	switch {
 	case c == nil:
@@ -38,7 +38,7 @@ func ServiceAccount(c client.Client, account client.ObjectKey, spec authenticati
 		}
 		token := Token{Value: request.Status.Token, Expiry: request.Status.ExpirationTimestamp.Time}
 		if issued, _ := jwtTimes(token.Value); !issued.IsZero() && token.Expiry.After(issued) {
-			// Both times are the server's, so their difference holds however wrong the local clock is.
+			// Both times are the server's, so their difference is right even if the local clock is wrong.
 			token.Expiry = asked.Add(token.Expiry.Sub(issued))
 		}
 		return token, nil
@@ -48,8 +48,8 @@ func ServiceAccount(c client.Client, account client.ObjectKey, spec authenticati
 // Secret reads the token from one key of a Secret: every minute, whatever its expiry, and at once
 // if the server refuses it. The value is treated as [File] treats a file's contents.
 //
-// reader needs credentials of its own, with the right to get the Secret. Prefer one without a
-// cache, which also works while no manager runs.
+// reader needs credentials of its own, with permission to get the Secret. Prefer one without a cache,
+// which also works while no manager is running.
 func Secret(reader client.Reader, secret client.ObjectKey, key string) Source {
 	switch {
 	case reader == nil:

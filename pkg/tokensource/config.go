@@ -52,8 +52,9 @@ func (c *Credentials) Config(base *rest.Config) (*rest.Config, error) {
 	return cfg, nil
 }
 
-// afterWrappers follows the base's wrappers, which see the token as they would client-go's own, and
-// makes sure that none has swapped it for another or is taking it to another host.
+// afterWrappers runs after the base config's wrappers, which see the token as they would see
+// client-go's own. It makes sure that no wrapper has replaced the token or is sending it to another
+// host.
 type afterWrappers struct {
 	innerTransport
 	allowed origin
@@ -65,7 +66,7 @@ func (w *afterWrappers) RoundTrip(req *http.Request) (*http.Response, error) {
 		return w.next.RoundTrip(req)
 	}
 	if w.allowed.matches(req.URL) && a.transport.allowed == w.allowed {
-		// An attempt of its own, since a wrapper may send one request several times, even at once.
+		// Make a new attempt, because a wrapper may send one request several times, even concurrently.
 		own := newAttempt(a.transport, req, a.token.Load())
 		resp, err := own.sendThrough(w.innerTransport)
 		if err == nil {

@@ -15,12 +15,13 @@ import (
 	"github.com/tenure-operator/tenure/internal/backoff"
 )
 
-// patience is the longest pause that a request sits out for the sake of another call to a troubled source.
-// It covers a blip. In an outage the pauses are longer, and requests get their answer at once.
+// maxPauseForRequest is the longest pause that a request waits through for another call to a failing
+// source. It is enough for a brief failure. In an outage the pauses are longer, and requests get the
+// last result at once.
 const maxPauseForRequest = 400 * time.Millisecond
 
-// Credentials cache a [Source]'s token and replace it in time. They are safe for concurrent use,
-// and need neither starting nor closing.
+// Credentials cache a [Source]'s token and replace it before it expires. They are safe for concurrent
+// use, and do not need to be started or closed.
 type Credentials struct {
 	source  safeSource
 	opts    Options
@@ -30,13 +31,14 @@ type Credentials struct {
 
 	// schedule is read without mu, and replaced under it.
 	schedule atomic.Pointer[schedule]
-	// rejected is set when the server refuses a token that it never accepted, until it accepts one.
-	// A new token from the source clears it too, unless that has been tried already.
+	// rejected is set when the server refuses a token that it never accepted, and cleared when it
+	// accepts one. A new token from the source also clears it, unless the previous new token was
+	// rejected too.
 	rejected atomic.Bool
 
 	mu      sync.Mutex
 	pending *fetch
-	calls   uint64 // to the source, begun so far
+	calls   uint64 // the number of calls to the source that have started
 }
 
 var (
@@ -76,10 +78,10 @@ func New(src Source, opts Options) (*Credentials, error) {
 	return c, nil
 }
 
-// Start fetches each token when it is due, rather than at the next request, until ctx ends. It
-// always returns nil, and the Credentials go on working after it has.
+// Start refreshes each token when it is due, rather than at the next request, until ctx ends. It
+// always returns nil, and the Credentials keep working afterwards.
 func (c *Credentials) Start(ctx context.Context) error {
-	// Timers follow the monotonic clock, so the wall clock is looked at this often.
+	// Timers follow the monotonic clock, so the wall clock is checked at least this often.
 	const longestSleep = 10 * time.Second
 	for ctx.Err() == nil {
 		if fetch := c.refreshIfDue(); fetch != nil {
@@ -94,15 +96,17 @@ func (c *Credentials) Start(ctx context.Context) error {
 	return nil
 }
 
-// NeedLeaderElection is false: a standby needs credentials too.
+// NeedLeaderElection returns false, because a replica that is not the leader needs credentials too.
 func (c *Credentials) NeedLeaderElection() bool { return false }
 
-// Token makes the Credentials an [oauth2.TokenSource]. With no usable token in hand it waits for one
-// fetch, and its error matches [ErrNoToken]. Prefer [Credentials.Transport], which also learns of a 401.
+// Token implements [oauth2.TokenSource]. If no usable token is cached, it waits for one fetch, and its
+// error matches [ErrNoToken]. Prefer [Credentials.Transport], which also reacts to a 401.
 //
-// The result's Expiry is brought forward where that is needed to make a cache ask again in time.
+// The result's Expiry may be earlier than the token's, so that a caller that caches it asks again in
+// time.
 func (c *Credentials) Token() (*oauth2.Token, error) {
-	// How long before Expiry the oauth2 package stops calling a token valid, and a second to use it in.
+	// The oauth2 package treats a token as expired 10 seconds early. One more second leaves time to use
+	// it.
 	const oauth2Margin = 11 * time.Second
 	token, err := c.tokenToSend(context.Background())
 	if err != nil {
@@ -116,7 +120,8 @@ func (c *Credentials) Token() (*oauth2.Token, error) {
 	return &oauth2.Token{AccessToken: token.value, TokenType: "Bearer", Expiry: expiry}, nil
 }
 
-// acquire returns the token to send. With a usable one in hand it neither waits nor allocates.
+// tokenToSend returns the token for a request. If a usable one is cached, it neither waits nor
+// allocates.
 func (c *Credentials) tokenToSend(ctx context.Context) (*cachedToken, error) {
 	now, current := c.now(), c.schedule.Load()
 	if !current.token.usable(now) {
@@ -128,8 +133,8 @@ func (c *Credentials) tokenToSend(ctx context.Context) (*cachedToken, error) {
 	return current.token, nil
 }
 
-// obtain waits for a token, and for one other than refused if the source has any. What it returns may
-// be no better than the last, but it is the source's latest word.
+// waitForToken waits for a token other than refused. If the source has no other, it returns the
+// source's latest result, which may be the same token again.
 func (c *Credentials) waitForToken(ctx context.Context, refused *cachedToken) (*cachedToken, error) {
 	isNew := func(token *cachedToken) bool { return refused == nil || token.value != refused.value }
 	c.mu.Lock()
@@ -172,9 +177,10 @@ func (s *schedule) outcome() (*cachedToken, error) {
 	return s.token, nil
 }
 
-// accept records that the server answered sent with something other than a 401.
+// recordAccepted records that the server answered a request that carried sent with something other
+// than a 401.
 func (c *Credentials) recordAccepted(sent *cachedToken) {
-	// Loads first, so that requests on different cores do not fight over the cache line.
+	// Load before storing, so that requests on different cores do not contend for the cache line.
 	if !sent.accepted.Load() {
 		sent.accepted.Store(true)
 	}
@@ -183,7 +189,8 @@ func (c *Credentials) recordAccepted(sent *cachedToken) {
 	}
 }
 
-// retire records a 401. One that arrives late leaves the successor of sent alone.
+// recordRefused records a 401 for sent. A 401 that arrives after sent was replaced does not affect the
+// new token.
 func (c *Credentials) recordRefused(sent *cachedToken) {
 	c.metrics.refusals.Inc()
 	c.mu.Lock()

@@ -1,11 +1,12 @@
 // Package tokensource keeps expiring bearer tokens fresh for a rest.Config or any HTTP client.
 //
-// A [Source] says where tokens come from: [File], [ServiceAccount], [Secret], [OAuth2], a [Func],
-// or a [Chain] of these. [New] wraps it in [Credentials], which cache the token, replace it before
-// it expires, and send a request once more if the server refuses it all the same.
+// A [Source] says where tokens come from: [File], [ServiceAccount], [Secret], [OAuth2], a [Func], or a
+// [Chain] of these. [New] wraps it in [Credentials], which cache the token and replace it before it
+// expires. If the server still answers 401, they fetch another token and send the request once more.
 //
-// All of that happens on demand, in the transport, so it works before a manager starts and after
-// it has stopped. Adding the Credentials to a manager only moves each fetch ahead of need.
+// All of that happens on demand, in the transport, so it works before a manager starts and after it
+// has stopped. Adding the Credentials to a manager only makes them refresh in the background, without
+// waiting for a request.
 //
-// Client certificates are out of scope, and client-go's exec plugins already serve cloud logins.
+// The package does not handle client certificates. For cloud logins, use client-go's exec plugins.
 package tokensource

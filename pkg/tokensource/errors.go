@@ -9,12 +9,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// ErrNoToken matches the error of a request for which no usable token could be had. That error also
-// matches the source's, or the context's if the request gave up first.
+// ErrNoToken matches the error of a request for which no usable token was available. That error also
+// matches the source's error, or the context's if the request was cancelled first.
 var ErrNoToken = errors.New("tokensource: no usable token")
 
-// noTokenError has no Unwrap, to hide any API status in its cause. If the source finds no Secret,
-// a reconciler's Get must not seem to say that its own object is gone.
+// noTokenError has no Unwrap method, in order to hide any API status in its cause. If the source finds
+// no Secret, a reconciler's Get must not appear to say that its own object is gone.
 type noTokenError struct{ cause error }
 
 func (e *noTokenError) Error() string { return ErrNoToken.Error() + ": " + e.cause.Error() }

@@ -31,7 +31,7 @@ func Example() {
 	if err != nil {
 		panic(err)
 	}
-	// Both are optional: fetching ahead of need, and a readiness check.
+	// Both are optional: refreshing in the background, and a readiness check.
 	if err := errors.Join(mgr.Add(creds), mgr.AddReadyzCheck("token", creds.ReadinessCheck())); err != nil {
 		panic(err)
 	}

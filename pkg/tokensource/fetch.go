@@ -12,10 +12,11 @@ import (
 	"github.com/tenure-operator/tenure/internal/usercode"
 )
 
-// fetch is one call to the source, shared by all who wait for it and owned by none of them.
+// fetch is one call to the source. All requests that need a token share it, and none of them can
+// cancel it.
 type fetch struct {
 	number  uint64
-	refused *cachedToken // the token in hand, if the server has refused it
+	refused *cachedToken // the cached token, if the server has refused it
 	done    chan struct{}
 	result  *schedule // set before done is closed
 }
@@ -39,7 +40,7 @@ func (c *Credentials) refreshIfDue() *fetch {
 	return c.ensureFetchLocked(now)
 }
 
-// ensureFetch starts a fetch unless there is one. The caller holds mu.
+// ensureFetchLocked starts a fetch unless one is under way.
 func (c *Credentials) ensureFetchLocked(now instant) *fetch {
 	if c.pending == nil {
 		c.pending = &fetch{number: c.calls + 1, done: make(chan struct{})}
@@ -87,7 +88,8 @@ func (c *Credentials) run(f *fetch, pause time.Duration) {
 	c.logFetch(result, before, f.result)
 }
 
-// call gives the source a context of its own, so that no request's deadline or values affect the rest.
+// call gives the source a context of its own, so that one request's deadline or values do not affect
+// the others.
 func (c *Credentials) call(f *fetch) (Token, error) {
 	ctx := logr.NewContext(context.WithValue(context.Background(), fetchKey{}, f), c.log)
 	ctx, cancel := context.WithTimeout(ctx, c.opts.Timeout)
@@ -116,12 +118,12 @@ func classify(previous *cachedToken, token Token, err error) result {
 
 func (c *Credentials) logFetch(result result, before, after *schedule) {
 	if after.err != nil {
-		// The first failure, then ever fewer: the 2nd, the 4th, the 8th.
+		// Log the first failure, and then only the 2nd, 4th, 8th and so on.
 		if before.err != nil && bits.OnesCount(uint(after.failedCalls)) != 1 {
 			return
 		}
 		log := usercode.WithStack(c.log, after.err).WithValues("tokenInHand", after.token.usable(after.calledAt))
-		// Only the text: a logger that reflects on the error could reach the token.
+		// Log only the text, because a logger that inspects the error by reflection could reach the token.
 		log.Error(errors.New(after.err.Error()), "Could not fetch a token")
 		return
 	}

@@ -20,7 +20,7 @@ const (
 	resultPanic     result = "panic"
 )
 
-// instruments are the series of one Options.Name.
+// collectors are the metric series of one Options.Name.
 type collectors struct {
 	name              string
 	fetches           map[result]prometheus.Counter
@@ -62,7 +62,7 @@ func (i *collectors) track(token *cachedToken) {
 	i.lifetimes.byName[i.name] = lifetime{issued: token.issued, expiry: token.expiry}
 }
 
-// lifetimes works out the time left at each scrape, so that it keeps falling when fetches fail.
+// lifetimes computes the time left at each scrape, so that it keeps falling when fetches fail.
 type lifetimes struct {
 	seconds, ratio *prometheus.Desc
 
@@ -75,9 +75,9 @@ type lifetime struct{ issued, expiry time.Time }
 func newLifetimes() *lifetimes {
 	return &lifetimes{
 		seconds: prometheus.NewDesc("tenure_tokensource_time_to_expiry_seconds",
-			"Time until the token in hand expires; negative once it has. Absent if unknown.", []string{"name"}, nil),
+			"Time until the cached token expires; negative once it has. Absent if unknown.", []string{"name"}, nil),
 		ratio: prometheus.NewDesc("tenure_tokensource_life_remaining_ratio",
-			"Share of its life that the token in hand has left, from 1 to 0. Absent if unknown.", []string{"name"}, nil),
+			"Fraction of its lifetime that the cached token has left, from 1 to 0. Absent if unknown.", []string{"name"}, nil),
 		byName: map[string]lifetime{},
 	}
 }

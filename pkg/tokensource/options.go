@@ -20,19 +20,20 @@ const (
 
 // Options configure [Credentials]. The zero value works.
 type Options struct {
-	// Name tells several Credentials apart in logs and metrics. The default is "default".
+	// Name distinguishes several Credentials in logs and metrics. The default is "default".
 	Name string
-	// File is the path that --token-file sets. [New] reads it with [File] if its source is nil,
-	// and otherwise leaves it to the caller, who may have put it in a [Chain].
+	// File is the path that --token-file sets. If the source passed to [New] is nil, New reads this
+	// file. Otherwise New ignores it, and the caller may use it, for example in a [Chain].
 	File string
-	// RefreshAt is the share of a token's life by which its successor is fetched, above 0 and below
-	// 1. Jitter makes each refresh up to an eighth earlier. The default is 0.8.
+	// RefreshAt is the fraction of a token's lifetime by which the next token is fetched, above 0 and
+	// below 1. Jitter makes each refresh up to an eighth earlier. The default is 0.8.
 	RefreshAt float64
 	// Period is how often a token with no known expiry is read again. The default is one minute.
 	Period time.Duration
 	// Timeout bounds one call to the source. The default is 10 seconds.
 	Timeout time.Duration
-	// Logger is also in the context that the source gets. The default is controller-runtime's.
+	// Logger receives the log lines, and is passed to the source in its context. The default is
+	// controller-runtime's.
 	Logger logr.Logger
 }
 

@@ -9,25 +9,26 @@ import (
 )
 
 var (
-	// pauses separate two calls to the source, however urgent. They grow while calls bring no progress.
+	// pauses is the minimum time between two calls to the source. It grows while calls bring no new
+	// working token.
 	pauses = backoff.Exponential{Initial: 100 * time.Millisecond, Max: time.Second}
-	// retries pace the calls that no request is waiting for.
+	// retries is the time between background calls after a failure.
 	retries = backoff.Exponential{Initial: 500 * time.Millisecond, Max: 30 * time.Second}
 )
 
-// held is a token in use.
+// cachedToken is a token in use.
 type cachedToken struct {
 	value, header string
 	// issued and expiry are what the token claims; expiry is zero if unknown.
 	issued, expiry time.Time
 	// usableUntil is when requests stop using it and wait for another.
 	usableUntil instant
-	// interval is the longest to go without asking the source.
+	// interval is the longest time between two calls to the source.
 	interval time.Duration
-	// reinstated means that the source supplied it again after a refusal. Further refusals then hold
-	// up no other request, since they may come from one endpoint alone.
+	// suppliedAgain means that the source returned this token again after a 401. Further 401s then do
+	// not block other requests, because they may come from a single endpoint.
 	suppliedAgain bool
-	// secondTry means that it replaced another token that never worked.
+	// replacesRejected means that this token replaced one that the server never accepted.
 	replacesRejected bool
 
 	accepted, refused atomic.Bool
@@ -37,7 +38,8 @@ func (h *cachedToken) usable(now instant) bool {
 	return h != nil && !now.reached(h.usableUntil) && (h.suppliedAgain || !h.refused.Load())
 }
 
-// schedule is the token in hand and when to ask for the next. Each call to the source yields a new one.
+// schedule is the cached token and when to fetch the next. Each call to the source produces a new
+// schedule.
 type schedule struct {
 	token     *cachedToken // nil until a call succeeds
 	refreshAt instant
@@ -45,12 +47,13 @@ type schedule struct {
 	calledAt instant
 	pause    time.Duration
 	err      error // of the last call
-	// troubled means that the last call failed, or was made after a refusal. Any other call says
-	// nothing of what the source will supply once the token is refused.
+	// recovering means that the last call failed, or was made after a 401. Only such a call predicts
+	// what the source will return for a request whose token is refused.
 	recovering bool
-	// stalls counts calls in quick succession that brought no progress; it sets pause.
+	// fruitlessCalls counts calls in quick succession that brought no new working token. It sets pause.
 	fruitlessCalls int
-	// setbacks counts calls in a row that failed or brought an expired token; it paces retries.
+	// failedCalls counts consecutive calls that failed or returned an expired token. It sets the retry
+	// delay.
 	failedCalls int
 }
 
@@ -71,7 +74,7 @@ func (s *schedule) nextSchedule(now instant, progress bool) *schedule {
 	return next
 }
 
-// afterFailure keeps the token in hand.
+// afterFailure returns the schedule after a failed call, which keeps the cached token.
 func (s *schedule) afterFailure(now instant, err error) *schedule {
 	next := s.nextSchedule(now, false)
 	next.err, next.failedCalls = err, s.failedCalls+1
@@ -86,7 +89,8 @@ func (s *schedule) afterFailure(now instant, err error) *schedule {
 	return next
 }
 
-// afterSuccess takes token in hand, whatever its expiry: the server is the judge of that.
+// afterSuccess returns a schedule that caches token, even if it looks expired: only the server can
+// tell.
 func (s *schedule) afterSuccess(now instant, token Token, opts Options) *schedule {
 	previous := s.token
 	unchanged := previous != nil && previous.value == token.Value
@@ -117,7 +121,7 @@ func (s *schedule) afterSuccess(now instant, token Token, opts Options) *schedul
 
 	var wait time.Duration
 	if life > 0 {
-		// Nothing better can be had during the pause, so even a fleeting token serves that long.
+		// The source is not called during the pause, so even a very short-lived token is used that long.
 		next.token.usableUntil = now.add(max(life, next.pause))
 		wait = time.Duration(float64(life) * opts.RefreshAt * (1 - rand.Float64()/8))
 	} else {

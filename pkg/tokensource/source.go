@@ -25,8 +25,8 @@ type Func func(ctx context.Context) (Token, error)
 // Token calls f.
 func (f Func) Token(ctx context.Context) (Token, error) { return f(ctx) }
 
-// OAuth2 takes access tokens from src. If src caches, as most do, a token is replaced only once
-// src lets go of it, even after the server has refused it.
+// OAuth2 takes access tokens from src. If src caches its token, as most do, the token is replaced only
+// when src considers it expired, even if the server has refused it.
 func OAuth2(src oauth2.TokenSource) Source {
 	if src == nil {
 		return invalidSource("the argument of OAuth2 is nil; pass an oauth2.TokenSource")
@@ -45,12 +45,12 @@ func OAuth2(src oauth2.TokenSource) Source {
 	})
 }
 
-// invalid stands for a source that was built from bad arguments, so that [New] can report them.
+// invalidSource is a source that was built from bad arguments. It is the message that [New] reports.
 type invalidSource string
 
 func (i invalidSource) Token(context.Context) (Token, error) { return Token{}, errors.New(string(i)) }
 
-// problemWith returns why src can never work, or "".
+// validateSource returns why src can never work, or "".
 func validateSource(src Source) invalidSource {
 	switch src := src.(type) {
 	case nil:
@@ -65,13 +65,14 @@ func validateSource(src Source) invalidSource {
 	return ""
 }
 
-// maxRunningCalls bounds the goroutines, and perhaps threads, that a source can pin by ignoring
-// its context. It is well above one so that a few calls lost for good do not end all fetching.
+// maxRunningCalls limits the goroutines, and perhaps threads, that a source can leak by ignoring its
+// context. It is well above one so that a few calls that never return do not stop all fetching.
 const maxRunningCalls = 32
 
 var errNoAnswer = errors.New("the source did not answer in time")
 
-// guarded is a source that cannot hang or crash its caller, and returns only tokens fit to send.
+// safeSource wraps a source so that it cannot block or crash its caller, and returns only valid
+// tokens.
 type safeSource struct {
 	source  Source
 	running atomic.Int32
@@ -110,6 +111,6 @@ func (g *safeSource) Token(ctx context.Context) (Token, error) {
 			return Token{}, a.err
 		}
 	}
-	// Not ctx.Err(), which the sender of a request would take for its own deadline.
+	// Do not return ctx.Err(), which the sender of a request would mistake for its own deadline.
 	return Token{}, errNoAnswer
 }

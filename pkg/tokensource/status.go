@@ -15,9 +15,9 @@ type State string
 const (
 	// StatePending means that no token has been fetched yet.
 	StatePending State = "Pending"
-	// StateActive means that a usable token is in hand.
+	// StateActive means that a usable token is cached.
 	StateActive State = "Active"
-	// StateDegraded means that a usable token is in hand, but the last fetch failed.
+	// StateDegraded means that a usable token is cached, but the last fetch failed.
 	StateDegraded State = "Degraded"
 	// StateExpired means that the token has expired and has not been replaced.
 	StateExpired State = "Expired"
@@ -28,7 +28,7 @@ const (
 // Status is a snapshot of [Credentials]. It holds no token.
 type Status struct {
 	State State
-	// Expiry is that of the token in hand, or zero if unknown.
+	// Expiry is when the cached token expires, or zero if unknown.
 	Expiry time.Time
 	// NextFetch is when the source is next due to be called, or zero before the first call.
 	NextFetch time.Time
@@ -61,11 +61,11 @@ func (c *Credentials) Status() Status {
 	return status
 }
 
-// ReadinessCheck fails while no usable token can be had, or the server refuses what the source
-// supplies. A failing source leaves it passing for as long as the old token serves. It fetches if
-// a request would, so it does not depend on [Credentials.Start].
+// ReadinessCheck returns a check that fails while no usable token is available, or the server refuses
+// the source's tokens. If the source fails, the check passes for as long as the cached token is
+// usable. It fetches a token whenever a request would, so it does not depend on [Credentials.Start].
 func (c *Credentials) ReadinessCheck() healthz.Checker {
-	// Within the kubelet's default timeout of a second, so that the probe shows the cause.
+	// This is below the kubelet's default timeout of a second, so that a failed probe shows the cause.
 	const longestWait = 800 * time.Millisecond
 	return func(*http.Request) error {
 		ctx, cancel := context.WithTimeout(context.Background(), longestWait)

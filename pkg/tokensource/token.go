@@ -24,8 +24,8 @@ type Token struct {
 	// Expiry is when the token stops working. If zero it is read from Value if that is a JWT, and
 	// is otherwise unknown.
 	Expiry time.Time
-	// RefreshAfter, if positive, is the longest to go without asking the source again. It is for
-	// tokens that may be replaced long before they expire. A shorter [Options.Period] overrides it.
+	// RefreshAfter, if positive, is the longest time until the source is called again. It is for tokens
+	// that may be replaced long before they expire. A shorter [Options.Period] overrides it.
 	RefreshAfter time.Duration
 }
 

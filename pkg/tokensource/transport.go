@@ -14,7 +14,7 @@ import (
 
 // Transport returns a RoundTripper that adds the token to requests for host, and sends them once more
 // after a 401. host is a URL such as "https://api.example.com:8443", of which the scheme, host and
-// port count, or a bare name, which means https. A nil next means [http.DefaultTransport].
+// port are used, or a bare name, which means https. A nil next means [http.DefaultTransport].
 //
 // Requests for any other address, redirects included, pass through without the token. So do requests
 // that have an Authorization header already.
@@ -32,11 +32,11 @@ func (c *Credentials) Transport(host string, next http.RoundTripper) (http.Round
 	return &transport{innerTransport{next, isStandard(next)}, originOf(server), c}, nil
 }
 
-// layer lets client-go and net/http reach the transport beneath.
+// innerTransport is a wrapped transport, with the methods by which client-go and net/http reach it.
 type innerTransport struct {
 	next http.RoundTripper
-	// direct means that next is net/http's transport, with no code of the user's in between. Only then
-	// is it known who reads a request's header and when, so that its token can be swapped on the way.
+	// direct means that next is net/http's transport, with no user code in between. Only then is it
+	// known when a request's header is read, so that its token can be replaced safely between tries.
 	direct bool
 }
 
@@ -55,7 +55,7 @@ type transport struct {
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	// Whoever set a header means to act as someone else, and must not get these rights instead.
+	// A caller that set its own header wants another identity, and must not get this one's permissions.
 	if own := req.Header[authorization]; len(own) > 0 && own[0] != "" || !t.allowed.matches(req.URL) {
 		return t.next.RoundTrip(req)
 	}
@@ -90,7 +90,8 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
-// send records the server's verdict on the attempt's token, and returns the token if it was refused.
+// send sends the attempt and records whether the server accepted its token. It returns the token if it
+// was refused.
 func (t *transport) send(a *attempt) (resp *http.Response, refused *cachedToken, err error) {
 	resp, err = a.sendThrough(t.innerTransport)
 	switch {

@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// This file finds out from a project's files what PROJECT does not record.
+// This file reads from a project's files the facts that PROJECT does not record.
 
 var (
 	markerNamespace = regexp.MustCompile(`\+kubebuilder:rbac:\S*\bnamespace=([^,\s]+)`)
@@ -17,8 +17,8 @@ var (
 	sibilant        = regexp.MustCompile(`(s|x|z|ch|sh)$`)
 )
 
-// plural returns the kind's resource. kubebuilder inflects with a dictionary and records only what
-// departs from it, so its answer is read from what it and controller-gen wrote.
+// plural returns the kind's resource name. kubebuilder derives plurals from a dictionary and records
+// only exceptions in PROJECT, so the name is read from the files that it and controller-gen wrote.
 func (w *workspace) plural(t *timer) string {
 	inCRD := regexp.MustCompile(`(?m)^    kind: ` + regexp.QuoteMeta(t.Kind) + `\n(?:    .*\n)*?    plural: (\S+)`)
 	for name := range w.original {
@@ -66,7 +66,8 @@ func (w *workspace) hasStatus(t *timer) bool {
 	return strings.Contains(w.typeMarkers(t), "+kubebuilder:subresource:status")
 }
 
-// markerScope keeps a namespaced project's rights in the one Role that its binding names.
+// markerScope returns the namespace argument for RBAC markers, so that a namespaced project's
+// permissions all go into the one Role that its RoleBinding names.
 func (w *workspace) markerScope(t *timer) string {
 	if !t.project.Namespaced {
 		return ""

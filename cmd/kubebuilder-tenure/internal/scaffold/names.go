@@ -10,11 +10,11 @@ import (
 	"strings"
 )
 
-// names gives new code the names that it needs, without a clash with those of the old.
+// names chooses identifiers for generated code that do not clash with those already in the package.
 type names struct {
 	main    *source
 	taken   map[string]bool
-	given   map[string]string // by import path, or by the name that was wished for
+	given   map[string]string // by import path, or by preferred name
 	imports []string          // specs that main lacks
 }
 
@@ -79,7 +79,7 @@ func (n *names) unusedName(preferred string) string {
 	return name
 }
 
-// Var returns the name of a new variable: the same one for the same wish.
+// Var returns the name of a new variable. The same preferred name always gives the same result.
 func (n *names) Var(preferred string) string {
 	if n.given[preferred] == "" {
 		n.given[preferred] = n.unusedName(preferred)

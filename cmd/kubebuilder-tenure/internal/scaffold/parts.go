@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// part is one feature's share of main.go. Its code is in templates/main.tmpl, under its name and
-// the place where that goes.
+// part is the code that one feature adds to main.go. Its templates are in templates/main.tmpl, each
+// named after the part and the place where its code goes.
 type part struct {
 	name string
 	// main.go has the part if it refers to one of the symbols of pkg.

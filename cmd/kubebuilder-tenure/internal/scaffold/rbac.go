@@ -16,8 +16,8 @@ const (
 	kustomizationPath = rbacDir + "kustomization.yaml"
 )
 
-// role is a file with a role and its binding. RBAC markers would not do: kubebuilder binds either a
-// ClusterRole or a Role, and these need a particular one.
+// role is a file with a role and its binding. RBAC markers cannot replace it: a kubebuilder project
+// binds either a ClusterRole or a Role, and each of these must be a particular one of the two.
 type role struct {
 	file, purpose string
 	clusterWide   bool
@@ -50,7 +50,7 @@ func (w *workspace) addRole(r role, project Project) error {
 
 	entry := "- " + r.file
 	if r.clusterWide && project.Namespaced {
-		// Whoever installs such a project may have no right to create a ClusterRole.
+		// Whoever installs such a project may not have permission to create a ClusterRole.
 		entry = "#" + entry
 		w.note("The operator's RBAC stays namespaced, so --namespaces takes names. For globs and labels, uncomment %s in %s.", r.file, kustomizationPath)
 	}

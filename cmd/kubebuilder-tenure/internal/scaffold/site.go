@@ -13,7 +13,8 @@ const (
 	managerPackage    = controllerRuntime + "/pkg/manager"
 )
 
-// site is where main.go makes its manager. These statements must stand in one function's body, in this order:
+// managerSite is where main.go creates its manager. These statements must be in one function's body,
+// in this order:
 //
 //	flag.Parse()
 //	mgr, err := ctrl.NewManager(config, options)
@@ -57,7 +58,8 @@ func (s *source) findManagerSite() (managerSite, error) {
 	return managerSite{}, fmt.Errorf("line %d is not a statement such as mgr, err := ctrl.NewManager(config, options), directly in a function", s.line(call.Pos()))
 }
 
-// around finds the statements around at.create, which has this index in the body.
+// findSurroundingStatements finds flag.Parse and the error check around at.create, which has this
+// index in the body.
 func (s *source) findSurroundingStatements(at managerSite, index int) (managerSite, error) {
 	earlier, later := at.body.List[:index], at.body.List[index+1:]
 	parse := slices.IndexFunc(earlier, func(statement ast.Stmt) bool {
@@ -85,7 +87,7 @@ func callIn(statement ast.Stmt) *ast.CallExpr {
 	return nil
 }
 
-// logger returns the logr.Logger that is told when the manager cannot be made, or "".
+// logger returns the name of the logr.Logger that reports a failure to create the manager, or "".
 func (s *source) logger(at managerSite) string {
 	if len(at.check.Body.List) == 0 {
 		return ""
@@ -100,7 +102,8 @@ func (s *source) logger(at managerSite) string {
 	return ""
 }
 
-// builder returns where controllers are set up: kubebuilder's marker, or else right after the manager.
+// builder inserts code where controllers are set up: at kubebuilder's marker, or else right after the
+// manager.
 func (s *source) builder(at managerSite, code string) splice {
 	marker := s.marker("builder", at.check.End(), at.body.Rbrace)
 	nested := slices.ContainsFunc(at.body.List, func(statement ast.Stmt) bool {

@@ -124,7 +124,7 @@ func (s *source) marker(name string, from, to token.Pos) token.Pos {
 	return token.NoPos
 }
 
-// splice puts text in the place of what is between from and to.
+// splice replaces the text between from and to.
 type splice struct {
 	from, to token.Pos
 	text     string

@@ -11,9 +11,9 @@ import (
 	"time"
 )
 
-// timer is what the templates know of one kind's timer. Its files lie where kubebuilder puts the
-// kind's controller, and it names packages as kubebuilder does, so that a later create api finds
-// the imports that it expects.
+// timer is the template data for one kind's timer. Its files go where kubebuilder puts the kind's
+// controller. It names packages as kubebuilder does, so that a later create api finds the imports that
+// it expects.
 type timer struct {
 	Resource
 	project Project
@@ -22,7 +22,7 @@ type timer struct {
 	Name, Type                         string
 	Package, PackageAlias, PackagePath string
 	APIAlias, APIGroup                 string
-	// Root is the way from dir to the project's root, as arguments of filepath.Join.
+	// Root is the relative path from dir to the project's root, as arguments of filepath.Join.
 	Root string
 
 	// These come from the project's files.
@@ -54,7 +54,8 @@ func (t *timer) part() part {
 
 func (t *timer) file(suffix string) string { return path.Join(t.dir, strings.ToLower(t.Kind)+suffix) }
 
-// addTimer writes the timer and its spec. They are the user's from then on.
+// addTimer writes the timer and its test. It never overwrites them, because the user edits them
+// afterwards.
 func (w *workspace) addTimer(t *timer) error {
 	file := t.file("_timer.go")
 	for _, s := range w.sources(codeIn(t.dir)) {
@@ -68,7 +69,7 @@ func (w *workspace) addTimer(t *timer) error {
 		return nil
 	}
 	if w.exists(file) {
-		return fmt.Errorf("%s exists, but does not parse or does not declare %s; mend or rename it", file, t.Type)
+		return fmt.Errorf("%s exists, but does not parse or does not declare %s; fix or rename it", file, t.Type)
 	}
 
 	const boilerplate = "hack/boilerplate.go.txt"

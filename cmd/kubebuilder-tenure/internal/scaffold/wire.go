@@ -132,7 +132,8 @@ func (p part) addTo(main *source, siblings []*source) (string, error) {
 	}
 	in := scope{names: newNames(main, siblings), Manager: at.manager, Timer: p.timer, logger: main.logger(at)}
 	var splices []splice
-	// variable returns the name of an argument of NewManager, which first moves to a variable if need be.
+	// variable returns the name of an argument of NewManager. If the argument is an expression, it is
+	// first moved into a new variable.
 	variable := func(argument ast.Expr, preferred string) string {
 		if ident, ok := argument.(*ast.Ident); ok {
 			return ident.Name

@@ -11,8 +11,8 @@ import (
 
 const byteOrderMark = "\ufeff"
 
-// workspace is a project's files with the changes so far. It reads and writes text with LF line
-// ends and no byte-order mark, and gives each file its own form back in the result.
+// workspace is a project's files with the changes so far. It reads and writes text with LF line ends
+// and no byte-order mark, and restores each file's line ends and mark in the result.
 type workspace struct {
 	original, changed map[string]string
 	notes             []string
