@@ -9,8 +9,8 @@
 // finalizer. [Options.Record] carries that across restarts, and [Options.Guard] keeps the
 // operator's own RoleBinding until the work is done.
 //
-// The marker below is what globs and labels need. The record and the guard need further rights,
-// where the adopter chooses; docs/nsselector.md has their rules.
-//
-// +kubebuilder:rbac:groups="",resources=namespaces,verbs=list;watch
+// Globs and labels need permission to list and watch Namespaces. The record and the guard need
+// further permissions, where the adopter chooses; docs/nsselector.md has their rules.
 package nsselector
+
+// +kubebuilder:rbac:groups="",resources=namespaces,verbs=list;watch
