@@ -1,15 +1,20 @@
 package await_test
 
 import (
+	"bytes"
 	"context"
+	"io"
 	"net/http"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/pkg/await"
+	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )
 
 // After a restore, the server accepts a watch from a version that it has lost, and sends nothing on it.
@@ -73,3 +78,39 @@ func TestARestoredEtcd(t *testing.T) {
 		g.Expect(untilDone(s.waiter(), someWidget(), time.Hour)).To(BeNumerically("<", time.Minute))
 	})
 }
+
+// beforeRestore makes the first list look as if it came from an etcd with far higher versions.
+type beforeRestore struct {
+	next     http.RoundTripper
+	restored atomic.Bool
+}
+
+func (b *beforeRestore) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := b.next.RoundTrip(req)
+	if err != nil || !req.URL.Query().Has("limit") || b.restored.Swap(true) {
+		return resp, err
+	}
+	defer func(original io.Closer) { _ = original.Close() }(resp.Body)
+	body, err := io.ReadAll(resp.Body)
+	resp.Body = io.NopCloser(bytes.NewReader(bytes.ReplaceAll(body, []byte(`"resourceVersion":"`), []byte(`"resourceVersion":"9000`))))
+	return resp, err
+}
+
+var _ = Describe("A wait whose version the real server does not have", func() {
+	It("gets no event and no error, and reads again once its watch has broken", func(ctx SpecContext) {
+		f := newFixture(ctx, "list", "watch")
+		cfg := f.proxy.Config()
+		cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return &beforeRestore{next: next} })
+		f.connect(cfg)
+		f.create(ctx, "w")
+		result := f.untilDone(ctx, f.named("w"))
+		f.watching()
+		Expect(f.proxy.Requests(watches)).To(HaveEach(HaveField("Path", ContainSubstring("resourceVersion=9000"))))
+		f.set(ctx, "w", "done")
+		Consistently(result).ShouldNot(Receive())
+
+		cut := f.proxy.Cut(tenuretest.Match{Verbs: watches.Verbs, Times: 1})
+		Eventually(result).Should(Receive(Succeed()))
+		Expect(cut.Hits()).To(Equal(1))
+	})
+})

@@ -2,6 +2,7 @@ package scaffold
 
 import (
 	"encoding/json"
+	"maps"
 	"strings"
 	"testing"
 
@@ -24,9 +25,7 @@ var readFiles = map[string]string{
 
 func newFullFixture(t *testing.T) *fixture {
 	f := newFixture(t)
-	for name, text := range readFiles {
-		f.files[name] = text
-	}
+	maps.Copy(f.files, readFiles)
 	return f
 }
 
