@@ -52,8 +52,8 @@ func Latest[T client.Object](ctx context.Context, obj T) T {
 	return latest
 }
 
-// run is one call of the function, and also its context. The cancellable context and the logger behind it
-// would cost more than the rest of a tick together, so each is made only if the function asks for it.
+// run is one call of the function, and also its context. The cancellable context behind it is made only
+// if the function asks for it.
 type run[T client.Object] struct {
 	session *session[T]
 	task    *task[T]
@@ -62,6 +62,8 @@ type run[T client.Object] struct {
 	scheduled, next time.Time
 	// started is on the real clock.
 	started time.Duration
+	// timeout is nil without Options.Timeout.
+	timeout *sharedTimeout
 
 	// The session's lock guards these.
 	older, newer *run[T]
@@ -72,16 +74,12 @@ type run[T client.Object] struct {
 
 	mu sync.Mutex
 	// cause is the first cancellation, if that came before inner was made.
-	cause error
-	inner *innerContext
+	cause       error
+	inner       context.Context
+	cancelInner context.CancelCauseFunc
 }
 
-type innerContext struct {
-	context.Context
-	cancel context.CancelCauseFunc
-}
-
-func (r *run[T]) Deadline() (time.Time, bool) { return r.context().Deadline() }
+func (r *run[T]) Deadline() (time.Time, bool) { return r.parent().Deadline() }
 func (r *run[T]) Done() <-chan struct{}       { return r.context().Done() }
 func (r *run[T]) Err() error                  { return r.context().Err() }
 
@@ -90,41 +88,39 @@ func (r *run[T]) Value(key any) any {
 		return r
 	}
 	value := r.context().Value(key)
-	if log, ok := value.(logr.Logger); ok {
-		return r.session.withObject(log, r.obj)
+	if _, ok := value.(logr.Logger); ok {
+		return r.logger()
 	}
 	return value
+}
+
+func (r *run[T]) parent() context.Context {
+	if r.timeout != nil {
+		return r.timeout.ctx
+	}
+	return r.session.work
 }
 
 func (r *run[T]) context() context.Context {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.inner != nil {
-		return r.inner.Context
+	switch {
+	case r.inner != nil:
+	case r.cause == nil:
+		r.inner, r.cancelInner = context.WithCancelCause(r.parent())
+	default:
+		// The parent may have ended since, with a cause that must not replace this one.
+		r.inner, r.cancelInner = context.WithCancelCause(context.WithoutCancel(r.parent()))
+		r.cancelInner(r.cause)
 	}
-
-	parent := r.session.work
-	if r.cause != nil {
-		parent = context.WithoutCancel(parent)
-	}
-	ctx, cancel := context.WithCancelCause(parent)
-	if r.cause != nil {
-		cancel(r.cause)
-	}
-	r.inner = &innerContext{Context: ctx, cancel: cancel}
-	if timeout := r.session.opts.Timeout; timeout > 0 {
-		var release context.CancelFunc
-		r.inner.Context, release = context.WithDeadlineCause(ctx, r.session.realClock.At(r.started+timeout), ErrTimeout)
-		r.inner.cancel = func(cause error) { cancel(cause); release() }
-	}
-	return r.inner.Context
+	return r.inner
 }
 
 func (r *run[T]) cancel(cause error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.inner != nil {
-		r.inner.cancel(cause)
+		r.cancelInner(cause)
 	} else if r.cause == nil {
 		r.cause = cause
 	}
@@ -135,8 +131,6 @@ func (r *run[T]) describe() Run {
 }
 
 func (r *run[T]) key() types.NamespacedName { return client.ObjectKeyFromObject(r.obj) }
-
-func (r *run[T]) logger() logr.Logger { return r.session.withObject(r.session.log, r.obj) }
 
 // String keeps fmt from walking the session when someone prints the context.
 func (r *run[T]) String() string { return "timers.Run(" + r.key().String() + ")" }

@@ -82,6 +82,9 @@ func (s *session[T]) prepare(t *task[T], now instant) (r *run[T], due time.Durat
 	}
 	t.run, t.forced = r, false
 	s.running.add(r)
+	if s.opts.Timeout > 0 {
+		r.timeout = s.joinTimeout(r.started)
+	}
 
 	skip := false
 	switch {
@@ -149,7 +152,7 @@ func (s *session[T]) execute(r *run[T], state writeback.View[T]) outcome {
 	took := s.realAt(now) - r.started
 	s.metrics.duration.Observe(took.Seconds())
 	var exceeded time.Duration
-	if took >= s.opts.Timeout {
+	if r.timeout != nil && r.started+took >= r.timeout.deadline {
 		exceeded = s.opts.Timeout
 	}
 	f := classify(err, exceeded)
@@ -217,6 +220,9 @@ func (s *session[T]) finish(r *run[T], result *outcome) {
 func (s *session[T]) release(r *run[T], now instant) {
 	t := r.task
 	r.cancel(context.Canceled)
+	if r.timeout != nil {
+		s.leaveTimeout(r.timeout)
+	}
 	s.running.remove(r)
 	s.notifyProgress()
 	if r.abandon != nil {

@@ -30,6 +30,8 @@ type session[T client.Object] struct {
 	reporter         *reporter.Reporter
 	// verbose is read once, because asking a logger costs a good part of a tick.
 	verbose bool
+	// wrappedSink is the sink of log, set up to be called through a runSink.
+	wrappedSink logr.LogSink
 	// enqueue takes the place of the function in a source.
 	enqueue func(types.NamespacedName)
 	// previous is kept until its last run has returned.
@@ -52,6 +54,8 @@ type session[T client.Object] struct {
 	running                  runList[T]
 	watchdog                 *duequeue.Alarm
 	live, failing, abandoned int
+	// lastTimeout is the one that the next run may join.
+	lastTimeout *sharedTimeout
 	// wallClockAlarm is set while pollingWallClock is true. lastWallStep is a reading of the clock from
 	// after its last jump.
 	wallClockAlarm   *duequeue.Alarm
@@ -65,12 +69,13 @@ type session[T client.Object] struct {
 func newSession[T client.Object](ctx context.Context, e *engine[T], previous *session[T], enqueue func(types.NamespacedName)) *session[T] {
 	s := &session[T]{
 		engine: e, ctx: ctx, held: stop.Held(ctx), enqueue: enqueue, previous: previous,
-		realClock:  duequeue.NewClock(nil),
-		mayBeStale: e.staleness(ctx, previous != nil, enqueue != nil),
-		verbose:    e.log.V(5).Enabled(),
-		progress:   make(chan struct{}, 1),
-		state:      StateActive,
-		tasks:      map[string]map[string]*task[T]{},
+		realClock:   duequeue.NewClock(nil),
+		mayBeStale:  e.staleness(ctx, previous != nil, enqueue != nil),
+		verbose:     e.log.V(5).Enabled(),
+		progress:    make(chan struct{}, 1),
+		state:       StateActive,
+		tasks:       map[string]map[string]*task[T]{},
+		wrappedSink: e.log.WithCallDepth(1).GetSink(),
 	}
 	if s.clock = s.realClock; e.opts.Clock != nil {
 		s.clock = duequeue.NewClock(e.opts.Clock)

@@ -6,7 +6,6 @@ import (
 
 	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/klog/v2"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/reporter"
@@ -170,7 +169,7 @@ func (s *session[T]) countFailing(delta int) {
 func (e *engine[T]) newReporter(held func() bool) *reporter.Reporter {
 	return reporter.New(reporter.Options{
 		Name: e.opts.Name, Type: e.typeMeta, Budget: e.siblings.budget, Recorder: e.recorder, MayRecord: held,
-		Logger: func(obj metav1.Object) logr.Logger { return e.withObject(e.log, obj) },
+		Logger: func(obj metav1.Object) logr.Logger { return e.log.WithValues(e.objectKeys(obj)...) },
 	})
 }
 
@@ -184,9 +183,4 @@ func (s *session[T]) logLater(obj T, err error, message string, keysAndValues ..
 	s.mu.afterUnlock(func() {
 		s.reporter.Log(reporter.Line{Object: obj, Err: err, Message: message, KeysAndValues: keysAndValues})
 	})
-}
-
-// withObject adds the keys that a controller's logger has.
-func (e *engine[T]) withObject(log logr.Logger, obj metav1.Object) logr.Logger {
-	return log.WithValues(e.gvk.Kind, klog.KObj(obj), "namespace", obj.GetNamespace(), "name", obj.GetName())
 }

@@ -23,8 +23,10 @@ const (
 const (
 	// walkLimit is how many missed slots are stepped through before searching back from the present.
 	walkLimit = 64
-	// spreadStep groups spread slots, because waking the process costs as much as dozens of runs.
-	spreadStep = 5 * time.Millisecond
+	// Spread slots are grouped, because waking the process costs as much as dozens of runs. They lie
+	// spreadStep apart, or wideSpreadStep in a window of a second or more.
+	spreadStep     = 5 * time.Millisecond
+	wideSpreadStep = 4 * spreadStep
 )
 
 // Timing is all that decides one object's slots.
@@ -140,11 +142,16 @@ func (t Timing) offset(spread time.Duration) time.Duration {
 	if s, ok := t.Schedule.(Interval); ok {
 		spread = min(spread, s.Period)
 	}
-	offset, _ := bits.Mul64(uint64(spread), uint64(t.Phase)<<32)
+	scaled, _ := bits.Mul64(uint64(spread), uint64(t.Phase)<<32)
+	offset := time.Duration(scaled)
 	if spread >= 100*spreadStep {
-		return time.Duration(offset).Truncate(spreadStep)
+		offset = offset.Truncate(spreadStep)
 	}
-	return time.Duration(offset)
+	// Earlier versions know only spreadStep. Rounding up keeps them from repeating a slot after a rollback.
+	if grouped := (offset + wideSpreadStep - 1).Truncate(wideSpreadStep); spread >= time.Second && grouped >= offset && grouped < spread {
+		return grouped
+	}
+	return offset
 }
 
 // Latest collapses missed slots: given one that is due, it returns the last that is.
