@@ -1,6 +1,7 @@
 package timers
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"runtime"
@@ -92,7 +93,27 @@ func (t *ticks) memory() float64 {
 	return report.Memory()
 }
 
-// tick is the timers' function: a no-op but for the measuring.
+// useContext does what any real function does with its context: it logs, here at a level that is off,
+// and hands the context to something that asks for its deadline and its cancellation.
+func useContext(ctx context.Context) error {
+	log.FromContext(ctx).V(1).Info("Ticking")
+	if _, ok := ctx.Deadline(); !ok {
+		panic("the benchmark must set a timeout")
+	}
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	default:
+		return nil
+	}
+}
+
+// tickWithContext is the timers' function where the peer is a whole controller.
+func (t *ticks) tickWithContext(ctx context.Context, widget *testapi.Widget) error {
+	return cmp.Or(t.tick(ctx, widget), useContext(ctx))
+}
+
+// tick is the timers' function where the peer is a bare queue, which has no context or logger.
 func (t *ticks) tick(ctx context.Context, _ *testapi.Widget) error {
 	t.record(time.Since(timers.RunFrom(ctx).Scheduled))
 	return nil
@@ -111,6 +132,15 @@ type result struct {
 	collections                                 float64
 	// coldMicros is the CPU per tick while the heap grew to its working size.
 	coldMicros float64
+}
+
+// orBetter returns the better of the two results for each measure.
+func (r result) orBetter(other result) result {
+	return result{
+		cpuMicros: min(r.cpuMicros, other.cpuMicros), coldMicros: min(r.coldMicros, other.coldMicros),
+		perSecond: max(r.perSecond, other.perSecond), p99Millis: min(r.p99Millis, other.p99Millis),
+		goroutines: min(r.goroutines, other.goroutines), collections: min(r.collections, other.collections),
+	}
 }
 
 // measure counts the CPU of the whole process, for at least a window in the steady state.

@@ -3,6 +3,7 @@ package timers
 import (
 	"context"
 	"fmt"
+	"math"
 	"runtime"
 	"sync"
 	"testing"
@@ -42,11 +43,20 @@ func BenchmarkMillionTasks(b *testing.B) {
 	ourBytes := (seen.memory() - before) / objects
 	stop()
 
-	before = report.Memory()
-	stop = startQueue(informer, peerDue, period, seen.record)
-	peer := seen.measure(window)
-	peerBytes := (seen.memory() - before) / objects
-	stop()
+	// The peer gets its best result over the worker counts, measure by measure.
+	peer, peerBytes := result{}, math.Inf(1)
+	for i, workers := range []int{1, 4, 16} {
+		before = report.Memory()
+		stop = startQueue(informer, workers, peerDue, period, seen.record)
+		got := seen.measure(window)
+		peerBytes = min(peerBytes, (seen.memory()-before)/objects)
+		stop()
+		b.Logf("the peer with %d workers: %+v", workers, got)
+		if i == 0 {
+			peer = got
+		}
+		peer = peer.orBetter(got)
+	}
 
 	table := report.New("Timers: 1,000,000 tasks at 100,000 ticks a second, no API server", "priority queue")
 	table.Ratio("CPU per tick", "µs", ours.cpuMicros, peer.cpuMicros, 1.0/4)
@@ -103,7 +113,7 @@ func BenchmarkDrift(b *testing.B) {
 		return startTimer(b, informer, func(context.Context, *testapi.Widget) error { work(); return nil }, options{Schedule: timers.Every(period)})
 	})
 	peer := drift(func(_ *testing.B, informer toolscache.SharedIndexInformer, work func()) func() {
-		return startQueue(informer, make([]time.Time, 1), period, func(time.Duration) { work() })
+		return startQueue(informer, 1, make([]time.Time, 1), period, func(time.Duration) { work() })
 	})
 
 	table := report.New("Timers: 1,000 ticks of 1 ms work every 5 ms", "priority queue")
@@ -170,12 +180,12 @@ func startTimer(b *testing.B, informer toolscache.SharedIndexInformer, fn timers
 	return stop
 }
 
-// startQueue drives controller-runtime's queue as a controller with one worker does, with the objects
+// startQueue drives controller-runtime's queue as a controller does, with the objects
 // spread evenly over the period. Unlike the timer, it neither looks up nor copies an object.
-func startQueue(informer toolscache.SharedIndexInformer, due []time.Time, period time.Duration, tick func(late time.Duration)) (stop func()) {
+func startQueue(informer toolscache.SharedIndexInformer, workers int, due []time.Time, period time.Duration, tick func(late time.Duration)) (stop func()) {
 	queue := priorityqueue.New[reconcile.Request]("bench")
 	var running sync.WaitGroup
-	running.Go(func() {
+	work := func() {
 		for {
 			req, shutDown := queue.Get()
 			if shutDown {
@@ -187,7 +197,10 @@ func startQueue(informer toolscache.SharedIndexInformer, due []time.Time, period
 			queue.AddWithOpts(priorityqueue.AddOpts{After: period}, req)
 			queue.Done(req)
 		}
-	})
+	}
+	for range workers {
+		running.Go(work)
+	}
 
 	epoch := time.Now()
 	for _, obj := range informer.GetStore().List() {

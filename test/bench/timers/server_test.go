@@ -2,6 +2,7 @@ package timers
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"sync/atomic"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -23,16 +25,67 @@ import (
 
 const (
 	serverObjects = 10_000
-	serverRounds  = 5
+	serverRounds  = 3
+	tickTimeout   = 30 * time.Second
 	serverWindow  = 5 * time.Second
 )
 
 // BenchmarkTenThousandOnAServer ticks each of 10,000 objects once a second, under a whole manager.
+// Each side has a timeout, and the logger that a scaffolded operator has in production.
 func BenchmarkTenThousandOnAServer(b *testing.B) {
 	cluster := tenuretest.New(b, tenuretest.Options{Scheme: scheme, CRDs: testapi.CRDs()})
+	createTickingWidgets(b, cluster, 0, serverObjects)
+
+	var writes atomic.Int64
+	run := func(setUp func(manager.Manager, *ticks) error) result {
+		cfg := cluster.Config()
+		cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return writeCounter{next, &writes} })
+		opts := testkit.ManagerOptions(scheme)
+		opts.Logger = zap.New(zap.WriteTo(io.Discard))
+		mgr, seen := must(manager.New(cfg, opts)), &ticks{}
+		if err := setUp(mgr, seen); err != nil {
+			b.Fatal(err)
+		}
+		defer start(b, mgr)()
+		waitUntil(b, "every object has ticked twice", func() bool { return seen.count.Load() >= 2*serverObjects })
+		return seen.measure(serverWindow)
+	}
+	timer := func(spread time.Duration) result {
+		return run(func(mgr manager.Manager, seen *ticks) error {
+			return mgr.Add(must(timers.New(mgr, &testapi.Widget{}, seen.tickWithContext, options{
+				Name: "bench", Schedule: timers.Every(time.Second), Spread: spread, Timeout: tickTimeout,
+			})))
+		})
+	}
+
+	// A shared machine's speed wanders by more than the margin, so the sides take turns.
+	var plains, spreads, ones, sixteens []result
+	var ourWrites, peerWrites float64
+	for range serverRounds {
+		plains, spreads = append(plains, timer(0)), append(spreads, timer(time.Second))
+		ourWrites += float64(writes.Swap(0))
+		ones, sixteens = append(ones, run(requeueAfter(1))), append(sixteens, run(requeueAfter(16)))
+		peerWrites += float64(writes.Swap(0))
+	}
+	plain, one, sixteen, spread := median(plains), median(ones), median(sixteens), median(spreads)
+	// The peer gets the better of its two results, measure by measure.
+	peerCPU, peerP99 := min(one.cpuMicros, sixteen.cpuMicros), min(one.p99Millis, sixteen.p99Millis)
+
+	table := report.New("Timers: 10,000 objects on an API server, each second a tick that uses its context and logger", "RequeueAfter")
+	table.Ratio("CPU per tick", "µs", plain.cpuMicros, peerCPU, 1.0/4)
+	table.Ratio("p99 lateness", "ms", plain.p99Millis, peerP99, 1)
+	table.Ratio("CPU per tick, with Spread", "µs", spread.cpuMicros, peerCPU, 1.0/3)
+	table.Info("p99 lateness, with Spread", "ms", spread.p99Millis, peerP99)
+	table.Info("ticks a second", "", plain.perSecond, max(one.perSecond, sixteen.perSecond))
+	table.Limit("API writes", "", ourWrites, peerWrites, 0)
+	table.Print()
+}
+
+// createTickingWidgets creates the objects with the indexes from first up to end.
+func createTickingWidgets(b *testing.B, cluster *tenuretest.Cluster, first, end int) {
 	var creating errgroup.Group
 	creating.SetLimit(32)
-	for i := range serverObjects {
+	for i := first; i < end; i++ {
 		creating.Go(func() error {
 			return cluster.Client().Create(b.Context(), &testapi.Widget{
 				ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: nameOf(i)},
@@ -43,49 +96,6 @@ func BenchmarkTenThousandOnAServer(b *testing.B) {
 	if err := creating.Wait(); err != nil {
 		b.Fatal(err)
 	}
-
-	var writes atomic.Int64
-	run := func(setUp func(manager.Manager, *ticks) error) result {
-		cfg := cluster.Config()
-		cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return writeCounter{next, &writes} })
-		mgr, seen := must(manager.New(cfg, testkit.ManagerOptions(scheme))), &ticks{}
-		if err := setUp(mgr, seen); err != nil {
-			b.Fatal(err)
-		}
-		defer start(b, mgr)()
-		waitUntil(b, "every object has ticked twice", func() bool { return seen.count.Load() >= 2*serverObjects })
-		return seen.measure(serverWindow)
-	}
-	timer := func(spread time.Duration) result {
-		return run(func(mgr manager.Manager, seen *ticks) error {
-			return mgr.Add(must(timers.New(mgr, &testapi.Widget{}, seen.tick, options{
-				Name: "bench", Schedule: timers.Every(time.Second), Spread: spread,
-			})))
-		})
-	}
-
-	// A shared machine's speed wanders by more than the margin, so the sides take turns.
-	var plains, ones, sixteens []result
-	var ourWrites, peerWrites float64
-	for range serverRounds {
-		plains = append(plains, timer(0))
-		ourWrites += float64(writes.Swap(0))
-		ones, sixteens = append(ones, run(requeueAfter(1))), append(sixteens, run(requeueAfter(16)))
-		peerWrites += float64(writes.Swap(0))
-	}
-	plain, one, sixteen, spread := median(plains), median(ones), median(sixteens), timer(time.Second)
-	ourWrites += float64(writes.Load())
-	// The peer gets the better of its two results, measure by measure.
-	peerCPU, peerP99 := min(one.cpuMicros, sixteen.cpuMicros), min(one.p99Millis, sixteen.p99Millis)
-
-	table := report.New("Timers: 10,000 objects on an API server, a no-op each second", "RequeueAfter")
-	table.Ratio("CPU per tick", "µs", plain.cpuMicros, peerCPU, 1.0/5)
-	table.Ratio("p99 lateness", "ms", plain.p99Millis, peerP99, 1)
-	table.Info("CPU per tick, with Spread", "µs", spread.cpuMicros, peerCPU)
-	table.Info("p99 lateness, with Spread", "ms", spread.p99Millis, peerP99)
-	table.Info("ticks a second", "", plain.perSecond, max(one.perSecond, sixteen.perSecond))
-	table.Limit("API writes", "", ourWrites, peerWrites, 0)
-	table.Print()
 }
 
 // median takes the median of each measure.
@@ -103,7 +113,7 @@ func requeueAfter(workers int) func(manager.Manager, *ticks) error {
 	return func(mgr manager.Manager, seen *ticks) error {
 		due := make([]time.Time, serverObjects)
 		return builder.ControllerManagedBy(mgr).For(&testapi.Widget{}).
-			WithOptions(controller.Options{MaxConcurrentReconciles: workers}).
+			WithOptions(controller.Options{MaxConcurrentReconciles: workers, ReconciliationTimeout: tickTimeout}).
 			Complete(reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
 				if err := mgr.GetClient().Get(ctx, req.NamespacedName, &testapi.Widget{}); err != nil {
 					return reconcile.Result{}, err
@@ -111,7 +121,7 @@ func requeueAfter(workers int) func(manager.Manager, *ticks) error {
 				i, now := indexOf(req.Name), time.Now()
 				seen.record(now.Sub(due[i]))
 				due[i] = now.Add(time.Second)
-				return reconcile.Result{RequeueAfter: time.Second}, nil
+				return reconcile.Result{RequeueAfter: time.Second}, useContext(ctx)
 			}))
 	}
 }
