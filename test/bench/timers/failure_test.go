@@ -88,7 +88,7 @@ func measureOutage(b *testing.B, cluster *tenuretest.Cluster, objects int, add f
 	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return slowEvents{next, &events} })
 	opts := testkit.ManagerOptions(scheme)
 	opts.Logger = funcr.New(func(_, _ string) { logLines.Add(1) }, funcr.Options{})
-	// Goroutines of the benchmark and of earlier rounds are not the operator's.
+	// Goroutines of the benchmark are not the operator's.
 	others := runtime.NumGoroutine()
 	mgr := must(peering.NewManager(cfg, opts, peering.Options{Name: "bench", Namespace: "default", OnTermEnd: peering.TermEndPause}))
 	if err := add(mgr, func() error {

@@ -13,6 +13,9 @@ const (
 	// request hangs for the API server's timeout of a minute.
 	eventBurst    = 16
 	eventInterval = 10 * time.Second
+	// Only this many warnings go out together, without waiting to see how many follow.
+	atOnceBurst    = 3
+	atOnceInterval = time.Second
 
 	logBurst    = 48
 	logInterval = 500 * time.Millisecond
@@ -37,6 +40,7 @@ const (
 // Budget is the rate of Events and log lines that several Reporters share. It is safe for concurrent use.
 type Budget struct {
 	events, logs bucket
+	atOnce       *rate.Limiter
 }
 
 // NewBudget returns a full budget.
@@ -44,6 +48,7 @@ func NewBudget() *Budget {
 	return &Budget{
 		events: bucket{limiter: rate.NewLimiter(rate.Every(eventInterval), eventBurst)},
 		logs:   bucket{limiter: rate.NewLimiter(rate.Every(logInterval), logBurst)},
+		atOnce: rate.NewLimiter(rate.Every(atOnceInterval), atOnceBurst),
 	}
 }
 
@@ -69,19 +74,24 @@ type throttle struct {
 	objects map[types.NamespacedName]bool
 }
 
-// allow reports whether a report may be sent now. kind is its message or reason.
-func (t *throttle) allow(kind string, object types.NamespacedName, isSummary bool) bool {
+// isFirst reports whether nothing with this message or reason was sent recently.
+func (t *throttle) isFirst(kind string) bool {
 	if t.kinds == nil || time.Since(t.since) >= recentFor {
 		t.since, t.kinds, t.objects = time.Now(), map[string]bool{}, map[types.NamespacedName]bool{}
 	}
+	return !t.kinds[kind]
+}
+
+// allow takes a token for a report, if it may be sent now. kind is its message or reason.
+func (t *throttle) allow(kind string, object types.NamespacedName, isSummary bool) bool {
 	leave := newObject
 	switch {
-	case !t.kinds[kind]:
+	case t.isFirst(kind):
 		leave = firstOfKind
-	case isSummary:
-		leave = summary
 	case t.objects[object]:
 		leave = sameObject
+	case isSummary:
+		leave = summary
 	}
 	if !t.bucket.take(leave) {
 		return false

@@ -36,15 +36,20 @@ type Reporter struct {
 	mu           sync.Mutex
 	logs, events throttle
 	// suppressedLines has an entry for each message.
-	suppressedLines  map[string]suppressedLines
-	suppressedEvents suppressedEvents
+	suppressedLines map[string]suppressedLines
+	heldEvents      heldEvents
+	// warned has the objects whose last Event was a warning. Their recovery is sent at once.
+	warned map[types.NamespacedName]bool
 	// summaryTimer is nil while nothing is suppressed.
 	summaryTimer *time.Timer
 }
 
 // New returns a Reporter.
 func New(opts Options) *Reporter {
-	return &Reporter{opts: opts, logs: throttle{bucket: &opts.Budget.logs}, events: throttle{bucket: &opts.Budget.events}}
+	return &Reporter{
+		opts: opts, warned: map[types.NamespacedName]bool{},
+		logs: throttle{bucket: &opts.Budget.logs}, events: throttle{bucket: &opts.Budget.events},
+	}
 }
 
 // Flush sends the summaries now, for a timer that is stopping. An Event for which the budget has no room
@@ -64,11 +69,10 @@ func (r *Reporter) summarize(final bool) {
 		r.summaryTimer = nil
 	}
 	// Log summaries need no token: there is at most one for each message in each summaryDelay.
-	lines, events := r.suppressedLines, r.suppressedEvents
-	r.suppressedLines, r.suppressedEvents = nil, suppressedEvents{}
-	record := events.count > 0 && r.events.allow(events.example.Reason, keyOf(events.example.Object), true)
-	if events.count > 0 && !record && !final {
-		r.suppressedEvents = events
+	lines := r.suppressedLines
+	r.suppressedLines = nil
+	singly, summarized := r.releaseEventsLocked()
+	if r.heldEvents.count > 0 && !final {
 		r.scheduleSummaryLocked()
 	}
 	r.mu.Unlock()
@@ -76,8 +80,11 @@ func (r *Reporter) summarize(final bool) {
 	for _, suppressed := range lines {
 		r.log(suppressed.summary())
 	}
-	if record {
-		r.record(events.example, events.summary())
+	for _, event := range singly {
+		r.record(event, "")
+	}
+	if summarized.count > 0 {
+		r.record(summarized.example, summarized.summary())
 	}
 }
 

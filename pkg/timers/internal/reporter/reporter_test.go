@@ -75,16 +75,28 @@ func (f *fixture) fail(objects int, err error) {
 func TestEventsBeyondTheBurstBecomeOneSummary(t *testing.T) {
 	simulate(t, func(f *fixture) {
 		f.fail(1000, errBroken)
-		f.Expect(f.sentAfter(0)).To(HaveLen(10))
-		f.Expect(f.sentAfter(time.Hour)[10:]).To(ConsistOf("999 Warning Failing ping: broken (stands for this timer's suppressed Events: 990 Failing)"))
+		f.Expect(f.sentAfter(0)).To(HaveLen(3))
+		f.Expect(f.sentAfter(time.Hour)[3:]).To(ConsistOf("999 Warning Failing ping: broken (stands for this timer's suppressed Events: 997 Failing)"))
+	})
+}
+
+func TestAHandfulOfObjectsGetTheirOwnEventsAndRecoveries(t *testing.T) {
+	simulate(t, func(f *fixture) {
+		f.fail(10, errBroken)
+		f.Expect(f.sentAfter(5 * time.Second)).To(And(HaveLen(10), HaveEach(HaveSuffix("ping: broken"))))
+		time.Sleep(time.Hour)
+		for i := range 10 {
+			f.Record(reporter.Event{Object: named(i), Reason: "Recovered"})
+		}
+		f.Expect(f.sentAfter(0)[10:]).To(And(HaveLen(10), HaveEach(HaveSuffix("ping has recovered"))))
 	})
 }
 
 func TestALongErrorLeavesRoomForTheSummary(t *testing.T) {
 	simulate(t, func(f *fixture) {
 		f.fail(12, errors.New(strings.Repeat("x", 2000)))
-		note := strings.TrimPrefix(f.sentAfter(time.Minute)[10], "11 Warning Failing ")
-		f.Expect(note).To(And(HaveLen(1024), HaveSuffix("2 Failing)")))
+		note := strings.TrimPrefix(f.sentAfter(time.Minute)[3], "11 Warning Failing ")
+		f.Expect(note).To(And(HaveLen(1024), HaveSuffix("9 Failing)")))
 	})
 }
 
@@ -92,13 +104,14 @@ func TestARecoveryIsNotFollowedByItsOwnFailure(t *testing.T) {
 	simulate(t, func(f *fixture) {
 		f.fail(11, errBroken)
 		f.Record(reporter.Event{Object: named(10), Reason: "Recovered"})
-		f.Expect(f.sentAfter(time.Minute)[10:]).To(ConsistOf(HavePrefix("10 Normal Recovered")))
+		f.Expect(f.sentAfter(time.Minute)[3:]).To(ConsistOf(HavePrefix("10 Normal Recovered")))
 	})
 }
 
 func TestAFlappingObjectLeavesRoomForOthers(t *testing.T) {
 	simulate(t, func(f *fixture) {
-		for range 100 {
+		for range 1000 {
+			time.Sleep(100 * time.Millisecond)
 			f.fail(1, errBroken)
 		}
 		f.Record(reporter.Event{Object: named(7), Reason: "Failing", Err: errBroken})
@@ -110,7 +123,7 @@ func TestNoSummaryIsRecordedOnceTheLeaseIsLost(t *testing.T) {
 	simulate(t, func(f *fixture) {
 		f.fail(1000, errBroken)
 		f.leaseLost.Store(true)
-		f.Expect(f.sentAfter(time.Hour)).To(HaveLen(10))
+		f.Expect(f.sentAfter(time.Hour)).To(HaveLen(3))
 	})
 }
 
