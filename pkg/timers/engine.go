@@ -25,7 +25,7 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
-// engine is what a timer, daemon or source keeps from one Start to the next.
+// engine holds what a timer, daemon or source keeps from one Start to the next.
 type engine[T client.Object] struct {
 	mgr  manager.Manager
 	kind T

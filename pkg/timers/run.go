@@ -76,9 +76,9 @@ func (s *session[T]) prepare(t *task[T], now instant) (r *run[T], due time.Durat
 	}
 
 	r = &run[T]{session: s, task: t, obj: t.obj, started: s.realAt(now), attempt: 1, scheduled: now.Time, next: t.slot}
-	forced, retry := t.forced, t.trouble != nil && t.trouble.retryAt != 0
-	if t.trouble != nil {
-		r.attempt += t.trouble.failures
+	forced, retry := t.forced, t.failure != nil && t.failure.retryAt != 0
+	if t.failure != nil {
+		r.attempt += t.failure.failures
 	}
 	t.run, t.forced = r, false
 	s.running.add(r)
@@ -97,7 +97,7 @@ func (s *session[T]) prepare(t *task[T], now instant) (r *run[T], due time.Durat
 			s.logLater(t.obj, nil, "Skipping a slot that is too late", "slot", r.scheduled)
 		}
 	case retry && !forced:
-		r.scheduled = t.trouble.slot
+		r.scheduled = t.failure.slot
 	}
 
 	// takeSlot may have released the lock.
@@ -131,8 +131,8 @@ func (s *session[T]) takeSlot(r *run[T], now instant) {
 		slot = now.Time.Add(slot.Sub(now.Time)) // the same time, with a monotonic reading from here on
 	}
 	t.timing = t.timing.WithRun(slot)
-	if t.trouble != nil {
-		t.trouble.retries = 0
+	if t.failure != nil {
+		t.failure.retries = 0
 	}
 	r.next = s.plan(t, now)
 }
@@ -141,7 +141,7 @@ func (s *session[T]) takeSlot(r *run[T], now instant) {
 type outcome struct {
 	edit *statusedit.Edit
 	// failure is nil for a success.
-	failure *failure
+	failure *runError
 	ended   instant
 }
 
@@ -202,7 +202,7 @@ func (s *session[T]) finish(r *run[T], result *outcome) {
 	switch {
 	case f == nil:
 		s.metrics.succeeded.Inc()
-		if current && t.trouble != nil {
+		if current && t.failure != nil {
 			s.succeeded(t)
 		}
 	case !current || s.work.Err() != nil || s.daemon != nil && s.ctx.Err() != nil:

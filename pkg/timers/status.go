@@ -115,9 +115,9 @@ func (e *engine[T]) withTask(key types.NamespacedName, fn func(*session[T], *tas
 
 func (e *engine[T]) task(key types.NamespacedName) (status TaskStatus, err error) {
 	err = e.withTask(key, func(s *session[T], t *task[T]) {
-		status = TaskStatus{Running: t.run != nil, LastError: t.trouble.err()}
-		if t.trouble != nil {
-			status.Parked, status.Failures = t.trouble.parked, int(t.trouble.failures)
+		status = TaskStatus{Running: t.run != nil, LastError: t.failure.err()}
+		if t.failure != nil {
+			status.Parked, status.Failures = t.failure.parked, int(t.failure.failures)
 		}
 		if t.run != nil && t.run.stuck {
 			status.LastError = ErrStuck

@@ -27,7 +27,7 @@ type task[T client.Object] struct {
 	delay           time.Duration
 
 	run     *run[T]
-	trouble *trouble
+	failure *failureState
 	// writes is nil unless the timer writes, or has yet to check that the cache is fresh.
 	writes *writeback.Object[T]
 
@@ -135,8 +135,8 @@ func (s *session[T]) noteChange(t *task[T], c change, ownWrite bool, now instant
 	}
 	if restart {
 		s.cancelRun(t, ErrChanged)
-		if t.trouble != nil {
-			t.trouble.retryAt = 0 // the new spec need not wait out the old one's backoff
+		if t.failure != nil {
+			t.failure.retryAt = 0 // the new spec need not wait out the old one's backoff
 		}
 	}
 	if c.edit || c.unnumbered && !ownWrite {
@@ -166,10 +166,10 @@ func (s *session[T]) end(t *task[T], cause error) {
 		return
 	}
 	s.cancelRun(t, cause)
-	if t.trouble != nil && t.trouble.reported != healthy {
+	if t.failure != nil && t.failure.reported != healthy {
 		s.countFailing(-1)
 	}
-	t.live, t.forced, t.trouble, t.slot = false, false, nil, time.Time{}
+	t.live, t.forced, t.failure, t.slot = false, false, nil, time.Time{}
 	// The last slot stands in for LastRun until the next event reads that again.
 	if t.timing.History == slots.Ran {
 		t.timing.History = slots.NoHistory
@@ -287,13 +287,13 @@ func (s *session[T]) nextRun(t *task[T], now instant) (due time.Duration, ok boo
 		due = now.Deadline(t.slot)
 	}
 
-	switch trouble := t.trouble; {
-	case trouble == nil:
-	case trouble.parked || trouble.scheduleErr != nil || t.timing.Schedule == nil:
+	switch failure := t.failure; {
+	case failure == nil:
+	case failure.parked || failure.scheduleErr != nil || t.timing.Schedule == nil:
 		return 0, false
-	case trouble.retryAt == 0:
-	case due == 0 || trouble.holdSlots || trouble.retryAt < due:
-		due = max(trouble.retryAt, s.idleAt(t))
+	case failure.retryAt == 0:
+	case due == 0 || failure.holdSlots || failure.retryAt < due:
+		due = max(failure.retryAt, s.idleAt(t))
 	}
 	return due, due != 0
 }

@@ -22,8 +22,8 @@ const (
 	parked
 )
 
-// trouble is the state of a task for which something has gone wrong.
-type trouble struct {
+// failureState is kept for a task while its runs, its schedule or its writes fail.
+type failureState struct {
 	runErr, scheduleErr, writeErr error
 	// failures counts since the last success, retries since the last slot.
 	failures int32
@@ -37,39 +37,40 @@ type trouble struct {
 	reported  health
 }
 
-func (t *trouble) err() error {
-	if t == nil {
+// err returns why the task fails, or nil. The receiver may be nil.
+func (f *failureState) err() error {
+	if f == nil {
 		return nil
 	}
-	return cmp.Or(t.scheduleErr, t.runErr, t.writeErr)
+	return cmp.Or(f.scheduleErr, f.runErr, f.writeErr)
 }
 
-func (t *task[T]) troubled() *trouble {
-	if t.trouble == nil {
-		t.trouble = &trouble{}
+func (t *task[T]) ensureFailure() *failureState {
+	if t.failure == nil {
+		t.failure = &failureState{}
 	}
-	return t.trouble
+	return t.failure
 }
 
-// failed decides what follows a run's error.
-func (s *session[T]) failed(r *run[T], f *failure, now instant) {
-	trouble, retry := r.task.troubled(), s.opts.Retry
-	trouble.runErr, trouble.slot = f.err, r.scheduled
-	trouble.failures = min(trouble.failures, 1<<30) + 1
-	delay := backoff.Exponential{Initial: retry.Delay, Max: retry.MaxDelay}.Delay(int(trouble.failures))
-	if trouble.holdSlots = f.retryAfter > 0; trouble.holdSlots {
+// failed counts and reports a run's error, and plans the retry or parks the task.
+func (s *session[T]) failed(r *run[T], f *runError, now instant) {
+	failure, retry := r.task.ensureFailure(), s.opts.Retry
+	failure.runErr, failure.slot = f.err, r.scheduled
+	failure.failures = min(failure.failures, 1<<30) + 1
+	delay := backoff.Exponential{Initial: retry.Delay, Max: retry.MaxDelay}.Delay(int(failure.failures))
+	if failure.holdSlots = f.retryAfter > 0; failure.holdSlots {
 		delay = f.retryAfter
 	}
-	trouble.retryAt = now.Elapsed + min(delay, farFuture)
+	failure.retryAt = now.Elapsed + min(delay, farFuture)
 
 	// An edit during the run may be the very fix that a parked object would wait for.
 	terminal := f.terminal && !r.outdated
-	exhausted := retry.Limit != 0 && trouble.retries >= retry.Limit
-	trouble.retries++
-	trouble.parked = terminal || exhausted && s.daemon != nil
+	exhausted := retry.Limit != 0 && failure.retries >= retry.Limit
+	failure.retries++
+	failure.parked = terminal || exhausted && s.daemon != nil
 	// A parked daemon keeps its retry for when it is unparked, since it has no slot to wait for.
 	if (terminal || exhausted) && s.daemon == nil {
-		trouble.retryAt = 0
+		failure.retryAt = 0
 	}
 
 	switch {
@@ -83,46 +84,48 @@ func (s *session[T]) failed(r *run[T], f *failure, now instant) {
 		s.metrics.failed.Inc()
 	}
 	s.lastError = f.err
-	s.logLater(r.obj, f.err, "Run failed", "attempt", r.attempt, "parked", trouble.parked)
-	s.report(r.task)
+	s.logLater(r.obj, f.err, "Run failed", "attempt", r.attempt, "parked", failure.parked)
+	s.reportHealth(r.task)
 }
 
+// succeeded forgets the failed runs. An error of the schedule or of a write stays.
 func (s *session[T]) succeeded(t *task[T]) {
-	if old := t.trouble; old != nil {
-		*old = trouble{scheduleErr: old.scheduleErr, writeErr: old.writeErr, reported: old.reported}
-		s.report(t)
+	if old := t.failure; old != nil {
+		*old = failureState{scheduleErr: old.scheduleErr, writeErr: old.writeErr, reported: old.reported}
+		s.reportHealth(t)
 	}
 }
 
 func (s *session[T]) unpark(t *task[T]) {
-	if t.trouble != nil && t.trouble.parked {
-		t.trouble.parked, t.trouble.retries = false, 0
+	if t.failure != nil && t.failure.parked {
+		t.failure.parked, t.failure.retries = false, 0
 	}
 }
 
 func (s *session[T]) setScheduleError(t *task[T], err error) {
-	if err == nil && (t.trouble == nil || t.trouble.scheduleErr == nil) {
+	if err == nil && (t.failure == nil || t.failure.scheduleErr == nil) {
 		return
 	}
-	trouble := t.troubled()
+	failure := t.ensureFailure()
 	if err != nil {
 		s.lastError = err
 		// Every update of the object finds the error anew.
-		if trouble.scheduleErr == nil {
+		if failure.scheduleErr == nil {
 			s.logLater(t.obj, err, "Cannot schedule the object")
 		}
 	}
-	trouble.scheduleErr = err
-	s.report(t)
+	failure.scheduleErr = err
+	s.reportHealth(t)
 }
 
 func (s *session[T]) setWriteError(t *task[T], err error) {
-	if t.live && (err != nil || t.trouble != nil) {
-		t.troubled().writeErr = err
-		s.report(t)
+	if t.live && (err != nil || t.failure != nil) {
+		t.ensureFailure().writeErr = err
+		s.reportHealth(t)
 	}
 }
 
+// reportStuck reports a run that has not returned, once.
 func (s *session[T]) reportStuck(r *run[T], err error) {
 	if r.stuck {
 		return
@@ -133,28 +136,28 @@ func (s *session[T]) reportStuck(r *run[T], err error) {
 	s.emit(r.obj, "TaskStuck", err)
 }
 
-// report marks a change in the task's health.
-func (s *session[T]) report(t *task[T]) {
-	trouble := t.trouble
-	err, was := trouble.err(), trouble.reported
+// reportHealth records an Event if the task has started failing, was parked or has recovered.
+func (s *session[T]) reportHealth(t *task[T]) {
+	failure := t.failure
+	err, was := failure.err(), failure.reported
 	switch {
 	case err == nil:
-		t.trouble = nil
+		t.failure = nil
 		if was != healthy {
 			s.countFailing(-1)
 			s.logLater(t.obj, nil, "Task has recovered")
 			s.emit(t.obj, "TaskRecovered", nil)
 		}
 		return
-	case trouble.parked && was != parked:
-		trouble.reported = parked
-		s.emit(t.obj, "TaskParked", trouble.runErr)
-	case trouble.parked:
+	case failure.parked && was != parked:
+		failure.reported = parked
+		s.emit(t.obj, "TaskParked", failure.runErr)
+	case failure.parked:
 	case was == healthy:
-		trouble.reported = failing
+		failure.reported = failing
 		s.emit(t.obj, "TaskFailing", err)
 	default:
-		trouble.reported = failing
+		failure.reported = failing
 	}
 	if was == healthy {
 		s.countFailing(1)

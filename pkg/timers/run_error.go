@@ -10,20 +10,20 @@ import (
 	"github.com/tenure-operator/tenure/internal/usercode"
 )
 
-// failure is a run's error, taken apart. An error's methods are the adopter's code too, so that happens
-// outside the lock.
-type failure struct {
+// runError is a run's error and what the scheduler needs to know of it. An error's methods are the
+// adopter's code, so classify calls them outside the lock.
+type runError struct {
 	err                          error
 	terminal, panicked, timedOut bool
 	retryAfter                   time.Duration
 }
 
 // classify returns nil for a nil error. exceeded is the run's timeout, if that had passed.
-func classify(err error, exceeded time.Duration) *failure {
+func classify(err error, exceeded time.Duration) *runError {
 	if err == nil {
 		return nil
 	}
-	f := &failure{err: err, timedOut: exceeded > 0}
+	f := &runError{err: err, timedOut: exceeded > 0}
 	// A nil pointer in an error interface would otherwise panic later, in a logger.
 	if panicked := usercode.Call(func() error {
 		_ = err.Error()
@@ -37,7 +37,7 @@ func classify(err error, exceeded time.Duration) *failure {
 		}
 		return nil
 	}); panicked != nil {
-		return &failure{err: panicked, panicked: true}
+		return &runError{err: panicked, panicked: true}
 	}
 	return f
 }
