@@ -6,11 +6,13 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/go-logr/logr/funcr"
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
+	clocktesting "k8s.io/utils/clock/testing"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
@@ -49,16 +51,22 @@ var _ = Describe("With many objects", func() {
 	BeforeEach(func() { s = newSite(mayWatch, mayPatch, mayPatchStatus) })
 
 	It("a hand-over in mid-flight at a low rate limit repeats no run, and costs one request for each", func() {
-		const objects = 200
+		const objects = 160
 		forMany(objects, func(name string) { s.create(name) })
 		s.limitTo(40, mayWatch, mayPatchStatus, rbacv1.PolicyRule{APIGroups: []string{"coordination.k8s.io"}, Resources: []string{"leases"}, Verbs: []string{"*"}})
 		opts := recorded
 		opts.Grace = 2 * second
+		standbyIsUp, open := newGate()
+		defer open()
 		replica := func() (stop func() error) {
 			mgrOpts := testkit.ManagerOptions(scheme)
 			mgrOpts.Cache.DefaultNamespaces = map[string]cache.Config{s.namespace: {}}
-			s.mgr = must(peering.NewManager(s.proxy.Config(), mgrOpts, peering.Options{Name: "lock", Namespace: s.namespace}))
-			Expect(s.mgr.Add(s.newTimer(opts, recordRun))).To(Succeed())
+			mgrOpts.LeaderElection, mgrOpts.LeaderElectionID, mgrOpts.LeaderElectionNamespace = true, "lock", s.namespace
+			s.mgr = must(peering.NewManager(s.proxy.Config(), mgrOpts, peering.Options{}))
+			Expect(s.mgr.Add(s.newTimer(opts, func(ctx context.Context, obj *widget) error {
+				<-standbyIsUp
+				return recordRun(ctx, obj)
+			}))).To(Succeed())
 			stop = testkit.Run(s.mgr)
 			DeferCleanup(stop)
 			return stop
@@ -66,6 +74,8 @@ var _ = Describe("With many objects", func() {
 		stopFirst := replica()
 		Eventually(s.calls.count).ShouldNot(BeZero())
 		replica()
+		Eventually(s.proxy.Open).WithArguments(tenuretest.Match{Verbs: watches.Verbs, Path: "/widgets"}).Should(Equal(2))
+		open()
 		Eventually(s.calls.count).Should(BeNumerically(">=", objects/4))
 		Expect(stopFirst()).To(Succeed())
 
@@ -110,6 +120,21 @@ var _ = Describe("With many objects", func() {
 			before--
 		}
 		Expect(-before).To(BeNumerically("<", 10), "status writes that went first")
+	})
+
+	It("the log says so when status writes have made runs a minute late", func() {
+		forMany(60, func(name string) { s.create(name) })
+		s.limitTo(2, mayWatch, mayPatchStatus)
+		var logs journal[string]
+		s.newManager(func(o *manager.Options) {
+			o.Logger = funcr.New(func(_, line string) { logs.add(line) }, funcr.Options{})
+		})
+		opts, clock := recorded, clocktesting.NewFakeClock(time.Now())
+		opts.Clock, opts.Grace = clock, tick
+		s.timer(opts, recordRun)
+		Eventually(s.proxy.Count).WithArguments(statusWrites).ShouldNot(BeZero())
+		clock.Step(time.Minute)
+		Eventually(logs.all).Should(ContainElement(ContainSubstring("Runs are late because they wait for status writes")))
 	})
 
 	It("a term whose cache is not known to be current reads the kind a few times, and skips no slot", func(ctx context.Context) {

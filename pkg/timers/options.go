@@ -67,6 +67,7 @@ type Options[T client.Object] struct {
 	Selector labels.Selector
 
 	// PatchStatus writes back what the function changed in its object's status, also when it failed.
+	// While those writes succeed but lag, runs wait for them.
 	PatchStatus bool
 	// Finalizer, if set, holds an object's deletion until its run has returned. The timer adds and
 	// removes it, so nothing else may use the same one.

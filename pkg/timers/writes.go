@@ -8,7 +8,7 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
-// lagLogInterval spaces the logs that say that runs are late because of status writes.
+// lagLogInterval is how late status writes must make a run for that to be logged, and how often it is.
 const lagLogInterval = time.Minute
 
 var errWritesLag = errors.New("the runs change statuses faster than the API server or the client's rate limit takes them; " +
@@ -119,16 +119,18 @@ func (s *session[T]) holdForWrites(t *task[T], now instant) (wait func()) {
 	if relief == nil {
 		return nil
 	}
+	due, _ := s.nextRun(t, now)
+	s.logLag(t, now, now.Elapsed-max(due, t.seen))
 	limit := writeback.HoldPoll
-	if late := now.Time.Sub(t.slot); !t.slot.IsZero() && late >= 0 {
-		if s.opts.MaxLateness > 0 {
-			// Waiting must not cost the slot. The other half is for the runs that are queued behind it.
-			limit = min(limit, s.opts.MaxLateness/2-late)
+	if s.opts.MaxLateness > 0 {
+		// Waiting must cost no slot: neither this task's, nor that of one that is queued behind it.
+		late := now.Elapsed - due
+		if !t.slot.IsZero() {
+			late = max(late, now.Time.Sub(t.slot))
 		}
-		s.logLag(t, now)
-	}
-	if limit <= 0 {
-		return nil
+		if limit = min(limit, s.opts.MaxLateness/2-late); limit <= 0 || t.forced {
+			return nil
+		}
 	}
 	return func() {
 		timer := time.NewTimer(limit)
@@ -141,11 +143,9 @@ func (s *session[T]) holdForWrites(t *task[T], now instant) (wait func()) {
 	}
 }
 
-// logLag reports a run that has waited for status writes for longer than the grace.
-func (s *session[T]) logLag(t *task[T], now instant) {
-	if now.Elapsed < s.nextLagLog || now.Elapsed-max(now.Deadline(t.slot), t.seen) < s.opts.Grace {
-		return
+func (s *session[T]) logLag(t *task[T], now instant, late time.Duration) {
+	if late >= lagLogInterval && now.Elapsed >= s.nextLagLog {
+		s.nextLagLog = now.Elapsed + lagLogInterval
+		s.logLater(t.obj, errWritesLag, "Runs are late because they wait for status writes", "late", late)
 	}
-	s.nextLagLog = now.Elapsed + lagLogInterval
-	s.logLater(t.obj, errWritesLag, "Runs are late because they wait for status writes")
 }

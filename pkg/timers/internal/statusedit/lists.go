@@ -10,7 +10,7 @@ import (
 var conventionalKeys = []string{"uid", "name", "type", "id", "key"}
 
 // identity returns what tells an entry from the others of its list.
-type identity func(entry any) any
+type identity func(entry any) string
 
 // indexed is a list with an identifier for each entry.
 type indexed struct {
@@ -37,7 +37,7 @@ func (m merger) lists(base, ours, theirs []any, schema *Schema) []any {
 		return ours
 	}
 
-	var kept []any
+	kept := make([]any, 0, max(len(ours), len(theirs)))
 	order := inTheirs.ids
 	if m.sameVersion {
 		order = inOurs.ids
@@ -53,7 +53,7 @@ func (m merger) lists(base, ours, theirs []any, schema *Schema) []any {
 		}
 	}
 	if m.sameVersion {
-		return orEmpty(kept)
+		return kept
 	}
 
 	// What we put before all the entries that we share stays in front: it may be a newest-first history.
@@ -118,29 +118,31 @@ func identityOf(schema *Schema, lists ...[]any) identity {
 	return nil
 }
 
-func itself(entry any) any { return entry }
+func itself(entry any) string { return string(appendValue(nil, entry)) }
 
 func byKeys(keys []string, schema *Schema) identity {
-	return func(entry any) any {
+	return func(entry any) string {
 		object, _ := entry.(Fields)
-		values := make([]any, len(keys))
-		for i, key := range keys {
+		id := make([]byte, 0, 64)
+		for _, key := range keys {
+			value := object[key]
 			// The server fills in a key's default, so an entry without it is the same entry.
-			if values[i] = object[key]; values[i] == nil && schema.field(key) != nil {
-				values[i] = schema.field(key).defaultValue
+			if field := schema.field(key); value == nil && field != nil {
+				value = field.defaultValue
 			}
+			id = append(appendValue(id, value), ',')
 		}
-		return values
+		return string(id)
 	}
 }
 
 func isKeyedBy(list []any, key string, identify identity) bool {
-	seen := map[string]bool{}
+	seen := make(map[string]bool, len(list))
 	for _, entry := range list {
 		if object, _ := entry.(Fields); object[key] == nil {
 			return false
 		}
-		id := canonical(identify(entry))
+		id := identify(entry)
 		if seen[id] {
 			return false
 		}
@@ -154,7 +156,7 @@ func index(list []any, identify identity) indexed {
 	result := indexed{ids: make([]string, len(list)), entries: make(map[string]any, len(list))}
 	repeats := map[string]int{}
 	for i, entry := range list {
-		id := canonical(identify(entry))
+		id := identify(entry)
 		if result.has(id) {
 			repeats[id]++
 			id += "#" + strconv.Itoa(repeats[id])
@@ -169,9 +171,19 @@ func isConditionEntry(entry any) bool {
 	return isCondition(object)
 }
 
-func canonical(value any) string {
-	text, _ := json.Marshal(value) // it was decoded from JSON
-	return string(text)
+// appendValue appends a text that only equal values share.
+func appendValue(text []byte, value any) []byte {
+	switch value := value.(type) {
+	case nil:
+		return text
+	case string:
+		return strconv.AppendQuote(text, value)
+	case int64:
+		return strconv.AppendInt(text, value, 10)
+	default:
+		data, _ := json.Marshal(value) // it was decoded from JSON
+		return append(text, data...)
+	}
 }
 
 // orEmpty keeps a list from being encoded as null.

@@ -16,7 +16,7 @@ type merger struct {
 
 func (m merger) value(base, ours, theirs any, schema *Schema) any {
 	switch {
-	case equal(base, ours):
+	case equal(base, ours), equal(ours, theirs):
 		return theirs
 	case equal(base, theirs), ours == nil && m.sameVersion:
 		return ours

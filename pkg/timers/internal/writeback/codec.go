@@ -76,22 +76,37 @@ func (c codec[T]) StatusOf(obj T) (fields, error) {
 
 // statusValue returns something that encodes as obj's status, if it can without encoding the rest of obj.
 func (c codec[T]) statusValue(obj T) (any, error) {
-	switch obj := client.Object(obj).(type) {
-	case runtime.Unstructured:
-		return obj.UnstructuredContent()["status"], nil
-	case stdjson.Marshaler:
-	default:
-		if field, err := reflect.ValueOf(obj).Elem().FieldByIndexErr(c.statusField); err == nil {
-			return field.Addr().Interface(), nil
-		}
+	if u, ok := client.Object(obj).(runtime.Unstructured); ok {
+		return u.UnstructuredContent()["status"], nil
+	}
+	if field, ok := c.fieldOf(obj); ok {
+		return field.Addr().Interface(), nil
 	}
 	var content fields
 	err := convert(obj, &content)
 	return content["status"], err
 }
 
-// withStatus returns a copy of obj that has this status.
-func withStatus[T client.Object](obj T, status fields) (T, error) {
+// fieldOf returns the status field of a type whose JSON encoding is that of its fields.
+func (c codec[T]) fieldOf(obj T) (field reflect.Value, ok bool) {
+	if _, custom := client.Object(obj).(stdjson.Marshaler); custom || c.statusField == nil {
+		return field, false
+	}
+	field, err := reflect.ValueOf(obj).Elem().FieldByIndexErr(c.statusField)
+	return field, err == nil && field.CanSet()
+}
+
+// withStatus returns obj, which it may modify, with this status.
+func (c codec[T]) withStatus(obj T, status fields) (T, error) {
+	if field, ok := c.fieldOf(obj); ok {
+		if field.SetZero(); len(status) == 0 {
+			return obj, nil
+		}
+		if err := convert(status, field.Addr().Interface()); err != nil {
+			return obj, fmt.Errorf("decoding the status: %w", err)
+		}
+		return obj, nil
+	}
 	var content fields
 	if err := convert(obj, &content); err != nil {
 		return obj, fmt.Errorf("encoding the object: %w", err)

@@ -14,7 +14,8 @@ import (
 // dropped the object's namespace.
 func (w *Writer[T]) writeFinalizer(ctx context.Context, o *Object[T]) (err error) {
 	for range conflictTries {
-		if err = w.tryFinalizer(ctx, o); err == nil || classify(err) != outdated {
+		// Adding one to an object that is being deleted is invalid, and a read shows why.
+		if err = w.tryFinalizer(ctx, o); err == nil || classify(err) != outdated && classify(err) != invalid {
 			break
 		}
 	}
@@ -33,9 +34,12 @@ func (w *Writer[T]) tryFinalizer(ctx context.Context, o *Object[T]) error {
 	}
 
 	w.opts.Notify(o, Result[T]{Object: obj}) // the goal may rest on something that changed without notice
-	write := o.beginFinalizerWrite(needsRead)
+	write, newest := o.beginFinalizerWrite(needsRead)
 	if write == Leave {
 		return nil
+	}
+	if !needsRead {
+		obj = newest
 	}
 	if add := write == Add; add != w.carriesFinalizer(obj) {
 		var err error
@@ -50,8 +54,11 @@ func (w *Writer[T]) tryFinalizer(ctx context.Context, o *Object[T]) error {
 func (o *Object[T]) finalizerBasis() (obj T, needsRead, checkMatch bool) {
 	o.writer.mu.Lock()
 	defer o.writer.mu.Unlock()
-	checkMatch = o.mustCheckMatchLocked()
-	return o.newest, o.finalizerWriteLocked() != Leave && (o.finalizer == doubtful || o.hidden || checkMatch), checkMatch
+	return o.newest, o.finalizerWriteLocked() != Leave && o.mustReadLocked(), o.mustCheckMatchLocked()
+}
+
+func (o *Object[T]) mustReadLocked() bool {
+	return o.finalizer == doubtful || o.hidden || o.mustCheckMatchLocked()
 }
 
 // mustCheckMatchLocked reports whether the goal rests only on the cache, which may be out of date.
@@ -70,15 +77,14 @@ func (o *Object[T]) finalizerRead(live T, matchesAgain bool) {
 }
 
 // beginFinalizerWrite returns the write to make. From then on no run starts until its outcome is known.
-func (o *Object[T]) beginFinalizerWrite(wasRead bool) Goal {
+func (o *Object[T]) beginFinalizerWrite(wasRead bool) (write Goal, newest T) {
 	o.writer.mu.Lock()
 	defer o.writer.mu.Unlock()
-	write := o.finalizerWriteLocked()
-	if write == Leave || !wasRead && (o.finalizer == doubtful || o.mustCheckMatchLocked()) {
-		return Leave // if the goal has just changed, the next attempt reads first
+	if write = o.finalizerWriteLocked(); write == Leave || !wasRead && o.mustReadLocked() {
+		return Leave, o.newest // if the goal has just changed, the next attempt reads first
 	}
 	o.finalizer = doubtful
-	return write
+	return write, o.newest
 }
 
 // endFinalizerWrite checks that the server's reply shows the write.

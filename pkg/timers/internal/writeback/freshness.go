@@ -159,7 +159,8 @@ func (w *Writer[T]) applyListing(scope types.NamespacedName, l *listing, err err
 		var left []*Object[T]
 		for _, o := range c.waiting[namespace] {
 			switch {
-			case o.finished && !o.inCache: // it was forgotten
+			case o.finished && !o.inCache: // it was forgotten, or given up
+				o.freshness, o.checkErr = fresh, nil
 			case scope.Name != "" && scope.Name != o.cached.GetName():
 				left = append(left, o)
 			case err != nil:

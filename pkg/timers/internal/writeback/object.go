@@ -194,7 +194,7 @@ func (o *Object[T]) viewLocked() View[T] {
 	return view
 }
 
-// WithEdits returns obj, a private copy of view.Object, or another with the view's edits made.
+// WithEdits returns obj with the view's edits made. obj must be a private copy of view.Object.
 func (k *Kind[T]) WithEdits(obj T, view View[T]) (T, error) {
 	if len(view.edits) == 0 {
 		return obj, nil
@@ -203,7 +203,11 @@ func (k *Kind[T]) WithEdits(obj T, view View[T]) (T, error) {
 	if err != nil {
 		return obj, err
 	}
-	return withStatus(obj, rebaseAll(view.edits, status, k.schema.known()))
+	edited := rebaseAll(view.edits, status, k.schema.known())
+	if statusedit.Diff(status, edited) == nil {
+		return obj, nil
+	}
+	return k.withStatus(obj, edited)
 }
 
 func rebaseAll(edits []*statusedit.Edit, status fields, schema *statusedit.Schema) fields {

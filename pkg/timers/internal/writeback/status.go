@@ -282,7 +282,6 @@ func (s *statusWrite[T]) drop(names []string, why error) {
 		paths[i] = "status." + name
 	}
 	s.problems = append(s.problems, fmt.Errorf("the change is dropped for %s: %w", nameSome(paths), why))
-	s.fill = statusedit.FillRequired
 	s.complete(names)
 }
 
@@ -295,6 +294,7 @@ func (s *statusWrite[T]) complete(names []string) {
 	if s.groups[0] = rest; len(rest) == 0 {
 		s.groups = s.groups[1:]
 	}
+	s.fill = statusedit.FillRequired
 	s.setEdit(s.edit.Without(names))
 }
 

@@ -275,3 +275,16 @@ func TestOnlyTheContentOfAWriteGetsItDropped(t *testing.T) {
 		}
 	}
 }
+
+func TestCostsGrowInProportionToTheObjects(t *testing.T) {
+	allocations := func(objects int) float64 {
+		return testing.AllocsPerRun(1, func() {
+			simulate(t, unlimited, 16, func(r *rig) {
+				stop := r.runAll(r.track(objects))
+				sleep(time.Minute)
+				r.Expect([]int{stop(), r.landed(), r.patches, r.lists}).To(Equal([]int{objects, objects, objects, 0}))
+			})
+		})
+	}
+	NewWithT(t).Expect(allocations(300)).To(BeNumerically("<=", 12*allocations(30)))
+}
