@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	clocktesting "k8s.io/utils/clock/testing"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	v1 "github.com/tenure-operator/tenure/internal/testing/testapi"
@@ -137,4 +138,18 @@ func ExampleCron() {
 	// 28 Mar 02:30 CET
 	// 29 Mar 03:30 CEST
 	// 30 Mar 02:30 CEST
+}
+
+// A reconciler beside a timer patches the status, since an update would conflict with the timer's writes.
+func Example_besideAReconciler() {
+	c := mgr.GetClient()
+	reconciler = reconcile.Func(func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+		widget := &v1.Widget{}
+		if err := c.Get(ctx, req.NamespacedName, widget); err != nil {
+			return ctrl.Result{}, client.IgnoreNotFound(err)
+		}
+		before := widget.DeepCopy()
+		widget.Status.ObservedGeneration = widget.Generation
+		return ctrl.Result{}, c.Status().Patch(ctx, widget, client.MergeFrom(before))
+	})
 }
