@@ -137,7 +137,7 @@ var _ = Describe("With many objects", func() {
 		Eventually(logs.all).Should(ContainElement(ContainSubstring("Runs are late because they wait for status writes")))
 	})
 
-	It("a term whose cache is not known to be current reads the kind a few times, and skips no slot", func(ctx context.Context) {
+	It("a term whose cache is not known to be current reads the kind a few times, and skips no slot", func() {
 		const objects = 100
 		forMany(objects, func(name string) { s.create(name) })
 		s.limitTo(5, mayWatch, mayPatchStatus)

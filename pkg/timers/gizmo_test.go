@@ -22,7 +22,7 @@ import (
 // gizmo is a kind with a strict schema, and a Go type that does not quite match it.
 type gizmo struct {
 	metav1.TypeMeta   `json:",inline"`
-	metav1.ObjectMeta `json:"metadata,omitempty"`
+	metav1.ObjectMeta `json:"metadata"`
 	Status            gizmoStatus `json:"status"`
 }
 
@@ -47,7 +47,7 @@ type gizmoPort struct {
 
 type gizmoList struct {
 	metav1.TypeMeta `json:",inline"`
-	metav1.ListMeta `json:"metadata,omitempty"`
+	metav1.ListMeta `json:"metadata"`
 	Items           []gizmo `json:"items"`
 }
 

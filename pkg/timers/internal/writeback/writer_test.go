@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -250,7 +251,7 @@ func TestEveryEditLandsAndTheGoalIsReachedWhateverFails(t *testing.T) {
 				HaveField("Count", ours), HaveField("Message", HaveLen(int(ours%2))),
 				HaveField("Conditions", ConsistOf(condition("Ours", ours), condition("Theirs", theirs))),
 			), "seed %d", seed)
-			r.Expect(len(stored.Finalizers) == 1).To(Equal(goal == Add), "seed %d", seed)
+			r.Expect(slices.Contains(stored.Finalizers, finalizer)).To(Equal(goal == Add), "seed %d", seed)
 			r.Expect(r.want(o, goal).Runnable).To(Equal(goal == Add), "seed %d", seed)
 			r.Expect(r.writer.Pending()).To(BeZero(), "seed %d", seed)
 			r.Expect(o.Err()).To(Succeed(), "seed %d", seed)
