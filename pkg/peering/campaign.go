@@ -14,6 +14,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/election"
+	"github.com/tenure-operator/tenure/internal/lease"
 )
 
 // pollInterval is the longest that the loop sleeps, so that it notices a jump of the wall clock.
@@ -23,7 +24,7 @@ const pollInterval = 250 * time.Millisecond
 // all the fields. Requests run on others and post their results to it, so it never waits on the network.
 type campaign struct {
 	machine  *election.Machine
-	store    *store
+	store    *lease.Store
 	self     election.Candidate
 	problems problems
 	// renewed is the machine's Renewed, with its wall clock reading.
@@ -34,12 +35,13 @@ type campaign struct {
 	rewound     bool
 	lastVersion string
 
-	ctx              context.Context
-	cancel           context.CancelFunc
-	epoch            time.Time
-	inbox            chan func()
-	timer            *time.Timer
-	lock, candidates *feed
+	ctx    context.Context
+	cancel context.CancelFunc
+	epoch  time.Time
+	inbox  chan func()
+	timer  *time.Timer
+	// These make a watch start over.
+	rereadLock, rereadCandidates func()
 }
 
 // newCandidate returns the record of a process that joins now.
@@ -49,17 +51,17 @@ func newCandidate(electionName, identity string) election.Candidate {
 }
 
 // startCampaign starts the watches. They outlive ctx, so that the peer can leave, and end with close.
-func startCampaign(ctx context.Context, store *store, machine *election.Machine, self election.Candidate) *campaign {
+func startCampaign(ctx context.Context, store *lease.Store, machine *election.Machine, self election.Candidate) *campaign {
 	c := &campaign{machine: machine, store: store, self: self, epoch: time.Now(), inbox: make(chan func()), timer: time.NewTimer(pollInterval)}
 	c.ctx, c.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	c.lock, c.candidates = c.followLock(), c.followCandidates()
+	c.rereadLock, c.rereadCandidates = c.followLock(), c.followCandidates()
 	return c
 }
 
 // close does not wait for requests: a credential plugin may ignore their context.
 func (c *campaign) close() {
 	c.cancel()
-	c.store.close()
+	c.store.Close()
 }
 
 func (c *campaign) now() election.Instant { return time.Since(c.epoch) }
@@ -88,7 +90,7 @@ func (c *campaign) step() election.Actions {
 	now := time.Now()
 	actions := c.machine.Step(now.Sub(c.epoch))
 	if actions.WriteLock != nil {
-		c.sends = slices.DeleteFunc(c.sends, func(sent time.Time) bool { return now.Sub(sent) > c.store.timing.Deadline() })
+		c.sends = slices.DeleteFunc(c.sends, func(sent time.Time) bool { return now.Sub(sent) > c.store.Timing.Deadline() })
 		c.sends = append(c.sends, now)
 		go c.writeLock(actions.WriteLock, c.machine.Patience())
 	}
@@ -105,10 +107,10 @@ func (c *campaign) step() election.Actions {
 		go c.remove(actions.Remove)
 	}
 	if actions.RereadLock {
-		signal(c.lock.reread)
+		c.rereadLock()
 	}
 	if actions.RereadCandidates {
-		signal(c.candidates.reread)
+		c.rereadCandidates()
 	}
 	return actions
 }
@@ -123,9 +125,9 @@ func (c *campaign) trackRenewal() {
 }
 
 func (c *campaign) writeLock(lock *election.Lock, patience time.Duration) {
-	stored, err := c.store.writeLock(c.ctx, lock, patience, func() {
+	stored, err := c.store.WriteLock(c.ctx, lock, patience, func() {
 		c.post(func() {
-			c.problems.set(lockWrite, "", fmt.Errorf("a write of the Lease %s has no reply yet, and was sent again", c.store.key))
+			c.problems.set(lockWrite, "", fmt.Errorf("a write of the Lease %s has no reply yet, and was sent again", c.store.Key))
 		})
 	})
 	c.post(func() { c.machine.LockWritten(c.now(), c.outcome(lockWrite, err), stored) })
@@ -135,16 +137,16 @@ func (c *campaign) announce(candidate *election.Candidate, onlyIfDeletable bool)
 	var version string
 	var err error
 	if onlyIfDeletable {
-		err = c.store.checkDeletable(c.ctx, candidate.Name)
+		err = c.store.CheckDeletable(c.ctx, candidate.Name)
 	}
 	if err == nil {
-		version, err = c.store.announce(c.ctx, candidate)
+		version, err = c.store.Announce(c.ctx, candidate)
 	}
 	c.post(func() { c.machine.CandidateWritten(c.now(), c.outcome(candidateWrite, err), version) })
 }
 
 func (c *campaign) withdraw() {
-	retired, err := c.store.withdraw(c.ctx, c.self)
+	retired, err := c.store.Withdraw(c.ctx, c.self)
 	c.post(func() {
 		outcome := c.outcome(candidateWrite, err)
 		if retired {
@@ -155,13 +157,13 @@ func (c *campaign) withdraw() {
 }
 
 func (c *campaign) remove(dead *election.Candidate) {
-	err := c.store.remove(c.ctx, dead.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &dead.Version}})
+	err := c.store.Delete(c.ctx, dead.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &dead.Version}})
 	c.post(func() { c.machine.Removed(c.now(), c.outcome(cleanup, err)) })
 }
 
 // outcome records a failure. A conflict is none: it is how the protocol settles a race.
 func (c *campaign) outcome(from source, err error) election.Outcome {
-	outcome := outcomeOf(err)
+	outcome := lease.OutcomeOf(err)
 	if outcome == election.Conflicted {
 		err = nil
 	}
@@ -169,27 +171,25 @@ func (c *campaign) outcome(from source, err error) election.Outcome {
 	return outcome
 }
 
-func (c *campaign) followLock() *feed {
-	f := &feed{
-		store:    c.store,
-		selector: metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", c.store.key.Name).String()},
-		reread:   make(chan struct{}, 1),
-		refused:  func(string) backoff.Exponential { return c.store.timing.Refused() },
-		listed: func(sent time.Time, leases []coordinationv1.Lease) {
-			var lease *coordinationv1.Lease
+func (c *campaign) followLock() (reread func()) {
+	return c.store.Follow(c.ctx, lease.Follower{
+		Selector: metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", c.store.Key.Name).String()},
+		Refused:  func(string) backoff.Exponential { return c.store.Timing.Refused() },
+		OnList: func(sent time.Time, leases []coordinationv1.Lease) {
+			var stored *coordinationv1.Lease
 			if len(leases) > 0 {
-				lease = &leases[0]
+				stored = &leases[0]
 			}
-			c.postLock(lease, func(lock *election.Lock) { c.machine.ListedLock(c.now(), sent.Sub(c.epoch), lock) })
+			c.postLock(stored, func(lock *election.Lock) { c.machine.ListedLock(c.now(), sent.Sub(c.epoch), lock) })
 		},
-		changed: func(lease *coordinationv1.Lease, deleted bool) {
-			version := lease.ResourceVersion
+		OnChange: func(stored *coordinationv1.Lease, deleted bool) {
+			version := stored.ResourceVersion
 			if deleted {
-				lease = nil
+				stored = nil
 			}
-			c.postLock(lease, func(lock *election.Lock) { c.machine.WatchedLock(c.now(), lock, version) })
+			c.postLock(stored, func(lock *election.Lock) { c.machine.WatchedLock(c.now(), lock, version) })
 		},
-		report: func(err error) {
+		OnError: func(err error) {
 			c.post(func() {
 				c.problems.set(lockWatch, "", err)
 				if err == nil {
@@ -197,61 +197,55 @@ func (c *campaign) followLock() *feed {
 				}
 			})
 		},
-		unavailable: func(string) { c.post(c.machine.LockWatchDown) },
-	}
-	go f.run(c.ctx)
-	return f
+		OnUnavailable: func(string) { c.post(c.machine.LockWatchDown) },
+	})
 }
 
-func (c *campaign) followCandidates() *feed {
-	f := &feed{
-		store:    c.store,
-		selector: metav1.ListOptions{LabelSelector: election.CandidateSelector(c.store.key.Name).String()},
-		reread:   make(chan struct{}, 1),
-		refused: func(verb string) backoff.Exponential {
-			pace := c.store.timing.Refused()
+func (c *campaign) followCandidates() (reread func()) {
+	return c.store.Follow(c.ctx, lease.Follower{
+		Selector: metav1.ListOptions{LabelSelector: election.CandidateSelector(c.store.Key.Name).String()},
+		Refused: func(verb string) backoff.Exponential {
+			pace := c.store.Timing.Refused()
 			if verb == "watch" {
 				pace.Max /= 4 // the lists are then the only news, and must come before a candidate expires
 			}
 			return pace
 		},
-		listed:  func(_ time.Time, leases []coordinationv1.Lease) { c.post(func() { c.listedCandidates(leases) }) },
-		changed: func(lease *coordinationv1.Lease, deleted bool) { c.post(func() { c.sawCandidate(lease, deleted) }) },
-		report:  func(err error) { c.post(func() { c.problems.set(candidateWatch, "", err) }) },
-		unavailable: func(verb string) {
+		OnList:   func(_ time.Time, leases []coordinationv1.Lease) { c.post(func() { c.listedCandidates(leases) }) },
+		OnChange: func(stored *coordinationv1.Lease, deleted bool) { c.post(func() { c.sawCandidate(stored, deleted) }) },
+		OnError:  func(err error) { c.post(func() { c.problems.set(candidateWatch, "", err) }) },
+		OnUnavailable: func(verb string) {
 			if verb == "list" {
 				c.post(c.machine.CannotListCandidates)
 			}
 		},
-	}
-	go f.run(c.ctx)
-	return f
+	})
 }
 
 func (c *campaign) getLock() {
-	lease, err := c.store.get(c.ctx, c.store.key.Name)
+	stored, err := c.store.Get(c.ctx, c.store.Key.Name)
 	if apierrors.IsNotFound(err) {
-		lease, err = nil, nil
+		stored, err = nil, nil
 	}
 	if err != nil {
 		c.post(func() {
-			c.problems.set(lockWatch, c.store.key.Name, err)
+			c.problems.set(lockWatch, c.store.Key.Name, err)
 			c.machine.GotLock(c.now(), nil)
 		})
 		return
 	}
-	c.postLock(lease, func(lock *election.Lock) { c.machine.GotLock(c.now(), lock) })
+	c.postLock(stored, func(lock *election.Lock) { c.machine.GotLock(c.now(), lock) })
 }
 
-// postLock has give pass a reading of the lock to the machine. lease is nil if it does not exist.
-func (c *campaign) postLock(lease *coordinationv1.Lease, give func(*election.Lock)) {
+// postLock has give pass a reading of the lock to the machine. stored is nil if it does not exist.
+func (c *campaign) postLock(stored *coordinationv1.Lease, give func(*election.Lock)) {
 	lock := &election.Lock{}
 	var oddity error
-	if lease != nil {
-		lock, oddity = election.DecodeLock(lease)
+	if stored != nil {
+		lock, oddity = election.DecodeLock(stored)
 	}
 	c.post(func() {
-		c.problems.set(lockWatch, c.store.key.Name, nil) // any reading makes up for a failed get
+		c.problems.set(lockWatch, c.store.Key.Name, nil) // any reading makes up for a failed get
 		old := c.machine.View(c.now()).Lock
 		give(lock)
 		if c.machine.View(c.now()).Lock == old {
@@ -259,7 +253,7 @@ func (c *campaign) postLock(lease *coordinationv1.Lease, give func(*election.Loc
 		}
 		c.rewound = c.rewound || election.IsNewer(c.lastVersion, lock.Version)
 		c.lastVersion = cmp.Or(lock.Version, c.lastVersion)
-		c.problems.set(malformed, c.store.key.Name, oddity)
+		c.problems.set(malformed, c.store.Key.Name, oddity)
 		if lock.Holder != "" && old != nil {
 			c.problems.set(lockWrite, "", nil) // the write that failed is no longer wanted
 		}
@@ -268,7 +262,7 @@ func (c *campaign) postLock(lease *coordinationv1.Lease, give func(*election.Loc
 
 func (c *campaign) listedCandidates(leases []coordinationv1.Lease) {
 	c.problems.keepMalformed(func(name string) bool {
-		return name == c.store.key.Name || slices.ContainsFunc(leases, func(lease coordinationv1.Lease) bool { return lease.Name == name })
+		return name == c.store.Key.Name || slices.ContainsFunc(leases, func(stored coordinationv1.Lease) bool { return stored.Name == name })
 	})
 	var all []*election.Candidate
 	for i := range leases {
@@ -279,20 +273,20 @@ func (c *campaign) listedCandidates(leases []coordinationv1.Lease) {
 	c.machine.SawCandidates(c.now(), all)
 }
 
-func (c *campaign) sawCandidate(lease *coordinationv1.Lease, deleted bool) {
+func (c *campaign) sawCandidate(stored *coordinationv1.Lease, deleted bool) {
 	if deleted {
-		c.problems.set(malformed, lease.Name, nil)
+		c.problems.set(malformed, stored.Name, nil)
 		c.problems.set(cleanup, "", nil)
-	} else if candidate := c.decode(lease); candidate != nil {
+	} else if candidate := c.decode(stored); candidate != nil {
 		c.machine.SawCandidate(c.now(), candidate)
 		return
 	}
-	c.machine.SawCandidateGone(lease.Name)
+	c.machine.SawCandidateGone(stored.Name)
 }
 
 // decode reports a malformed candidate and returns nil for it.
-func (c *campaign) decode(lease *coordinationv1.Lease) *election.Candidate {
-	candidate, err := election.DecodeCandidate(c.store.key.Name, lease)
-	c.problems.set(malformed, lease.Name, err)
+func (c *campaign) decode(stored *coordinationv1.Lease) *election.Candidate {
+	candidate, err := election.DecodeCandidate(c.store.Key.Name, stored)
+	c.problems.set(malformed, stored.Name, err)
 	return candidate
 }

@@ -3,7 +3,10 @@ package peering
 import (
 	"context"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -13,20 +16,36 @@ import (
 // write is in flight.
 func (p *Peer) FencedClient(c client.Client) client.Client { return &fencedClient{Client: c, peer: p} }
 
-func (p *Peer) fenced(ctx context.Context, write func() error) error {
-	t := p.term.Load()
-	admit := t.enter
-	if own, ok := ctx.Value(ownTermKey{p}).(*term); ok {
-		if own != t {
-			return ErrNotActive
-		}
-		admit = t.join
-	}
-	if !admit() {
+func (p *Peer) fenced(ctx context.Context, key types.NamespacedName, write func() error) error {
+	leave, ok := p.owner().Join(ctx, key)
+	if !ok {
 		return ErrNotActive
 	}
-	defer t.leave()
+	defer leave()
 	return write()
+}
+
+// keyOfObject leaves a nil object for the wrapped client to refuse.
+func keyOfObject(obj client.Object) types.NamespacedName {
+	if obj == nil {
+		return types.NamespacedName{}
+	}
+	return client.ObjectKeyFromObject(obj)
+}
+
+// keyOfConfiguration knows generated and unstructured apply configurations.
+func keyOfConfiguration(obj runtime.ApplyConfiguration) types.NamespacedName {
+	switch obj := obj.(type) {
+	case metav1.Object:
+		return types.NamespacedName{Namespace: obj.GetNamespace(), Name: obj.GetName()}
+	case interface {
+		GetNamespace() *string
+		GetName() *string
+	}:
+		return types.NamespacedName{Namespace: ptr.Deref(obj.GetNamespace(), ""), Name: ptr.Deref(obj.GetName(), "")}
+	default:
+		return types.NamespacedName{}
+	}
 }
 
 type fencedClient struct {
@@ -35,27 +54,27 @@ type fencedClient struct {
 }
 
 func (c *fencedClient) Apply(ctx context.Context, obj runtime.ApplyConfiguration, opts ...client.ApplyOption) error {
-	return c.peer.fenced(ctx, func() error { return c.Client.Apply(ctx, obj, opts...) })
+	return c.peer.fenced(ctx, keyOfConfiguration(obj), func() error { return c.Client.Apply(ctx, obj, opts...) })
 }
 
 func (c *fencedClient) Create(ctx context.Context, obj client.Object, opts ...client.CreateOption) error {
-	return c.peer.fenced(ctx, func() error { return c.Client.Create(ctx, obj, opts...) })
+	return c.peer.fenced(ctx, keyOfObject(obj), func() error { return c.Client.Create(ctx, obj, opts...) })
 }
 
 func (c *fencedClient) Update(ctx context.Context, obj client.Object, opts ...client.UpdateOption) error {
-	return c.peer.fenced(ctx, func() error { return c.Client.Update(ctx, obj, opts...) })
+	return c.peer.fenced(ctx, keyOfObject(obj), func() error { return c.Client.Update(ctx, obj, opts...) })
 }
 
 func (c *fencedClient) Patch(ctx context.Context, obj client.Object, patch client.Patch, opts ...client.PatchOption) error {
-	return c.peer.fenced(ctx, func() error { return c.Client.Patch(ctx, obj, patch, opts...) })
+	return c.peer.fenced(ctx, keyOfObject(obj), func() error { return c.Client.Patch(ctx, obj, patch, opts...) })
 }
 
 func (c *fencedClient) Delete(ctx context.Context, obj client.Object, opts ...client.DeleteOption) error {
-	return c.peer.fenced(ctx, func() error { return c.Client.Delete(ctx, obj, opts...) })
+	return c.peer.fenced(ctx, keyOfObject(obj), func() error { return c.Client.Delete(ctx, obj, opts...) })
 }
 
 func (c *fencedClient) DeleteAllOf(ctx context.Context, obj client.Object, opts ...client.DeleteAllOfOption) error {
-	return c.peer.fenced(ctx, func() error { return c.Client.DeleteAllOf(ctx, obj, opts...) })
+	return c.peer.fenced(ctx, keyOfObject(obj), func() error { return c.Client.DeleteAllOf(ctx, obj, opts...) })
 }
 
 func (c *fencedClient) Status() client.SubResourceWriter {
@@ -76,17 +95,17 @@ type fencedSubResource struct {
 }
 
 func (s *fencedSubResource) Apply(ctx context.Context, obj runtime.ApplyConfiguration, opts ...client.SubResourceApplyOption) error {
-	return s.peer.fenced(ctx, func() error { return s.writer.Apply(ctx, obj, opts...) })
+	return s.peer.fenced(ctx, keyOfConfiguration(obj), func() error { return s.writer.Apply(ctx, obj, opts...) })
 }
 
 func (s *fencedSubResource) Create(ctx context.Context, obj, sub client.Object, opts ...client.SubResourceCreateOption) error {
-	return s.peer.fenced(ctx, func() error { return s.writer.Create(ctx, obj, sub, opts...) })
+	return s.peer.fenced(ctx, keyOfObject(obj), func() error { return s.writer.Create(ctx, obj, sub, opts...) })
 }
 
 func (s *fencedSubResource) Update(ctx context.Context, obj client.Object, opts ...client.SubResourceUpdateOption) error {
-	return s.peer.fenced(ctx, func() error { return s.writer.Update(ctx, obj, opts...) })
+	return s.peer.fenced(ctx, keyOfObject(obj), func() error { return s.writer.Update(ctx, obj, opts...) })
 }
 
 func (s *fencedSubResource) Patch(ctx context.Context, obj client.Object, patch client.Patch, opts ...client.SubResourcePatchOption) error {
-	return s.peer.fenced(ctx, func() error { return s.writer.Patch(ctx, obj, patch, opts...) })
+	return s.peer.fenced(ctx, keyOfObject(obj), func() error { return s.writer.Patch(ctx, obj, patch, opts...) })
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/tenure-operator/tenure/internal/election"
+	"github.com/tenure-operator/tenure/internal/lease"
 )
 
 // FreezeOptions describe a freeze.
@@ -47,7 +48,7 @@ func Freeze(ctx context.Context, cfg *rest.Config, lease types.NamespacedName, o
 	if err != nil {
 		return err
 	}
-	defer store.close()
+	defer store.Close()
 
 	self := newCandidate(lease.Name, opts.Identity)
 	self.Reason = opts.Reason
@@ -85,7 +86,7 @@ func whyNotFreeze(ctx context.Context, c *campaign) error {
 		return last
 	case view.Lock != nil && !view.Lock.Exists():
 		// To create it would let a mistyped name succeed and freeze nothing.
-		return apierrors.NewNotFound(coordinationv1.Resource("leases"), c.store.key.Name)
+		return apierrors.NewNotFound(coordinationv1.Resource("leases"), c.store.Key.Name)
 	case ctx.Err() != nil:
 		return errors.Join(fmt.Errorf("%s: %w", view.Why, context.Cause(ctx)), last)
 	default:
@@ -100,17 +101,17 @@ func Resume(ctx context.Context, cfg *rest.Config, lease types.NamespacedName) e
 	if err != nil {
 		return err
 	}
-	defer store.close()
+	defer store.Close()
 
 	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		lock, err := store.readLock(ctx)
+		lock, err := store.ReadLock(ctx)
 		if err != nil {
 			return err
 		}
 		if !lock.Frozen {
 			return ErrNotFrozen
 		}
-		_, err = store.writeLock(ctx, lock.Released(), store.timing.AttemptTimeout(), func() {})
+		_, err = store.WriteLock(ctx, lock.Released(), store.Timing.AttemptTimeout(), func() {})
 		return err
 	})
 	if err != nil {
@@ -119,9 +120,13 @@ func Resume(ctx context.Context, cfg *rest.Config, lease types.NamespacedName) e
 	return nil
 }
 
-func storeFor(cfg *rest.Config, lease types.NamespacedName) (*store, error) {
-	if err := checkKey("lease.", lease.Namespace, lease.Name); err != nil {
+func storeFor(cfg *rest.Config, key types.NamespacedName) (*lease.Store, error) {
+	if err := checkKey("lease.", key.Namespace, key.Name); err != nil {
 		return nil, err
 	}
-	return newStore(cfg, lease, election.Timing{}.WithDefaults())
+	store, err := lease.NewStore(cfg, key, election.Timing{}.WithDefaults())
+	if err != nil {
+		return nil, fmt.Errorf("peering: %w", err)
+	}
+	return store, nil
 }

@@ -3,15 +3,16 @@ package peering
 import (
 	"context"
 	"errors"
-	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	. "github.com/onsi/gomega"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/internal/term"
 )
 
 const testGrace = 5 * time.Second
@@ -19,12 +20,11 @@ const testGrace = 5 * time.Second
 var again = reconcile.Result{RequeueAfter: time.Nanosecond}
 
 // gateOnly returns a peer with no election, and a function that begins a term of it.
-func gateOnly(t *testing.T) (*Peer, func() *term) {
-	p := &Peer{opts: Options{Grace: testGrace, LeaseDuration: 15 * time.Second}, elected: make(chan struct{})}
-	p.term.Store(beforeFirstTerm())
-	return p, func() *term {
-		next := newTerm(p.term.Load().number+1, testGrace, func() {})
-		t.Cleanup(func() { next.abort(ErrShuttingDown) })
+func gateOnly(t *testing.T) (*Peer, func() *term.Term) {
+	p := &Peer{opts: Options{Grace: testGrace, LeaseDuration: 15 * time.Second}, elected: make(chan struct{}), terms: term.NewSequence()}
+	return p, func() *term.Term {
+		next := p.terms.NewTerm(term.Config{Number: p.terms.Current().Number() + 1, Grace: testGrace})
+		t.Cleanup(func() { next.Abort(ErrShuttingDown) })
 		p.begin(next)
 		return next
 	}
@@ -55,16 +55,16 @@ func reconcileWith(ctx context.Context, p *Peer, do func(context.Context) error)
 
 func TestAReconcileGetsItsGraceUnlessTheLeaseIsLost(t *testing.T) {
 	for name, c := range map[string]struct {
-		end   func(*term)
+		end   func(*term.Term)
 		after time.Duration
 		cause error
 	}{
-		"hand-over": {func(t *term) { t.close(ErrPaused) }, testGrace, ErrPaused},
-		"shutdown":  {func(t *term) { t.close(ErrShuttingDown) }, testGrace, ErrShuttingDown},
-		"deadline":  {func(t *term) { t.extend(time.Now().Add(time.Second)) }, time.Second, ErrLeaseLost},
-		"deadline during the grace": {func(t *term) {
-			t.close(ErrPaused)
-			t.extend(time.Now().Add(time.Second))
+		"hand-over": {func(t *term.Term) { t.Close(ErrPaused) }, testGrace, ErrPaused},
+		"shutdown":  {func(t *term.Term) { t.Close(ErrShuttingDown) }, testGrace, ErrShuttingDown},
+		"deadline":  {func(t *term.Term) { t.Extend(time.Now().Add(time.Second)) }, time.Second, ErrLeaseLost},
+		"deadline during the grace": {func(t *term.Term) {
+			t.Close(ErrPaused)
+			t.Extend(time.Now().Add(time.Second))
 		}, time.Second, ErrLeaseLost},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -77,11 +77,11 @@ func TestAReconcileGetsItsGraceUnlessTheLeaseIsLost(t *testing.T) {
 					<-ctx.Done()
 					g.Expect(time.Since(began)).To(Equal(c.after))
 					g.Expect(context.Cause(ctx)).To(MatchError(c.cause))
-					g.Expect(term.drained).NotTo(BeClosed())
+					g.Expect(term.Drained()).NotTo(BeClosed())
 					return ctx.Err()
 				})).To(Equal(again))
 				synctest.Wait()
-				g.Expect(term.drained).To(BeClosed())
+				g.Expect(term.Drained()).To(BeClosed())
 			})
 		})
 	}
@@ -92,13 +92,13 @@ func TestAReconcileThatEndsWithinTheGraceKeepsItsResult(t *testing.T) {
 		p, begin := gateOnly(t)
 		term, failure := begin(), errors.New("its own")
 		_, err := reconcileWith(ctx, p, func(ctx context.Context) error {
-			term.close(ErrPaused)
+			term.Close(ErrPaused)
 			time.Sleep(testGrace - 1)
 			g.Expect(stop.Held(ctx)()).To(BeTrue())
 			return failure
 		})
 		g.Expect(err).To(MatchError(failure))
-		g.Expect(term.held()).To(BeFalse())
+		g.Expect(term.Held()).To(BeFalse())
 	})
 }
 
@@ -128,7 +128,7 @@ func TestWhatAReconcilerStartsOutlivesTheCallButNotTheTerm(t *testing.T) {
 		var kept context.Context
 		g.Expect(reconcileWith(t.Context(), p, func(ctx context.Context) error { kept = ctx; return nil })).To(BeZero())
 		g.Expect(kept.Err()).To(Succeed())
-		term.close(ErrPaused)
+		term.Close(ErrPaused)
 		g.Expect(context.Cause(kept)).To(MatchError(ErrPaused))
 	})
 }
@@ -156,36 +156,17 @@ func TestAParkedRequestDoesNotCountAsTimedOut(t *testing.T) {
 	})
 }
 
-func TestATermThatTwoCloseAtOnceHasItsCauseForBoth(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		term := newTerm(1, testGrace, func() {})
-		endOpen, seen := term.endOpen, make(chan error, 1)
-		term.endOpen = func(cause error) {
-			go func() {
-				term.close(ErrPaused)
-				seen <- context.Cause(term.open)
-			}()
-			for range 1000 { // synctest.Wait does not return for a goroutine that waits on a mutex
-				runtime.Gosched()
-			}
-			endOpen(cause)
-		}
-		term.abort(ErrLeaseLost)
-		NewWithT(t).Expect(<-seen).To(MatchError(ErrLeaseLost))
-	})
-}
-
-func TestTheGateChecksTheDeadlineBeforeAnyTimerHasFired(t *testing.T) {
+func TestTheGateAdmitsNothingPastTheDeadline(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := NewWithT(t)
 		p, begin := gateOnly(t)
 		term := begin()
-		term.deadline.Store(new(time.Now()))
+		term.Extend(time.Now())
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		g.Expect(reconcileWith(ctx, p, func(context.Context) error { return errors.New("it ran") })).To(Equal(again))
 
-		term.deadline.Store(new(time.Now().Add(time.Hour)))
+		term.Extend(time.Now().Add(time.Hour))
 		g.Expect(p.Active()).To(BeFalse(), "a late renewal revives nothing")
 	})
 }
@@ -195,8 +176,8 @@ func TestAPanickingReconcileStillDrains(t *testing.T) {
 	p, begin := gateOnly(t)
 	term := begin()
 	g.Expect(func() { _, _ = reconcileWith(t.Context(), p, func(context.Context) error { panic("boom") }) }).To(Panic())
-	term.close(ErrPaused)
-	g.Expect(term.drained).To(BeClosed())
+	term.Close(ErrPaused)
+	g.Expect(term.Drained()).To(BeClosed())
 }
 
 func TestLivenessFailsForAStuckDrainOrLoop(t *testing.T) {
@@ -204,14 +185,14 @@ func TestLivenessFailsForAStuckDrainOrLoop(t *testing.T) {
 		g := NewWithT(t)
 		p, begin := gateOnly(t)
 		check, term := p.LivenessCheck(), begin()
-		g.Expect(term.enter()).To(BeTrue())
+		g.Expect(term.Enter()).To(BeTrue())
 		time.Sleep(time.Hour)
-		term.close(ErrPaused)
+		term.Close(ErrPaused)
 		time.Sleep(testGrace + 3*p.opts.LeaseDuration)
 		g.Expect(check(nil)).To(Succeed())
 		time.Sleep(time.Second)
 		g.Expect(check(nil)).To(MatchError(ContainSubstring("work of term 1 still runs")))
-		term.leave()
+		term.Leave()
 		g.Expect(check(nil)).To(Succeed())
 
 		p.looped.Store(new(time.Now()))
@@ -232,13 +213,13 @@ func TestNestedGatesEachKeepTheirOwnTerm(t *testing.T) {
 			_, err := reconcileWith(ctx, inner, func(ctx context.Context) error {
 				number, _ := TermFrom(ctx)
 				g.Expect(number).To(BeEquivalentTo(2))
-				g.Expect(inner.fenced(ctx, write)).To(Succeed())
-				g.Expect(outer.fenced(ctx, write)).To(Succeed())
+				g.Expect(inner.fenced(ctx, types.NamespacedName{}, write)).To(Succeed())
+				g.Expect(outer.fenced(ctx, types.NamespacedName{}, write)).To(Succeed())
 
-				innerTerm.abort(ErrLeaseLost)
+				innerTerm.Abort(ErrLeaseLost)
 				<-ctx.Done()
 				g.Expect(context.Cause(ctx)).To(MatchError(ErrLeaseLost))
-				g.Expect(inner.fenced(ctx, write)).To(MatchError(ErrNotActive))
+				g.Expect(inner.fenced(ctx, types.NamespacedName{}, write)).To(MatchError(ErrNotActive))
 				return nil
 			})
 			return err

@@ -8,7 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/election"
+	"github.com/tenure-operator/tenure/internal/term"
 )
 
 // stage is how far a term has come.
@@ -47,7 +49,7 @@ func (p *Peer) takePart(ctx context.Context) error {
 
 	self := newCandidate(p.opts.Name, p.opts.Identity)
 	self.Priority = p.opts.Priority
-	l := &loop{peer: p, life: life, campaign: startCampaign(ctx, p.store, election.New(self, p.store.timing), self)}
+	l := &loop{peer: p, life: life, campaign: startCampaign(ctx, p.store, election.New(self, p.store.Timing), self)}
 	defer l.close()
 	defer p.looped.Store(nil)
 	l.problems.observe = p.reporter.failed
@@ -69,7 +71,7 @@ func (p *Peer) takePart(ctx context.Context) error {
 				p.reporter.logError(l.problems.last(), "Could not leave the election, so the others must wait for this replica's Leases to expire")
 			}
 			return nil
-		case l.stage == ending && (isClosed(l.managerStuck) || isClosed(p.overdue) && l.workRuns()):
+		case l.stage == ending && (channels.IsClosed(l.managerStuck) || channels.IsClosed(p.overdue) && l.workRuns()):
 			return p.giveUp()
 		}
 		l.wait(actions.Wake, p.poked)
@@ -78,20 +80,20 @@ func (p *Peer) takePart(ctx context.Context) error {
 
 // workRuns reports whether an ending term waits for more than its marks.
 func (l *loop) workRuns() bool {
-	return !isClosed(l.term.drained) || l.began && l.peer.releasesLast() && !isClosed(l.peer.host.stopped)
+	return !channels.IsClosed(l.term.Drained()) || l.began && l.peer.releasesLast() && !channels.IsClosed(l.peer.host.stopped)
 }
 
 // inform tells the machine what has become of the work.
 func (l *loop) inform() {
 	p := l.peer
-	if l.stage != noTerm && l.term.lost() {
+	if l.stage != noTerm && l.term.Lost() {
 		l.machine.Fence(l.now())
 		l.obey()
 	}
-	if l.stage == ending && isClosed(l.settled) {
+	if l.stage == ending && channels.IsClosed(l.settled) {
 		if l.began {
 			l.machine.LeaveMarks(l.marks)
-			p.reporter.drained(l.term.closedFor())
+			p.reporter.drained(l.term.ClosedFor())
 		}
 		l.machine.Drained()
 		l.stage = noTerm
@@ -115,12 +117,16 @@ func (l *loop) inform() {
 // obey brings the work in line with the machine's phase.
 func (l *loop) obey() {
 	p, phase := l.peer, l.machine.Phase()
-	deadline := l.renewed.Add(p.store.timing.Deadline())
+	deadline := l.renewed.Add(p.store.Timing.Deadline())
 	switch {
 	case phase == election.Standby || l.stage != noTerm && l.fenced:
 	case l.stage == noTerm && phase == election.Active:
-		t := newTerm(int64(l.machine.Term()), p.opts.Grace, p.poke)
-		t.extend(deadline)
+		cfg := term.Config{Number: int64(l.machine.Term()), Grace: p.opts.Grace, OnChange: p.poke}
+		if p.tracker != nil {
+			cfg.CacheCaughtUp = p.tracker.SeesCache
+		}
+		t := p.terms.NewTerm(cfg)
+		t.Extend(deadline)
 		if l.rewound && p.tracker != nil {
 			p.tracker.VersionsWentBack()
 		}
@@ -132,22 +138,22 @@ func (l *loop) obey() {
 		p.poke()
 	case phase == election.Fenced:
 		l.fenced = true
-		l.term.abort(ErrLeaseLost)
+		l.term.Abort(ErrLeaseLost)
 		l.end(ErrLeaseLost)
 		l.report()
 	case phase == election.Active:
-		l.term.extend(deadline)
-		if l.stage == catchingUp && isClosed(l.caughtUp) && l.term.held() {
+		l.term.Extend(deadline)
+		if l.stage == catchingUp && channels.IsClosed(l.caughtUp) && l.term.Held() {
 			l.stage, l.began = working, true
 			p.begin(l.term)
 		}
 	case l.machine.Stopping():
-		l.term.extend(deadline)
-		l.term.close(ErrShuttingDown)
+		l.term.Extend(deadline)
+		l.term.Close(ErrShuttingDown)
 		l.end(ErrShuttingDown)
 	default:
-		l.term.extend(deadline)
-		l.term.close(ErrPaused)
+		l.term.Extend(deadline)
+		l.term.Close(ErrPaused)
 		l.end(ErrPaused)
 	}
 }
@@ -227,7 +233,7 @@ func (l *loop) report() {
 	case l.stage == ending && l.fenced:
 		status.State, status.Reason = StateFenced, ErrLeaseLost.Error()
 	case l.stage == ending && l.began:
-		status.State, status.Reason = StateDraining, context.Cause(l.term.open).Error()
+		status.State, status.Reason = StateDraining, context.Cause(l.term.Open()).Error()
 	case l.stage != noTerm:
 		status.State, status.Reason = StateCatchingUp, l.state().Reason
 	case view.Lock == nil:
@@ -240,7 +246,7 @@ func (l *loop) report() {
 		status.Reason = "not ready: the cache cannot catch up: " + l.state().Reason
 	}
 	if l.stage != noTerm {
-		status.Term = l.term.number
+		status.Term = l.term.Number()
 	}
 	l.peer.reporter.publish(status, view.Lock)
 }

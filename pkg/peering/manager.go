@@ -77,7 +77,7 @@ func NewManager(cfg *rest.Config, mgrOpts manager.Options, opts Options) (*Manag
 	}
 	peer.tracker, peer.host = tracker, newHost()
 	if peer.store != nil {
-		peer.store.lockLabels = maps.Clone(mgrOpts.LeaderElectionLabels)
+		peer.store.LockLabels = maps.Clone(mgrOpts.LeaderElectionLabels)
 	}
 	if err := mgr.Add(hostedPeer{peer}); err != nil {
 		return nil, err

@@ -13,8 +13,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/catchup"
+	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/election"
+	"github.com/tenure-operator/tenure/internal/lease"
 	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/internal/term"
 )
 
 // Peer is one replica's part in an election. Its methods are safe for concurrent use.
@@ -22,7 +26,7 @@ type Peer struct {
 	opts Options
 	log  logr.Logger
 	// store is nil for a standalone peer.
-	store *store
+	store *lease.Store
 	// host is nil unless the peer belongs to a Manager, and tracker unless that holds an election.
 	tracker   *catchup.Tracker
 	host      *host
@@ -32,8 +36,7 @@ type Peer struct {
 	// electedCallers are the places that have called Manager.Elected.
 	electedCallers callSites
 
-	// term is the current or the last one that has begun. It is never nil.
-	term    atomic.Pointer[term]
+	terms   *term.Sequence
 	started atomic.Bool
 	// looped is when the election loop last ran, and nil while it is not meant to.
 	looped atomic.Pointer[time.Time]
@@ -71,6 +74,7 @@ func newPeer(mgr manager.Manager, cfg *rest.Config, opts Options, timing electio
 	p := &Peer{
 		opts:      opts,
 		log:       mgr.GetLogger().WithName("peering").WithValues("election", opts.Name, "identity", opts.Identity),
+		terms:     term.NewSequence(),
 		poked:     make(chan struct{}, 1),
 		overdue:   make(chan struct{}),
 		elected:   make(chan struct{}),
@@ -83,14 +87,13 @@ func newPeer(mgr manager.Manager, cfg *rest.Config, opts Options, timing electio
 
 	var err error
 	if !opts.Standalone {
-		if p.store, err = newStore(cfg, types.NamespacedName{Namespace: opts.Namespace, Name: opts.Name}, timing); err != nil {
-			return nil, err
+		if p.store, err = lease.NewStore(cfg, types.NamespacedName{Namespace: opts.Namespace, Name: opts.Name}, timing); err != nil {
+			return nil, fmt.Errorf("peering: %w", err)
 		}
 	}
 	if p.reporter, err = newReporter(opts, p.log, mgr.GetEventRecorder("tenure.dev/peering")); err != nil {
 		return nil, err
 	}
-	p.term.Store(beforeFirstTerm())
 	return p, nil
 }
 
@@ -100,8 +103,16 @@ func (p *Peer) NeedLeaderElection() bool { return false }
 
 // Active reports whether this replica may start work at this instant.
 func (p *Peer) Active() bool {
-	t := p.term.Load()
-	return t.open.Err() == nil && t.held()
+	t := p.terms.Current()
+	return t.Open().Err() == nil && t.Held()
+}
+
+// TermFrom returns the number of the term that a work context belongs to. It grows with every term
+// of an election, across replicas, so another system can refuse a write that carries a lower one
+// than it has seen. It is 0 for a standalone replica.
+func TermFrom(ctx context.Context) (number int64, ok bool) {
+	current, ok := stop.TermFrom(ctx)
+	return current.Number, ok
 }
 
 // Start takes part in the election until ctx ends, then drains the work and leaves. No API error
@@ -165,17 +176,20 @@ func (p *Peer) timeShutdown() {
 	}
 }
 
-func (p *Peer) poke() { signal(p.poked) }
+// owner admits all work. Only the election uses the terms behind it.
+func (p *Peer) owner() term.Owner { return p.terms }
+
+func (p *Peer) poke() { channels.Signal(p.poked) }
 
 func (p *Peer) standAlone() error {
-	t := newTerm(0, p.opts.Grace, func() {})
+	t := p.terms.NewTerm(term.Config{Grace: p.opts.Grace})
 	p.begin(t)
 	p.reporter.publish(Status{State: StateActive, Holder: p.opts.Identity}, nil)
 	<-p.quitting.Done()
-	t.close(ErrShuttingDown)
+	t.Close(ErrShuttingDown)
 	p.reporter.publish(Status{State: StateDraining, Holder: p.opts.Identity, Reason: ErrShuttingDown.Error()}, nil)
 	select {
-	case <-t.drained:
+	case <-t.Drained():
 		return nil
 	case <-p.overdue:
 		return p.giveUp()
@@ -183,6 +197,6 @@ func (p *Peer) standAlone() error {
 }
 
 func (p *Peer) giveUp() error {
-	p.term.Load().abort(ErrShuttingDown)
+	p.terms.Current().Abort(ErrShuttingDown)
 	return fmt.Errorf("peering: work was still running %s after the shutdown began: %w", p.opts.ShutdownTimeout, context.DeadlineExceeded)
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/election"
 	"github.com/tenure-operator/tenure/internal/metrics"
+	"github.com/tenure-operator/tenure/internal/usercode"
 )
 
 // maxNote is the server's limit on the note of an Event.
@@ -165,7 +166,7 @@ func (r *reporter) failed(from source, err error, repeated bool) {
 }
 
 func (r *reporter) logError(err error, message string, keysAndValues ...any) {
-	r.outbox.send(func() { r.log.Error(err, message, keysAndValues...) })
+	r.outbox.send(func() { usercode.WithStack(r.log, err).Error(err, message, keysAndValues...) })
 }
 
 // flush gives a slow logger a moment, since the process may be about to exit.

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
+
+	"github.com/tenure-operator/tenure/internal/channels"
 )
 
 // State is what a peer is doing.
@@ -100,9 +102,9 @@ func (p *Peer) snapshot() (Status, <-chan struct{}) {
 func (p *Peer) LivenessCheck() healthz.Checker {
 	patience := 3 * p.opts.LeaseDuration
 	return func(*http.Request) error {
-		t := p.term.Load()
-		if waited := t.closedFor(); waited > p.opts.Grace+patience && !isClosed(t.drained) {
-			return fmt.Errorf("peering: work of term %d still runs %s after it was told to stop", t.number, waited.Round(time.Second))
+		t := p.terms.Current()
+		if waited := t.ClosedFor(); waited > p.opts.Grace+patience && !channels.IsClosed(t.Drained()) {
+			return fmt.Errorf("peering: work of term %d still runs %s after it was told to stop", t.Number(), waited.Round(time.Second))
 		}
 		if looped := p.looped.Load(); looped != nil && time.Since(*looped) > patience {
 			return fmt.Errorf("peering: the election loop has been stuck for %s", time.Since(*looped).Round(time.Second))

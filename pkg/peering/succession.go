@@ -2,7 +2,6 @@ package peering
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 	"time"
 
@@ -11,6 +10,8 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/catchup"
+	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/internal/usercode"
 )
 
@@ -30,7 +31,7 @@ const (
 // catching up before it, and leaving marks after it. It pokes the peer at each change.
 type succession struct {
 	peer *Peer
-	term *term
+	term *term.Term
 	// stalls counts the successions in a row before this one that stalled.
 	stalls int
 
@@ -49,13 +50,10 @@ type succession struct {
 }
 
 // startSuccession starts to catch up for t. previous is nil for a peer's first term.
-func (p *Peer) startSuccession(ctx context.Context, t *term, inherited string, previous *succession) *succession {
+func (p *Peer) startSuccession(ctx context.Context, t *term.Term, inherited string, previous *succession) *succession {
 	s := &succession{
 		peer: p, term: t, caughtUp: make(chan struct{}), settled: make(chan struct{}), managerStuck: make(chan struct{}),
 		catchUpOver: make(chan struct{}), refilled: make(chan struct{}),
-	}
-	if p.tracker != nil {
-		t.cacheCaughtUp = p.tracker.SeesCache
 	}
 	var before []chan struct{}
 	if previous != nil {
@@ -74,7 +72,9 @@ func (s *succession) state() catchup.Progress {
 }
 
 // stalled reports whether the peer should leave the lock to others for now.
-func (s *succession) stalled() bool { return s != nil && s.state().Stalled && !isClosed(s.caughtUp) }
+func (s *succession) stalled() bool {
+	return s != nil && s.state().Stalled && !channels.IsClosed(s.caughtUp)
+}
 
 func (s *succession) setProgress(progress catchup.Progress) {
 	s.progress.Store(&progress)
@@ -102,7 +102,7 @@ func (s *succession) catchUp(ctx context.Context, inherited string, before []cha
 	for _, over := range before {
 		<-over
 	}
-	p.refillQueues(s.term.open.Err() == nil)
+	p.refillQueues(s.term.Open().Err() == nil)
 	blocked.Stop()
 
 	p.reporter.catchUpSeconds.Observe(time.Since(began).Seconds())
@@ -123,8 +123,8 @@ func (p *Peer) refillQueues(termBegins bool) {
 		}
 		return p.tracker.Announce(ids, termBegins)
 	})
-	if panicked, ok := errors.AsType[*usercode.PanicError](err); ok {
-		p.reporter.logError(err, "Event handler panicked", "stack", panicked.Stack)
+	if err != nil {
+		p.reporter.logError(err, "Event handler panicked")
 	}
 }
 
@@ -132,10 +132,10 @@ func (p *Peer) refillQueues(termBegins bool) {
 func (s *succession) settle() {
 	defer close(s.refilled)
 	p := s.peer
-	<-s.term.drained
+	<-s.term.Drained()
 
 	marks := func() string { return "" }
-	if p.tracker != nil && !s.term.lost() {
+	if p.tracker != nil && !s.term.Lost() {
 		marks = within(marksTimeout, p.tracker.PrepareMarks, marks)
 	}
 	if p.quitting.Err() != nil && p.releasesLast() && !p.host.awaitManager() {

@@ -8,7 +8,9 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/internal/usercode"
 )
 
@@ -81,8 +83,8 @@ func (p *Peer) Add(r manager.Runnable) error {
 	}
 	w.jobs = append(w.jobs, j)
 	if w.life != nil {
-		p.warmUp(j)
-		p.launch(j, p.term.Load())
+		p.warmUpLocked(j)
+		p.launchLocked(j, p.terms.Current())
 	}
 	return nil
 }
@@ -93,33 +95,32 @@ func (p *Peer) startWorkload(life context.Context) {
 	defer w.mu.Unlock()
 	w.life = life
 	for _, j := range w.jobs {
-		p.warmUp(j)
+		p.warmUpLocked(j)
 	}
 }
 
 // begin opens the gates and starts the term's Runnables.
-func (p *Peer) begin(t *term) {
+func (p *Peer) begin(t *term.Term) {
 	w := &p.workload
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	close(p.term.Swap(t).next)
+	p.terms.Begin(t)
 	for _, j := range w.jobs {
-		p.launch(j, t)
+		p.launchLocked(j, t)
 	}
-	if !isClosed(p.elected) {
+	if !channels.IsClosed(p.elected) {
 		close(p.elected)
 	}
 }
 
-// warmUp needs the workload's lock.
-func (p *Peer) warmUp(j *job) {
+func (p *Peer) warmUpLocked(j *job) {
 	warmer, ok := j.Runnable.(interface{ Warmup(context.Context) error })
 	if !ok {
 		return
 	}
 	w := &p.workload
 	w.warming++
-	signal(p.readiness.recheck)
+	channels.Signal(p.readiness.recheck)
 	var ctx context.Context
 	ctx, j.endWarmup = context.WithCancelCause(w.life)
 	w.background.Go(func() {
@@ -130,13 +131,12 @@ func (p *Peer) warmUp(j *job) {
 		w.mu.Lock()
 		w.warming--
 		w.mu.Unlock()
-		signal(p.readiness.recheck)
+		channels.Signal(p.readiness.recheck)
 	})
 }
 
-// launch needs the workload's lock.
-func (p *Peer) launch(j *job, t *term) {
-	if j.started && j.kind != restartable || !t.enter() {
+func (p *Peer) launchLocked(j *job, t *term.Term) {
+	if j.started && j.kind != restartable || !t.Enter() {
 		return
 	}
 	j.started = true
@@ -145,24 +145,24 @@ func (p *Peer) launch(j *job, t *term) {
 		p.returned(ctx, "running "+j.name, usercode.Call(func() error { return j.Start(ctx) }))
 	}
 	if j.kind == gated {
-		t.leave()
+		t.Leave()
 		w.background.Go(func() { run(w.life) })
 		return
 	}
 	if j.kind == singleUse && j.endWarmup != nil {
 		// A controller's workers run until its queue shuts down, and that follows the warm-up's context.
-		context.AfterFunc(t.open, func() { j.endWarmup(context.Cause(t.open)) })
+		context.AfterFunc(t.Open(), func() { j.endWarmup(context.Cause(t.Open())) })
 	}
 	go func() {
-		defer t.leave()
-		run(p.workContext(t.open, w.life, t))
+		defer t.Leave()
+		run(t.RunnableContext(w.life))
 	}()
 }
 
 // returned stops the peer for an error, as a manager would, unless the Runnable was told to stop.
 func (p *Peer) returned(ctx context.Context, doing string, err error) {
-	if panicked, ok := errors.AsType[*usercode.PanicError](err); ok {
-		p.log.Error(err, "Runnable panicked", "while", doing, "stack", panicked.Stack)
+	if usercode.IsPanic(err) {
+		usercode.WithStack(p.log, err).Error(err, "Runnable panicked", "while", doing)
 	}
 	switch {
 	case err == nil:

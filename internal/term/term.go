@@ -1,0 +1,215 @@
+package term
+
+import (
+	"container/list"
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tenure-operator/tenure/internal/stop"
+)
+
+// Config describes a term.
+type Config struct {
+	// Number grows with every term of an election.
+	Number int64
+	// Grace is how long work runs on after the term has closed.
+	Grace time.Duration
+	// OnChange, if set, is called when the term drains or finds its deadline passed. It must not block.
+	OnChange func()
+	// CacheCaughtUp, if set, reports whether the cache shows all that earlier terms did.
+	CacheCaughtUp func() bool
+}
+
+// Term counts the work of one term, and holds its contexts. It is open, then closed while its work
+// returns, and then drained. Its methods are safe for concurrent use, except Extend.
+type Term struct {
+	number   int64
+	onChange func()
+	// These end in this order, or together: open when nothing new may start, work a grace later,
+	// and lease when the term is over.
+	open, work, lease          context.Context
+	endOpen, endWork, endLease context.CancelCauseFunc
+	// values has the values of work, and never ends.
+	values context.Context
+	// deadline is nil if the term needs no Lease.
+	deadline atomic.Pointer[time.Time]
+	alarm    *time.Timer
+	// drained closes when the last work has returned, and replaced when the next term begins.
+	drained, replaced chan struct{}
+	// leave is the method value of Leave, so that admitting work allocates nothing.
+	leave func()
+
+	mu       sync.Mutex
+	running  int
+	closedAt time.Time
+	// followers holds the context.CancelCauseFunc of each context that ends with work.
+	followers list.List
+}
+
+// NewTerm returns an open term, which the Sequence does not use until it is passed to Begin.
+func (s *Sequence) NewTerm(cfg Config) *Term {
+	t := &Term{number: cfg.Number, onChange: cfg.OnChange, drained: make(chan struct{}), replaced: make(chan struct{})}
+	if t.leave = t.Leave; t.onChange == nil {
+		t.onChange = func() {}
+	}
+	t.lease, t.endLease = context.WithCancelCause(context.Background())
+
+	ctx := stop.WithTerm(context.Background(), stop.Term{Number: cfg.Number, Abort: t.lease, Held: t.Held, CacheCaughtUp: cfg.CacheCaughtUp})
+	ctx = context.WithValue(WithOwner(ctx, s), sequenceKey{s}, t)
+	t.open, t.endOpen = context.WithCancelCause(context.WithValue(ctx, termKey{}, t))
+	t.work, t.endWork = stop.WithGrace(t.open, cfg.Grace)
+	t.values = context.WithoutCancel(t.work)
+	context.AfterFunc(t.work, t.cancelFollowers)
+	return t
+}
+
+// Number returns the term's number.
+func (t *Term) Number() int64 { return t.number }
+
+// Open returns a context that ends, with the cause, when the term closes.
+func (t *Term) Open() context.Context { return t.open }
+
+// Drained returns a channel that closes when the term has closed and its last work has returned.
+func (t *Term) Drained() <-chan struct{} { return t.drained }
+
+// Extend moves the deadline. The term has its own timer, so that it is aborted on time even if the
+// election loop is stuck, as on a log that blocks. Only one goroutine may call it.
+func (t *Term) Extend(deadline time.Time) {
+	if old := t.deadline.Load(); old != nil && old.Equal(deadline) {
+		return
+	}
+	t.deadline.Store(&deadline)
+	if t.alarm == nil {
+		t.alarm = time.AfterFunc(time.Until(deadline), func() { t.Held() })
+	} else {
+		t.alarm.Reset(time.Until(deadline))
+	}
+}
+
+// Lost reports whether the term was aborted because its Lease was lost.
+func (t *Term) Lost() bool { return !t.Held() && errors.Is(context.Cause(t.lease), stop.ErrLeaseLost) }
+
+// Held reports whether the Lease is still good. Once false it stays false.
+func (t *Term) Held() bool {
+	if t.lease.Err() != nil {
+		return false
+	}
+	deadline := t.deadline.Load()
+	if deadline == nil {
+		return true
+	}
+	// The monotonic clock stands still while a machine is suspended, and the wall clock can be set back.
+	if now := time.Now(); now.Before(*deadline) && now.UnixNano() < deadline.UnixNano() {
+		return true
+	}
+	t.Abort(stop.ErrLeaseLost)
+	t.onChange()
+	return false
+}
+
+// Enter admits new work, which must call Leave.
+func (t *Term) Enter() bool {
+	if !t.Held() {
+		return false
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.closedAt.IsZero() {
+		return false
+	}
+	t.running++
+	return true
+}
+
+// join is Enter for a part of work that is under way, so it also succeeds during the drain.
+func (t *Term) join() bool {
+	if !t.Held() {
+		return false
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.closedAt.IsZero() && t.running == 0 {
+		return false
+	}
+	t.running++
+	return true
+}
+
+// Leave ends work that Enter has admitted.
+func (t *Term) Leave() {
+	t.mu.Lock()
+	t.running--
+	last := t.running == 0 && !t.closedAt.IsZero()
+	t.mu.Unlock()
+	if last {
+		t.finish()
+	}
+}
+
+// follow calls cancel when work ends, until unfollow. It costs less than context.AfterFunc.
+func (t *Term) follow(cancel context.CancelCauseFunc) *list.Element {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.work.Err() != nil {
+		cancel(context.Cause(t.work))
+	}
+	return t.followers.PushBack(cancel)
+}
+
+func (t *Term) unfollow(follower *list.Element) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.followers.Remove(follower)
+}
+
+func (t *Term) cancelFollowers() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for follower := t.followers.Front(); follower != nil; follower = follower.Next() {
+		follower.Value.(context.CancelCauseFunc)(context.Cause(t.work))
+	}
+}
+
+// Close lets nothing new start, and begins the grace.
+func (t *Term) Close(cause error) {
+	t.mu.Lock()
+	if !t.closedAt.IsZero() {
+		t.mu.Unlock()
+		return
+	}
+	t.closedAt = time.Now()
+	t.endOpen(cause) // under the lock, so that whoever finds the term closed also finds its cause
+	idle := t.running == 0
+	t.mu.Unlock()
+	if idle {
+		t.finish()
+	}
+}
+
+// Abort ends all work with no grace.
+func (t *Term) Abort(cause error) {
+	t.endLease(cause)
+	t.endWork(cause)
+	t.Close(cause)
+}
+
+func (t *Term) finish() {
+	cause := context.Cause(t.open)
+	t.endWork(cause)
+	t.endLease(cause)
+	close(t.drained)
+	t.onChange()
+}
+
+// ClosedFor returns the time since the term closed, and zero while it is open.
+func (t *Term) ClosedFor() time.Duration {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.closedAt.IsZero() {
+		return 0
+	}
+	return time.Since(t.closedAt)
+}
