@@ -3,6 +3,7 @@ SHELL := bash
 .DEFAULT_GOAL := help
 
 CONTROLLER_GEN := bin/controller-gen
+GINKGO := bin/ginkgo
 GOLANGCI_LINT := bin/golangci-lint
 GO_APIDIFF := bin/go-apidiff
 
@@ -35,11 +36,10 @@ dev: build-demo ## Run a local cluster and the operator until Ctrl-C.
 
 ##@ Check it
 
-# The suites mostly wait, so more of them run at once than a small machine has cores.
 .PHONY: test
-test: control-plane ## Run every test, on a real control plane and with the race detector.
+test: control-plane $(GINKGO) ## Run every test, on a real control plane and with the race detector.
 	@echo "Running the tests (a first build takes a few minutes)"
-	go test -race -p 4 -timeout 20m $(PACKAGES)
+	hack/test.sh $(GINKGO) $(PACKAGES)
 
 .PHONY: bench
 bench: control-plane ## Measure each package beside its peer, and print the ratios.
@@ -143,6 +143,10 @@ no-rotations:
 
 $(CONTROLLER_GEN): hack/tools/go.mod
 	go build -C hack/tools -o "$(CURDIR)/$@" sigs.k8s.io/controller-tools/cmd/controller-gen
+
+# Its version must be that of the library in go.mod.
+$(GINKGO): go.mod
+	go build -o $@ github.com/onsi/ginkgo/v2/ginkgo
 
 $(GOLANGCI_LINT): hack/tools/go.mod
 	go build -C hack/tools -o "$(CURDIR)/$@" github.com/golangci/golangci-lint/v2/cmd/golangci-lint

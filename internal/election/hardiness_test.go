@@ -63,16 +63,8 @@ func TestAReadingConfirmsOnlyTheWriteThatItShows(t *testing.T) {
 func TestRetriesOfARenewalGoOnUntilJustBeforeTheDeadline(t *testing.T) {
 	m := facing(defaults, stored(free, 1))
 	now, _ := writeNext(m, 0, 2)
-	last := now
-	for {
-		now, _ = until(m, now, func(actions election.Actions) bool { return writesLock(actions) || m.Phase() == election.Fenced })
-		if m.Phase() == election.Fenced {
-			break
-		}
-		last = now
-		m.LockWritten(now, election.Failed, nil)
-	}
-	NewWithT(t).Expect(last).To(BeNumerically("~", defaults.RenewDeadline, 100*time.Millisecond))
+	attempts, _ := failUntilFenced(m, now)
+	NewWithT(t).Expect(attempts[len(attempts)-1]).To(BeNumerically("~", defaults.RenewDeadline, 100*time.Millisecond))
 }
 
 func TestAStandbyGetsTheLockOnlyWhileItsWatchMissesRenewals(t *testing.T) {
@@ -126,6 +118,29 @@ func TestADeniedCandidateIsRetriedRarelyAndDoesNotDelayTheExit(t *testing.T) {
 	g.Expect(m.Step(now).Done).To(BeTrue())
 }
 
+// failUntilFenced fails every write at once, and returns when each was sent and when the term ended.
+func failUntilFenced(m *election.Machine, now election.Instant) (attempts []election.Instant, fenced election.Instant) {
+	for {
+		now, _ = until(m, now, func(actions election.Actions) bool { return writesLock(actions) || m.Phase() == election.Fenced })
+		if m.Phase() == election.Fenced {
+			return attempts, now
+		}
+		attempts = append(attempts, now)
+		m.LockWritten(now, election.Failed, nil)
+	}
+}
+
+func TestRetriesOfARenewalBackOffAndThenCloseInOnTheDeadline(t *testing.T) {
+	m := facing(election.Timing{LeaseDuration: 4 * time.Second, RenewDeadline: 3 * time.Second, RenewInterval: 200 * time.Millisecond}, stored(free, 1))
+	now, _ := writeNext(m, 0, 2)
+	attempts, _ := failUntilFenced(m, now)
+	var milliseconds []int64
+	for _, at := range attempts {
+		milliseconds = append(milliseconds, at.Milliseconds())
+	}
+	NewWithT(t).Expect(milliseconds).To(Equal([]int64{200, 220, 260, 340, 500, 820, 1460, 2160, 2580, 2790, 2895, 2947, 2977}))
+}
+
 func TestAHolderRidesOutEveryOutageThatAStockHolderAlwaysDoes(t *testing.T) {
 	for name, c := range map[string]struct{ lease, deadline, retry, outage time.Duration }{
 		"the defaults":                   {0, 0, 0, 8 * time.Second},
@@ -139,16 +154,7 @@ func TestAHolderRidesOutEveryOutageThatAStockHolderAlwaysDoes(t *testing.T) {
 		timing := election.Timing{LeaseDuration: c.lease, RenewDeadline: c.deadline, RenewInterval: c.retry}.WithDefaults().AsHardyAsStock(c.deadline, c.retry)
 		m := facing(timing, stored(free, 1))
 		now, _ := writeNext(m, 0, 2)
-		// The outage begins at the worst moment, just as a renewal is sent.
-		var attempts []election.Instant
-		for {
-			now, _ = until(m, now, func(actions election.Actions) bool { return writesLock(actions) || m.Phase() == election.Fenced })
-			if m.Phase() == election.Fenced {
-				break
-			}
-			attempts = append(attempts, now)
-			m.LockWritten(now, election.Failed, nil)
-		}
+		attempts, now := failUntilFenced(m, now) // the outage begins at the worst moment, with a renewal
 		g.Expect(attempts[len(attempts)-1]-attempts[0]).To(BeNumerically(">=", c.outage-timing.RenewDeadline/100), name)
 
 		abandoned, _ := until(m, now, func(actions election.Actions) bool { return actions.Abandon })

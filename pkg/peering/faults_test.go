@@ -126,10 +126,11 @@ var _ = Describe("Faults", func() {
 		})
 		fault := deaf.proxy.Fail(a.lockWrites(0), http.StatusServiceUnavailable)
 		Expect(deaf.result()).To(MatchError(peering.ErrLeaseLost))
-		Expect(fault.Hits()).To(BeNumerically("~", 25, 24), "retries are throttled")
+		Expect(fault.Hits()).To(And(BeNumerically(">", 1), BeNumerically("<=", 13)),
+			"the election's own tests pin 13 attempts for these timings, and a slow machine can only make fewer")
 	})
 
-	It("leads again after the API server was down for three lease durations, and catches up", func(ctx SpecContext) {
+	It("leads again after the API server was down for three lease durations, and catches up", Serial, func(ctx SpecContext) {
 		r := a.lead("survivor", func(r *replica) { r.opts.LeaseDuration = 3 * time.Second })
 		Expect(cluster.StopAPIServer()).To(Succeed())
 		time.Sleep(3 * 3 * time.Second)

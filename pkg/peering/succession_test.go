@@ -323,7 +323,10 @@ var _ = Describe("A new term", func() {
 
 	It("is not held up by a kind that has never synced", func(ctx SpecContext) {
 		holder := a.lead("holder", short)
-		next := a.standBy("next")
+		next := a.standBy("next", func(r *replica) {
+			// With DefaultNamespaces, an informer that never syncs leaks a goroutine.
+			r.mgrOpts.Cache = cache.Options{ByObject: map[client.Object]cache.ByObject{&testapi.Widget{}: {Namespaces: r.mgrOpts.Cache.DefaultNamespaces}}}
+		})
 		must(next.mgr.GetCache().GetInformer(ctx, &corev1.Secret{}, cache.BlockUntilSynced(false)))
 		Expect(holder.stop()).To(Succeed())
 		Eventually(next.reconciled).Should(HaveKey("w"))

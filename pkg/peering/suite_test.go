@@ -15,6 +15,7 @@ import (
 	"github.com/go-logr/logr/funcr"
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"go.uber.org/goleak"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	eventsv1 "k8s.io/api/events/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -30,6 +31,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tenure-operator/tenure/internal/election"
+	"github.com/tenure-operator/tenure/internal/testing/suite"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/peering"
@@ -59,7 +61,9 @@ func TestMain(m *testing.M) {
 	if os.Getenv(childVariable) != "" {
 		os.Exit(runChild())
 	}
-	testkit.VerifyNoLeaks(m)
+	suite.Main(m, "TestPeering",
+		// controller-runtime's metadata informer leaves this behind if it stops with an event under way.
+		goleak.IgnoreTopFunction("k8s.io/apimachinery/pkg/watch.(*filteredWatch).loop"))
 }
 
 func TestPeering(t *testing.T) {
@@ -69,8 +73,8 @@ func TestPeering(t *testing.T) {
 	RunSpecs(t, "peering")
 }
 
-var _ = BeforeSuite(func() {
-	cluster = tenuretest.New(GinkgoT(), tenuretest.Options{Scheme: scheme, CRDs: testapi.CRDs()})
+var _ = suite.BeforeSuite(tenuretest.Options{Scheme: scheme, CRDs: testapi.CRDs()}, func(_ context.Context, shared *tenuretest.Cluster) {
+	cluster = shared
 })
 
 func must[T any](value T, err error) T {

@@ -77,6 +77,9 @@ func (c *Cluster) StopAPIServer() error {
 	if c.stopped {
 		return errStopped
 	}
+	if c.env == nil {
+		return errJoined
+	}
 	if err := c.stopAPIServer(); err != nil {
 		return fmt.Errorf("tenuretest: stopping the API server: %w", err)
 	}
@@ -90,6 +93,9 @@ func (c *Cluster) StartAPIServer() error {
 	defer c.mu.Unlock()
 	if c.stopped {
 		return errStopped
+	}
+	if c.env == nil {
+		return errJoined
 	}
 	if c.controllers != nil {
 		return nil

@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/tenure-operator/tenure/internal/testing/assets"
+	"github.com/tenure-operator/tenure/internal/testing/sharing"
 )
 
 // patience bounds each wait for the control plane. It is long because suites share small machines.
@@ -47,6 +48,8 @@ type Cluster struct {
 	sandbox  *sandbox
 	issuer   *issuer
 	env      *envtest.Environment
+	// certDir holds the API server's own certificate.
+	certDir, etcdURL string
 
 	admin     *rest.Config
 	client    client.WithWatch
@@ -89,7 +92,14 @@ func New(t TB, opts Options) *Cluster {
 // plane ends with it.
 func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	c := &Cluster{uncached: opts.Uncached}
-	if err := c.start(ctx, opts); err != nil {
+	opts.Scheme = cmp.Or(opts.Scheme, clientgoscheme.Scheme)
+	var err error
+	if plane := sharing.From(ctx); plane != nil && plane.Server != "" {
+		err = c.join(*plane, opts)
+	} else if err = c.start(ctx, opts); plane != nil && err == nil {
+		*plane = c.describe()
+	}
+	if err != nil {
 		return nil, errors.Join(fmt.Errorf("tenuretest: %w", err), c.Stop())
 	}
 	return c, nil
@@ -114,7 +124,6 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	if c.issuer, err = newIssuer(); err != nil {
 		return err
 	}
-	opts.Scheme = cmp.Or(opts.Scheme, clientgoscheme.Scheme)
 	if c.env, err = c.newEnvironment(opts); err != nil {
 		return err
 	}
@@ -124,13 +133,19 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	if err := c.sandbox.adopt(c.env.WebhookInstallOptions.LocalServingCertDir); err != nil {
 		return err
 	}
-	if c.client, err = client.NewWithWatch(c.admin, client.Options{Scheme: opts.Scheme}); err != nil {
-		return err
-	}
-	if c.clientset, err = kubernetes.NewForConfig(c.admin); err != nil {
+	c.certDir, c.etcdURL = c.env.ControlPlane.APIServer.CertDir, c.env.ControlPlane.Etcd.URL.String()
+	if err := c.connect(opts.Scheme); err != nil {
 		return err
 	}
 	return c.startControllers(ctx)
+}
+
+func (c *Cluster) connect(scheme *runtime.Scheme) (err error) {
+	if c.client, err = client.NewWithWatch(c.admin, client.Options{Scheme: scheme}); err != nil {
+		return err
+	}
+	c.clientset, err = kubernetes.NewForConfig(c.admin)
+	return err
 }
 
 // Stop closes the cluster's proxies, ends its processes and removes its files. It may be called
@@ -138,13 +153,16 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 func (c *Cluster) Stop() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.stopped || c.sandbox == nil {
+	if c.stopped {
 		return nil
 	}
 	c.stopped = true
 
 	for _, proxy := range c.proxies {
 		proxy.Close()
+	}
+	if c.sandbox == nil {
+		return nil
 	}
 	var err error
 	if c.env != nil {

@@ -84,7 +84,7 @@ func (c *Cluster) callEtcd(ctx context.Context, method string, in etcdRequest) (
 	if err != nil {
 		return "", err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.env.ControlPlane.Etcd.URL.JoinPath("v3/kv", method).String(), bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.etcdURL+"/v3/kv/"+method, bytes.NewReader(body))
 	if err != nil {
 		return "", err
 	}

@@ -53,8 +53,7 @@ func newProxy(c *Cluster, base *rest.Config) (*Proxy, error) {
 		return nil, err
 	}
 	// The API server's own certificate leaves the address as the only change for a client.
-	certDir := c.env.ControlPlane.APIServer.CertDir
-	certificate, err := tls.LoadX509KeyPair(filepath.Join(certDir, "apiserver.crt"), filepath.Join(certDir, "apiserver.key"))
+	certificate, err := tls.LoadX509KeyPair(filepath.Join(c.certDir, "apiserver.crt"), filepath.Join(c.certDir, "apiserver.key"))
 	if err != nil {
 		return nil, err
 	}

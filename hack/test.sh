@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Runs the tests of the given packages with the race detector. The long suites mostly wait, so Ginkgo
+# spreads their specs over several processes, while `go test` runs the other packages beside them.
+set -euo pipefail
+ginkgo=$1
+shift
+
+imports='{{.ImportPath}} {{join .TestImports " "}} {{join .XTestImports " "}} '
+packages=$(go list -f "{{if or .TestGoFiles .XTestGoFiles}}$imports{{end}}" "$@" | sed "s|^$(go list -m)|.|")
+marker='/internal/testing/suite '
+parallel=() plain=()
+while read -r package imported; do
+  if [[ "$imported " == *"$marker"* ]]; then
+    parallel+=("$package")
+  elif [[ -n $package ]]; then
+    plain+=("$package")
+  fi
+done <<<"$packages"
+
+status=0
+if ((${#plain[@]})); then
+  go test -race -ldflags=-w -p 3 -timeout 20m "${plain[@]}" &
+  others=$!
+fi
+if ((${#parallel[@]})); then
+  TENURE_TEST_OUTPUT=$(mktemp -d)
+  export TENURE_TEST_OUTPUT
+  "$ginkgo" --race --ldflags=-w --procs="${PROCS:-8}" --compilers=1 --keep-going --timeout=20m --succinct "${parallel[@]}" || status=1
+  find "$TENURE_TEST_OUTPUT" -type f -print -exec cat {} \;
+  rm -r "$TENURE_TEST_OUTPUT"
+fi
+if ((${#plain[@]})); then
+  wait "$others" || status=1
+fi
+exit "$status"

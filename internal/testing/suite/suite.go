@@ -1,0 +1,85 @@
+// Package suite sets up a Ginkgo suite whose specs run in parallel on one control plane.
+// `make test` runs every package whose tests import it with several processes.
+//
+// A spec that stops the API server, compacts etcd or depends on cluster-wide state must be Serial.
+package suite
+
+import (
+	"context"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/onsi/ginkgo/v2"
+	"github.com/onsi/gomega"
+	"go.uber.org/goleak"
+	"golang.org/x/sys/unix"
+
+	"github.com/tenure-operator/tenure/internal/testing/sharing"
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
+	"github.com/tenure-operator/tenure/pkg/tenuretest"
+)
+
+// Main is [testkit.VerifyNoLeaks] for a parallel suite. specs names the test that calls RunSpecs.
+// The package's other tests run only in the last process, since the first starts the cluster.
+func Main(m *testing.M, specs string, except ...goleak.Option) {
+	flag.Parse()
+	config, _ := ginkgo.GinkgoConfiguration()
+	if config.ParallelProcess != config.ParallelTotal {
+		check(flag.Set("test.run", "^"+specs+"$"))
+	}
+	if dir := os.Getenv("TENURE_TEST_OUTPUT"); dir != "" && config.ParallelTotal > 1 {
+		except = append(except, keepOutputOfFailure(filepath.Join(dir, fmt.Sprint(specs, "-", config.ParallelProcess))))
+	}
+	testkit.VerifyNoLeaks(m, except...)
+}
+
+// keepOutputOfFailure sends the process's output to a file that stays only if it fails. Ginkgo shows
+// nothing but its specs, and so would hide a leak or the failure of a plain test.
+func keepOutputOfFailure(path string) goleak.Option {
+	file, err := os.Create(path)
+	check(err)
+	check(unix.Dup2(int(file.Fd()), unix.Stdout))
+	check(unix.Dup2(int(file.Fd()), unix.Stderr))
+	check(file.Close())
+	return goleak.Cleanup(func(exitCode int) {
+		if exitCode == 0 {
+			check(os.Remove(path))
+		}
+		os.Exit(exitCode)
+	})
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+// BeforeSuite starts a cluster in the first process, and passes it to setUp in every process.
+func BeforeSuite(opts tenuretest.Options, setUp func(context.Context, *tenuretest.Cluster)) bool {
+	var cluster *tenuretest.Cluster
+	start := func(ctx context.Context, plane *sharing.ControlPlane) {
+		var err error
+		cluster, err = tenuretest.Start(sharing.With(ctx, plane), opts)
+		gomega.Expect(err).To(gomega.Succeed())
+		ginkgo.DeferCleanup(cluster.Stop)
+	}
+	return ginkgo.SynchronizedBeforeSuite(func(ctx context.Context) []byte {
+		var plane sharing.ControlPlane
+		start(ctx, &plane)
+		encoded, err := json.Marshal(plane)
+		gomega.Expect(err).To(gomega.Succeed())
+		return encoded
+	}, func(ctx context.Context, encoded []byte) {
+		if cluster == nil {
+			var plane sharing.ControlPlane
+			gomega.Expect(json.Unmarshal(encoded, &plane)).To(gomega.Succeed())
+			start(ctx, &plane)
+		}
+		setUp(ctx, cluster)
+	})
+}
