@@ -31,6 +31,14 @@ func Main(m *testing.M, specs string, except ...goleak.Option) {
 	if config.ParallelProcess != config.ParallelTotal {
 		check(flag.Set("test.run", "^"+specs+"$"))
 	}
+	if config.ParallelProcess > 1 {
+		// The API server outlives this process, so idle connections to it are still open. In the first
+		// process the server's end has closed them.
+		except = append(except,
+			goleak.IgnoreAnyFunction("golang.org/x/net/http2.(*ClientConn).readLoop"),
+			goleak.IgnoreAnyFunction("net/http.(*persistConn).readLoop"),
+			goleak.IgnoreAnyFunction("net/http.(*persistConn).writeLoop"))
+	}
 	if dir := os.Getenv("TENURE_TEST_OUTPUT"); dir != "" && config.ParallelTotal > 1 {
 		except = append(except, keepOutputOfFailure(filepath.Join(dir, fmt.Sprint(specs, "-", config.ParallelProcess))))
 	}

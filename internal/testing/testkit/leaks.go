@@ -9,10 +9,10 @@ import (
 )
 
 // VerifyNoLeaks is a TestMain that fails if goroutines outlive the tests. Ginkgo never ends its
-// signal handler.
+// signal handler, nor in a parallel run its check for an abort.
 func VerifyNoLeaks(m *testing.M, except ...goleak.Option) {
-	ginkgo := goleak.IgnoreAnyFunction("github.com/onsi/ginkgo/v2/internal/interrupt_handler.(*InterruptHandler).registerForInterrupts.func2")
-	goleak.VerifyTestMain(m, append(except, ginkgo)...)
+	const ginkgo = "github.com/onsi/ginkgo/v2/internal/interrupt_handler.(*InterruptHandler).registerForInterrupts"
+	goleak.VerifyTestMain(m, append(except, goleak.IgnoreAnyFunction(ginkgo+".func1"), goleak.IgnoreAnyFunction(ginkgo+".func2"))...)
 }
 
 // ProcessesMentioning returns the command lines of the running processes that contain text.
