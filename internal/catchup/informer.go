@@ -37,7 +37,7 @@ func (h *informerHook) newInformer(source toolscache.ListerWatcher, example runt
 	}
 	inf := &informer{tracker: t, source: toolscache.ToListerWatcherWithContext(source)}
 	inf.SharedIndexInformer = build(toolscache.ToListWatcherWithWatchListSemantics(
-		&toolscache.ListWatch{ListWithContextFunc: inf.listForReflector, WatchFuncWithContext: inf.watch}, source,
+		&toolscache.ListWatch{ListWithContextFunc: inf.listForReflector, WatchFuncWithContext: inf.watchForReflector}, source,
 	), example, resync, indexers)
 
 	t.mu.Lock()
@@ -70,7 +70,7 @@ func (i *informer) list(ctx context.Context, opts metav1.ListOptions) (runtime.O
 
 func (i *informer) listForReflector(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
 	i.mustList.Store(false)
-	return i.list(ctx, i.withoutLostVersion(opts))
+	return retryOnStandby(ctx, i, func() (runtime.Object, error) { return i.list(ctx, i.withoutLostVersion(opts)) })
 }
 
 // withoutLostVersion asks for the newest state instead of one that the server would wait for in vain.
@@ -79,6 +79,10 @@ func (i *informer) withoutLostVersion(opts metav1.ListOptions) metav1.ListOption
 		opts.ResourceVersion = ""
 	}
 	return opts
+}
+
+func (i *informer) watchForReflector(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+	return retryOnStandby(ctx, i, func() (watch.Interface, error) { return i.watch(ctx, opts) })
 }
 
 func (i *informer) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {

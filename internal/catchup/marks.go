@@ -95,7 +95,8 @@ func newMarks(views []View, replied map[Scope]version) marks {
 		for _, v := range group {
 			behind = behind || parseVersion(v.Version()) < inScope[v.Scope()]
 		}
-		m := mark{Version: inBucket[key]}
+		// A request for all namespaces counts for each of them.
+		m := mark{Version: max(inBucket[key], replied[Scope{Resource: group[0].Scope().Resource}])}
 		if !behind {
 			m.Digest = digestOf(group)
 		}

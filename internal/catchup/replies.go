@@ -83,7 +83,7 @@ func (l *replyLog) observe(r *http.Request, next http.RoundTripper) (*http.Respo
 	read := r.Method == http.MethodGet || r.Method == http.MethodHead
 	// Other subresources reply with another kind, or with a stream.
 	showsObject := target.subresource == "" || target.subresource == "status" || target.subresource == "scale"
-	if !ok || target.watch || target.dryRun || read && (!showsObject || isFromCache(r)) {
+	if !ok || target.dryRun || read && (!showsObject || isFromCache(r)) {
 		return next.RoundTrip(r)
 	}
 	if !read {
@@ -100,95 +100,69 @@ func (l *replyLog) observe(r *http.Request, next http.RoundTripper) (*http.Respo
 		if !read {
 			l.note(target.Scope, unknowable) // it may have landed
 		}
-	case read && response.StatusCode == http.StatusNotFound && target.name != "":
-		l.note(target.Scope, unknowable) // the caller now knows of a deletion
+	case response.StatusCode == http.StatusNotFound && target.name != "",
+		response.StatusCode == http.StatusConflict && r.Method == http.MethodPost:
+		l.note(target.Scope, unknowable) // the caller now knows that an object is gone, or exists
 	case response.StatusCode >= http.StatusMultipleChoices:
+	case read && (target.name == "" || target.watch):
+		l.note(target.Scope, unknowable) // a list also tells of deletions, and a watch of what is to come
 	case r.Method == http.MethodDelete, !showsObject:
 		l.note(target.Scope, unknowable)
 	default:
-		l.noteBody(target, response, read)
+		l.note(target.Scope, versionIn(response, read))
 	}
 	return response, err
 }
 
-func (l *replyLog) noteBody(target target, response *http.Response, read bool) {
-	objects, err := decodeReply(response, read && target.name == "")
-	if err != nil {
-		l.note(target.Scope, unknowable)
+func versionIn(response *http.Response, read bool) version {
+	obj, err := decodeReply(response)
+	v := parseVersion(obj.ResourceVersion)
+	// Removing the last finalizer deletes the object, and the reply shows its old version.
+	if err != nil || v == 0 || !read && obj.DeletionTimestamp != nil && len(obj.Finalizers) == 0 {
+		return unknowable
 	}
-	for _, obj := range objects {
-		v := parseVersion(obj.ResourceVersion)
-		// Removing the last finalizer deletes the object, and the reply shows its old version.
-		if v == 0 || !read && obj.DeletionTimestamp != nil && len(obj.Finalizers) == 0 {
-			v = unknowable
-		}
-		l.note(Scope{target.Resource, obj.Namespace}, v)
-	}
+	return v
 }
 
 // replyMeta is the part of an object's metadata that the log needs.
 type replyMeta struct {
-	Namespace         string       `json:"namespace"`
 	ResourceVersion   string       `json:"resourceVersion"`
 	DeletionTimestamp *metav1.Time `json:"deletionTimestamp"`
 	Finalizers        []string     `json:"finalizers"`
 }
 
 // decodeReply reads the body, and puts it back for the caller exactly as it came.
-func decodeReply(response *http.Response, isList bool) ([]replyMeta, error) {
+func decodeReply(response *http.Response) (replyMeta, error) {
 	var body bytes.Buffer
 	_, err := body.ReadFrom(response.Body)
 	response.Body = &rereadBody{Closer: response.Body, data: bytes.NewReader(body.Bytes()), err: err}
 	switch {
 	case err != nil:
-		return nil, err
+		return replyMeta{}, err
 	case strings.HasPrefix(response.Header.Get("Content-Type"), runtime.ContentTypeProtobuf):
-		return decodeProtobuf(body.Bytes(), isList)
+		return decodeProtobuf(body.Bytes())
 	default:
-		return decodeJSON(body.Bytes(), isList)
+		var obj struct {
+			Metadata replyMeta `json:"metadata"`
+		}
+		err = json.Unmarshal(body.Bytes(), &obj)
+		return obj.Metadata, err
 	}
 }
 
-func decodeJSON(data []byte, isList bool) (objects []replyMeta, err error) {
-	type object struct {
-		Metadata replyMeta `json:"metadata"`
-	}
-	var list struct {
-		Items []object `json:"items"`
-	}
-	if isList {
-		err = json.Unmarshal(data, &list)
-	} else {
-		list.Items = make([]object, 1)
-		err = json.Unmarshal(data, &list.Items[0])
-	}
-	for _, item := range list.Items {
-		objects = append(objects, item.Metadata)
-	}
-	return objects, err
-}
-
-// decodeProtobuf relies on every kind having its metadata, and every list its items, in the same field.
-func decodeProtobuf(data []byte, isList bool) (objects []replyMeta, err error) {
+// decodeProtobuf relies on every kind having its metadata in the same field.
+func decodeProtobuf(data []byte) (replyMeta, error) {
 	data, ok := bytes.CutPrefix(data, []byte("k8s\x00"))
 	if !ok {
-		return nil, errors.New("the reply is not a Kubernetes protobuf message")
+		return replyMeta{}, errors.New("the reply is not a Kubernetes protobuf message")
 	}
 	var envelope runtime.Unknown
 	if err := envelope.Unmarshal(data); err != nil {
-		return nil, err
+		return replyMeta{}, err
 	}
-	var list metav1.PartialObjectMetadataList
-	if isList {
-		err = list.Unmarshal(envelope.Raw)
-	} else {
-		list.Items = make([]metav1.PartialObjectMetadata, 1)
-		err = list.Items[0].Unmarshal(envelope.Raw)
-	}
-	for _, item := range list.Items {
-		objects = append(objects, replyMeta{item.Namespace, item.ResourceVersion, item.DeletionTimestamp, item.Finalizers})
-	}
-	return objects, err
+	var obj metav1.PartialObjectMetadata
+	err := obj.Unmarshal(envelope.Raw)
+	return replyMeta{obj.ResourceVersion, obj.DeletionTimestamp, obj.Finalizers}, err
 }
 
 // rereadBody gives the bytes that were read from a body, and then the error that ended them.

@@ -18,9 +18,10 @@ import (
 // Tracker follows the cache and the requests of one manager. The zero value is ready, and its
 // methods are safe for concurrent use.
 type Tracker struct {
-	replies   replyLog
-	announcer announcer
-	foreign   foreignCache
+	replies replyLog
+	standby standby
+	feeds   sync.Map // from queueID to *Feed
+	foreign foreignCache
 	// rewound is set from VersionsWentBack until the next Wait.
 	rewound atomic.Bool
 

@@ -57,7 +57,13 @@ func (t *Tracker) Wait(ctx context.Context, opts WaitOptions) error {
 	}
 	w := newWaiter(t.views(), opts)
 
-	for began := time.Now(); ; {
+	var wakeAt time.Time
+	for began, wakes := time.Now(), 0; ; {
+		if now := time.Now(); !now.Before(wakeAt) {
+			t.standby.wake()
+			wakes++
+			wakeAt = now.Add(listRetry.Delay(wakes))
+		}
 		w.look(ctx)
 		if len(w.behind) == 0 {
 			return nil
@@ -188,16 +194,24 @@ func (w *waiter) listed(result listResult) {
 		w.caughtUp(v)
 	case result.err == nil:
 		lag.listing, lag.err = result.listing, nil
+		if _, foreign := v.(*foreignView); foreign || v.Version() == "" {
+			w.listAgain(v, lag) // with no version to go by, a view that moves past the list never matches it
+		}
 	case !v.Synced():
 		delete(w.behind, v) // it has nothing stale to show, and a new leader's informer would fail alike
 	case canIsolate && apierrors.IsForbidden(result.err):
 		isolatable.Isolate()
 		delete(w.behind, v)
 	default:
-		lag.failures++
-		lag.err, lag.listAt = result.err, time.Now().Add(listRetry.Jittered(lag.failures))
-		w.unlisted = append(w.unlisted, v)
+		lag.err = result.err
+		w.listAgain(v, lag)
 	}
+}
+
+func (w *waiter) listAgain(v View, lag *lag) {
+	lag.failures++
+	lag.listAt = time.Now().Add(listRetry.Jittered(lag.failures))
+	w.unlisted = append(w.unlisted, v)
 }
 
 // handleSilence acts when no view has caught up for a while.

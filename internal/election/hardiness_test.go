@@ -161,3 +161,10 @@ func TestAHolderRidesOutEveryOutageThatAStockHolderAlwaysDoes(t *testing.T) {
 		g.Expect(abandoned).To(And(BeNumerically(">", now), BeNumerically("<", timing.LeaseDuration)), name)
 	}
 }
+
+func TestAPeerThatIsNotReadyTakesAFreeLockBeforeItsControllersTimeOut(t *testing.T) {
+	m := facing(election.Timing{LeaseDuration: 137 * time.Second}.WithDefaults(), stored(free, 1))
+	m.SetNotReady("warming up")
+	at, _ := until(m, 0, writesLock)
+	NewWithT(t).Expect(at).To(Equal(15 * time.Second))
+}

@@ -10,6 +10,10 @@ import (
 // UnknownHolder holds a deleted lock that was put back when its last holder is not known.
 const UnknownHolder = "tenure.dev/unknown"
 
+// longestUnreadyWait bounds how long a peer that is not ready leaves a free lock to others. It may
+// be waiting for something that only a leader installs, and must lead before its controllers time out.
+const longestUnreadyWait = 15 * time.Second
+
 type purpose int
 
 const (
@@ -207,7 +211,8 @@ func (m *Machine) mayTake(now Instant) bool {
 		}
 	}
 
-	if (m.self.NotReady != "" || m.mustWaitForRivals(now, free)) && !m.due(now, free+m.timing.LeaseDuration) {
+	if m.self.NotReady != "" && !m.due(now, free+min(m.timing.LeaseDuration, longestUnreadyWait)) ||
+		m.mustWaitForRivals(now, free) && !m.due(now, free+m.timing.LeaseDuration) {
 		return false
 	}
 	m.passOver(now)

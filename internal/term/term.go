@@ -72,6 +72,9 @@ func (t *Term) Number() int64 { return t.number }
 // Open returns a context that ends, with the cause, when the term closes.
 func (t *Term) Open() context.Context { return t.open }
 
+// Over returns a channel that closes when the term has drained or is aborted.
+func (t *Term) Over() <-chan struct{} { return t.lease.Done() }
+
 // Drained returns a channel that closes when the term has closed and its last work has returned.
 func (t *Term) Drained() <-chan struct{} { return t.drained }
 

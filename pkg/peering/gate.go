@@ -2,9 +2,11 @@ package peering
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -31,8 +33,16 @@ type gate[request comparable] struct {
 	peer   *Peer
 	next   reconcile.TypedReconciler[request]
 	binder term.Binder
-	// queue is nil unless the peer was given the gate's controller.
-	queue *controllerQueue[request]
+	// These are nil unless the peer was given the gate's controller.
+	refiller *refiller
+	memory   *rememberedRequests[request]
+}
+
+// attach returns a gate like g that belongs to the controller of f.
+func (g *gate[request]) attach(f *refiller) anyGate {
+	memory := &rememberedRequests[request]{needed: sync.OnceValue(f.mustRemember), requests: sets.New[request]()}
+	f.memory = memory
+	return &gate[request]{peer: g.peer, next: g.next, refiller: f, memory: memory}
 }
 
 func (g *gate[request]) gatedBy() *Peer { return g.peer }
@@ -48,8 +58,16 @@ func (g *gate[request]) Reconcile(ctx context.Context, req request) (reconcile.R
 		park(ctx, gained)
 		return again, nil
 	}
+	if filling := g.refiller.filling(); filling != nil {
+		// Going back into the queue merges this request with any that the handlers add for the same object.
+		leave()
+		park(ctx, filling)
+		return again, nil
+	}
 	defer leave()
-	g.queue.remember(req)
+	if g.memory != nil {
+		g.memory.add(req)
+	}
 
 	binding := g.binder.Bind(work, ctx)
 	defer binding.Release()
@@ -67,15 +85,15 @@ func keyOfRequest[request comparable](req request) types.NamespacedName {
 	return standard.NamespacedName
 }
 
-// park holds a worker until the next term begins. It returns well before ctx's deadline, since a
+// park holds a worker until it may go on. It returns well before ctx's deadline, since a
 // controller would count that as a reconcile that timed out.
-func park(ctx context.Context, termBegins <-chan struct{}) {
+func park(ctx context.Context, mayGoOn <-chan struct{}) {
 	var early <-chan time.Time
 	if deadline, timed := ctx.Deadline(); timed {
 		early = time.After(time.Until(deadline) / 2)
 	}
 	select {
-	case <-termBegins:
+	case <-mayGoOn:
 	case <-early:
 	case <-ctx.Done():
 	}

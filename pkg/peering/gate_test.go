@@ -230,12 +230,12 @@ func TestNestedGatesEachKeepTheirOwnTerm(t *testing.T) {
 func TestAControllerWithTooManyRequestsToRememberCannotBePaused(t *testing.T) {
 	g := NewWithT(t)
 	p, _ := gateOnly(t)
-	attached, queue, err := (&gate[int]{peer: p}).attach(nil)
-	g.Expect(err).To(Succeed())
-	p.workload.jobs = []*job{{name: "controller", kind: gated, queue: queue, started: true}}
+	f := &refiller{peer: p}
+	attached := (&gate[int]{peer: p}).attach(f)
+	p.workload.jobs = []*job{{name: "controller", kind: gated, refiller: f, started: true}}
 	for request := range maxRemembered + 1 {
-		g.Expect(queue.overflowed()).To(BeFalse())
-		attached.(*gate[int]).queue.remember(request)
+		g.Expect(f.memory.overflowed()).To(BeFalse())
+		attached.(*gate[int]).memory.add(request)
 	}
 	names, started := p.workload.singleUse()
 	g.Expect(names).To(ConsistOf("controller"))

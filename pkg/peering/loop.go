@@ -107,7 +107,11 @@ func (l *loop) inform() {
 		progress := l.state()
 		notReady = clip("the cache cannot catch up: "+progress.Reason, maxText)
 		if l.stage == catchingUp && l.machine.Phase() == election.Active {
-			p.reporter.logError(errors.Join(errors.New(progress.Reason), progress.Err), "The cache cannot catch up, so this replica gives up the lock")
+			why := errors.Join(errors.New(progress.Reason), progress.Err)
+			p.reporter.logError(why, "The cache cannot catch up, so this replica gives up the lock")
+			if l.hopeless() {
+				p.quit(fmt.Errorf("peering: the cache has not caught up within the CacheSyncTimeout of %s: %w", p.cacheSyncTimeout, why))
+			}
 			l.machine.Resign()
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"sync/atomic"
 	"time"
@@ -33,7 +34,7 @@ var _ manager.Manager = (*Manager)(nil)
 // NewManager replaces ctrl.NewManager. It holds the election that mgrOpts describe in place of the
 // built-in one, on the same Lease; a field that is set in opts wins over its counterpart there.
 //
-// It turns Controller.EnableWarmup on unless that is set, so that a standby's queues are full when
+// It turns Controller.EnableWarmup on unless that is set, so that a standby's cache is full when
 // its turn comes. A term still begins as a stock leader's does: its cache shows all that the last
 // holder did, and every object is reconciled. It always releases the Lease once the work has
 // drained, whatever LeaderElectionReleaseOnCancel says. A custom lock is an error.
@@ -76,6 +77,7 @@ func NewManager(cfg *rest.Config, mgrOpts manager.Options, opts Options) (*Manag
 		return nil, err
 	}
 	peer.tracker, peer.host = tracker, newHost()
+	peer.cacheSyncTimeout = cmp.Or(mgrOpts.Controller.CacheSyncTimeout, defaultCacheSyncTimeout)
 	if peer.store != nil {
 		peer.store.LockLabels = maps.Clone(mgrOpts.LeaderElectionLabels)
 	}
@@ -128,6 +130,11 @@ func (m *Manager) Elected() <-chan struct{} {
 	if p := m.peer; !p.opts.Standalone && p.opts.OnTermEnd != TermEndPause {
 		if site, isNew := p.electedCallers.addCaller(); isNew && p.opts.OnTermEnd == "" {
 			p.log.Info("Code that waits for Elected cannot be paused, so a lost Lease will stop the manager; set Options.OnTermEnd", "caller", site)
+		}
+		if p.terms.Current().Lost() {
+			// The peer paused, since nobody had asked yet. This caller must not start beside the successor.
+			p.quit(fmt.Errorf("peering: Elected() was called after the term had ended: %w", ErrLeaseLost))
+			return make(chan struct{})
 		}
 	}
 	return m.peer.elected

@@ -43,6 +43,10 @@ type Options struct {
 	// OnTermEnd says whether the end of a term stops the manager or pauses its work. Start an
 	// existing operator on [TermEndExit].
 	OnTermEnd TermEnd
+	// AlwaysList checks every cached kind against one list before each term, which makes a hand-over
+	// slower. Set it if the operator writes cached kinds with a client that was not made from the
+	// manager's GetConfig or GetHTTPClient, since the peer cannot tell its successor of those writes.
+	AlwaysList bool
 
 	// LeaseDuration is how long the others wait for a holder that has gone silent. It is rounded up
 	// to whole seconds. It defaults to the manager's, else 15s.
@@ -79,6 +83,7 @@ func (o *Options) BindFlags(fs *flag.FlagSet) {
 	fs.StringVar(&o.Identity, "peering-identity", o.Identity, "Name of this replica in the election. If empty, the host name and a random suffix.")
 	fs.Var((*priorityFlag)(&o.Priority), "peering-priority", "The replica with the highest `number` is active. Equals never displace one another.")
 	fs.Var((*termEndFlag)(&o.OnTermEnd), "peering-on-term-end", "What the end of a term does: `exit` stops the process as the built-in election does, and pause keeps it as a standby.")
+	fs.BoolVar(&o.AlwaysList, "peering-always-list", o.AlwaysList, "Check the cache against a list of each kind before every term, even after a graceful hand-over.")
 	fs.DurationVar(&o.LeaseDuration, "peering-lease-duration", o.LeaseDuration, "How long others wait for a silent holder. If 0, the manager's, else 15s.")
 	fs.DurationVar(&o.RenewDeadline, "peering-renew-deadline", o.RenewDeadline, "How long the holder works on without a renewal. If 0, the manager's, else 2/3 of the lease duration.")
 	fs.DurationVar(&o.RenewInterval, "peering-renew-interval", o.RenewInterval, "Time between renewals. If 0, the manager's retry period, else 3/8 of the renew deadline.")

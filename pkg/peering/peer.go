@@ -33,6 +33,8 @@ type Peer struct {
 	reporter  *reporter
 	workload  workload
 	readiness readiness
+	// cacheSyncTimeout is the manager's, and is set with tracker.
+	cacheSyncTimeout time.Duration
 	// electedCallers are the places that have called Manager.Elected.
 	electedCallers callSites
 

@@ -4,16 +4,17 @@ import (
 	"fmt"
 	"reflect"
 	"runtime"
+	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-// The builder hands its controller straight to the manager, and the type is internal. Its exported
+// The builder hands its controller straight to the manager, and the type is internal. Its
 // fields are the only way in, and this file is the only one that uses them.
 const controllerPackage = "sigs.k8s.io/controller-runtime/pkg/internal/controller"
 
-// controllerField returns the zero Value unless r is a controller with that exported field.
+// controllerField returns the zero Value unless r is a controller with that field.
 func controllerField(r manager.Runnable, name string) reflect.Value {
 	value := reflect.Indirect(reflect.ValueOf(r))
 	if value.Kind() != reflect.Struct || value.Type().PkgPath() != controllerPackage {
@@ -22,33 +23,56 @@ func controllerField(r manager.Runnable, name string) reflect.Value {
 	return value.FieldByName(name)
 }
 
+// onNewQueue has made called with a controller's queue and the number of its sources, or -1, before
+// any of those starts. It reports whether r is a controller that allows that.
+func onNewQueue(r manager.Runnable, made func(queue reflect.Value, sources int)) bool {
+	field := controllerField(r, "NewQueue")
+	if !field.CanSet() || field.Kind() != reflect.Func || field.IsNil() || field.Type().NumOut() != 1 {
+		return false
+	}
+	newQueue := reflect.ValueOf(field.Interface())
+	field.Set(reflect.MakeFunc(field.Type(), func(args []reflect.Value) []reflect.Value {
+		results, sources := newQueue.Call(args), -1
+		// The controller holds its lock during this call.
+		if list := controllerField(r, "startWatches"); list.Kind() == reflect.Slice {
+			sources = list.Len()
+		}
+		made(results[0], sources)
+		return results
+	}))
+	return true
+}
+
+func cacheSyncTimeoutOf(r manager.Runnable) time.Duration {
+	if field := controllerField(r, "CacheSyncTimeout"); field.CanInt() && field.Int() > 0 {
+		return time.Duration(field.Int())
+	}
+	return defaultCacheSyncTimeout
+}
+
 // anyGate is a gate, whatever its request type.
 type anyGate interface {
 	gatedBy() *Peer
-	attach(controller manager.Runnable) (anyGate, gatedQueue, error)
+	attach(*refiller) anyGate
 }
 
-// gateInPlace puts a controller's reconciler behind p's gate, and returns its queue. That is nil if
-// r is no controller, or cannot be gated.
-func (p *Peer) gateInPlace(r manager.Runnable) (gatedQueue, error) {
+// gateInPlace puts a controller's reconciler behind p's gate, and reports whether it could.
+func (p *Peer) gateInPlace(r manager.Runnable, f *refiller) bool {
 	field := controllerField(r, "Do")
 	if !field.CanSet() {
-		return nil, nil
+		return false
 	}
 	g, ok := reflect.TypeAssert[anyGate](field)
 	if !ok || g.gatedBy() != p {
 		// Reflection cannot instantiate a gate for another request type.
 		reconciler, ok := reflect.TypeAssert[*reconcile.Reconciler](field.Addr())
 		if !ok {
-			return nil, nil
+			return false
 		}
 		g = &gate[reconcile.Request]{peer: p, next: *reconciler}
 	}
-	g, queue, err := g.attach(r)
-	if err == nil {
-		field.Set(reflect.ValueOf(g))
-	}
-	return queue, err
+	field.Set(reflect.ValueOf(g.attach(f)))
+	return true
 }
 
 // describe names a Runnable for logs and Status.

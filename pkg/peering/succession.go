@@ -5,14 +5,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/term"
-	"github.com/tenure-operator/tenure/internal/usercode"
 )
 
 const (
@@ -21,8 +19,8 @@ const (
 	// A peer keeps the lock for its lease duration, or firstPatience if that is less, while its cache
 	// makes no progress. That doubles each time in a row, so that a slow cluster gets a leader in the end.
 	firstPatience = 15 * time.Second
-	// longestPatience is a controller's default CacheSyncTimeout.
-	longestPatience = 2 * time.Minute
+	// defaultCacheSyncTimeout is that of a controller.
+	defaultCacheSyncTimeout = 2 * time.Minute
 	// marksTimeout keeps a cache that blocks from holding up a release. The successor then lists.
 	marksTimeout = time.Second
 )
@@ -34,6 +32,8 @@ type succession struct {
 	term *term.Term
 	// stalls counts the successions in a row before this one that stalled.
 	stalls int
+	// firstAttempt is when the peer took the lock for the first of the successions that have not caught up.
+	firstAttempt time.Time
 
 	progress atomic.Pointer[catchup.Progress]
 	// stopCatchingUp has no effect once caughtUp is closed.
@@ -45,25 +45,25 @@ type succession struct {
 	marks   string
 	// managerStuck closes instead if the manager has given up on something that it ran.
 	managerStuck chan struct{}
-	// catchUpOver and refilled close when the succession no longer adds to the controllers' queues.
-	catchUpOver, refilled chan struct{}
 }
 
 // startSuccession starts to catch up for t. previous is nil for a peer's first term.
 func (p *Peer) startSuccession(ctx context.Context, t *term.Term, inherited string, previous *succession) *succession {
 	s := &succession{
 		peer: p, term: t, caughtUp: make(chan struct{}), settled: make(chan struct{}), managerStuck: make(chan struct{}),
-		catchUpOver: make(chan struct{}), refilled: make(chan struct{}),
+		firstAttempt: time.Now(),
 	}
-	var before []chan struct{}
 	if previous != nil {
 		previous.stopCatchingUp()
-		if before = []chan struct{}{previous.catchUpOver, previous.refilled}; previous.state().Stalled {
+		if previous.state().Stalled {
 			s.stalls = previous.stalls + 1
+		}
+		if previous.stalled() {
+			s.firstAttempt = previous.firstAttempt
 		}
 	}
 	ctx, s.stopCatchingUp = context.WithCancel(ctx)
-	go s.catchUp(ctx, inherited, before)
+	go s.catchUp(ctx, inherited)
 	return s
 }
 
@@ -82,55 +82,31 @@ func (s *succession) setProgress(progress catchup.Progress) {
 }
 
 // catchUp goes on after it has stalled and the term is over, since that is how the peer turns ready again.
-func (s *succession) catchUp(ctx context.Context, inherited string, before []chan struct{}) {
-	defer close(s.catchUpOver)
+func (s *succession) catchUp(ctx context.Context, inherited string) {
 	p, began := s.peer, time.Now()
-	patience := backoff.Exponential{Initial: min(p.opts.LeaseDuration, firstPatience), Max: longestPatience}.Delay(s.stalls + 1)
+	patience := backoff.Exponential{Initial: min(p.opts.LeaseDuration, firstPatience), Max: defaultCacheSyncTimeout}.Delay(s.stalls + 1)
+	if p.opts.AlwaysList {
+		inherited = ""
+	}
 	if p.tracker != nil {
 		err := p.tracker.Wait(ctx, catchup.WaitOptions{Marks: inherited, Patience: patience, OnProgress: s.setProgress, OnList: p.reporter.listed})
 		if err != nil {
-			for _, over := range before {
-				<-over
-			}
 			return
 		}
 	}
-
-	blocked := time.AfterFunc(patience, func() {
-		s.setProgress(catchup.Progress{Reason: "an event handler has not returned", Stalled: true})
-	})
-	for _, over := range before {
-		<-over
-	}
-	p.refillQueues(s.term.Open().Err() == nil)
-	blocked.Stop()
-
 	p.reporter.catchUpSeconds.Observe(time.Since(began).Seconds())
 	close(s.caughtUp)
 	p.poke()
 }
 
-// refillQueues has every object reconciled once the gates open.
-func (p *Peer) refillQueues(termBegins bool) {
-	err := usercode.Call(func() error {
-		ids := sets.New[catchup.QueueID]()
-		for _, queue := range p.workload.queues() {
-			queue.requeue()
-			ids.Insert(queue.id())
-		}
-		if p.tracker == nil {
-			return nil
-		}
-		return p.tracker.Announce(ids, termBegins)
-	})
-	if err != nil {
-		p.reporter.logError(err, "Event handler panicked")
-	}
+// hopeless reports whether the peer has taken the lock in vain more than once, and for as long as a
+// stock leader waits for its cache. A restart may help, as when a kind that was once read is now forbidden.
+func (s *succession) hopeless() bool {
+	return s.stalls > 0 && time.Since(s.firstAttempt) > s.peer.cacheSyncTimeout
 }
 
 // settle runs from the end of a term that has begun.
 func (s *succession) settle() {
-	defer close(s.refilled)
 	p := s.peer
 	<-s.term.Drained()
 
@@ -146,11 +122,6 @@ func (s *succession) settle() {
 	s.marks = within(marksTimeout, marks, "")
 	close(s.settled)
 	p.poke()
-
-	// Done now, this does not delay the next term.
-	if p.quitting.Err() == nil {
-		p.refillQueues(false)
-	}
 }
 
 // skipSettling takes the place of settle for a term that ended before it began.
@@ -159,7 +130,6 @@ func (s *succession) skipSettling() {
 		s.stopCatchingUp()
 	}
 	close(s.settled)
-	close(s.refilled)
 }
 
 // within returns what fn does, or fallback if that takes longer than limit.

@@ -238,11 +238,50 @@ var _ = Describe("A new term", func() {
 		Entry("from a live get that found nothing", deletion, func(ctx context.Context, holder *reader) error {
 			return holder.mgr.GetAPIReader().Get(ctx, client.ObjectKeyFromObject(a.configMap("old", "")), &corev1.ConfigMap{})
 		}),
+		Entry("from a live list that lacked it", deletion, func(ctx context.Context, holder *reader) error {
+			return holder.mgr.GetAPIReader().List(ctx, &corev1.ConfigMapList{}, client.InNamespace(a.key.Namespace))
+		}),
+		Entry("from a delete that found nothing", deletion, func(ctx context.Context, holder *reader) error {
+			return deletion.do(ctx, holder.mgr.GetClient(), a)
+		}),
+		Entry("from a create that found it there", creation, func(ctx context.Context, holder *reader) error {
+			return client.IgnoreAlreadyExists(creation.do(ctx, holder.mgr.GetClient(), a))
+		}),
 		Entry("from a clientset's list", creation, func(ctx context.Context, holder *reader) error {
 			_, err := kubernetes.NewForConfigOrDie(holder.mgr.GetConfig()).CoreV1().ConfigMaps(a.key.Namespace).List(ctx, metav1.ListOptions{})
 			return err
 		}),
 	)
+
+	It("sees a write by a client that the predecessor knows nothing of, with AlwaysList", func(ctx SpecContext) {
+		holder := lead(typed)
+		next := a.startReader("next", typed, "old", func(r *replica) { r.opts.AlwaysList = true })
+		succeed(ctx, next, typed, update, cluster.Client(), stop(holder))
+	})
+
+	It("lists again for a cache that has no versions, if that moves past the first list", func(ctx SpecContext) {
+		holder := a.lead("holder")
+		next := a.startReader("next", typed, "old", caches["an adopter's cache that drops its options"])
+		lag := next.proxy.Stall(configMapWatches)
+		Expect(creation.do(ctx, cluster.Client(), a)).To(Succeed())
+		Expect(holder.stop()).To(Succeed())
+		Eventually(next.Status).Should(HaveField("Reason", ContainSubstring("is behind")))
+		Expect(cluster.Client().Delete(ctx, a.configMap("old", ""))).To(Succeed())
+		Expect(cluster.Client().Delete(ctx, a.configMap("new", ""))).To(Succeed())
+		lag.Heal()
+		Eventually(next.first).Should(Receive(Equal("absent")))
+	})
+
+	It("stops the manager, as a stock leader does, if it cannot catch up within the CacheSyncTimeout", func(ctx SpecContext) {
+		only := a.lead("only", short, proxied, func(r *replica) { r.mgrOpts.Controller.CacheSyncTimeout = 10 * time.Second })
+		Expect(a.cachedValue(ctx, only.mgr, typed, "old")).To(Equal("0"))
+		fault := only.proxy.Fail(configMapLists, http.StatusForbidden)
+		Expect(peering.Freeze(ctx, a.user.Config(), a.key, peering.FreezeOptions{Duration: time.Hour})).To(Succeed())
+		Expect(peering.Resume(ctx, a.user.Config(), a.key)).To(Succeed())
+		Expect(only.result()).To(MatchError(And(ContainSubstring("CacheSyncTimeout"), ContainSubstring("cannot list configmaps"))))
+		Expect(fault.Hits()).NotTo(BeZero())
+		Expect(only.termNumbers()).To(HaveLen(1))
+	})
 
 	It("sees a write whose reply the predecessor lost", func(ctx SpecContext) {
 		holder := lead(typed)

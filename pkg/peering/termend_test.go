@@ -97,6 +97,14 @@ var _ = Describe("The end of a term", func() {
 		}
 	}, Entry("under TermEndExit", peering.TermEndExit), Entry("if unset and Elected was called", peering.TermEnd("")))
 
+	It("does not tell a first caller of Elected that it leads, once the Lease is lost", func() {
+		first := a.lead("first", short, proxied)
+		first.proxy.Cut(onLeases())
+		Eventually(first.endCauses).Should(ConsistOf(MatchError(peering.ErrLeaseLost)))
+		Expect(first.mgr.Elected()).NotTo(BeClosed())
+		Expect(first.result()).To(MatchError(peering.ErrLeaseLost))
+	})
+
 	It("pauses for a lost Lease under TermEndPause, although Elected was called", func() {
 		cut := a.lead("cut", short, proxied, onTermEnd(peering.TermEndPause))
 		Expect(cut.mgr.Elected()).To(BeClosed())

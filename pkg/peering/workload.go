@@ -30,8 +30,8 @@ type job struct {
 	name    string
 	kind    kind
 	started bool
-	// queue is set for a gated job.
-	queue gatedQueue
+	// refiller is set for a controller.
+	refiller *refiller
 	// endWarmup is nil if the Runnable has no warm-up.
 	endWarmup context.CancelCauseFunc
 }
@@ -66,10 +66,8 @@ func (p *Peer) Add(r manager.Runnable) error {
 	j := &job{Runnable: r, name: describe(r), kind: singleUse}
 	if again, ok := r.(seam.Restartable); ok && again.Restartable() {
 		j.kind = restartable
-	} else if queue, err := p.gateInPlace(r); err != nil {
-		return fmt.Errorf("peering: cannot add %s: %w", j.name, err)
-	} else if queue != nil {
-		j.kind, j.queue = gated, queue
+	} else if j.refiller = p.newRefiller(r); j.refiller != nil && p.gateInPlace(r, j.refiller) {
+		j.kind = gated
 	}
 	if j.kind == singleUse && !p.opts.Standalone && p.opts.OnTermEnd != TermEndExit {
 		p.log.Info("Runnable cannot be paused, so the end of its term will stop the manager", "runnable", j.name)
@@ -83,8 +81,12 @@ func (p *Peer) Add(r manager.Runnable) error {
 	}
 	w.jobs = append(w.jobs, j)
 	if w.life != nil {
+		t := p.terms.Current()
+		if j.refiller != nil && t.Open().Err() == nil {
+			j.refiller.begin(t)
+		}
 		p.warmUpLocked(j)
-		p.launchLocked(j, p.terms.Current())
+		p.launchLocked(j, t)
 	}
 	return nil
 }
@@ -104,6 +106,14 @@ func (p *Peer) begin(t *term.Term) {
 	w := &p.workload
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if p.tracker != nil {
+		p.tracker.BeginTerm(t.Over())
+	}
+	for _, j := range w.jobs {
+		if j.refiller != nil {
+			j.refiller.begin(t)
+		}
+	}
 	p.terms.Begin(t)
 	for _, j := range w.jobs {
 		p.launchLocked(j, t)
@@ -155,6 +165,13 @@ func (p *Peer) launchLocked(j *job, t *term.Term) {
 	}
 	go func() {
 		defer t.Leave()
+		if filling := j.refiller.filling(); filling != nil { // a controller that has no gate
+			select {
+			case <-filling:
+			case <-t.Open().Done():
+				return
+			}
+		}
 		run(t.RunnableContext(w.life))
 	}()
 }
@@ -182,22 +199,11 @@ func (w *workload) singleUse() (names []string, started bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, j := range w.jobs {
-		if j.kind == singleUse || j.kind == gated && j.queue.overflowed() {
+		if j.kind == singleUse || j.kind == gated && j.refiller.memory.overflowed() {
 			names, started = append(names, j.name), started || j.started
 		}
 	}
 	return names, started
-}
-
-func (w *workload) queues() (queues []gatedQueue) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, j := range w.jobs {
-		if j.kind == gated {
-			queues = append(queues, j.queue)
-		}
-	}
-	return queues
 }
 
 func (w *workload) warm() bool {

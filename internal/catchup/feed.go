@@ -1,0 +1,103 @@
+package catchup
+
+import (
+	"errors"
+	"reflect"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// Feed is the events that the tracked cache has for one leader-only controller. A stock controller's
+// predicates and handlers run only while it leads, and begin with a Create event for every object.
+// A Feed does the same for a controller whose sources stay started: it holds events back outside a
+// term, and announces every object when one begins.
+type Feed struct {
+	tracker *Tracker
+
+	mu        sync.Mutex
+	followers sets.Set[*follower]
+	// termOver is that of the last term, and nil before the first.
+	termOver <-chan struct{}
+}
+
+// NewFeed returns a Feed that has no effect until [Feed.Bind].
+func (t *Tracker) NewFeed() *Feed { return &Feed{tracker: t, followers: sets.New[*follower]()} }
+
+// Bind ties the Feed to the controller's queue. Call it before the controller starts its sources.
+func (f *Feed) Bind(queue reflect.Value) {
+	if id := idOf(queue); id != 0 {
+		f.tracker.feeds.Store(id, f)
+	}
+}
+
+// Follow returns the handler to register in place of handler, which is the same one unless it belongs
+// to a [Feed]. objects returns those that a new handler would be told of. Call unfollow when the
+// handler is removed or its informer stops. Follow calls neither handler nor objects.
+func (t *Tracker) Follow(handler toolscache.ResourceEventHandler, objects func() []client.Object) (followed toolscache.ResourceEventHandler, unfollow func()) {
+	found, ok := t.feeds.Load(queueFedBy(handler))
+	if !ok {
+		return handler, func() {}
+	}
+	f := found.(*Feed)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	added := &follower{next: handler, onlyEnqueues: onlyEnqueues(handler), objects: objects, termOver: f.termOver}
+	f.followers.Insert(added)
+	return added, func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.followers.Delete(added)
+	}
+}
+
+// Sources counts the controller's sources that read from the tracked cache.
+func (f *Feed) Sources() int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	handlers := sets.New[toolscache.ResourceEventHandler]() // one source may add its handler to many informers
+	for each := range f.followers {
+		handlers.Insert(each.next)
+	}
+	return handlers.Len()
+}
+
+// Announcement is the start of one term for a Feed.
+type Announcement struct {
+	followers []*follower
+	termOver  <-chan struct{}
+}
+
+// BeginTerm lets the events of handlers that are added from now on through, until termOver closes.
+// Those of the others follow the Announcement. It does not block.
+func (f *Feed) BeginTerm(termOver <-chan struct{}) Announcement {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.termOver = termOver
+	return Announcement{followers: f.followers.UnsortedList(), termOver: termOver}
+}
+
+// Deliver sends each handler the updates and deletions that were held back, and then a Create event
+// for every object. It returns the handlers' panics.
+//
+// It calls mayReconcile once. A stock controller starts its workers only after its handlers have seen
+// every object, since they may be building state that a reconcile needs. A handler that only enqueues
+// builds none, so with many objects mayReconcile does not wait for that one.
+func (a Announcement) Deliver(mayReconcile func()) error {
+	var awaited, running sync.WaitGroup
+	errs := make([]error, len(a.followers))
+	for i, each := range a.followers {
+		awaited.Add(1)
+		running.Go(func() {
+			done := sync.OnceFunc(awaited.Done)
+			defer done()
+			errs[i] = each.announce(a.termOver, done)
+		})
+	}
+	awaited.Wait()
+	mayReconcile()
+	running.Wait()
+	return errors.Join(errs...)
+}
