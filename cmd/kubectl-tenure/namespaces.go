@@ -51,7 +51,7 @@ func (p *plugin) namespacesCommand() *cobra.Command {
 
 func parseSelection(patterns []string, selector string, matchAny bool) (c selection, err error) {
 	c.matchAny = matchAny
-	if c.patterns, err = nspattern.Parse(patterns...); err != nil {
+	if c.patterns, err = nspattern.ParseInput(patterns...); err != nil {
 		return c, fmt.Errorf("%w; quote patterns, or the shell expands them", err)
 	}
 	if strings.TrimSpace(selector) != "" {

@@ -1,4 +1,5 @@
-// Package nspattern parses and matches ordered lists of namespace names and globs.
+// Package nspattern parses and matches ordered lists of namespace names and globs. It also explains
+// the mistakes that people make when they type such a list, or a label selector.
 package nspattern
 
 import (
@@ -13,8 +14,11 @@ type List struct {
 	patterns []pattern
 	// Names are looked up, so that thousands of them cost a match no more than one does.
 	names map[string]int // the last position of each
-	globs []int          // the positions of the patterns with wildcards
+	// Globs are looked up by the text before their first wildcard, for the same reason.
+	globs map[string][]int // the positions, in order
 }
+
+const wildcards = "*?["
 
 type pattern struct {
 	glob    string
@@ -24,7 +28,7 @@ type pattern struct {
 // Parse splits each text at commas and joins the parts into one list. It ignores spaces around a
 // part, and empty parts. A part that no namespace name can match is an error.
 func Parse(texts ...string) (List, error) {
-	list := List{names: map[string]int{}}
+	list := List{names: map[string]int{}, globs: map[string][]int{}}
 	for _, text := range texts {
 		for part := range strings.SplitSeq(text, ",") {
 			if part = strings.TrimSpace(part); part == "" {
@@ -35,8 +39,8 @@ func Parse(texts ...string) (List, error) {
 			if err := checkGlob(glob); err != nil {
 				return List{}, fmt.Errorf("pattern %q can never match a namespace: %w", part, err)
 			}
-			if hasWildcard(glob) {
-				list.globs = append(list.globs, len(list.patterns))
+			if first := strings.IndexAny(glob, wildcards); first >= 0 {
+				list.globs[glob[:first]] = append(list.globs[glob[:first]], len(list.patterns))
 			} else {
 				list.names[glob] = len(list.patterns)
 			}
@@ -51,18 +55,19 @@ func (l List) Empty() bool { return len(l.patterns) == 0 }
 
 // Match reports whether the list selects name. A list that starts with a negation starts from all names.
 func (l List) Match(name string) bool {
-	named, isNamed := l.names[name]
-	for _, position := range slices.Backward(l.globs) {
-		if position < named {
-			break
-		}
-		p := l.patterns[position]
-		if matched, _ := path.Match(p.glob, name); matched { // Parse has checked the syntax.
-			return !p.negated
+	last, found := l.names[name]
+	for length := 0; length <= len(name) && len(l.globs) > 0; length++ {
+		for _, position := range slices.Backward(l.globs[name[:length]]) {
+			if position < last {
+				break
+			}
+			if matched, _ := path.Match(l.patterns[position].glob, name); matched { // Parse has checked the syntax.
+				last, found = position, true
+			}
 		}
 	}
-	if isNamed {
-		return !l.patterns[named].negated
+	if found {
+		return !l.patterns[last].negated
 	}
 	return l.startsFromAll()
 }
@@ -94,6 +99,6 @@ func (l List) String() string {
 	return strings.Join(parts, ",")
 }
 
-func hasWildcard(glob string) bool { return strings.ContainsAny(glob, "*?[") }
+func hasWildcard(glob string) bool { return strings.ContainsAny(glob, wildcards) }
 
 func (l List) startsFromAll() bool { return len(l.patterns) > 0 && l.patterns[0].negated }
