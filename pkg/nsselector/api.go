@@ -3,6 +3,7 @@ package nsselector
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -20,17 +21,18 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	"github.com/tenure-operator/tenure/internal/catchup"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/logqueue"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
 )
 
 const (
 	// defaultSyncPeriod is the stock cache's.
 	defaultSyncPeriod = 10 * time.Hour
-	// refusedPerSecond paces all watches that retry a 403 together, since that may go on for days.
-	refusedPerSecond = 20
+	// pollsPerSecond paces the repeated requests of all drains and guards together.
+	pollsPerSecond = 50
 	// absencesPerSecond paces the reads that confirm that a namespace does not exist.
 	absencesPerSecond = 100
-	// requestTimeout is just over the API server's own default, so it only ends a lost request.
-	requestTimeout = 70 * time.Second
 )
 
 // api is the way to the API server, and the cache.Options that say what to ask it. Its fields
@@ -40,28 +42,22 @@ type api struct {
 	byObject map[schema.GroupVersionKind]cache.ByObject
 	objects  client.WithWatch // the adopter's kinds
 	builtin  client.WithWatch // Namespaces, the record and RoleBindings, whatever the adopter's scheme has
-	gate     *gate
-	refused  *rate.Limiter
+	limiter  *requests.Limiter
+	watchers *listwatch.Group
+	polls    *rate.Limiter
 	absences *rate.Limiter
-	floors   versionFloors
 	tracker  *catchup.Tracker // nil unless the manager is peering's
 }
 
 // kindConfig is ByObject with the defaults filled in.
 type kindConfig struct {
-	scope
+	scope      listwatch.Scope
 	transform  toolscache.TransformFunc
 	unsafeRead bool
 	resync     time.Duration
 }
 
-// scope narrows a list or a watch.
-type scope struct {
-	labels, fields string
-	noBookmarks    bool
-}
-
-func newAPI(cfg *rest.Config, opts cache.Options) (*api, error) {
+func newAPI(cfg *rest.Config, opts cache.Options, log *logqueue.Logger, syncTimeout time.Duration) (*api, error) {
 	// Peering's own NewInformer stays in opts, for the stock cache of the kinds that pass through.
 	tracker, adopters := catchup.From(opts)
 	switch {
@@ -73,7 +69,7 @@ func newAPI(cfg *rest.Config, opts cache.Options) (*api, error) {
 		return nil, errors.New("cache.Options.NewInformer is set, but this cache runs no SharedIndexInformer per namespace; remove it")
 	}
 
-	// The gate bounds the load. A limit meant for one informer would make hundreds take minutes.
+	// The request limiter bounds the load. A limit meant for one informer would make hundreds take minutes.
 	cfg = rest.CopyConfig(cfg)
 	cfg.QPS, cfg.RateLimiter = -1, nil
 	if cfg.UserAgent == "" {
@@ -94,12 +90,15 @@ func newAPI(cfg *rest.Config, opts cache.Options) (*api, error) {
 		}
 	}
 
+	limiter := &requests.Limiter{}
+	httpClient := limiter.Wrap(opts.HTTPClient)
 	a := &api{
 		opts:     opts,
 		byObject: map[schema.GroupVersionKind]cache.ByObject{},
-		gate:     newGate(),
+		limiter:  limiter,
+		watchers: listwatch.NewGroup(limiter, log, syncTimeout),
 		tracker:  tracker,
-		refused:  rate.NewLimiter(refusedPerSecond, refusedPerSecond),
+		polls:    rate.NewLimiter(pollsPerSecond, pollsPerSecond),
 		absences: rate.NewLimiter(absencesPerSecond, absencesPerSecond),
 	}
 	for obj, byObject := range opts.ByObject {
@@ -109,14 +108,14 @@ func newAPI(cfg *rest.Config, opts cache.Options) (*api, error) {
 		}
 		a.byObject[gvk] = byObject
 	}
-	if a.objects, err = client.NewWithWatch(cfg, client.Options{HTTPClient: opts.HTTPClient, Scheme: opts.Scheme, Mapper: opts.Mapper}); err != nil {
+	if a.objects, err = client.NewWithWatch(cfg, client.Options{HTTPClient: httpClient, Scheme: opts.Scheme, Mapper: opts.Mapper}); err != nil {
 		return nil, err
 	}
-	a.builtin, err = newBuiltinClient(cfg, opts)
+	a.builtin, err = newBuiltinClient(cfg, httpClient)
 	return a, err
 }
 
-func newBuiltinClient(cfg *rest.Config, opts cache.Options) (client.WithWatch, error) {
+func newBuiltinClient(cfg *rest.Config, httpClient *http.Client) (client.WithWatch, error) {
 	scheme := runtime.NewScheme()
 	if err := errors.Join(corev1.AddToScheme(scheme), rbacv1.AddToScheme(scheme)); err != nil {
 		return nil, err
@@ -125,7 +124,7 @@ func newBuiltinClient(cfg *rest.Config, opts cache.Options) (client.WithWatch, e
 	mapper.Add(namespaceKind, meta.RESTScopeRoot)
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("ConfigMap"), meta.RESTScopeNamespace)
 	mapper.Add(rbacv1.SchemeGroupVersion.WithKind("RoleBinding"), meta.RESTScopeNamespace)
-	return client.NewWithWatch(cfg, client.Options{HTTPClient: opts.HTTPClient, Scheme: scheme, Mapper: mapper})
+	return client.NewWithWatch(cfg, client.Options{HTTPClient: httpClient, Scheme: scheme, Mapper: mapper})
 }
 
 // follows reports whether the kind follows the selection. A cluster-scoped kind does not, nor one
@@ -144,13 +143,13 @@ func (a *api) hasOwnNamespaces(gvk schema.GroupVersionKind) bool {
 func (a *api) configFor(gvk schema.GroupVersionKind) kindConfig {
 	own, all := a.byObject[gvk], a.opts
 	config := kindConfig{
-		scope:      scope{noBookmarks: !ptr.Deref(own.EnableWatchBookmarks, ptr.Deref(all.DefaultEnableWatchBookmarks, true))},
+		scope:      listwatch.Scope{NoBookmarks: !ptr.Deref(own.EnableWatchBookmarks, ptr.Deref(all.DefaultEnableWatchBookmarks, true))},
 		transform:  own.Transform,
 		unsafeRead: ptr.Deref(own.UnsafeDisableDeepCopy, ptr.Deref(all.DefaultUnsafeDisableDeepCopy, false)),
 		resync:     ptr.Deref(own.SyncPeriod, ptr.Deref(all.SyncPeriod, defaultSyncPeriod)),
 	}
-	config.labels = firstText(own.Label, all.DefaultLabelSelector)
-	config.fields = firstText(own.Field, all.DefaultFieldSelector)
+	config.scope.Labels = firstText(own.Label, all.DefaultLabelSelector)
+	config.scope.Fields = firstText(own.Field, all.DefaultFieldSelector)
 	if config.transform == nil {
 		config.transform = all.DefaultTransform
 	}

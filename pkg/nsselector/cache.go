@@ -61,7 +61,7 @@ const (
 // Cluster-scoped kinds, and kinds with their own ByObject.Namespaces, are cached as by a stock
 // cache, whatever is selected.
 func (s *Selector) NewCache(cfg *rest.Config, opts cache.Options) (cache.Cache, error) {
-	a, err := newAPI(cfg, opts)
+	a, err := newAPI(cfg, opts, &s.log, s.opts.SyncTimeout)
 	if err != nil {
 		return nil, fmt.Errorf("nsselector: %w", err)
 	}

@@ -8,7 +8,7 @@ import (
 
 // awaitComplete returns the watches of all namespaces once each has contents, for [Options.CompleteLists].
 // The wait may be long, so it starts again until one look finds nothing missing.
-func (i *informer) awaitComplete(ctx context.Context) ([]*watch, error) {
+func (i *informer) awaitComplete(ctx context.Context, terms []term) ([]*watch, error) {
 	if !waitFor(ctx, i.selector.known, i.stopped) {
 		return nil, incomplete(i.whyWaitEnded(ctx))
 	}
@@ -16,17 +16,13 @@ func (i *informer) awaitComplete(ctx context.Context) ([]*watch, error) {
 		if err := i.awaitSelection(ctx); err != nil {
 			return nil, incomplete(err)
 		}
-		watches, waited := i.allWatches(), false
-		for _, w := range watches {
-			if w.synced.Load() {
-				continue
-			}
-			waited = true
+		watches, pending := i.watchesFor(terms, func(*watch) bool { return true })
+		for _, w := range pending {
 			if !waitFor(ctx, w.filled, i.stopped) || i.IsStopped() {
 				return nil, incomplete(notSynced(w.member.name, withCause(i.whyWaitEnded(ctx), w.failure())))
 			}
 		}
-		if !waited {
+		if len(pending) == 0 {
 			return watches, nil
 		}
 	}

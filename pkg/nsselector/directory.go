@@ -1,32 +1,26 @@
 package nsselector
 
 import (
-	"context"
 	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 )
-
-// optionalRetry is the pause after a refused list of Namespaces when names alone are selected. That
-// set-up is legitimate, and should not fill an audit log.
-const optionalRetry = 5 * time.Minute
 
 var namespaceKind = corev1.SchemeGroupVersion.WithKind("Namespace")
 
 // directory is what is known of the cluster's Namespaces. It has all of them: the server reports one
 // that leaves a label selector as deleted, and telling those two apart is the point.
 type directory struct {
-	feed    *feed            // nil until the cache starts
-	entries map[string]entry // nil until listed
+	feed    *listwatch.ListWatcher // nil until the cache starts
+	entries map[string]entry       // nil until listed
 	err     error
 	// unmatched are the namespaces for which a label selector has panicked or not returned.
 	unmatched map[string]error
@@ -55,17 +49,10 @@ func partial(gvk schema.GroupVersionKind) *metav1.PartialObjectMetadata {
 	return obj
 }
 
-func (s *Selector) newDirectoryFeed() *feed {
-	return &feed{
-		api: s.api, client: s.api.builtin, example: partial(namespaceKind), sink: directorySink{s}, timeout: s.opts.SyncTimeout,
-		pause: func(ctx context.Context, err error) {
-			for began := time.Now(); apierrors.IsForbidden(err) && s.namesSuffice() && time.Since(began) < optionalRetry; {
-				if !backoff.Sleep(ctx, time.Second) {
-					return
-				}
-			}
-		},
-	}
+func (s *Selector) newDirectoryFeed() *listwatch.ListWatcher {
+	return s.api.watchers.New(listwatch.Config{
+		Client: s.api.builtin, Example: partial(namespaceKind), Sink: directorySink{s}, Urgent: true, Optional: s.namesSuffice,
+	})
 }
 
 func (s *Selector) namesSuffice() bool {
@@ -96,14 +83,14 @@ func (s *Selector) unknownError() error {
 
 type directorySink struct{ *Selector }
 
-func (s directorySink) replace(namespaces []client.Object) (err error) {
+func (s directorySink) Replace(namespaces []client.Object, _ bool) (err error) {
 	entries := make(map[string]entry, len(namespaces))
 	for _, namespace := range namespaces {
 		entries[namespace.GetName()] = entryOf(namespace)
 	}
 	// A namespace that has no result yet is missing from the first reads, so a list is more patient.
 	s.commit(entries, max(s.opts.SyncTimeout, matchPatience), func() {
-		if err = s.directory.feed.checkList(); err == nil {
+		if err = s.directory.feed.CheckList(); err == nil {
 			s.directory.entries = entries
 			s.reviewAll()
 		}
@@ -111,13 +98,14 @@ func (s directorySink) replace(namespaces []client.Object) (err error) {
 	return err
 }
 
-func (s directorySink) put(namespace client.Object) error {
+func (s directorySink) Put(namespace client.Object) error {
 	name := namespace.GetName()
 	changed := map[string]entry{name: entryOf(namespace)}
 	s.commit(changed, matchPatience, func() {
 		s.directory.entries[name] = changed[name]
 		s.review(name)
 	})
+	s.api.watchers.RetryRefused(name)
 	return nil
 }
 
@@ -143,7 +131,7 @@ func (s directorySink) commit(entries map[string]entry, patience time.Duration, 
 	}
 }
 
-func (s directorySink) remove(namespace client.Object) error {
+func (s directorySink) Remove(namespace client.Object) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.directory.entries, namespace.GetName())
@@ -151,7 +139,7 @@ func (s directorySink) remove(namespace client.Object) error {
 	return nil
 }
 
-func (s directorySink) report(err error) {
+func (s directorySink) Report(err error) {
 	err = capture(err)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -161,10 +149,10 @@ func (s directorySink) report(err error) {
 	if problem := s.directoryError(); problem != nil {
 		s.metrics.failed(operationNamespaces)
 		if before == nil || captured(before).reason != captured(err).reason {
-			s.logs.post(func() { s.log.Error(problem, "Cannot follow the selection of namespaces") })
+			s.log.Error(problem, "Cannot follow the selection of namespaces")
 		}
 	} else if first {
-		s.logs.post(func() { s.log.Info("Cannot list namespaces, so their names are taken on trust", "reason", err.Error()) })
+		s.log.Info("Cannot list namespaces, so their names are taken on trust", "reason", captured(err).text)
 	}
 	if first || before != nil && err == nil {
 		s.reviewAll()

@@ -2,6 +2,7 @@ package nsselector_test
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -84,6 +85,20 @@ func servicesIn(reader client.Reader) func(context.Context, nsselector.Namespace
 		}
 		return requests
 	}
+}
+
+// A request may have been queued before its namespace left. The reconciler can end it.
+func ExampleErrNotSelected() {
+	var r serviceReconciler
+	_ = reconcile.Func(func(ctx context.Context, req reconcile.Request) (ctrl.Result, error) {
+		service := &corev1.Service{}
+		if err := r.Get(ctx, req.NamespacedName, service); errors.Is(err, nsselector.ErrNotSelected) {
+			return ctrl.Result{}, nil
+		} else if err != nil {
+			return ctrl.Result{}, client.IgnoreNotFound(err)
+		}
+		return r.Reconcile(ctx, service)
+	})
 }
 
 func ExampleNew() {

@@ -72,7 +72,7 @@ var _ = Describe("A failure", func() {
 		Expect(op.list(nsselector.AllowPartial())).To(ConsistOf("a"))
 		Expect(op.ready()).To(Succeed())
 		Expect(testkit.Metric("tenure_nsselector_namespaces", "state", "Degraded")).To(Equal(1.0))
-		Expect(testkit.Metric("tenure_nsselector_watches")).To(Equal(2.0))
+		Eventually(testkit.Metric).WithArguments("tenure_nsselector_watches").Should(Equal(1.0))
 		Expect(testkit.Metric("tenure_nsselector_errors_total", "operation", "watch")).To(BeNumerically(">", 0))
 		Eventually(reported.Load).ShouldNot(BeZero())
 

@@ -16,5 +16,5 @@ func (c *selectorCache) Filters(kind schema.GroupVersionKind) bool {
 		}
 	}
 	config := c.api.configFor(kind)
-	return config.labels != "" || config.fields != ""
+	return config.scope.Labels != "" || config.scope.Fields != ""
 }

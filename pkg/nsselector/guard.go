@@ -18,6 +18,8 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
 )
 
 const (
@@ -43,7 +45,7 @@ func (s *Selector) isPinned(ctx context.Context, namespace string) (bool, error)
 // getBinding returns nil if there is no binding that the operator may see.
 func (s *Selector) getBinding(ctx context.Context, namespace string) (*rbacv1.RoleBinding, error) {
 	binding := &rbacv1.RoleBinding{}
-	err := s.api.gate.do(ctx, func(ctx context.Context) error {
+	err := s.api.limiter.Do(ctx, requests.Urgent, func(ctx context.Context) error {
 		return s.api.builtin.Get(ctx, client.ObjectKey{Namespace: namespace, Name: s.opts.Guard}, binding)
 	})
 	switch {
@@ -111,7 +113,7 @@ type pin struct {
 	// doomed is a binding whose namespace the server has said is being deleted. That is final for the
 	// binding, but not for the name: without a list of Namespaces, a namesake is the same member.
 	doomed  types.UID
-	surveys pace
+	surveys requests.Poll
 
 	// Selector.mu guards these.
 	binding  *rbacv1.RoleBinding
@@ -133,7 +135,10 @@ func (p *pin) run(term context.Context) {
 		var again <-chan time.Time
 		if err != nil {
 			failures++
-			again = time.After(retry.Jittered(failures))
+			if failures > 1 && !p.m.leaving.Load() && p.s.api.polls.Wait(ctx) != nil {
+				break
+			}
+			again = time.After(listwatch.RetryDelay.Jittered(failures))
 		} else if failures = 0; poll {
 			again = time.After(guardPoll)
 		}
@@ -153,17 +158,24 @@ func (p *pin) run(term context.Context) {
 
 func (p *pin) watch(ctx context.Context) {
 	s := p.s
-	(&feed{
-		api: s.api, client: s.api.builtin, example: &rbacv1.RoleBinding{}, timeout: s.opts.SyncTimeout,
-		namespace: p.m.name, scope: named(s.opts.Guard),
-		sink: single[*rbacv1.RoleBinding]{
-			set: func(binding *rbacv1.RoleBinding) { p.set(func() { p.binding = binding }) },
-			health: func(err error) {
+	s.api.watchers.New(listwatch.Config{
+		Client: s.api.builtin, Example: &rbacv1.RoleBinding{}, Namespace: p.m.name, Scope: listwatch.Named(s.opts.Guard),
+		Sink: listwatch.Single[*rbacv1.RoleBinding]{
+			OnChange: func(binding *rbacv1.RoleBinding) { p.set(func() { p.binding = binding }) },
+			OnReport: func(err error) {
 				err = capture(err)
 				p.set(func() { p.watchErr = err })
 			},
 		},
-	}).run(ctx)
+	}).Run(ctx)
+}
+
+// priority lets the requests that a deletion or a drain waits for go first.
+func (p *pin) priority() requests.Priority {
+	if p.m.leaving.Load() || p.doomed != "" {
+		return requests.Urgent
+	}
+	return requests.Normal
 }
 
 func (p *pin) set(change func()) {
@@ -241,10 +253,10 @@ func (p *pin) stillNeeded(ctx context.Context, binding types.UID) (needed bool, 
 	s.mu.Unlock()
 	all := *s.holds.Load()
 	if len(surveyCache(watches, all).holders) > 0 {
-		p.surveys = pace{}
+		p.surveys = requests.Poll{}
 		return true, nil
 	}
-	if time.Now().Before(p.surveys.next) {
+	if !p.surveys.Due(s.api.polls) {
 		return true, nil
 	}
 	// Kinds are deleted in random order, and an object whose turn has not come may yet get a finalizer.
@@ -253,7 +265,7 @@ func (p *pin) stillNeeded(ctx context.Context, binding types.UID) (needed bool, 
 		err = nil // This binding is of no use for that kind.
 	}
 	if needed = len(live.holders) > 0 || live.unmarked; needed {
-		p.surveys.advance(retry)
+		p.surveys.Postpone(listwatch.RetryDelay)
 	}
 	return needed, err
 }
@@ -261,7 +273,7 @@ func (p *pin) stillNeeded(ctx context.Context, binding types.UID) (needed bool, 
 // isTerminating asks the server, or the watch of Namespaces if it may not.
 func (p *pin) isTerminating(ctx context.Context) (bool, error) {
 	s, namespace := p.s, partial(namespaceKind)
-	err := s.api.gate.do(ctx, func(ctx context.Context) error {
+	err := s.api.limiter.Do(ctx, p.priority(), func(ctx context.Context) error {
 		return s.api.builtin.Get(ctx, client.ObjectKey{Name: p.m.name}, namespace)
 	})
 	if apierrors.IsForbidden(err) && !s.blind.Load() {
@@ -281,7 +293,7 @@ func (p *pin) patch(ctx context.Context, binding *rbacv1.RoleBinding, edit func(
 	if !edit(edited, p.s.opts.guardFinalizer()) {
 		return nil
 	}
-	err := p.s.api.gate.do(ctx, func(ctx context.Context) error {
+	err := p.s.api.limiter.Do(ctx, p.priority(), func(ctx context.Context) error {
 		if !stop.Held(ctx)() {
 			return errNotHeld
 		}
@@ -314,6 +326,6 @@ func (p *pin) farewell(ctx context.Context) {
 		if err == nil {
 			return
 		}
-		backoff.Sleep(ctx, retry.Jittered(attempt))
+		backoff.Sleep(ctx, listwatch.RetryDelay.Jittered(attempt))
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -150,7 +152,7 @@ func (a *api) surveyKind(ctx context.Context, namespace string, hold kindHold, r
 	for next := ""; ; {
 		page, err := a.listMetadata(ctx, hold.gvk, &client.ListOptions{
 			Namespace: namespace, Limit: livePageSize, Continue: next,
-			Raw: &metav1.ListOptions{LabelSelector: config.labels, FieldSelector: config.fields},
+			Raw: &metav1.ListOptions{LabelSelector: config.scope.Labels, FieldSelector: config.scope.Fields},
 		})
 		if err != nil {
 			return err
@@ -166,7 +168,7 @@ func (a *api) surveyKind(ctx context.Context, namespace string, hold kindHold, r
 
 // probe asks whether the kind may still be listed. An open watch outlives the right to it.
 func (a *api) probe(ctx context.Context, namespace string, gvk schema.GroupVersionKind) error {
-	nothing := &metav1.ListOptions{ResourceVersion: "0", FieldSelector: named("tenure-access-probe").fields}
+	nothing := &metav1.ListOptions{ResourceVersion: "0", FieldSelector: listwatch.Named("tenure-access-probe").Fields}
 	if _, err := a.listMetadata(ctx, gvk, &client.ListOptions{Namespace: namespace, Raw: nothing}); err != nil {
 		return fmt.Errorf("listing %s: %w", gvk.Kind, err)
 	}
@@ -176,5 +178,5 @@ func (a *api) probe(ctx context.Context, namespace string, gvk schema.GroupVersi
 func (a *api) listMetadata(ctx context.Context, gvk schema.GroupVersionKind, opts *client.ListOptions) (*metav1.PartialObjectMetadataList, error) {
 	list := &metav1.PartialObjectMetadataList{}
 	list.SetGroupVersionKind(gvk.GroupVersion().WithKind(gvk.Kind + "List"))
-	return list, a.gate.do(ctx, func(ctx context.Context) error { return a.objects.List(ctx, list, opts) })
+	return list, a.limiter.Do(ctx, requests.Urgent, func(ctx context.Context) error { return a.objects.List(ctx, list, opts) })
 }

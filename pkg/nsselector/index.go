@@ -2,6 +2,7 @@ package nsselector
 
 import (
 	"maps"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -67,7 +68,31 @@ func (w *watch) buildIndexes(count int) {
 		w.mu.Lock()
 		if len(w.indexes) == position && w.commits == commits {
 			w.indexes = append(w.indexes, built)
+			if !w.unindexed {
+				w.informer.byValue.add(w, position, slices.Collect(maps.Keys(built))...)
+			}
 		}
 		w.mu.Unlock()
+	}
+}
+
+// leaveIndex keeps Lists across namespaces from finding a watch that has left its informer.
+func (w *watch) leaveIndex() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.unindexed = true
+	for position, x := range w.indexes {
+		w.informer.byValue.remove(w, position, slices.Collect(maps.Keys(x))...)
+	}
+}
+
+// buildIndexes makes sure that every watch has the first count indexes. A watch that opens later
+// builds them before it stores anything.
+func (i *informer) buildIndexes(count int) {
+	if built := i.indexesBuilt.Load(); int64(count) > built {
+		for _, w := range i.allWatches() {
+			w.buildIndexes(count)
+		}
+		i.indexesBuilt.CompareAndSwap(built, int64(count))
 	}
 }

@@ -20,6 +20,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/usercode"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 )
 
 const (
@@ -50,6 +51,11 @@ type informer struct {
 	// Reads take watchesMu alone. Changes take Selector.mu first.
 	watchesMu sync.RWMutex
 	watches   map[string]*watch
+	unsynced  map[string]*watch // includes every watch that has no contents yet
+
+	byValue valueIndex[*watch]
+	// indexesBuilt is how many of the indexes every watch that has contents is known to have.
+	indexesBuilt atomic.Int64
 }
 
 var _ cache.Informer = (*informer)(nil)
@@ -66,6 +72,7 @@ func (s *Selector) addInformer(key kindKey, resource schema.GroupResource, examp
 		stopped:    make(chan struct{}),
 		indexNames: sets.New(toolscache.NamespaceIndex),
 		watches:    map[string]*watch{},
+		unsynced:   map[string]*watch{},
 	}
 	inf.indexes.Store(new([]fieldIndex))
 	s.informers[key] = inf
@@ -90,16 +97,17 @@ func (i *informer) open(m *member) {
 		informer: i, member: m, cancel: cancel, settled: make(chan struct{}), filled: make(chan struct{}),
 		objects: map[string]client.Object{}, listeners: i.listeners, draining: !m.selected(),
 	}
-	w.feed = &feed{
-		api: s.api, client: s.api.objects, example: i.example, namespace: m.name, scope: i.config.scope,
-		sink: w, timeout: s.opts.SyncTimeout, onError: s.api.opts.DefaultWatchErrorHandler,
-	}
+	w.feed = s.api.watchers.New(listwatch.Config{
+		Client: s.api.objects, Example: i.example, Namespace: m.name, Scope: i.config.scope,
+		Sink: w, OnError: s.api.opts.DefaultWatchErrorHandler,
+	})
 	m.watches[i] = w
 	i.unsettled++
 	i.watchesMu.Lock()
-	i.watches[m.name] = w
+	w.isReplacement = i.watches[m.name] != nil
+	i.watches[m.name], i.unsynced[m.name] = w, w
 	i.watchesMu.Unlock()
-	s.spawn(func() { w.feed.run(ctx) })
+	s.spawn(func() { w.feed.Run(ctx) })
 }
 
 // close ends the watch in one namespace. It needs Selector.mu.
@@ -108,8 +116,10 @@ func (i *informer) close(m *member) {
 	delete(m.watches, i)
 	i.watchesMu.Lock()
 	delete(i.watches, m.name)
+	delete(i.unsynced, m.name)
 	i.watchesMu.Unlock()
 	w.close(m.departure)
+	w.leaveIndex()
 	i.settle(w)
 }
 
@@ -147,7 +157,16 @@ func (i *informer) checkSynced() {
 	}
 	close(i.synced.done)
 	for _, l := range i.listeners {
-		l.post(event{kind: caughtUp})
+		l.queue.Post(event{kind: caughtUp})
+	}
+}
+
+// noteSynced spares Lists a look at a watch that now has contents.
+func (i *informer) noteSynced(w *watch) {
+	i.watchesMu.Lock()
+	defer i.watchesMu.Unlock()
+	if i.unsynced[w.member.name] == w {
+		delete(i.unsynced, w.member.name)
 	}
 }
 
@@ -180,7 +199,7 @@ func (i *informer) AddEventHandlerWithOptions(handler toolscache.ResourceEventHa
 		return nil, errors.New("nsselector: the event handler is nil")
 	}
 	l := &listener{informer: i, synced: newLatch("%s, handler %T", i.synced.name, handler)}
-	l.deliver = l.handle
+	l.queue.Deliver = l.handle
 	// The stock cache's spread, a tenth either way, keeps controllers from resyncing in step.
 	if l.period = wait.Jitter(i.config.resync*9/10, 2.0/9); opts.ResyncPeriod != nil {
 		l.period = *opts.ResyncPeriod
@@ -201,7 +220,7 @@ func (i *informer) AddEventHandlerWithOptions(handler toolscache.ResourceEventHa
 		w.setListeners(i.listeners, l)
 	}
 	if i.HasSynced() {
-		l.post(event{kind: caughtUp})
+		l.queue.Post(event{kind: caughtUp})
 	}
 	if isClosed(s.started) {
 		l.startResync()
@@ -282,9 +301,9 @@ func (i *informer) stoppedError() error {
 
 func (s *Selector) userCodeFailed(err error, message string, gvk schema.GroupVersionKind) {
 	s.metrics.failed(operationCallback)
-	log := s.log.WithValues("kind", gvk.Kind)
+	values := []any{"kind", gvk.Kind}
 	if panicked, ok := errors.AsType[*usercode.PanicError](err); ok {
-		log = log.WithValues("stacktrace", panicked.Stack)
+		values = append(values, "stacktrace", panicked.Stack)
 	}
-	log.Error(err, message)
+	s.log.Error(err, message, values...)
 }

@@ -35,11 +35,11 @@ func (c *selectorCache) Start(ctx context.Context) error {
 	patience, giveUp := context.WithTimeout(context.WithoutCancel(ctx), stop.DefaultGrace)
 	defer giveUp()
 	for _, l := range listeners {
-		l.wait(patience)
+		l.queue.Wait(patience)
 	}
 	go func() {
 		s.running.Wait()
-		s.logs.wait(patience)
+		s.log.Flush(patience)
 		giveUp()
 	}()
 	<-patience.Done()
@@ -53,7 +53,8 @@ func (c *selectorCache) begin(ctx context.Context, log logr.Logger) error {
 	if isClosed(s.started) {
 		return errors.New("nsselector: the cache was started before")
 	}
-	s.ctx, s.log = ctx, log
+	s.ctx = ctx
+	s.log.SetOutput(log)
 	close(s.started)
 	for _, inf := range s.informers {
 		for _, l := range inf.listeners {
@@ -62,11 +63,12 @@ func (c *selectorCache) begin(ctx context.Context, log logr.Logger) error {
 	}
 	namespaces := s.newDirectoryFeed()
 	s.directory.feed = namespaces
-	s.spawn(func() { namespaces.run(ctx) })
+	s.spawn(func() { namespaces.Run(ctx) })
+	s.spawn(func() { s.api.watchers.WatchRoleBindings(ctx, s.api.builtin) })
 	if s.opts.hasRecord() {
 		s.spawn(s.watchRecord)
 		if !s.setUp {
-			s.logs.post(func() { log.Error(errNotSetUp, "The record of namespaces will not be written") })
+			s.log.Error(errNotSetUp, "The record of namespaces will not be written")
 		}
 	}
 	s.spawn(func() {

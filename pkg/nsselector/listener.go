@@ -10,6 +10,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/usercode"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/serial"
 )
 
 type eventKind uint8
@@ -37,7 +38,7 @@ type event struct {
 // listener is one handler's registration. It has one queue for all namespaces, so the handler is
 // never called from two goroutines at once.
 type listener struct {
-	mailbox[event]
+	queue    serial.Queue[event]
 	informer *informer
 	handler  toolscache.ResourceEventHandler
 	unfollow func()

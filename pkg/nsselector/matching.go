@@ -103,7 +103,7 @@ func (s *Selector) setMatchErrorLocked(name string, err error) {
 		s.directory.unmatched[name] = problem
 		if !before {
 			s.metrics.failed(operationCallback)
-			s.logs.post(func() { s.log.Error(problem, "Cannot match the labels of a namespace", "namespace", name) })
+			s.log.Error(problem, "Cannot match the labels of a namespace", "namespace", name)
 		}
 	case before:
 		delete(s.directory.unmatched, name)

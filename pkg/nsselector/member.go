@@ -57,19 +57,19 @@ func (s *Selector) reviewAll() {
 	s.blind.Store(s.directory.entries == nil)
 	s.publishKnowledgeLocked()
 	for name := range s.directory.unmatched {
-		s.review(name)
+		s.reviewOne(name)
 	}
 	for name := range s.members {
-		s.review(name)
+		s.reviewOne(name)
 	}
 	for name := range s.directory.entries {
-		s.review(name)
+		s.reviewOne(name)
 	}
 	for _, name := range s.selection.names {
-		s.review(name)
+		s.reviewOne(name)
 	}
 	for name := range s.record.entries {
-		s.review(name)
+		s.reviewOne(name)
 	}
 	if s.record.answered && !isClosed(s.known) {
 		close(s.known)
@@ -77,11 +77,18 @@ func (s *Selector) reviewAll() {
 			inf.checkSynced()
 		}
 	}
+	s.reportEmptyLocked()
+	s.reportMissingLocked()
 	s.record.wake.send()
 }
 
 // review brings one namespace in line with the selection.
 func (s *Selector) review(name string) {
+	s.reviewOne(name)
+	s.reportEmptyLocked()
+}
+
+func (s *Selector) reviewOne(name string) {
 	if s.stopped.Load() {
 		return
 	}
@@ -137,7 +144,11 @@ func (s *Selector) admit(name string, found entry, v verdict, why seam.Departure
 	m.ctx, m.cancel = context.WithCancelCause(s.ctx)
 	s.members[name], s.lastObjects = m, nil
 	delete(s.record.released, name)
-	m.departure = why
+	if m.departure = why; m.selected() {
+		s.selectedCount++
+	}
+	s.recordBytes += entrySize(name, "")
+	s.checkLimitsLocked()
 	s.departures.setWatched(name, why)
 	for _, inf := range s.informers {
 		inf.open(m)
@@ -150,6 +161,8 @@ func (s *Selector) apply(m *member, found entry, v verdict, why seam.Departure) 
 	terminating := found.terminating || v == linger
 	if m.uid == "" && found.uid != "" {
 		m.uid = found.uid
+		s.recordBytes += len(m.uid)
+		s.checkLimitsLocked()
 		s.record.wake.send()
 	}
 	// A selected namespace that is gone stays selected until its last Delete events have come.
@@ -179,7 +192,12 @@ func (s *Selector) setDepartureLocked(m *member, why seam.Departure) {
 	if m.departure == why {
 		return
 	}
-	m.departure = why
+	if m.selected() {
+		s.selectedCount--
+	}
+	if m.departure = why; m.selected() {
+		s.selectedCount++
+	}
 	s.departures.setWatched(m.name, why)
 	for _, w := range m.watches {
 		w.setDeparture(why)
@@ -195,6 +213,8 @@ func (s *Selector) drop(m *member, why seam.Departure) {
 	}
 	m.cancel(errLeft)
 	delete(s.members, m.name)
+	s.recordBytes -= entrySize(m.name, m.uid)
+	s.checkLimitsLocked()
 	s.record.release(m.name)
 	m.holders, m.err = nil, nil
 	reason := ReasonDeselected
@@ -258,8 +278,8 @@ func (s *Selector) publish(m *member, state State, reason Reason) {
 	before := m.state
 	m.state, m.reason, m.wasSelected, m.stateAt = state, reason, m.selected(), time.Now()
 	status := m.status()
-	s.logs.post(func() { s.logChange(before, status) })
+	s.logChange(before, status)
 	for subscriber := range s.subscribers {
-		subscriber.post(m.status())
+		subscriber.Post(m.status())
 	}
 }

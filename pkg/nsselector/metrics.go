@@ -32,7 +32,7 @@ func registerMetrics() (_ *collector, err error) {
 		namespaces: prometheus.NewDesc("tenure_nsselector_namespaces",
 			"Namespaces watched, by state.", []string{"state"}, nil),
 		watches: prometheus.NewDesc("tenure_nsselector_watches",
-			"Watches kept for the cache: one for each namespace and kind.", nil, nil),
+			"Watches that are open. A healthy cache has one for each namespace and kind.", nil, nil),
 		longestDrain: prometheus.NewDesc("tenure_nsselector_longest_drain_seconds",
 			"How long the namespace that began to leave first has been draining, or 0.", nil, nil),
 		errors: prometheus.NewCounterVec(prometheus.CounterOpts{
@@ -70,7 +70,11 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		s.mu.Lock()
 		for _, m := range s.members {
 			states[m.state]++
-			watches += len(m.watches)
+			for _, w := range m.watches {
+				if w.feed.IsOpen() {
+					watches++
+				}
+			}
 			if !m.leavingAt.IsZero() {
 				longest = max(longest, time.Since(m.leavingAt))
 			}

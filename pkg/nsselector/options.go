@@ -105,6 +105,8 @@ func (o Options) withDefaults() (Options, error) {
 	switch {
 	case len(content.IsPathSegmentName(o.Guard)) > 0:
 		return o, fmt.Errorf("nsselector: Options.Guard is %q; set it to the name of a RoleBinding, without a namespace", o.Guard)
+	case nspattern.CheckExpanded(o.Guard) != nil:
+		return o, fmt.Errorf("nsselector: Options.Guard is %q: %w", o.Guard, nspattern.CheckExpanded(o.Guard))
 	case o.Guard != "" && !o.hasRecord():
 		return o, errors.New("nsselector: Options.Guard is set without Options.Record; set that too, " +
 			"or a namespace deselected during a restart would keep the guard's finalizer")
@@ -163,7 +165,7 @@ func (f *patternsFlag) String() string {
 }
 
 func (f *patternsFlag) Set(text string) error {
-	list, err := nspattern.Parse(text)
+	list, err := nspattern.ParseInput(text)
 	if err != nil {
 		return err
 	}
@@ -192,7 +194,7 @@ func (f labelsFlag) Set(text string) error {
 		*f.selector = nil
 		return nil
 	}
-	selector, err := labels.Parse(text)
+	selector, err := nspattern.ParseLabels(text)
 	if err != nil {
 		return err
 	}

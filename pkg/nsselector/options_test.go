@@ -81,3 +81,45 @@ func TestHelpShowsTheDefaults(t *testing.T) {
 	flags.PrintDefaults()
 	NewWithT(t).Expect(help.String()).To(And(ContainSubstring("(default a,b)"), ContainSubstring("(default on=yes)"), Not(ContainSubstring("panic"))))
 }
+
+func TestWhatTemplatesAndHabitsProduceIsExplained(t *testing.T) {
+	for arg, fix := range map[string]string{
+		"--namespaces=[payments shipping]":         "commas",
+		"--namespaces=[payments]":                  "commas",
+		"--namespaces=[qa]":                        "commas",
+		"--namespaces=[team-*]":                    "commas",
+		"--namespaces=[]":                          "commas",
+		"--namespaces=a,![b]":                      "commas",
+		"--namespaces=[payments, shipping]":        "commas",
+		`--namespaces=["payments","shipping"]`:     "commas",
+		"--namespaces={payments,shipping}":         "commas",
+		"--namespaces=- payments\n- shipping":      "commas",
+		"--namespaces=payments\nshipping":          "commas",
+		"--namespaces=payments;shipping":           "commas",
+		`--namespaces="payments,shipping"`:         "quotes",
+		"--namespaces=$(WATCH_NAMESPACE)":          "not expanded",
+		"--namespaces=a,${OTHER}":                  "not expanded",
+		"--namespaces={{ .Values.namespaces }}":    "not expanded",
+		"--namespaces=<no value>":                  "not set",
+		"--namespaces=--leader-elect":              "another flag",
+		"--namespaces=^team-.*$":                   "regular expressions",
+		"--namespaces=team=payments":               "label selector",
+		"--namespace-labels=map[team:payments]":    "key=value",
+		`--namespace-labels={"team":"payments"}`:   "key=value",
+		"--namespace-labels=team: payments":        "key=value",
+		"--namespace-labels=[team=payments]":       "key=value",
+		"--namespace-labels='team=payments'":       "quotes",
+		`--namespace-labels=team="payments"`:       "quotes",
+		"--namespace-labels=team=$(TEAM)":          "not expanded",
+		"--namespace-labels=team=pay*":             "no wildcards",
+		"--namespace-labels=team=a tier=web":       "commas",
+		"--namespace-handover-labels=$SHARD_LABEL": "not expanded",
+	} {
+		NewWithT(t).Expect(parseFlags(&nsselector.Options{}, arg)).To(MatchError(ContainSubstring(fix)), arg)
+	}
+
+	g, record := NewWithT(t), types.NamespacedName{Namespace: "system", Name: "served"}
+	g.Expect(nsselector.New(nsselector.Options{Patterns: []string{"[payments]"}})).Error().To(MatchError(ContainSubstring("commas")))
+	g.Expect(nsselector.New(nsselector.Options{Patterns: []string{"a"}, Record: record, Guard: "$(NAME)"})).Error().To(MatchError(ContainSubstring("not expanded")))
+	g.Expect(nsselector.New(nsselector.Options{Patterns: []string{"[a-z],[^a],[ab]*,team-[ab],[ab][cd]"}})).NotTo(BeNil())
+}

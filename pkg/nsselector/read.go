@@ -129,7 +129,7 @@ func (c *selectorCache) list(ctx context.Context, out client.ObjectList, options
 	if options.Namespace != "" {
 		watches[0], err = inf.readable(ctx, options.Namespace)
 	} else {
-		watches, err = inf.allReadable(ctx, c.s.opts.PartialLists || slices.ContainsFunc(opts, isAllowPartial))
+		watches, err = inf.allReadable(ctx, terms, c.s.opts.PartialLists || slices.ContainsFunc(opts, isAllowPartial))
 	}
 	if err != nil {
 		return err
@@ -165,12 +165,6 @@ func (i *informer) handOut(cached runtime.Object, unsafe bool) runtime.Object {
 	copied := cached.DeepCopyObject()
 	copied.GetObjectKind().SetGroupVersionKind(i.gvk)
 	return copied
-}
-
-// term asks for one value in the index at one position.
-type term struct {
-	position int
-	value    string
 }
 
 func (i *informer) termsOf(selector fields.Selector) ([]term, error) {

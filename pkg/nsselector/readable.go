@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 )
 
@@ -72,10 +73,10 @@ func (s *Selector) notWatched(kind, namespace string) error {
 }
 
 // allReadable returns the watches of all namespaces or, if partial, of those that have contents.
-func (i *informer) allReadable(ctx context.Context, partial bool) ([]*watch, error) {
+func (i *informer) allReadable(ctx context.Context, terms []term, partial bool) ([]*watch, error) {
 	s := i.selector
 	if s.opts.CompleteLists && !partial {
-		return i.awaitComplete(ctx)
+		return i.awaitComplete(ctx, terms)
 	}
 	// Even a partial list waits for a new informer's first round, or it would always be empty.
 	first := s.known
@@ -96,15 +97,49 @@ func (i *informer) allReadable(ctx context.Context, partial bool) ([]*watch, err
 	}
 
 	// A namespace that joins from here on joined after this list, so flapping cannot prolong it.
-	watches := i.allWatches()
-	if !partial {
-		for _, w := range watches {
+	mustWait := func(*watch) bool { return !partial }
+	for {
+		watches, pending := i.watchesFor(terms, mustWait)
+		if len(pending) == 0 {
+			return watches, nil
+		}
+		for _, w := range pending {
 			if err := i.awaitContents(ctx, w); err != nil {
 				return nil, incomplete(notSynced(w.member.name, err))
 			}
 		}
+		mustWait = func(w *watch) bool { return w.isReplacement }
 	}
-	return slices.DeleteFunc(watches, func(w *watch) bool { return !w.synced.Load() }), nil
+}
+
+// watchesFor returns the watches that may have objects which meet the terms, unless some that have
+// no contents yet are pending. With terms, its cost does not grow with the number of namespaces.
+func (i *informer) watchesFor(terms []term, mustWait func(*watch) bool) (watches, pending []*watch) {
+	for _, t := range terms {
+		i.buildIndexes(t.position + 1)
+	}
+	i.watchesMu.RLock()
+	defer i.watchesMu.RUnlock()
+	for _, w := range i.unsynced {
+		if mustWait(w) && !w.hasStoredList() {
+			pending = append(pending, w)
+		}
+	}
+	switch {
+	case len(pending) > 0:
+		return nil, pending
+	case len(terms) > 0:
+		return i.byValue.candidates(terms), nil
+	default:
+		return slices.AppendSeq(make([]*watch, 0, len(i.watches)), maps.Values(i.watches)), nil
+	}
+}
+
+// hasStoredList is synced, but it also waits for a first list that is being stored just now.
+func (w *watch) hasStoredList() bool {
+	w.mu.RLock()
+	defer w.mu.RUnlock()
+	return w.synced.Load()
 }
 
 // awaitContents returns nil once w has synced or its namespace has left.

@@ -9,7 +9,8 @@ import (
 )
 
 // ReadinessCheck passes once the cache knows its namespaces and has synced. It fails while some
-// kind is refused, or has never been listed, in every namespace. One degraded namespace among
+// kind is refused, or has never been listed, in every namespace, and while there are more
+// namespaces than are supported or than the record can hold. One degraded namespace among
 // working ones does not fail it, and neither does an outage of the API server after the start.
 func (s *Selector) ReadinessCheck() healthz.Checker {
 	return func(*http.Request) error { return s.canServe() }
@@ -26,6 +27,9 @@ func (s *Selector) canServe() error {
 		return errors.New("nsselector: the namespaces are not known yet")
 	}
 	if err := s.knowledge.Load().missing; err != nil {
+		return fmt.Errorf("nsselector: %w", err)
+	}
+	if err := s.knowledge.Load().unsafe; err != nil {
 		return fmt.Errorf("nsselector: %w", err)
 	}
 	if !isClosed(s.fixedReady) {
@@ -64,6 +68,8 @@ func (i *informer) failsEverywhere() (err error) {
 type knowledge struct {
 	// missing is why the Namespaces or the record have never been read.
 	missing error
+	// unsafe is a limit that is exceeded, or a record that the server rejects.
+	unsafe error
 	// outdated is closed when the next knowledge replaces this one.
 	outdated chan struct{}
 }
@@ -73,6 +79,9 @@ func (s *Selector) publishKnowledgeLocked() {
 	next := &knowledge{missing: s.unknownError(), outdated: make(chan struct{})}
 	if next.missing == nil && s.opts.hasRecord() && s.record.entries == nil {
 		next.missing = s.recordError()
+	}
+	if next.unsafe = s.limitErrorLocked(); next.unsafe == nil && s.record.rejected {
+		next.unsafe = s.recordError()
 	}
 	close(s.knowledge.Swap(next).outdated)
 }

@@ -16,6 +16,8 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
 )
 
 const (
@@ -26,8 +28,9 @@ const (
 )
 
 var (
-	errNotSetUp = errors.New("nothing writes it; call Selector.SetupWithManager before the manager starts")
-	errNotHeld  = errors.New("this replica no longer holds the Lease")
+	errNotSetUp       = errors.New("nothing writes it; call Selector.SetupWithManager before the manager starts")
+	errRecordRejected = errors.New("the API server rejects it; give it a mutable ConfigMap with no other data")
+	errNotHeld        = errors.New("this replica no longer holds the Lease")
 )
 
 // recordState is what this replica knows of the record. Selector.mu guards it.
@@ -38,6 +41,7 @@ type recordState struct {
 	released sets.Set[string]
 	wake     signal // of the writer
 
+	rejected                      bool // writeErr will not go away by itself
 	watchErr, formatErr, writeErr error
 }
 
@@ -86,7 +90,7 @@ func (s *Selector) setRecordError(field *error, err error) {
 	if err != nil {
 		s.metrics.failed(operationRecord)
 		if *field == nil {
-			s.logs.post(func() { s.log.Error(err, "Cannot use the record of namespaces", "configMap", s.opts.Record.String()) })
+			s.log.Error(err, "Cannot use the record of namespaces", "configMap", s.opts.Record.String())
 		}
 	}
 	*field = err
@@ -96,10 +100,10 @@ func (s *Selector) setRecordError(field *error, err error) {
 // watchRecord runs on every replica. Reading once would not do: during a rollout the old leader
 // goes on adding namespaces that the new selection may lack.
 func (s *Selector) watchRecord() {
-	(&feed{
-		api: s.api, client: s.api.builtin, example: &corev1.ConfigMap{}, timeout: s.opts.SyncTimeout,
-		namespace: s.opts.Record.Namespace, scope: named(s.opts.Record.Name),
-		sink: single[*corev1.ConfigMap]{set: s.readRecord, health: func(err error) {
+	s.api.watchers.New(listwatch.Config{
+		Client: s.api.builtin, Example: &corev1.ConfigMap{}, Urgent: true,
+		Namespace: s.opts.Record.Namespace, Scope: listwatch.Named(s.opts.Record.Name),
+		Sink: listwatch.Single[*corev1.ConfigMap]{OnChange: s.readRecord, OnReport: func(err error) {
 			err = capture(err)
 			s.mu.Lock()
 			defer s.mu.Unlock()
@@ -108,7 +112,7 @@ func (s *Selector) watchRecord() {
 				s.reviewAll()
 			}
 		}},
-	}).run(s.ctx)
+	}).Run(s.ctx)
 }
 
 func (s *Selector) readRecord(stored *corev1.ConfigMap) {
@@ -121,10 +125,17 @@ func (s *Selector) readRecord(stored *corev1.ConfigMap) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.setRecordError(&s.record.formatErr, err); err == nil {
-		first := s.record.entries == nil
+		before := s.record.entries
 		s.record.entries = entries
-		s.record.released = s.record.released.Intersection(sets.KeySet(entries))
-		if first {
+		maps.DeleteFunc(s.record.released, func(name string, _ sets.Empty) bool { _, listed := entries[name]; return !listed })
+		if before != nil && isClosed(s.known) {
+			for _, name := range before.differences(entries) {
+				s.review(name)
+			}
+			s.record.wake.send()
+			return
+		}
+		if before == nil {
 			s.inherit()
 		}
 	}
@@ -165,7 +176,7 @@ func (r *recordWriter) Start(ctx context.Context) error {
 		}
 		if err != nil {
 			failures++
-			backoff.Sleep(ctx, retry.Jittered(failures))
+			backoff.Sleep(ctx, listwatch.RetryDelay.Jittered(failures))
 			continue
 		}
 		failures = 0
@@ -178,9 +189,11 @@ func (r *recordWriter) Start(ctx context.Context) error {
 }
 
 func (r *recordWriter) report(err error) {
+	rejected := errors.Is(err, errRecordRejected)
 	err = capture(err)
 	r.s.mu.Lock()
 	defer r.s.mu.Unlock()
+	r.s.record.rejected = rejected
 	r.s.setRecordError(&r.s.record.writeErr, err)
 }
 
@@ -209,7 +222,7 @@ func (r *recordWriter) write(ctx context.Context) error {
 	if maps.Equal(want, weighed) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, requests.Timeout)
 	defer cancel()
 	live, name := r.s.api.builtin, r.s.opts.Record
 
@@ -229,6 +242,7 @@ func (r *recordWriter) write(ctx context.Context) error {
 			want[name] = uid // The watch has yet to bring it.
 		}
 	}
+	want.trimToFit(have)
 	if maps.Equal(want, have) {
 		return nil
 	}
@@ -243,8 +257,12 @@ func (r *recordWriter) write(ctx context.Context) error {
 	case !stop.Held(ctx)():
 		return errNotHeld
 	case missing:
-		return live.Create(ctx, stored)
+		err = live.Create(ctx, stored)
 	default:
-		return live.Update(ctx, stored)
+		err = live.Update(ctx, stored)
 	}
+	if apierrors.IsInvalid(err) || apierrors.IsRequestEntityTooLargeError(err) {
+		return fmt.Errorf("%w: %w", errRecordRejected, err)
+	}
+	return err
 }

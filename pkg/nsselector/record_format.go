@@ -3,6 +3,8 @@ package nsselector
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -14,6 +16,9 @@ const (
 	recordKey     = "namespaces.json"
 	recordVersion = 1
 )
+
+// recordCapacity is the bytes that the entries may take: a ConfigMap's 1 MiB, less the text around them.
+const recordCapacity = 1<<20 - 64
 
 // recordEntries maps the name of each namespace served to its UID, which is empty if it was not known.
 type recordEntries map[string]types.UID
@@ -51,4 +56,48 @@ func decodeRecord(text string) (recordEntries, error) {
 		return recordEntries{}, nil
 	}
 	return stored.Namespaces, nil
+}
+
+// entrySize is the bytes that encode gives one entry.
+func entrySize(name string, uid types.UID) int {
+	return len(name) + len(uid) + len("    \"\": \"\",\n")
+}
+
+// trimToFit removes from e, last name first, what the stored record lacks and has no room for.
+func (e recordEntries) trimToFit(stored recordEntries) {
+	excess := -recordCapacity
+	for name, uid := range e {
+		excess += entrySize(name, uid)
+	}
+	if excess <= 0 {
+		return
+	}
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(e))) {
+		if excess <= 0 {
+			return
+		}
+		switch uid, listed := stored[name]; {
+		case !listed:
+			excess -= entrySize(name, e[name])
+			delete(e, name)
+		case uid == "":
+			excess -= len(e[name])
+			e[name] = ""
+		}
+	}
+}
+
+// differences returns the names whose entries differ between e and other.
+func (e recordEntries) differences(other recordEntries) (names []string) {
+	for name, uid := range e {
+		if otherUID, listed := other[name]; !listed || otherUID != uid {
+			names = append(names, name)
+		}
+	}
+	for name := range other {
+		if _, listed := e[name]; !listed {
+			names = append(names, name)
+		}
+	}
+	return names
 }

@@ -7,13 +7,15 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/tenure-operator/tenure/internal/nspattern"
+	"github.com/tenure-operator/tenure/internal/usercode"
 )
 
 // selection is the criteria that a namespace must meet. It is immutable.
 type selection struct {
-	patterns nspattern.List
-	labels   labels.Selector
-	either   bool
+	patterns   nspattern.List
+	labels     labels.Selector
+	labelsText string
+	either     bool
 	// names are those that the patterns spell out, and onlyNames is whether nothing else counts.
 	names     []string
 	onlyNames bool
@@ -21,7 +23,7 @@ type selection struct {
 
 // newSelection's errors continue a sentence that ends with the name of the patterns.
 func newSelection(patterns []string, selector labels.Selector, matchAny bool) (selection, error) {
-	list, err := nspattern.Parse(patterns...)
+	list, err := nspattern.ParseInput(patterns...)
 	if err != nil {
 		return selection{}, fmt.Errorf("is not valid: %w", err)
 	}
@@ -29,7 +31,17 @@ func newSelection(patterns []string, selector labels.Selector, matchAny bool) (s
 		return selection{}, errors.New(`is empty and there is no label selector; set either, or the pattern "*" for all namespaces`)
 	}
 	names, all := list.Names()
-	return selection{patterns: list, labels: selector, either: matchAny, names: names, onlyNames: all && selector == nil}, nil
+	if len(names) > maxNamespaces {
+		return selection{}, fmt.Errorf("has %d names, and at most %d namespaces are supported; split them between deployments", len(names), maxNamespaces)
+	}
+	// The selector may be the adopter's code, and its text is only for the log.
+	text, _ := usercode.Get(func() (string, error) {
+		if selector == nil {
+			return "", nil
+		}
+		return selector.String(), nil
+	})
+	return selection{patterns: list, labels: selector, labelsText: text, either: matchAny, names: names, onlyNames: all && selector == nil}, nil
 }
 
 // byName reports whether the name is selected, if its labels cannot change that.

@@ -9,13 +9,14 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/logqueue"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/serial"
 )
 
 var (
@@ -62,24 +63,28 @@ type Selector struct {
 	known      chan struct{} // closed once the Namespaces and the record have answered or failed
 	fixedReady chan struct{} // closed once the kinds that pass through have synced
 	ctx        context.Context
-	log        logr.Logger
+	log        logqueue.Logger
 	running    sync.WaitGroup
 	wasReady   atomic.Bool
 	matchers   matcherPool
-	logs       mailbox[func()] // calls of the logger that arise under a lock
 
 	// mu guards what follows, and all members. It comes before the locks of informers and watches,
 	// and is never held during a request, a call of the logger, or an adopter's code.
-	mu          sync.Mutex
-	api         *api // set once, by NewCache
-	selection   *selection
-	directory   directory
-	record      recordState
-	members     map[string]*member
-	lastObjects map[kindKey]sets.Set[client.ObjectKey] // nil while there are members
-	informers   map[kindKey]*informer
-	subscribers map[*mailbox[NamespaceStatus]]struct{}
-	setUp       bool
+	mu            sync.Mutex
+	api           *api // set once, by NewCache
+	selection     *selection
+	directory     directory
+	record        recordState
+	members       map[string]*member
+	lastObjects   map[kindKey]sets.Set[client.ObjectKey] // nil while there are members
+	informers     map[kindKey]*informer
+	subscribers   map[*serial.Queue[NamespaceStatus]]struct{}
+	setUp         bool
+	recordBytes   int // of a record that lists all members
+	selectedCount int
+	overLimit     bool
+	checkedNames  *selection
+	reportedEmpty bool // the log says that nothing is selected
 }
 
 // New returns a Selector. Nothing is watched until the cache from [Selector.NewCache] starts.
@@ -108,9 +113,8 @@ func New(opts Options) (*Selector, error) {
 		members:     map[string]*member{},
 		departures:  newDepartures(),
 		informers:   map[kindKey]*informer{},
-		subscribers: map[*mailbox[NamespaceStatus]]struct{}{},
+		subscribers: map[*serial.Queue[NamespaceStatus]]struct{}{},
 	}
-	s.logs.deliver = func(write func()) { write() }
 	s.holds.Store(&holds{})
 	s.knowledge.Store(&knowledge{outdated: make(chan struct{})})
 	s.informerList.Store(new([]*informer))
@@ -179,7 +183,7 @@ func (s *Selector) trySelect(chosen *selection, matched map[string]entry) (unmat
 		now.match = matched[name].match
 		s.directory.entries[name] = now
 	}
-	s.selection = chosen
+	s.selection, s.reportedEmpty = chosen, false
 	s.reviewAll()
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/tenure-operator/tenure/internal/usercode"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/serial"
 )
 
 // State is the state of a namespace.
@@ -63,7 +64,7 @@ type Status struct {
 	// Namespaces are those watched, sorted by name.
 	Namespaces []NamespaceStatus
 	// LastError is what now fails beyond any one namespace: the watch of Namespaces, a label
-	// selector, or the record.
+	// selector, the record, or a limit on the number of namespaces.
 	LastError error
 }
 
@@ -109,7 +110,7 @@ func (m *member) status() NamespaceStatus {
 func (s *Selector) Status() Status {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	status := Status{LastError: errors.Join(s.directoryError(), s.matchErrorLocked(), s.recordError())}
+	status := Status{LastError: errors.Join(s.directoryError(), s.matchErrorLocked(), s.recordError(), s.limitErrorLocked())}
 	for _, name := range slices.Sorted(maps.Keys(s.members)) {
 		status.Namespaces = append(status.Namespaces, s.members[name].status())
 	}
@@ -142,7 +143,7 @@ func (s *Selector) Source(toRequests func(context.Context, NamespaceStatus) []re
 
 // subscribe delivers the status of every namespace, and then each change, until ctx ends.
 func (s *Selector) subscribe(ctx context.Context, deliver func(NamespaceStatus)) {
-	subscriber := &mailbox[NamespaceStatus]{deliver: func(status NamespaceStatus) {
+	subscriber := &serial.Queue[NamespaceStatus]{Deliver: func(status NamespaceStatus) {
 		if ctx.Err() == nil {
 			deliver(status)
 		}
@@ -151,7 +152,7 @@ func (s *Selector) subscribe(ctx context.Context, deliver func(NamespaceStatus))
 	defer s.mu.Unlock()
 	s.subscribers[subscriber] = struct{}{}
 	for _, m := range s.members {
-		subscriber.post(m.status())
+		subscriber.Post(m.status())
 	}
 	context.AfterFunc(ctx, func() {
 		s.mu.Lock()
@@ -161,13 +162,13 @@ func (s *Selector) subscribe(ctx context.Context, deliver func(NamespaceStatus))
 }
 
 func (s *Selector) logChange(before State, now NamespaceStatus) {
-	log := s.log
+	log := s.log.Info
 	switch {
 	case now.State == StateDegraded:
-		log.Error(now.LastError, "Namespace is degraded", "namespace", now.Name, "reason", now.Reason)
+		s.log.Error(now.LastError, "Namespace is degraded", "namespace", now.Name, "reason", now.Reason)
 		return
 	case before == StateSyncing && now.State == StateActive, before == StateActive && now.State == StateSyncing:
-		log = log.V(1) // Every kind that is added takes every namespace through this.
+		log = s.log.Debug // Every kind that is added takes every namespace through this.
 	}
-	log.Info("Namespace changed state", "namespace", now.Name, "state", now.State, "reason", now.Reason, "selected", now.Selected)
+	log("Namespace changed state", "namespace", now.Name, "state", now.State, "reason", now.Reason, "selected", now.Selected)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
 )
 
 const (
@@ -36,7 +37,7 @@ type tender struct {
 	m *member
 
 	last             round
-	confirms, probes pace
+	confirms, probes requests.Poll
 	loggedAt         time.Time
 	cacheMissed      bool // the last live read found holders, and the cache has shown none since
 }
@@ -46,17 +47,6 @@ type round struct {
 	verdict   verdict
 	verdictAt time.Time
 	holds     *holds
-}
-
-// pace spaces out one kind of live read.
-type pace struct {
-	count int
-	next  time.Time
-}
-
-func (p *pace) advance(delays backoff.Exponential) {
-	p.count++
-	p.next = time.Now().Add(delays.Jittered(p.count))
 }
 
 // startTending needs mu.
@@ -99,7 +89,7 @@ func (t *tender) pass() (next time.Time, goOn bool) {
 	now, watches, leaving := t.current(), slices.Collect(maps.Values(m.watches)), !m.leavingAt.IsZero()
 	s.mu.Unlock()
 	if now != t.last {
-		t.last, t.confirms, t.probes = now, pace{}, pace{}
+		t.last, t.confirms, t.probes = now, requests.Poll{}, requests.Poll{}
 	}
 	var holding holds // Nothing holds a namespace that is not leaving.
 	if leaving {
@@ -110,22 +100,25 @@ func (t *tender) pass() (next time.Time, goOn bool) {
 	switch {
 	case now.verdict == linger:
 		if next = now.verdictAt.Add(lingerTime); cached.objects == 0 || time.Now().After(next) {
-			t.update(func() { s.drop(m, seam.Deleted) })
+			t.update(func() {
+				s.drop(m, seam.Deleted)
+				s.reportEmptyLocked()
+			})
 		}
 		return next, true
 	case now.verdict == yield, now.verdict == drain && len(cached.holders) == 0:
 		if settled := now.verdictAt.Add(settleTime); now.verdict == drain && cached.unmarked && time.Now().Before(settled) {
 			return settled, true
 		}
-		if !time.Now().Before(t.confirms.next) {
+		if t.confirms.Due(s.api.polls) {
 			t.confirm()
-			t.confirms.advance(confirmRetry)
+			t.confirms.Postpone(confirmRetry)
 		}
-		return t.confirms.next, true
+		return t.confirms.Next(), true
 	case !leaving && (cached.finalized == nil || !s.blind.Load()):
 		return time.Time{}, !t.retire()
 	default:
-		t.confirms, t.cacheMissed = pace{}, false
+		t.confirms, t.cacheMissed = requests.Poll{}, false
 		return t.watchOver(cached, leaving), true
 	}
 }
@@ -164,15 +157,15 @@ func (t *tender) watchOver(cached survey, leaving bool) (next time.Time) {
 	})
 	switch {
 	case cached.finalized == nil:
-		t.probes = pace{}
-	case t.probes.next.IsZero():
-		t.probes.advance(probePeriod)
-	case !time.Now().Before(t.probes.next):
+		t.probes = requests.Poll{}
+	case t.probes.Next().IsZero():
+		t.probes.Postpone(probePeriod)
+	case t.probes.Due(t.s.api.polls):
 		err := capture(t.s.api.probe(t.m.ctx, t.m.name, cached.finalized.gvk))
 		t.update(func() { t.setReadError(err) })
-		t.probes.advance(probePeriod)
+		t.probes.Postpone(probePeriod)
 	}
-	return t.probes.next
+	return t.probes.Next()
 }
 
 // confirm drops the namespace if the server agrees that nothing is left to do in it.

@@ -44,7 +44,7 @@ func (s *Selector) isAbsent(ctx context.Context, namespace string) bool {
 	if s.api.absences.Wait(ctx) != nil {
 		return false
 	}
-	// The documented permissions have no get on Namespaces. The gate is left out, because a reader
+	// The documented permissions have no get on Namespaces. The request limiter is left out, because a reader
 	// should not wait behind thousands of first lists.
 	found := &metav1.PartialObjectMetadataList{}
 	found.SetGroupVersionKind(namespaceKind.GroupVersion().WithKind("NamespaceList"))

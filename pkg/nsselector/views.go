@@ -17,6 +17,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 )
 
 var namespaceResource = corev1.Resource("namespaces")
@@ -31,7 +32,7 @@ func (s *Selector) views() (views []catchup.View) {
 	if s.directory.entries != nil {
 		views = append(views, &directoryView{feedView: feedView{s.directory.feed, now}, s: s})
 	} else if s.directory.feed != nil {
-		s.directory.feed.outdateLists()
+		s.directory.feed.OutdateLists()
 	}
 	s.mu.Unlock()
 
@@ -41,7 +42,7 @@ func (s *Selector) views() (views []catchup.View) {
 			if w.synced.Load() {
 				views = append(views, watchView{feedView{w.feed, now}, w})
 			} else {
-				w.feed.outdateLists()
+				w.feed.OutdateLists()
 			}
 			w.mu.RUnlock()
 		}
@@ -79,18 +80,17 @@ func (i *informer) follow(handler toolscache.ResourceEventHandler) (followed too
 
 // feedView is the part of a catchup.View that a feed which has synced provides.
 type feedView struct {
-	feed *feed
+	feed *listwatch.ListWatcher
 	// since is when the wait began. All its lists of one kind can share a consistent read that is newer.
 	since time.Time
 }
 
 func (feedView) Synced() bool      { return true }
-func (v feedView) Version() string { return v.feed.storedVersion() }
-func (v feedView) Rewatch()        { v.feed.rewatch() }
+func (v feedView) Version() string { return v.feed.Version() }
+func (v feedView) Rewatch()        { v.feed.Rewatch() }
 
 func (v feedView) List(ctx context.Context) (runtime.Object, error) {
-	list, _, err := v.feed.listFresh(ctx, metav1.ListOptions{}, v.since, func() {})
-	return list, err
+	return v.feed.List(ctx, v.since)
 }
 
 // watchView is the catchup.View of one kind in one namespace.
@@ -130,6 +130,7 @@ func (v watchView) Isolate() {
 	v.w.close(seam.CacheStopped)
 	inf.settle(v.w)
 	inf.open(m)
+	v.w.leaveIndex()
 	// The cache no longer knows of the finalizers here, so the record speaks for them, as after a restart.
 	m.recalled = s.record.recalls(m.name, m.uid)
 	m.wake.send()

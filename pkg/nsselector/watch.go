@@ -14,14 +14,17 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/usercode"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 )
 
 // watch holds the objects of one kind in one namespace, and tells the informer's listeners of changes.
 type watch struct {
 	informer *informer
 	member   *member
-	feed     *feed
+	feed     *listwatch.ListWatcher
 	cancel   context.CancelCauseFunc
+	// isReplacement is set if it took the place of a watch that could not catch up.
+	isReplacement bool
 
 	synced  atomic.Bool           // it has had contents, which it serves from then on
 	settled chan struct{}         // closed once it has synced, failed or closed
@@ -37,6 +40,7 @@ type watch struct {
 	draining  bool
 	hidden    sets.Set[string] // objects of a Hold kind that came during a drain, and raise no events
 	closed    bool
+	unindexed bool // it has left the informer's valueIndex
 }
 
 // change is one object's step from old to next, either of which may be nil.
@@ -48,7 +52,7 @@ type change struct {
 	last client.Object
 }
 
-func (w *watch) put(obj client.Object) error {
+func (w *watch) Put(obj client.Object) error {
 	name := obj.GetName()
 	obj, err := w.transform(obj)
 	if err != nil {
@@ -57,13 +61,13 @@ func (w *watch) put(obj client.Object) error {
 	return w.commit([]change{{name: name, old: w.objects[name], next: obj}})
 }
 
-func (w *watch) remove(obj client.Object) error {
+func (w *watch) Remove(obj client.Object) error {
 	name := obj.GetName()
 	last, err := w.transform(obj) // The object goes even if that fails.
 	return errors.Join(err, w.commit([]change{{name: name, old: w.objects[name], last: last}}))
 }
 
-func (w *watch) replace(objects []client.Object) error {
+func (w *watch) Replace(objects []client.Object, rewound bool) error {
 	changes := make([]change, len(objects))
 	listed := make(sets.Set[string], len(objects))
 	for i, obj := range objects {
@@ -80,9 +84,13 @@ func (w *watch) replace(objects []client.Object) error {
 			changes = append(changes, change{name: name, old: old})
 		}
 	}
-	if err := w.commit(slices.DeleteFunc(changes, change.isNone)); err != nil {
+	if !rewound {
+		changes = slices.DeleteFunc(changes, change.isNone)
+	}
+	if err := w.commit(changes); err != nil {
 		return err
 	}
+	w.informer.noteSynced(w)
 
 	s := w.informer.selector
 	s.mu.Lock()
@@ -92,13 +100,15 @@ func (w *watch) replace(objects []client.Object) error {
 	return nil
 }
 
+// isNone compares more than the versions, since etcd gives those out again after a restore.
 func (c change) isNone() bool {
-	return c.old != nil && c.next != nil && c.next.GetResourceVersion() != "" && c.old.GetResourceVersion() == c.next.GetResourceVersion()
+	return c.old != nil && c.next != nil && c.next.GetResourceVersion() != "" && c.old.GetResourceVersion() == c.next.GetResourceVersion() &&
+		c.old.GetUID() == c.next.GetUID() && c.old.GetGeneration() == c.next.GetGeneration()
 }
 
 func (w *watch) failure() error { return ptr.Deref(w.err.Load(), nil) }
 
-func (w *watch) report(err error) {
+func (w *watch) Report(err error) {
 	if err != nil {
 		err = capture(fmt.Errorf("watching %s: %w", w.informer.gvk.Kind, err))
 	}
@@ -167,7 +177,7 @@ func (w *watch) tryCommit(changes []change) error {
 	if len(w.indexes) > len(indexes) {
 		return errIndexAdded
 	}
-	if err := w.feed.checkList(); err != nil {
+	if err := w.feed.CheckList(); err != nil {
 		return err
 	}
 	if !w.closed {
@@ -185,11 +195,22 @@ func (w *watch) tryCommit(changes []change) error {
 }
 
 func (w *watch) store(c change) {
-	for i, values := range c.oldValues {
-		w.indexes[i].remove(c.name, values)
-	}
-	for i, values := range c.nextValues {
-		w.indexes[i].add(c.name, values)
+	for position, x := range w.indexes {
+		var old, next []string
+		if c.old != nil {
+			old = c.oldValues[position]
+		}
+		if c.next != nil {
+			next = c.nextValues[position]
+		}
+		x.remove(c.name, old)
+		x.add(c.name, next)
+		w.informer.byValue.add(w, position, next...)
+		for _, value := range old {
+			if x[value] == nil {
+				w.informer.byValue.remove(w, position, value)
+			}
+		}
 	}
 	if c.next == nil {
 		delete(w.objects, c.name)
@@ -281,7 +302,7 @@ func (w *watch) close(why seam.Departure) {
 
 func (w *watch) send(e event) {
 	for _, l := range w.listeners {
-		l.post(e)
+		l.queue.Post(e)
 	}
 }
 
@@ -290,7 +311,7 @@ func (w *watch) setListeners(listeners []*listener, newcomer *listener) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.listeners = listeners; newcomer != nil {
-		w.eachSeen(func(obj client.Object) { newcomer.post(event{kind: added, object: obj, initial: true}) })
+		w.eachSeen(func(obj client.Object) { newcomer.queue.Post(event{kind: added, object: obj, initial: true}) })
 	}
 }
 
@@ -298,7 +319,7 @@ func (w *watch) resync(l *listener) {
 	w.mu.RLock()
 	defer w.mu.RUnlock()
 	if !w.closed {
-		w.eachSeen(func(obj client.Object) { l.post(event{kind: updated, old: obj, object: obj}) })
+		w.eachSeen(func(obj client.Object) { l.queue.Post(event{kind: updated, old: obj, object: obj}) })
 	}
 }
 

@@ -1,0 +1,11 @@
+// Package listwatch keeps a [Sink] up to date with one kind in one namespace, for thousands of them at once.
+//
+// A [ListWatcher] does the job of client-go's Reflector, which cannot be used here for three
+// reasons: it does not say when its watch is closed, it retries and logs on its own for every
+// namespace, and it resumes from a version that a restore of etcd has taken back. The
+// ListWatchers of one [Group] share a request limiter, budgets for retries, and what they learn of
+// the server's versions.
+//
+// The package only reads from the API server. It calls a Sink from the goroutine that calls Run,
+// with no lock held. The exception is a timeout, which is reported under a lock that only Run takes.
+package listwatch

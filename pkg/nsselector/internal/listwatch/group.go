@@ -1,0 +1,101 @@
+package listwatch
+
+import (
+	"time"
+
+	"k8s.io/apimachinery/pkg/fields"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/logqueue"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
+)
+
+// Group is what the ListWatchers of one cache share.
+type Group struct {
+	limiter  *requests.Limiter
+	log      *logqueue.Logger
+	timeout  time.Duration
+	versions versions
+	retries  *requests.Pacer
+	refusals *refusals
+}
+
+// NewGroup returns a Group. timeout is how long a first list may take before that is reported.
+func NewGroup(limiter *requests.Limiter, log *logqueue.Logger, timeout time.Duration) *Group {
+	return &Group{limiter: limiter, log: log, timeout: timeout, retries: requests.NewPacer(retriesPerSecond), refusals: newRefusals()}
+}
+
+// Config says what one ListWatcher watches.
+type Config struct {
+	// Client must send its requests through the Wrap of the Group's limiter.
+	Client  client.WithWatch
+	Example client.Object
+	// Namespace is empty for the whole cluster.
+	Namespace string
+	Scope     Scope
+	Sink      Sink
+
+	// Urgent puts its requests before those of other ListWatchers.
+	Urgent bool
+	// ChangesOnly lists only to learn the present version, and never calls Sink.Replace.
+	ChangesOnly bool
+	// Optional, if set, is asked after a 403. While it returns true the retry waits, for up to five
+	// minutes, so that a permission which is not needed does not fill an audit log.
+	Optional func() bool
+	// OnError, if set, is the adopter's handler for failed lists and watches.
+	OnError toolscache.WatchErrorHandlerWithContext
+}
+
+// Scope narrows a list or a watch.
+type Scope struct {
+	Labels, Fields string
+	NoBookmarks    bool
+}
+
+// Named returns the Scope of one object.
+func Named(name string) Scope {
+	return Scope{Fields: fields.OneTermEqualSelector("metadata.name", name).String()}
+}
+
+// Sink receives what a ListWatcher learns. Only Report may be called beside another method.
+type Sink interface {
+	// Replace gets each list. If rewound is true the server's versions have gone back, so objects
+	// with equal resourceVersions may differ.
+	Replace(objects []client.Object, rewound bool) error
+	Put(obj client.Object) error
+	Remove(obj client.Object) error
+	// Report gets each failure, and nil whenever a watch has opened.
+	Report(err error)
+}
+
+// Single is the Sink of a ListWatcher whose Scope is one name.
+type Single[T client.Object] struct {
+	// OnChange gets the object, or the zero T if there is none.
+	OnChange func(T)
+	OnReport func(error)
+}
+
+// Report implements Sink.
+func (s Single[T]) Report(err error) { s.OnReport(err) }
+
+// Put implements Sink.
+func (s Single[T]) Put(obj client.Object) error {
+	s.OnChange(obj.(T))
+	return nil
+}
+
+// Remove implements Sink.
+func (s Single[T]) Remove(client.Object) error {
+	var none T
+	s.OnChange(none)
+	return nil
+}
+
+// Replace implements Sink.
+func (s Single[T]) Replace(objects []client.Object, _ bool) error {
+	if len(objects) == 0 {
+		return s.Remove(nil)
+	}
+	return s.Put(objects[0])
+}

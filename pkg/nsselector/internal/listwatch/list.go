@@ -1,0 +1,161 @@
+package listwatch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/pager"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/kinds"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
+)
+
+var errOutdatedList = errors.New("the list was sent before the term began")
+
+// OutdateLists makes CheckList fail for a list that is already under way. Call it only before the
+// first list is stored, and under the lock with which the Sink stores it.
+func (w *ListWatcher) OutdateLists() { w.notBefore.Store(new(time.Now())) }
+
+// CheckList says whether the Sink may store the latest list. If not, Replace must return the error.
+func (w *ListWatcher) CheckList() error {
+	if notBefore := w.notBefore.Load(); notBefore != nil && w.listedAsOf.Load().Before(*notBefore) {
+		return errOutdatedList
+	}
+	return nil
+}
+
+// List returns a list that shows every write before since. The Sink does not get it.
+func (w *ListWatcher) List(ctx context.Context, since time.Time) (client.ObjectList, error) {
+	list, _, err := w.listPage(ctx, w.priority(requests.Normal), metav1.ListOptions{}, since)
+	return list, err
+}
+
+// relist gives the Sink all objects, and notes the version to watch from.
+func (w *ListWatcher) relist(ctx context.Context, priority requests.Priority) error {
+	// Any list that was sent after the watch closed is new enough, unless a retry is waiting for a change.
+	since := time.Now()
+	if priority != requests.Retry && !w.closedAt.IsZero() {
+		since = w.closedAt
+	}
+	if w.ChangesOnly {
+		version, err := w.serverVersion(ctx, priority, since)
+		w.version.Store(&version)
+		return err
+	}
+
+	list, _, err := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+		page, asOf, err := w.listPage(ctx, priority, opts, since)
+		if priority = w.priority(requests.FollowUp); opts.Continue == "" {
+			w.listedAsOf.Store(&asOf)
+		}
+		return page, err
+	}).ListWithAlloc(ctx, metav1.ListOptions{})
+	if err != nil {
+		return fmt.Errorf("failed to list: %w", err)
+	}
+	return w.store(list)
+}
+
+func (w *ListWatcher) store(list runtime.Object) error {
+	listMeta, err := meta.ListAccessor(list)
+	if err != nil {
+		return err
+	}
+	items, err := meta.ExtractListWithAlloc(list)
+	if err != nil {
+		return err
+	}
+	objects := make([]client.Object, len(items))
+	for i, item := range items {
+		if objects[i], err = w.objectOf(item); err != nil {
+			return err
+		}
+	}
+	version := listMeta.GetResourceVersion()
+	if isOlder(version, w.Version()) {
+		w.noteRewound()
+	}
+	if err := w.Sink.Replace(objects, w.rewound); err != nil {
+		return err
+	}
+	w.rewound = false
+	w.version.Store(&version)
+	return nil
+}
+
+func (w *ListWatcher) noteRewound() {
+	if !w.rewound {
+		w.rewound = true
+		w.group.versions.noteRewound()
+		w.group.log.Info("The API server's versions have gone back, as after a restore of etcd; reading everything again",
+			"type", w.typeName(), "namespace", w.Namespace)
+	}
+}
+
+// listPage returns a page that shows every write before asOf, which is later than since. A list that
+// accepted any version could bring deleted objects back from a server that lags.
+func (w *ListWatcher) listPage(
+	ctx context.Context, priority requests.Priority, opts metav1.ListOptions, since time.Time,
+) (list client.ObjectList, asOf time.Time, err error) {
+	if opts.Continue == "" && priority != requests.Retry && priority != requests.Urgent {
+		defer w.group.versions.awaitCurrent(ctx, w.kind, since)()
+	}
+	err = w.group.limiter.Do(ctx, priority, func(ctx context.Context) error {
+		w.deadline.noteSent()
+		if notBefore := w.notBefore.Load(); notBefore != nil && notBefore.After(since) {
+			since = *notBefore
+		}
+		asOf = time.Now()
+		if current, ok := w.group.versions.currentSince(w.kind, since); ok && opts.Continue == "" {
+			// With a limit, older servers would read etcd instead of their cache.
+			opts.ResourceVersion, opts.ResourceVersionMatch, opts.Limit = current.version, metav1.ResourceVersionMatchNotOlderThan, 0
+			asOf = current.at
+		}
+		list, err = w.sendList(ctx, opts)
+		return err
+	})
+	return list, asOf, err
+}
+
+// serverVersion returns a version that the server has had after since.
+func (w *ListWatcher) serverVersion(ctx context.Context, priority requests.Priority, since time.Time) (version string, err error) {
+	err = w.group.limiter.Do(ctx, priority, func(ctx context.Context) error {
+		if current, ok := w.group.versions.currentSince(w.kind, since); ok {
+			version = current.version
+			return nil
+		}
+		list, err := w.sendList(ctx, metav1.ListOptions{Limit: 1})
+		if err == nil {
+			version = list.GetResourceVersion()
+		}
+		return err
+	})
+	return version, err
+}
+
+func (w *ListWatcher) sendList(ctx context.Context, opts metav1.ListOptions) (client.ObjectList, error) {
+	sentAt := time.Now()
+	list, request, err := w.request(opts)
+	if err != nil {
+		return nil, err
+	}
+	if err := w.Client.List(ctx, list, request); err != nil {
+		return nil, err
+	}
+	if opts.ResourceVersion == "" && opts.Continue == "" {
+		w.group.versions.noteCurrent(w.kind, sighting{list.GetResourceVersion(), sentAt})
+	}
+	return list, nil
+}
+
+func (w *ListWatcher) request(opts metav1.ListOptions) (client.ObjectList, *client.ListOptions, error) {
+	opts.LabelSelector, opts.FieldSelector = w.Scope.Labels, w.Scope.Fields
+	list, err := kinds.EmptyList(w.Client.Scheme(), w.Example)
+	return list, &client.ListOptions{Namespace: w.Namespace, Limit: opts.Limit, Continue: opts.Continue, Raw: &opts}, err
+}

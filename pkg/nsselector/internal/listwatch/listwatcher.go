@@ -1,0 +1,293 @@
+package listwatch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"reflect"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
+)
+
+const (
+	// minLifetime is client-go's: the server is asked to end each watch after one to two times this.
+	minLifetime = 5 * time.Minute
+	// shortWatch is client-go's too: a watch that ends sooner, with no event, has not worked.
+	shortWatch = time.Second
+)
+
+var (
+	errRewatch      = errors.New("the watch was ended to open another")
+	errCannotResume = errors.New("the watch cannot be resumed")
+	// errShortWatch is retried like a failure, but reported only if it repeats.
+	errShortWatch = errors.New("the watch ended at once")
+)
+
+// step is how the next watch is opened.
+type step int
+
+const (
+	listFirst  step = iota
+	checkFirst      // the last one ended early, so make sure that the server still has its version
+	resume          // the last one ran its full time, so the server has not been restarted
+)
+
+// ListWatcher lists and watches one kind in one namespace. Its methods are safe for concurrent use.
+type ListWatcher struct {
+	Config
+	group    *Group
+	kind     kindID
+	deadline deadline
+
+	version               atomic.Pointer[string]
+	listedAsOf, notBefore atomic.Pointer[time.Time] // see OutdateLists
+	cancelWatch           atomic.Pointer[context.CancelCauseFunc]
+	open                  atomic.Bool
+
+	// Only Run's goroutine uses these.
+	next     step
+	closedAt time.Time // of the last watch
+	rewound  bool      // the server's versions have gone back since the last list
+	retry    retryState
+}
+
+// New returns a ListWatcher that does nothing until Run is called.
+func (g *Group) New(config Config) *ListWatcher {
+	w := &ListWatcher{Config: config, group: g}
+	w.kind = kindID{reflect.TypeOf(config.Example), config.Example.GetObjectKind().GroupVersionKind()}
+	w.deadline.limiter, w.deadline.sink = g.limiter, config.Sink
+	return w
+}
+
+// Version is that of the last list, event or bookmark that the Sink has stored.
+func (w *ListWatcher) Version() string { return ptr.Deref(w.version.Load(), "") }
+
+// IsOpen reports whether a watch is open on the server now.
+func (w *ListWatcher) IsOpen() bool { return w.open.Load() }
+
+// Rewatch ends the watch request, open or unanswered, so that another is made.
+func (w *ListWatcher) Rewatch() {
+	if cancel := w.cancelWatch.Load(); cancel != nil {
+		(*cancel)(errRewatch)
+	}
+}
+
+// Run lists and watches until ctx ends. It retries every failure. Call it once.
+func (w *ListWatcher) Run(ctx context.Context) {
+	w.deadline.awaitFirstList(w.group.timeout)
+	defer w.deadline.stop()
+	defer w.group.refusals.remove(w)
+
+	for priority := requests.Normal; ; {
+		err := w.listAndWatch(ctx, priority)
+		switch {
+		case ctx.Err() != nil:
+			return
+		case errors.Is(err, errCannotResume), errors.Is(err, errOutdatedList):
+			w.next, priority = listFirst, requests.FollowUp
+		case err == nil, errors.Is(err, errRewatch):
+			priority = requests.Normal
+		default:
+			// Only a 429 says for sure that the same server is still there.
+			if !apierrors.IsTooManyRequests(err) {
+				w.next = listFirst
+			}
+			w.report(ctx, err)
+			w.awaitRetry(ctx, err)
+			priority = requests.Retry
+		}
+	}
+}
+
+// listAndWatch opens one watch, and returns when that has ended.
+func (w *ListWatcher) listAndWatch(ctx context.Context, priority requests.Priority) error {
+	resumed := w.next != listFirst
+	switch w.next {
+	case listFirst:
+		if err := w.relist(ctx, w.priority(priority)); err != nil {
+			return err
+		}
+		w.deadline.awaitFirstWatch(w.group.timeout)
+	case checkFirst:
+		if err := w.checkVersion(ctx, w.priority(priority)); err != nil {
+			return err
+		}
+	case resume:
+	}
+
+	w.next = checkFirst
+	version, closedAt := w.Version(), w.closedAt
+	err := w.watch(ctx, resumed)
+	switch {
+	case !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err):
+		return err
+	case !resumed && version == w.Version():
+		return errShortWatch // Even a new list's version was too old, so listing again at once would spin.
+	default:
+		w.group.versions.noteExpired(w.kind, w.Version(), closedAt)
+		return errCannotResume
+	}
+}
+
+// checkVersion returns nil if a watch from the stored version would miss nothing. The server accepts
+// a watch from a version that it has yet to reach, and then stays silent.
+func (w *ListWatcher) checkVersion(ctx context.Context, priority requests.Priority) error {
+	current, err := w.serverVersion(ctx, priority, w.closedAt)
+	switch {
+	case err != nil:
+		return err
+	case isOlder(current, w.Version()):
+		w.noteRewound()
+		return errCannotResume
+	case w.group.limiter.Stats().DownAt.After(w.closedAt):
+		// A restarted server has no older events, and a restored one may have reached the version again.
+		return errCannotResume
+	default:
+		return nil
+	}
+}
+
+// watch returns nil if the server ended a watch that had worked.
+func (w *ListWatcher) watch(ctx context.Context, resumed bool) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	w.cancelWatch.Store(&cancel)
+
+	lifetime := (minLifetime + rand.N(minLifetime)).Truncate(time.Second)
+	list, request, err := w.request(metav1.ListOptions{
+		ResourceVersion: w.Version(), AllowWatchBookmarks: !w.Scope.NoBookmarks, TimeoutSeconds: new(int64(lifetime.Seconds())),
+	})
+	if err != nil {
+		return err
+	}
+	var (
+		watcher watch.Interface
+		sentAt  time.Time
+	)
+	err = w.group.limiter.Open(ctx, cancel, w.priority(requests.FollowUp), func(ctx context.Context) (err error) {
+		if resumed && w.group.versions.isLost(w.kind, w.Version(), w.closedAt) {
+			return errCannotResume
+		}
+		sentAt = time.Now()
+		if watcher, err = w.Client.Watch(ctx, list, request); err != nil {
+			watcher = nil
+		}
+		return err
+	})
+	if watcher != nil {
+		defer watcher.Stop()
+	}
+	if err != nil {
+		if !resumed {
+			w.closedAt = time.Now() // The list has just shown that the server has the version.
+		}
+		return err
+	}
+
+	openedAt, version := time.Now(), w.Version()
+	w.onOpened()
+	err = w.receive(ctx, watcher)
+	w.onClosed(err == nil && time.Since(sentAt) >= lifetime)
+
+	lasted := time.Since(openedAt)
+	w.retry.noteWatch(lasted)
+	if err == nil && lasted < shortWatch && version == w.Version() {
+		return errShortWatch
+	}
+	return err
+}
+
+func (w *ListWatcher) onOpened() {
+	w.open.Store(true)
+	w.deadline.stop()
+	w.Sink.Report(nil)
+	w.onRecovered()
+}
+
+func (w *ListWatcher) onClosed(ranFullTime bool) {
+	w.open.Store(false)
+	w.closedAt = time.Now()
+	// The time for a check and a new watch, so that a single broken stream degrades nothing.
+	patience := time.Second + 3*w.group.limiter.Stats().Latency
+	if ranFullTime {
+		w.next, patience = resume, max(patience, w.group.timeout)
+	}
+	w.deadline.awaitWatch(patience)
+}
+
+func (w *ListWatcher) receive(ctx context.Context, watcher watch.Interface) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case event, open := <-watcher.ResultChan():
+			switch {
+			case ctx.Err() != nil:
+				return context.Cause(ctx)
+			case !open:
+				return nil
+			case event.Type == watch.Error:
+				return streamError{apierrors.FromObject(event.Object)}
+			}
+			if err := w.apply(event); err != nil {
+				w.group.log.Error(err, "Cannot store an event", "type", w.typeName(), "namespace", w.Namespace)
+			}
+		}
+	}
+}
+
+// streamError ended a watch that was open. Like errShortWatch it is reported only if it repeats.
+type streamError struct{ error }
+
+func (e streamError) Unwrap() error { return e.error }
+
+func (w *ListWatcher) apply(event watch.Event) error {
+	obj, err := w.objectOf(event.Object)
+	if err != nil {
+		return err
+	}
+	defer w.version.Store(new(obj.GetResourceVersion())) // It is read first, since a transform may clear it.
+	switch event.Type {
+	case watch.Added, watch.Modified:
+		return w.Sink.Put(obj)
+	case watch.Deleted:
+		return w.Sink.Remove(obj)
+	default:
+		return nil
+	}
+}
+
+func (w *ListWatcher) objectOf(item runtime.Object) (client.Object, error) {
+	if reflect.TypeOf(item) != w.kind.goType {
+		return nil, fmt.Errorf("the server sent a %T in place of a %s", item, w.kind.goType)
+	}
+	if partial, ok := item.(*metav1.PartialObjectMetadata); ok {
+		// The server labels these as PartialObjectMetadata, but handlers need the real kind.
+		partial.SetGroupVersionKind(w.kind.gvk)
+	}
+	return item.(client.Object), nil
+}
+
+func (w *ListWatcher) priority(ordinary requests.Priority) requests.Priority {
+	if w.Urgent {
+		return requests.Urgent
+	}
+	return ordinary
+}
+
+func (w *ListWatcher) typeName() string {
+	if w.kind.gvk.Empty() {
+		return w.kind.goType.String()
+	}
+	return w.kind.gvk.String()
+}

@@ -1,0 +1,109 @@
+package listwatch
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	toolscache "k8s.io/client-go/tools/cache"
+
+	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/internal/usercode"
+)
+
+const (
+	// retriesPerSecond bounds the retries of all ListWatchers together. Those after a 403 have a
+	// budget of the same size to themselves, since they may go on for days.
+	retriesPerSecond = 20
+	// turnsPerRecovery is how many other ListWatchers may retry at once when one has recovered.
+	turnsPerRecovery = 8
+	// failuresUntilReported is how often an open watch may end badly before the cause is reported.
+	failuresUntilReported = 3
+	// optionalPause is the longest pause after a 403 for which Config.Optional is true.
+	optionalPause = 5 * time.Minute
+)
+
+// RetryDelay is short at its longest, so that a namespace joins within seconds of being granted.
+var RetryDelay = backoff.Exponential{Initial: 250 * time.Millisecond, Max: 5 * time.Second}
+
+// retryState is the recent failures of one ListWatcher.
+type retryState struct {
+	failures int
+	// paced is whether the last retry waited for the Group's budget.
+	paced bool
+	// flapping is whether the last watch ended at once, so that opening one proves no recovery.
+	flapping bool
+}
+
+func (r *retryState) noteWatch(lasted time.Duration) {
+	if r.flapping = lasted < shortWatch; lasted > 2*RetryDelay.Max {
+		r.failures = 0
+	}
+}
+
+func (w *ListWatcher) report(ctx context.Context, err error) {
+	if _, wasOpen := errors.AsType[streamError](err); wasOpen || errors.Is(err, errShortWatch) {
+		if w.retry.failures < failuresUntilReported {
+			return
+		}
+	}
+	// One broken connection degrades nothing. The deadline reports it if the retry does not work either.
+	if _, isReply := errors.AsType[*apierrors.StatusError](err); isReply || w.retry.failures > 0 || w.Version() == "" {
+		w.deadline.stop()
+		w.Sink.Report(err)
+	}
+	if w.OnError == nil {
+		return
+	}
+	// The handler's signature needs a Reflector, from which it can read the name and the type.
+	named := toolscache.NewReflectorWithOptions(&toolscache.ListWatch{}, w.Example, nil, toolscache.ReflectorOptions{Name: "nsselector/" + w.Namespace})
+	if err := usercode.Call(func() error { w.OnError(ctx, named, err); return nil }); err != nil {
+		w.group.log.Error(err, "Watch error handler failed")
+	}
+}
+
+// awaitRetry returns when the next attempt may be made, or ctx has ended.
+func (w *ListWatcher) awaitRetry(ctx context.Context, err error) {
+	w.retry.failures++
+	if apierrors.IsForbidden(err) {
+		w.awaitPermission(ctx)
+		return
+	}
+	w.group.refusals.remove(w)
+	if !backoff.Sleep(ctx, RetryDelay.Jittered(w.retry.failures)) {
+		return
+	}
+	// A first retry is free, so that one broken stream does not wait behind namespaces that always fail.
+	if w.retry.paced = w.retry.failures > 1; w.retry.paced {
+		turn, leave := w.group.retries.Join(w.Urgent)
+		defer leave()
+		select {
+		case <-turn:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (w *ListWatcher) awaitPermission(ctx context.Context) {
+	for began := time.Now(); w.Optional != nil && w.Optional() && time.Since(began) < optionalPause; {
+		if !backoff.Sleep(ctx, time.Second) {
+			return
+		}
+	}
+	w.retry.paced = false
+	if w.group.refusals.await(ctx, w, RetryDelay.Jittered(w.retry.failures)) {
+		w.retry.failures = 0 // The server may take a moment to honour a new RoleBinding.
+	}
+}
+
+// onRecovered follows each watch that opens. What failed for this ListWatcher may work for others now.
+func (w *ListWatcher) onRecovered() {
+	if w.group.refusals.remove(w) {
+		w.group.RetryRefused(w.Namespace)
+		w.group.refusals.pacer.AddTurns(turnsPerRecovery)
+	} else if w.retry.paced && (!w.retry.flapping || w.retry.failures <= failuresUntilReported) {
+		w.group.retries.AddTurns(turnsPerRecovery)
+	}
+	w.retry.paced = false
+}
