@@ -89,47 +89,50 @@ func (s *site) joinLatency(b *testing.B) (label, create float64) {
 // starts holds one sample of each measure for each start.
 type starts struct{ reconciled, watching, cpu, memory, dialled, open []float64 }
 
-const startTenants = 500
+const startTenants, startRuns = 1000, 1
 
+var startKinds = []client.Object{&testapi.Widget{}, &testapi.Gadget{}, &corev1.ServiceAccount{}}
+
+// start gives both sides their informers beforehand. Otherwise the stock cache would add each kind
+// one namespace at a time, at 100 ms each.
 func (s *site) start(b *testing.B) {
-	s.grow(b, 1000)
-	var tenure, stock, tenureEarly, stockEarly starts
-	for range 5 {
-		s.startOnce(b, withTenure, true, &tenureEarly)
-		s.startOnce(b, withStock, true, &stockEarly)
+	s.grow(b, startTenants)
+	defer func() { s.latency = latency{} }()
+	for _, s.latency = range []latency{
+		{}, {beforeReply: 150 * time.Millisecond}, {beforeReply: 900 * time.Millisecond}, {beforeRequest: 900 * time.Millisecond},
+	} {
+		b.Run(s.latency.String(), func(b *testing.B) {
+			var tenure, stock starts
+			for range startRuns {
+				s.startOnce(b, withTenure, &tenure)
+				s.startOnce(b, withStock, &stock)
+			}
+			table := report.New(fmt.Sprintf("Starting with 1,000 namespaces and 3 kinds, with %s (median of %d)", s.latency, startRuns),
+				"stock DefaultNamespaces")
+			table.Ratio("to the last first reconcile", "ms", median(tenure.reconciled), median(stock.reconciled), 1)
+			table.Info("until every watch is open too", "ms", median(tenure.watching), median(stock.watching))
+			table.Info("CPU of the operator until then", "ms", median(tenure.cpu), median(stock.cpu))
+			table.Ratio("memory per namespace", "KiB", median(tenure.memory)/startTenants/kib, median(stock.memory)/startTenants/kib, 1.2)
+			table.Ratio("connections dialled", "", median(tenure.dialled), median(stock.dialled), 0.25)
+			table.Info("connections kept", "", median(tenure.open), median(stock.open))
+			table.Print()
+		})
 	}
-	s.startOnce(b, withTenure, false, &tenure)
-	s.startOnce(b, withStock, false, &stock)
-
-	table := report.New("Starting with 500 namespaces and 2 kinds", "stock DefaultNamespaces")
-	table.Ratio("to the last first reconcile, as ordinarily set up", "ms", median(tenure.reconciled), median(stock.reconciled), 0.2)
-	table.Ratio("the same, informers requested before start (median of 5)", "ms", median(tenureEarly.reconciled), median(stockEarly.reconciled), 1)
-	table.Info("until every watch is open too", "ms", median(tenureEarly.watching), median(stockEarly.watching))
-	table.Info("CPU of the operator until then", "ms", median(tenureEarly.cpu), median(stockEarly.cpu))
-	table.Ratio("memory per namespace", "KiB", median(tenureEarly.memory)/startTenants/kib, median(stockEarly.memory)/startTenants/kib, 1.2)
-	// The server takes 100 streams on a connection, and at most 16 requests find them all full at once.
-	const needed = (2*startTenants+1)/100 + 1
-	table.Limit("connections dialled", "", median(tenureEarly.dialled), median(stockEarly.dialled), 16*needed)
-	table.Info("connections kept", "", median(tenureEarly.open), median(stockEarly.open))
-	table.Print()
 }
 
-func (s *site) startOnce(b *testing.B, with side, early bool, into *starts) {
-	kinds := []client.Object{&testapi.Widget{}, &testapi.Gadget{}}
+func (s *site) startOnce(b *testing.B, with side, into *starts) {
 	before := report.Memory()
-	o := s.newOperator(b, with, startTenants, kinds...)
-	if early {
-		for _, kind := range kinds {
-			_, err := o.GetCache().GetInformer(ctx, kind)
-			check(b, err)
-		}
+	o := s.newOperator(b, with, startTenants, startKinds...)
+	for _, kind := range startKinds {
+		_, err := o.GetCache().GetInformer(ctx, kind)
+		check(b, err)
 	}
 
 	began, cpu := time.Now(), report.CPU()
 	o.start()
 	defer o.stop(b)
-	into.reconciled = append(into.reconciled, report.Millis(o.await(b, len(kinds)*startTenants).Sub(began)))
-	o.awaitWatches(b, len(kinds)*startTenants)
+	into.reconciled = append(into.reconciled, report.Millis(o.await(b, len(startKinds)*startTenants).Sub(began)))
+	o.awaitWatches(b, len(startKinds)*startTenants)
 	into.watching = append(into.watching, report.Millis(time.Since(began)))
 	into.cpu = append(into.cpu, report.Millis(report.CPU()-cpu))
 	into.memory = append(into.memory, report.Memory()-before)
@@ -161,17 +164,8 @@ func (s *site) read(b *testing.B) {
 	key := client.ObjectKey{Namespace: tenant(1), Name: "main"}
 	table := report.New("Cached reads (median of 15 alternating batches)", "stock DefaultNamespaces")
 	compare := func(name string, calls int, read func(client.Reader) error) {
-		var costs [2][]float64
-		for batch := range 30 {
-			reader, began := []client.Reader{tenure.GetCache(), stock.GetCache()}[batch%2], time.Now()
-			for range calls {
-				if err := read(reader); err != nil {
-					b.Fatal(err)
-				}
-			}
-			costs[batch%2] = append(costs[batch%2], float64(time.Since(began))/float64(calls))
-		}
-		table.Ratio(name, "ns", median(costs[0]), median(costs[1]), 1.2)
+		tenureCost, stockCost := readCosts(b, tenure.GetCache(), stock.GetCache(), calls, read)
+		table.Ratio(name, "ns", tenureCost, stockCost, 1.2)
 	}
 	compare("Get", 20000, func(reader client.Reader) error { return reader.Get(ctx, key, &testapi.Widget{}) })
 	compare("List of 20 in one namespace", 2000, func(reader client.Reader) error {

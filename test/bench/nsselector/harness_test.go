@@ -53,6 +53,17 @@ func waitUntil(b *testing.B, what string, done func() bool) {
 type site struct {
 	*tenuretest.Cluster
 	tenants int
+	latency latency // of the operators that are made from now on
+}
+
+// latency is added to each request by a wrapper of the transport.
+type latency struct{ beforeRequest, beforeReply time.Duration }
+
+func (l latency) String() string {
+	if l.beforeRequest > 0 {
+		return fmt.Sprint(l.beforeRequest, " before each request")
+	}
+	return fmt.Sprint(l.beforeReply, " before each reply")
 }
 
 func tenant(n int) string { return fmt.Sprintf("tenant-%04d", n) }
@@ -79,12 +90,13 @@ func (s *site) create(b *testing.B, first, end int, objects func(n int) []client
 	check(b, group.Wait())
 }
 
-// grow adds tenants, each with a Widget and a Gadget.
+// grow adds tenants, each with a Widget, a Gadget and a ServiceAccount.
 func (s *site) grow(b *testing.B, tenants int) {
 	b.Helper()
 	s.create(b, s.tenants, tenants, func(n int) []client.Object {
 		namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: tenant(n), Labels: labels.Set{"number": fmt.Sprint(n)}}}
-		return []client.Object{namespace, &testapi.Widget{ObjectMeta: in(tenant(n), "main")}, &testapi.Gadget{ObjectMeta: in(tenant(n), "main")}}
+		main := in(tenant(n), "main")
+		return []client.Object{namespace, &testapi.Widget{ObjectMeta: main}, &testapi.Gadget{ObjectMeta: main}, &corev1.ServiceAccount{ObjectMeta: main}}
 	})
 	s.tenants = max(s.tenants, tenants)
 }
@@ -138,7 +150,7 @@ func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { retur
 func (s *site) newOperator(b *testing.B, with side, tenants int, kinds ...client.Object) *operator {
 	b.Helper()
 	o := &operator{reconciled: make(chan time.Time, 4096)}
-	cfg := s.Config()
+	cfg, latency := s.Config(), s.latency
 	cfg.QPS = -1 // as ctrl.GetConfig has it
 	cfg.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
@@ -152,7 +164,9 @@ func (s *site) newOperator(b *testing.B, with side, tenants int, kinds ...client
 	}
 	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(r *http.Request) (*http.Response, error) {
+			time.Sleep(latency.beforeRequest)
 			reply, err := next.RoundTrip(r)
+			time.Sleep(latency.beforeReply)
 			if err == nil && reply.StatusCode == http.StatusOK && r.URL.Query().Has("watch") && !strings.HasSuffix(r.URL.Path, "/namespaces") {
 				o.watches.Add(1)
 			}
