@@ -45,6 +45,8 @@ func BenchmarkMassFailure(b *testing.B) {
 
 		table := report.New(fmt.Sprintf("Timers: all of %d objects fail for %v, and recover", objects, outageLength), "reconciler")
 		table.Limit("goroutines, peak over idle", "", ours.peakGoroutines/ours.idleGoroutines, peer.peakGoroutines/peer.idleGoroutines, 2)
+		table.Info("goroutines, idle", "", ours.idleGoroutines, peer.idleGoroutines)
+		table.Info("goroutines, peak before the failure", "", ours.healthyGoroutines, peer.healthyGoroutines)
 		table.Info("goroutines, peak", "", ours.peakGoroutines, peer.peakGoroutines)
 		table.Limit("connections, peak over idle", "", ours.connectionGrowth, peer.connectionGrowth, 2)
 		table.Limit("terms lost", "", ours.termsLost, peer.termsLost, 0)
@@ -73,8 +75,8 @@ func addFailingReconciler(mgr manager.Manager, callBackend func() error) error {
 }
 
 type outageResult struct {
-	idleGoroutines, peakGoroutines, connectionGrowth float64
-	termsLost, failures, events, logLines, cpuMillis float64
+	idleGoroutines, healthyGoroutines, peakGoroutines, connectionGrowth float64
+	termsLost, failures, events, logLines, cpuMillis                    float64
 }
 
 func measureOutage(b *testing.B, cluster *tenuretest.Cluster, objects int, add func(manager.Manager, func() error) error) outageResult {
@@ -88,8 +90,8 @@ func measureOutage(b *testing.B, cluster *tenuretest.Cluster, objects int, add f
 	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return slowEvents{next, &events} })
 	opts := testkit.ManagerOptions(scheme)
 	opts.Logger = funcr.New(func(_, _ string) { logLines.Add(1) }, funcr.Options{})
-	// Goroutines of the benchmark are not the operator's.
-	others := runtime.NumGoroutine()
+	// Goroutines of the benchmark are not the operator's, and those of the last round take a moment to end.
+	others, _ := goroutineRange(time.Second)
 	mgr := must(peering.NewManager(cfg, opts, peering.Options{Name: "bench", Namespace: "default", OnTermEnd: peering.TermEndPause}))
 	if err := add(mgr, func() error {
 		if down.Load() {
@@ -104,7 +106,7 @@ func measureOutage(b *testing.B, cluster *tenuretest.Cluster, objects int, add f
 	defer start(b, mgr)()
 	waitUntil(b, "every object has run", func() bool { return successes.Load() >= int64(objects) })
 
-	idle, _ := goroutineRange(outagePeriod)
+	idle, healthy := goroutineRange(outagePeriod)
 	term, idleDials, cpu := mgr.Peer().Status().Term, dials.Load(), report.CPU()
 	events.Store(0)
 	logLines.Store(0)
@@ -118,7 +120,8 @@ func measureOutage(b *testing.B, cluster *tenuretest.Cluster, objects int, add f
 
 	result := outageResult{
 		idleGoroutines: float64(idle - others), peakGoroutines: float64(max(failing, recovering) - others),
-		connectionGrowth: float64(dials.Load()) / float64(idleDials), cpuMillis: report.Millis(report.CPU() - cpu),
+		healthyGoroutines: float64(healthy - others),
+		connectionGrowth:  float64(dials.Load()) / float64(idleDials), cpuMillis: report.Millis(report.CPU() - cpu),
 		failures: float64(failures.Load()), events: float64(events.Load()), logLines: float64(logLines.Load()),
 	}
 	if !mgr.Peer().Active() || mgr.Peer().Status().Term != term {
