@@ -11,6 +11,10 @@ const (
 	quickJob    = 50 * time.Microsecond
 	quickStreak = 64
 	helpAfter   = time.Millisecond
+	// A slow job shortens the streak by slowPenalty, so that a few of them, such as the first failures
+	// of an outage, do not start every worker. longestStreak bounds how many that may be.
+	slowPenalty   = 16
+	longestStreak = 4 * quickStreak
 
 	// blockedPoll is how often a pool that may not start jobs asks again.
 	blockedPoll = 100 * time.Millisecond
@@ -42,7 +46,7 @@ type Pool[J Job] struct {
 	workers int
 	// waking is true while a worker has been started and has not yet looked at the queue.
 	waking bool
-	// quickJobs counts the latest jobs that were all quick. lastStart is when the last job began.
+	// quickJobs is the length of the streak. lastStart is when the last job began.
 	quickJobs int
 	lastStart time.Duration
 }
@@ -139,7 +143,7 @@ func (p *Pool[J]) work(woken bool) {
 		now = p.opts.Run(job, now)
 		// An injected clock cannot tell how long a job took, nor bring help after helpAfter.
 		if quick = now.Elapsed-start <= quickJob && p.opts.Clock.IsReal(); !quick {
-			p.endStreak()
+			p.shortenStreak()
 		}
 	}
 }
@@ -157,7 +161,7 @@ func (p *Pool[J]) join(woken bool) (now Instant, ok bool) {
 		return now, false
 	}
 	if p.workers > 0 {
-		p.quickJobs = 0
+		p.shortenStreakLocked()
 	}
 	p.workers++
 	return now, true
@@ -168,7 +172,7 @@ func (p *Pool[J]) take(now Instant, lastWasQuick bool) (job J, ok bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if lastWasQuick {
-		p.quickJobs++
+		p.quickJobs = min(p.quickJobs+1, longestStreak)
 	}
 	switch deadline, queued := p.queue.peek(); {
 	case !queued || deadline > now.Elapsed:
@@ -185,8 +189,10 @@ func (p *Pool[J]) take(now Instant, lastWasQuick bool) (job J, ok bool) {
 	return job, ok
 }
 
-func (p *Pool[J]) endStreak() {
+func (p *Pool[J]) shortenStreak() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.quickJobs = 0
+	p.shortenStreakLocked()
 }
+
+func (p *Pool[J]) shortenStreakLocked() { p.quickJobs = max(p.quickJobs-slowPenalty, 0) }
