@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"reflect"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -12,7 +13,6 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
@@ -239,24 +239,27 @@ var _ = Describe("A new term", func() {
 		var created journal
 		requests := workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[reconcile.Request]())
 		DeferCleanup(requests.ShutDown)
+		feed, firstTerm := standby.tracker.NewFeed(), make(chan struct{})
+		feed.Bind(reflect.ValueOf(requests))
+		first := feed.BeginTerm(firstTerm)
 		Expect(source.Kind[client.Object](standby.cache, &testapi.Widget{}, handler.Funcs{
 			CreateFunc: func(_ context.Context, e event.CreateEvent, _ queue) { created.add(e.Object.GetName()) },
 		}).Start(ctx, requests)).To(Succeed())
 		Eventually(created.all).Should(HaveLen(2))
-		id := catchup.IDOf(requests)
-		Expect(standby.tracker.Announce(sets.New(id), true)).To(Succeed())
+		Expect(first.Deliver(func() {})).To(Succeed())
 		Expect(created.all()).To(HaveLen(2), "the first term needs no second event")
+		close(firstTerm)
 
 		unlabel(draining)
 		Eventually(standby.Selected).WithArguments(draining).Should(BeFalse())
 		newWidget(draining, "hidden")
 		Eventually(standby.list).Should(HaveLen(3))
 		created.reset()
-		Expect(standby.tracker.Announce(sets.New(id), true)).To(Succeed())
+		Expect(feed.BeginTerm(make(chan struct{})).Deliver(func() {})).To(Succeed())
 		Expect(created.all()).To(ConsistOf("a", "held"))
 
 		Expect(standby.cache.RemoveInformer(ctx, &testapi.Widget{})).To(Succeed())
-		Expect(standby.tracker.Feeds(id)).To(BeFalse())
+		Expect(feed.Sources()).To(BeZero())
 	})
 
 	It("does not make an adopter's own NewInformer acceptable", func() {
