@@ -20,7 +20,6 @@ type peers struct {
 	name                 string
 	allNamespaces, watch bool
 
-	leases  coordinationclient.LeaseInterface
 	options metav1.ListOptions
 	where   string
 }
@@ -74,10 +73,9 @@ func (c *peers) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c.leases = client.Leases(namespace)
 
 	// No label selector: a lock that only the built-in election has written has no label.
-	list, err := c.leases.List(ctx, c.options)
+	list, err := client.Leases(namespace).List(ctx, c.options)
 	if err != nil {
 		return c.explain(err)
 	}
@@ -89,7 +87,7 @@ func (c *peers) run(ctx context.Context) error {
 		c.explainEmptyResult(list.Items)
 	}
 	if c.watch {
-		return c.follow(ctx, list)
+		return c.follow(ctx, cfg, namespace, list.Items)
 	}
 	return c.print(report)
 }

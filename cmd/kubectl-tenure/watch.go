@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -10,103 +11,117 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
+	leaseclient "github.com/tenure-operator/tenure/internal/lease"
 )
 
-// watchPause is the time between attempts, and between checks for Leases that have expired.
-const watchPause = time.Second
+const (
+	// watchPause is the time between attempts, and between checks for Leases that have expired.
+	watchPause = time.Second
+	// listInterval is how often the Leases are listed again. A list also shows the changes that no
+	// watch reports, such as a restore of etcd.
+	listInterval = 30 * time.Second
+)
 
-// watchSeconds is how long a watch lasts before the Leases are listed again. A list also shows the
-// changes that no watch reports, such as a restore of etcd.
-const watchSeconds = 30
-
-// peerWatch prints the elections each time that they change by more than a renewal.
+// peerWatch prints the elections each time that they change by more than a renewal. Only the
+// goroutine of follow uses it.
 type peerWatch struct {
 	*peers
+	leases []coordinationv1.Lease
 	// shown is the last report without its renewal times, or nil before the first.
-	shown []electionStatus
+	shown  []electionStatus
+	outage bool
+	// unavailable is the verb that last failed or was slow.
+	unavailable string
 }
 
-// follow prints changes from list on, until ctx ends. It retries through outages, but returns on a 401
-// or 403.
-func (c *peers) follow(ctx context.Context, list *coordinationv1.LeaseList) error {
-	w := &peerWatch{peers: c}
-	for outage := false; ; {
-		if list != nil {
-			if err := w.watchFrom(ctx, list); err != nil {
-				return err
-			}
-		}
-		if !backoff.Sleep(ctx, watchPause) {
-			return nil
-		}
-		var err error
-		list, err = c.leases.List(ctx, c.options)
-		switch {
-		case ctx.Err() != nil:
-			return nil
-		case refused(err):
-			return c.explain(err)
-		case err != nil && !outage:
-			c.note("Lost contact with the server, and trying again: %v", err)
-		case err == nil && outage:
-			c.note("Back in contact with the server.")
-		}
-		if outage = err != nil; outage {
-			list = nil
-		}
-	}
-}
-
-func refused(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) }
-
-// watchFrom returns nil when it is time to list again.
-func (w *peerWatch) watchFrom(ctx context.Context, list *coordinationv1.LeaseList) error {
-	leases, options := list.Items, w.options
-	if err := w.show(leases); err != nil {
+// follow prints leases and then their changes, until ctx ends. It retries through outages, but
+// returns on a 401 or 403.
+func (c *peers) follow(ctx context.Context, cfg *rest.Config, namespace string, leases []coordinationv1.Lease) error {
+	w := &peerWatch{peers: c, leases: leases}
+	if err := w.show(); err != nil {
 		return err
 	}
-	options.ResourceVersion, options.TimeoutSeconds = list.ResourceVersion, new(int64(watchSeconds))
-	watcher, err := w.leases.Watch(ctx, options)
-	if refused(err) {
-		return w.explain(err)
-	} else if err != nil {
-		return nil
+	client, err := leaseclient.NewClient(cfg, namespace, cmp.Or(cfg.Timeout, listInterval))
+	if err != nil {
+		return err
 	}
-	defer watcher.Stop()
+	defer client.Close()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 
-	for tick := time.Tick(watchPause); ; {
+	updates := make(chan func() error)
+	post := func(update func() error) {
 		select {
-		case <-tick:
-			// If a Lease seems to have expired, list again: the cause may only be a watch that has stopped
-			// delivering.
-			if w.hasChanged(w.reportOn(leases)) {
-				return nil
-			}
-		case event := <-watcher.ResultChan():
-			lease, ok := event.Object.(*coordinationv1.Lease)
-			if !ok {
-				return nil
-			}
-			leases = slices.DeleteFunc(leases, func(old coordinationv1.Lease) bool { return old.UID == lease.UID })
-			if event.Type != watch.Deleted {
-				leases = append(leases, *lease)
-			}
-			if err := w.show(leases); err != nil {
-				return err
-			}
+		case updates <- update:
+		case <-ctx.Done():
 		}
 	}
+	pause := backoff.Exponential{Initial: watchPause, Max: watchPause}
+	listAgain := client.Follow(ctx, leaseclient.Follower{
+		Selector: c.options, Retry: pause, Refused: func(string) backoff.Exponential { return pause },
+		OnList: func(_ time.Time, leases []coordinationv1.Lease) { post(func() error { return w.listed(leases) }) },
+		OnChange: func(changed *coordinationv1.Lease, deleted bool) {
+			post(func() error { return w.changed(changed, deleted) })
+		},
+		OnError:       func(err error) { post(func() error { return w.failed(err) }) },
+		OnUnavailable: func(verb string) { post(func() error { w.unavailable = verb; return nil }) },
+	})
+
+	for expiry, relist := time.Tick(watchPause), time.Tick(listInterval); ; {
+		select {
+		case update := <-updates:
+			if err := update(); err != nil {
+				return err
+			}
+		case <-expiry:
+			// If a Lease seems to have expired, the cause may only be a watch that has stopped delivering.
+			if !w.outage && w.hasChanged(w.reportOn(w.leases)) {
+				listAgain()
+			}
+		case <-relist:
+			listAgain()
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func (w *peerWatch) listed(leases []coordinationv1.Lease) error {
+	if w.outage {
+		w.note("Back in contact with the server.")
+	}
+	w.leases, w.outage = leases, false
+	return w.show()
+}
+
+func (w *peerWatch) changed(changed *coordinationv1.Lease, deleted bool) error {
+	w.leases = slices.DeleteFunc(w.leases, func(old coordinationv1.Lease) bool { return old.UID == changed.UID })
+	if !deleted {
+		w.leases = append(w.leases, *changed)
+	}
+	return w.show()
+}
+
+func (w *peerWatch) failed(err error) error {
+	if apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+		return w.explain(err)
+	}
+	if err != nil && !w.outage && w.unavailable == "list" { // with lists alone the report stays true
+		w.note("Lost contact with the server, and trying again: %v", err)
+		w.outage = true
+	}
+	return nil
 }
 
 func (w *peerWatch) hasChanged(r electionsReport) bool {
 	return !reflect.DeepEqual(withoutRenewals(r), w.shown)
 }
 
-func (w *peerWatch) show(leases []coordinationv1.Lease) error {
-	report := w.reportOn(leases)
+func (w *peerWatch) show() error {
+	report := w.reportOn(w.leases)
 	if !w.hasChanged(report) {
 		return nil
 	}

@@ -17,7 +17,6 @@ import (
 	"k8s.io/client-go/util/connrotation"
 
 	"github.com/tenure-operator/tenure/internal/connection"
-	"github.com/tenure-operator/tenure/internal/election"
 )
 
 // slowRequest is how long a list, a watch or a delete may go unanswered before the caller starts to
@@ -27,9 +26,9 @@ const slowRequest = time.Second
 // Client makes requests for the Leases of one namespace. It shares neither a connection nor a rate
 // limiter with other clients, so that no load on those can cost the Lease.
 type Client struct {
-	// Timing sets the timeouts and the pace of retries.
-	Timing    election.Timing
 	namespace string
+	// timeout bounds each request, and the opening of a watch.
+	timeout time.Duration
 	// withoutVerb says, for the error of a 403, what the caller lacks without a verb.
 	withoutVerb map[string]string
 	// Requests use current. The spare connects only when a write of the lock hangs, and the two
@@ -51,11 +50,11 @@ type roundTripperFunc func(*http.Request) (*http.Response, error)
 func (f roundTripperFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
 // NewClient makes no request. An empty namespace means all of them.
-func NewClient(cfg *rest.Config, namespace string, timing election.Timing) (*Client, error) {
+func NewClient(cfg *rest.Config, namespace string, timeout time.Duration) (*Client, error) {
 	if cfg == nil {
 		return nil, errors.New("the rest.Config is nil")
 	}
-	c := &Client{Timing: timing, namespace: namespace}
+	c := &Client{namespace: namespace, timeout: timeout}
 	for i := range c.links {
 		var err error
 		if c.links[i], err = newLink(cfg); err != nil {
@@ -95,7 +94,7 @@ func (c *Client) Close() {
 // attempt bounds one request. If it times out and nothing else was heard meanwhile, the next one
 // dials again, since HTTP/2 would go on using a dead connection for longer than a lease lasts.
 func attempt[T any](ctx context.Context, c *Client, l *link, verb string, request func(context.Context) (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, c.Timing.RequestTimeout())
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
 	heard := l.heard.Load()
 	result, err := request(ctx)
@@ -123,6 +122,8 @@ func (c *Client) explain(verb string, err error) error {
 	switch {
 	case err == nil:
 		return nil
+	case c.namespace == metav1.NamespaceAll:
+		return fmt.Errorf("could not %s Leases: %w", verb, err)
 	case apierrors.IsForbidden(err) && c.withoutVerb[verb] != "":
 		return fmt.Errorf("may not %s Leases in namespace %s (403): %s: %w", verb, c.namespace, c.withoutVerb[verb], err)
 	case apierrors.IsForbidden(err):

@@ -22,7 +22,8 @@ import (
 // functions must be set. They are called one at a time, except for OnUnavailable.
 type Follower struct {
 	Selector metav1.ListOptions
-	// Refused paces the retries after a 403 or a 429.
+	// Retry paces the retries, except that Refused paces those after a 403 or a 429.
+	Retry   backoff.Exponential
 	Refused func(verb string) backoff.Exponential
 
 	// OnList gets each list, with the time at which it was requested.
@@ -47,21 +48,20 @@ func (c *Client) Follow(ctx context.Context, f Follower) (reread func()) {
 }
 
 func (f *Follower) run(ctx context.Context) {
-	retry := backoff.Exponential{Initial: 20 * time.Millisecond, Max: min(f.client.Timing.AttemptTimeout(), f.client.Timing.Refused().Max)}
 	for failures := 1; ctx.Err() == nil; failures++ {
 		began := time.Now()
 		verb, err := f.listAndWatch(ctx)
 		if err != nil {
 			f.OnUnavailable(verb)
 			f.OnError(err)
-		} else if time.Since(began) > retry.Max {
+		} else if time.Since(began) > f.Retry.Max {
 			failures = 1
 		}
 
-		pause := retry.Jittered(failures)
+		pause := f.Retry.Jittered(failures)
 		if apierrors.IsForbidden(err) || apierrors.IsTooManyRequests(err) {
 			seconds, _ := apierrors.SuggestsClientDelay(err)
-			pause = max(f.Refused(verb).Jittered(failures), min(time.Duration(seconds)*time.Second, f.client.Timing.Refused().Max))
+			pause = max(f.Refused(verb).Jittered(failures), min(time.Duration(seconds)*time.Second, f.Refused("list").Max))
 		}
 		select {
 		case <-ctx.Done():
@@ -105,7 +105,7 @@ func (f *Follower) watch(ctx context.Context, from string) error {
 	defer cancel()
 	link := f.client.current.Load()
 
-	inTime := ifSlow(f.client.Timing.RequestTimeout(), cancel)
+	inTime := ifSlow(f.client.timeout, cancel)
 	promptly := ifSlow(slowRequest, func() { f.OnUnavailable("watch") })
 	watcher, err := f.client.optional(link, http.MethodGet).VersionedParams(&options, clientscheme.ParameterCodec).Watch(ctx)
 	promptly()
@@ -114,7 +114,7 @@ func (f *Follower) watch(ctx context.Context, from string) error {
 		defer watcher.Stop()
 	}
 	if ctx.Err() != nil {
-		return fmt.Errorf("no answer within %s", f.client.Timing.RequestTimeout())
+		return fmt.Errorf("no answer within %s", f.client.timeout)
 	}
 	if err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
+	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/election"
 )
 
@@ -17,7 +18,8 @@ import (
 type Store struct {
 	*Client
 	// Key names the lock.
-	Key types.NamespacedName
+	Key    types.NamespacedName
+	Timing election.Timing
 	// LockLabels are added to the lock. Set them before the first write.
 	LockLabels map[string]string
 	// own is this peer's candidate as last stored. The machine writes it from one goroutine at a time.
@@ -37,12 +39,17 @@ func NewStore(cfg *rest.Config, key types.NamespacedName, timing election.Timing
 	if cfg != nil {
 		cfg = rest.AddUserAgent(rest.CopyConfig(cfg), "peering")
 	}
-	client, err := NewClient(cfg, key.Namespace, timing)
+	client, err := NewClient(cfg, key.Namespace, timing.RequestTimeout())
 	if err != nil {
 		return nil, err
 	}
 	client.withoutVerb = withoutVerb
-	return &Store{Client: client, Key: key}, nil
+	return &Store{Client: client, Key: key, Timing: timing}, nil
+}
+
+// WatchRetry is the [Follower.Retry] of a peer, which soon has its watches back after an outage.
+func (s *Store) WatchRetry() backoff.Exponential {
+	return backoff.Exponential{Initial: 20 * time.Millisecond, Max: min(s.Timing.AttemptTimeout(), s.Timing.Refused().Max)}
 }
 
 // ReadLock gets the lock.

@@ -174,6 +174,7 @@ func (c *campaign) outcome(from source, err error) election.Outcome {
 func (c *campaign) followLock() (reread func()) {
 	return c.store.Follow(c.ctx, lease.Follower{
 		Selector: metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", c.store.Key.Name).String()},
+		Retry:    c.store.WatchRetry(),
 		Refused:  func(string) backoff.Exponential { return c.store.Timing.Refused() },
 		OnList: func(sent time.Time, leases []coordinationv1.Lease) {
 			var stored *coordinationv1.Lease
@@ -204,6 +205,7 @@ func (c *campaign) followLock() (reread func()) {
 func (c *campaign) followCandidates() (reread func()) {
 	return c.store.Follow(c.ctx, lease.Follower{
 		Selector: metav1.ListOptions{LabelSelector: election.CandidateSelector(c.store.Key.Name).String()},
+		Retry:    c.store.WatchRetry(),
 		Refused: func(verb string) backoff.Exponential {
 			pace := c.store.Timing.Refused()
 			if verb == "watch" {
