@@ -90,6 +90,26 @@ func workWithoutLock(p processRecord, writes []lockWrite) []rig.Work {
 	return found
 }
 
+// checkElectedCode excuses the time that a process takes to exit when it wakes without the Lease. No
+// gate stops this code meanwhile, on a stock manager either.
+func checkElectedCode(processes []processRecord, lockWrites []lockWrite) finding {
+	f := finding{promise: "Code that waits for Elected stops before the Lease changes hands"}
+	acts := 0
+	for _, p := range processes {
+		acts += len(p.acts)
+		for _, act := range workWithoutLock(processRecord{name: p.name, work: p.acts}, lockWrites) {
+			if !slices.ContainsFunc(p.suspensions, func(s span) bool { return act.Time.After(s.from) && act.Time.Before(s.to.Add(time.Second)) }) {
+				f.violate("%s acted at %s, when the audit log has the Lease in other hands", p.name, clock(act.Time))
+			}
+		}
+	}
+	if acts == 0 {
+		f.violate("there are no acts to check")
+	}
+	f.covered = fmt.Sprintf("%d acts", acts)
+	return f
+}
+
 // handlerSkew allows for the reconciler and the timer hearing of a deletion on goroutines of their
 // own. It is half the shortest interval.
 const handlerSkew = 500 * time.Millisecond

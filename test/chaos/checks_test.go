@@ -95,6 +95,16 @@ var _ = Describe("The check of terms", func() {
 	})
 })
 
+var _ = DescribeTable("The check of code that waits for Elected", func(actAt float64, suspensions []span, violations int) {
+	a := processRecord{name: "a", acts: []rig.Work{{Time: second(actAt)}}, suspensions: suspensions}
+	Expect(checkElectedCode([]processRecord{a}, []lockWrite{held("a", 0), held("b", 5)}).violations).To(HaveLen(violations))
+},
+	Entry("passes an act under the lock", 4.0, nil, 0),
+	Entry("finds an act beside the successor", 6.0, nil, 1),
+	Entry("excuses an act on waking", 6.5, []span{{second(1), second(6)}}, 0),
+	Entry("finds a later one", 7.5, []span{{second(1), second(6)}}, 1),
+)
+
 var _ = DescribeTable("The check of deletions", func(runAt float64, violations int) {
 	cleanup := rig.Work{Kind: rig.Cleanup, UID: "object", Time: second(1)}
 	Expect(checkRunsAfterDeletion([]processRecord{{work: []rig.Work{cleanup, ran(1, runAt)}}}).violations).To(HaveLen(violations))

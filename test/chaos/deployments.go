@@ -69,11 +69,11 @@ func naiveDeployment(ctx context.Context, r *rig.Rig, opts options) (deployment,
 		lock: naiveLock, podPrefix: "naive", user: user,
 		program: &rig.Program{
 			Path: path, Args: []string{"--outage-file=" + outageFile(r)},
-			Work: []rig.WorkKind{naive.Reconciling, naive.Running, naive.Created},
+			Work: []rig.WorkKind{naive.Reconciling, naive.Running, naive.Created, naive.Acting},
 		},
 		templates: [3]podTemplate{
 			{basePriority, peering.TermEndPause, []string{stepGap}},
-			{basePriority + 1, peering.TermEndExit, []string{stepGap}},
+			{basePriority + 1, peering.TermEndExit, []string{stepGap, "--use-elected"}},
 			{basePriority, peering.TermEndPause, []string{stepGap, "--namespaces=" + namespaces}},
 		},
 		primary: "/widgets", owned: "/gadgets", uncached: "/gadgets",

@@ -145,5 +145,6 @@ func play(ctx context.Context, r *rig.Rig, audit auditLog, opts options) error {
 		end.unfinished,
 		slowLease,
 		massFailure,
+		checkElectedCode(naiveProcesses, history.naive.lockWrites),
 	)
 }

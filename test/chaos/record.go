@@ -14,6 +14,8 @@ import (
 type processRecord struct {
 	name string
 	work []rig.Work
+	// acts are those of the code that waits for Elected.
+	acts []rig.Work
 	// confirmed names the children whose creation the server confirmed to this process.
 	confirmed []string
 	// suspensions are the times between SIGSTOP and SIGCONT.
@@ -38,9 +40,12 @@ func (p *process) complete() processRecord {
 	record := p.record
 	record.name = p.Name
 	for _, work := range p.Log.Work() {
-		if work.Kind == naive.Created {
+		switch work.Kind {
+		case naive.Created:
 			record.confirmed = append(record.confirmed, work.Child)
-		} else {
+		case naive.Acting:
+			record.acts = append(record.acts, work)
+		default:
 			record.work = append(record.work, work)
 		}
 	}

@@ -51,6 +51,8 @@ const (
 	Running = "Running the parent's timer"
 	// Created means that the server has confirmed the creation of a child.
 	Created = "Created a child"
+	// Acting is an act of the code that waits for Elected. It has no parent and no term.
+	Acting = "Acting as the elected replica"
 )
 
 // Event is something that the operator did for a parent.
@@ -75,6 +77,8 @@ type Options struct {
 	Report func(Event)
 	// Backend, if set, adds a second timer that calls it for each parent with [BulkLabel].
 	Backend func() error
+	// UseElected adds code that waits for Elected, and so cannot be paused.
+	UseElected bool
 }
 
 func (o Options) report(ctx context.Context, e Event) {
@@ -98,6 +102,11 @@ func Add(mgr manager.Manager, opts Options) error {
 	opts.StepGap = cmp.Or(opts.StepGap, 100*time.Millisecond)
 	if err := addController(mgr, opts); err != nil {
 		return err
+	}
+	if opts.UseElected {
+		if err := mgr.Add(electedActor{mgr, opts.Report}); err != nil {
+			return err
+		}
 	}
 	if opts.Backend != nil {
 		if err := addProbe(mgr, opts.Backend); err != nil {

@@ -34,6 +34,7 @@ func main() {
 	flag.StringVar(&opts.manager.PprofBindAddress, "pprof-bind-address", "0", "The address of the profiler, or 0 for none.")
 	flag.BoolVar(&opts.manager.LeaderElection, "leader-elect", false, "Elect one active replica.")
 	flag.DurationVar(&opts.naive.StepGap, "step-gap", 0, "How long work stays half done.")
+	flag.BoolVar(&opts.naive.UseElected, "use-elected", false, "Also run code that waits for Elected.")
 	outageFile := flag.String("outage-file", "", "While this file exists, the backend is down and every probe fails.")
 	opts.peering.BindFlags(flag.CommandLine)
 	opts.namespaces.BindFlags(flag.CommandLine)
