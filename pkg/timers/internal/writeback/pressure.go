@@ -2,6 +2,7 @@ package writeback
 
 import (
 	"maps"
+	"math"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -14,13 +15,15 @@ const (
 	outageFailures = minWidth
 	// Writes that get no answer for the grace, within these bounds, also count as one.
 	minSilence, maxSilence = 2 * time.Second, 5 * time.Second
+	// paceLife is how long the pace of past writes is taken for that of the next.
+	paceLife = time.Minute
 )
 
 // pressure decides when runs must wait for status writes.
 //
 // A run waits while any status is waiting for a worker. The backlog is then at most one round of
-// writes and one round of runs, which a stop can flush. In an outage waiting would gain nothing, so
-// runs go on, and each object's edits combine into one.
+// writes and one round of runs, and that round is kept to what a stop can flush.
+// In an outage waiting would gain nothing, so runs go on, and each object's edits combine into one.
 type pressure[T client.Object] struct {
 	// failures counts the writes that have failed since the last one succeeded.
 	failures int
@@ -31,19 +34,58 @@ type pressure[T client.Object] struct {
 	// relief is closed when it is worth looking again. It is nil if nobody waits.
 	relief chan struct{}
 
-	// One round of runs may itself be more than the client's rate limit lets a stop flush. Then
-	// recent has the start of each run under way, and at most maxRecent may be younger than window.
-	recent    map[*Object[T]]time.Duration
-	maxRecent int
-	window    time.Duration
+	// One round of runs may itself be more than a stop can flush. So recent has the start of each run
+	// under way, and no more may be younger than window than can be written in that time.
+	recent map[*Object[T]]time.Duration
+	window time.Duration
+	// width is how many writes may be under way, and minGap the time between two at the client's rate limit.
+	width  int
+	minGap time.Duration
+	// Others may share that limit, or the server may be slower. These are moving averages of how long a
+	// write took, and of the time between two if all workers are busy.
+	took, gap, measuredAt time.Duration
 }
 
-func newPressure[T client.Object](rateLimit float64, runs int, grace time.Duration) pressure[T] {
-	p := pressure[T]{silence: min(max(grace, minSilence), maxSilence), window: grace / 2}
-	if flushable := rateLimit * p.window.Seconds(); rateLimit > 0 && flushable < float64(runs) {
-		p.recent, p.maxRecent = map[*Object[T]]time.Duration{}, max(int(flushable), 1)
+func newPressure[T client.Object](rateLimit float64, width int, grace time.Duration) pressure[T] {
+	p := pressure[T]{
+		silence: min(max(grace, minSilence), maxSilence),
+		recent:  map[*Object[T]]time.Duration{}, window: grace / 2, width: width,
+	}
+	if rateLimit > 0 {
+		p.minGap = time.Duration(float64(time.Second) / rateLimit)
 	}
 	return p
+}
+
+// measure takes in a write that succeeded. limiterGap is the time between two that its wait in the
+// client's rate limiter implies.
+func (p *pressure[T]) measure(now, took, limiterGap time.Duration) {
+	gap := max(took/time.Duration(p.width), limiterGap)
+	if !p.knowsPace(now) {
+		p.took, p.gap = took, gap
+	}
+	p.took, p.gap, p.measuredAt = p.took+(took-p.took)/4, p.gap+(gap-p.gap)/4, now
+}
+
+func (p *pressure[T]) knowsPace(now time.Duration) bool {
+	return p.measuredAt != 0 && now-p.measuredAt < paceLife
+}
+
+// maxRecent returns how many runs may be recent.
+func (p *pressure[T]) maxRecent(now time.Duration) int {
+	gap, known := p.minGap, p.knowsPace(now)
+	if known {
+		gap = max(gap, p.gap)
+	}
+	most := max(int(min(p.window/max(gap, 1), math.MaxInt32)), 1)
+	switch {
+	case known && p.took > p.window:
+		return min(most, p.width-p.active) // a stop has time for only the writes that start at once
+	case known && most > p.width:
+		return most - most%p.width // part of a round of writes takes as long as a whole one
+	default:
+		return most
+	}
 }
 
 func (p *pressure[T]) started(now time.Duration) {
@@ -71,11 +113,12 @@ func (p *pressure[T]) isOutage(now time.Duration) bool {
 }
 
 func (p *pressure[T]) hasTooManyRecentRuns(now time.Duration) bool {
-	if p.recent == nil || len(p.recent) < p.maxRecent {
+	most := p.maxRecent(now)
+	if len(p.recent) < most {
 		return false
 	}
 	maps.DeleteFunc(p.recent, func(_ *Object[T], started time.Duration) bool { return now-started >= p.window })
-	return len(p.recent) >= p.maxRecent
+	return len(p.recent) >= most
 }
 
 func (p *pressure[T]) relieve() {
@@ -110,9 +153,7 @@ func (o *Object[T]) BeginRun() View[T] {
 	w := o.writer
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.pressure.recent != nil {
-		w.pressure.recent[o] = w.now()
-	}
+	w.pressure.recent[o] = w.now()
 	return o.viewLocked()
 }
 
@@ -125,10 +166,8 @@ func (o *Object[T]) EndRun(edit *statusedit.Edit) {
 		o.queued = o.queued.Then(edit, w.kind.schema.known())
 		w.scheduleLocked(o)
 	}
-	if w.pressure.recent != nil {
-		delete(w.pressure.recent, o)
-		if !w.statuses.hasDue(w.now()) {
-			w.pressure.relieve()
-		}
+	delete(w.pressure.recent, o)
+	if w.pressure.relief != nil && !w.statuses.hasDue(w.now()) {
+		w.pressure.relieve()
 	}
 }

@@ -126,7 +126,7 @@ func NewWriter[T client.Object](ctx context.Context, kind *Kind[T], opts Options
 	if booked := math.Ceil(limit * limiterQueue.Seconds()); booked < float64(w.statuses.width+w.additions.width) {
 		w.maxUnsent = int(booked)
 	}
-	w.pressure = newPressure[T](limit, opts.Runs, opts.Grace)
+	w.pressure = newPressure[T](limit, w.statuses.width, opts.Grace)
 	return w
 }
 
@@ -326,11 +326,13 @@ func (w *Writer[T]) goLocked(fn func()) {
 // work makes one attempt at a job.
 func (w *Writer[T]) work(l *lane[T], j *job[T], limited bool) {
 	ctx, leftLimiter := w.ctx, func() {}
+	began, limiterGap := w.now(), time.Duration(0)
 	if limited {
 		leftLimiter = sync.OnceFunc(func() {
 			w.mu.Lock()
 			defer w.mu.Unlock()
 			w.unsent--
+			limiterGap = (w.now() - began) / time.Duration(w.maxUnsent)
 			w.dispatchLocked()
 		})
 		// A request asks for a connection once it is past the rate limiter.
@@ -351,6 +353,9 @@ func (w *Writer[T]) work(l *lane[T], j *job[T], limited bool) {
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if now := w.now(); l == &w.statuses && err == nil {
+		w.pressure.measure(now, now-began, limiterGap)
+	}
 	l.active--
 	w.dispatchLocked()
 }
