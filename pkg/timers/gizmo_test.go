@@ -34,7 +34,16 @@ type gizmoStatus struct {
 	Pruned     string             `json:"pruned,omitempty"`
 	Ports      []gizmoPort        `json:"ports,omitempty"`
 	Hosts      []string           `json:"hosts,omitempty"`
+	Checks     []gizmoCheck       `json:"checks,omitempty"`
+	Current    *gizmoCheck        `json:"current,omitempty"`
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// gizmoCheck has a Kind with a default, and an Ended that is required but may be null.
+type gizmoCheck struct {
+	Name  string      `json:"name"`
+	Kind  string      `json:"kind,omitempty"`
+	Ended metav1.Time `json:"ended"`
 }
 
 type gizmoPort struct {
@@ -70,6 +79,14 @@ properties:
       phase: {type: string}
       ready: {type: boolean}
       hosts: {type: array, items: {type: string}}
+      current: &check
+        type: object
+        required: [name, ended]
+        properties:
+          name: {type: string}
+          kind: {type: string, default: Probe}
+          ended: {type: string, nullable: true}
+      checks: {type: array, items: *check}
       ports:
         type: array
         x-kubernetes-list-type: map

@@ -97,7 +97,35 @@ const (
 // fill says.
 func (e *Edit) AsStored(stored Fields, schema *Schema, fill Fill) *Edit {
 	after := merger{sameVersion: true}.objects(e.before, e.after, stored, schema)
-	return Diff(stored, filled(after, stored, e.after, schema, fill))
+	return Diff(stored, withRequiredNulls(filled(after, stored, e.after, schema, fill), schema).(Fields))
+}
+
+// withRequiredNulls returns value with a null for each absent field that needs one.
+func withRequiredNulls(value any, schema *Schema) any {
+	if schema == nil {
+		return value
+	}
+	switch value := value.(type) {
+	case Fields:
+		result := make(Fields, len(value))
+		for _, name := range schema.required {
+			if schema.requiresNull(name) {
+				result[name] = nil
+			}
+		}
+		for name, field := range value {
+			result[name] = withRequiredNulls(field, schema.field(name))
+		}
+		return result
+	case []any:
+		result := make([]any, len(value))
+		for i, entry := range value {
+			result[i] = withRequiredNulls(entry, schema.entry())
+		}
+		return result
+	default:
+		return value
+	}
 }
 
 // filled adds fields of typed to each object of status that differs from the stored one.

@@ -33,7 +33,7 @@ func missing(path string, before, after, shown any, schema *Schema) (paths []str
 func missingEntries(path string, before, after, shown []any, schema *Schema) (paths []string) {
 	at := func(i int) string { return path + "[" + strconv.Itoa(i) + "]" }
 	identify := identityOf(schema, before, after, shown)
-	if identify == nil {
+	byPosition := func() (paths []string) {
 		if len(after) != len(shown) {
 			return []string{path}
 		}
@@ -42,8 +42,15 @@ func missingEntries(path string, before, after, shown []any, schema *Schema) (pa
 		}
 		return paths
 	}
+	if identify == nil {
+		return byPosition()
+	}
 
 	inBefore, inAfter, inShown := index(before, identify), index(after, identify), index(shown, identify)
+	// A default that the server has filled in may be part of an entry's identity.
+	if !slices.Equal(inAfter.ids, inShown.ids) && len(byPosition()) == 0 {
+		return nil
+	}
 	if slices.ContainsFunc(inBefore.ids, func(id string) bool { return !inAfter.has(id) && inShown.has(id) }) {
 		return []string{path}
 	}

@@ -29,6 +29,7 @@ type Schema struct {
 	// entries describes the entries of a list, or the values of a map.
 	entries      *Schema
 	defaultValue any
+	nullable     bool
 }
 
 func (s *Schema) strategy() strategy {
@@ -54,6 +55,11 @@ func (s *Schema) entry() *Schema {
 
 func (s *Schema) requires(name string) bool { return s != nil && slices.Contains(s.required, name) }
 
+// requiresNull reports whether a field that has no value must be stored as null.
+func (s *Schema) requiresNull(name string) bool {
+	return s.requires(name) && s.fields[name] != nil && s.fields[name].nullable
+}
+
 // openAPISchema is the part of an OpenAPI v3 schema that merging needs.
 type openAPISchema struct {
 	Ref        string                    `json:"$ref"`
@@ -64,6 +70,7 @@ type openAPISchema struct {
 	AdditionalProperties json.RawMessage           `json:"additionalProperties"`
 	Required             []string                  `json:"required"`
 	Default              any                       `json:"default"`
+	Nullable             bool                      `json:"nullable"`
 	ListType             string                    `json:"x-kubernetes-list-type"`
 	ListMapKeys          []string                  `json:"x-kubernetes-list-map-keys"`
 	MapType              string                    `json:"x-kubernetes-map-type"`
@@ -112,7 +119,7 @@ func (c openAPIConverter) convert(from *openAPISchema) *Schema {
 		return done
 	}
 
-	s := &Schema{required: from.Required, defaultValue: from.Default, fields: map[string]*Schema{}}
+	s := &Schema{required: from.Required, defaultValue: from.Default, nullable: from.Nullable, fields: map[string]*Schema{}}
 	c.converted[from] = s
 	switch {
 	case from.ListType == "map":

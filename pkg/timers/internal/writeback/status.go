@@ -17,8 +17,9 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers/internal/statusedit"
 )
 
-// maxRefusals bounds the requests that one attempt spends on finding which fields the server refuses.
-const maxRefusals = 12
+// These bound the requests that one attempt spends on finding which fields the server refuses, and
+// then on finding which of those only need each other.
+const maxRefusals, maxSpared = 12, 6
 
 // statusWrite is one attempt to write an object's pending edits.
 //
@@ -43,6 +44,10 @@ type statusWrite[T client.Object] struct {
 	// refused is the last request that the server found invalid, and refusal its answer.
 	refused client.Patch
 	refusal error
+	// suspects has the answer to each field that was refused on its own. spared counts those that have
+	// since been left out of a request with all the others.
+	suspects map[string]error
+	spared   int
 	// problems has a reason for each part of the edit that was dropped.
 	problems []error
 }
@@ -99,12 +104,20 @@ func (s *statusWrite[T]) claimEdits(ctx context.Context) error {
 
 // step sends the first group, and decides what follows. An error ends the attempt.
 func (s *statusWrite[T]) step(ctx context.Context) error {
+	if len(s.groups) == 0 {
+		s.regroupSuspects()
+		return nil
+	}
 	if err := s.loadBase(ctx); err != nil {
 		return err
 	}
 	group := s.groups[0]
 	part := s.edit.Only(group)
 	schema := s.schemaFor(ctx, part)
+	if schema == nil && !s.base.wasRead && part.ChangesList() && part.Contends(s.base.typed) {
+		s.base, s.mustRead = nil, true // only managed fields can name the keys, and a cache may strip those
+		return nil
+	}
 	change := statusedit.Diff(s.base.typed, part.Rebase(s.base.typed, schema))
 	patch := s.patchFor(change, schema)
 	if patch == nil {
@@ -236,7 +249,7 @@ func (s *statusWrite[T]) checkReply(group []string, change *statusedit.Edit, rep
 		}
 		s.problems = append(s.problems, err)
 	}
-	s.base = nil
+	s.base, s.refused = nil, nil
 	s.complete(group)
 	return nil
 }
@@ -246,6 +259,8 @@ func (s *statusWrite[T]) handleRefusal(ctx context.Context, kind failureKind, gr
 	s.refusals++
 	blamed := blamedBy(err, group)
 	switch {
+	case s.spared > 0:
+		s.groups = nil
 	case s.refusals >= maxRefusals:
 		s.drop(group, err)
 	case kind == tooLarge:
@@ -259,11 +274,29 @@ func (s *statusWrite[T]) handleRefusal(ctx context.Context, kind failureKind, gr
 	case kind == invalid && s.fill == statusedit.FillRequired:
 		s.fill = statusedit.FillAll // a validation rule may need a field that the schema does not require
 	case len(group) == 1:
-		s.drop(group, err)
+		if s.suspects == nil {
+			s.suspects = map[string]error{}
+		}
+		s.suspects[group[0]], s.groups, s.fill = err, s.groups[1:], statusedit.FillRequired
 	default:
 		half := len(group) / 2
 		s.groups = slices.Replace(s.groups, 0, 1, group[:half:half], group[half:])
 		s.fill = statusedit.FillRequired
+	}
+}
+
+// regroupSuspects deals with what is left when all groups have been sent. A field may have been refused
+// only for want of another, so all but one are sent together, for each one in turn, before any is dropped.
+func (s *statusWrite[T]) regroupSuspects() {
+	names := s.edit.Changed()
+	if len(names) > 1 && s.spared < min(len(names), maxSpared) {
+		s.groups = [][]string{slices.Delete(names, s.spared, s.spared+1)}
+		s.spared++
+		return
+	}
+	s.groups = [][]string{names}
+	for _, name := range names {
+		s.drop([]string{name}, s.suspects[name])
 	}
 }
 
