@@ -138,7 +138,8 @@ type arena struct {
 	lock      string
 	cfg       *rest.Config
 	// deletes makes each holder delete an object.
-	deletes bool
+	deletes   bool
+	onTermEnd peering.TermEnd
 }
 
 func newCluster(b *testing.B) *tenuretest.Cluster {
@@ -173,7 +174,7 @@ func (a *arena) spawnUnready(priority int) *replica {
 	kubeconfig := filepath.Join(a.b.TempDir(), "kubeconfig")
 	check(tenuretest.WriteKubeconfig(kubeconfig, a.cfg))
 	cmd := exec.Command(must(os.Executable()), "--kind", a.kind, "--peering-namespace", a.namespace, "--peering-name", a.lock,
-		"--peering-priority", strconv.Itoa(priority), "--deletes="+strconv.FormatBool(a.deletes))
+		"--peering-priority", strconv.Itoa(priority), "--deletes="+strconv.FormatBool(a.deletes), "--peering-on-term-end="+string(a.onTermEnd))
 	cmd.Env, cmd.Stderr = append(os.Environ(), childVariable+"="+kubeconfig), os.Stderr
 	r := &replica{input: must(cmd.StdinPipe()), exited: make(chan struct{}), said: map[string][]time.Time{}}
 	lines := bufio.NewScanner(must(cmd.StdoutPipe()))

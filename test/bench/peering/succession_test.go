@@ -14,6 +14,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
+	"github.com/tenure-operator/tenure/pkg/peering"
 	"github.com/tenure-operator/tenure/test/bench/report"
 )
 
@@ -29,13 +30,16 @@ func BenchmarkSuccession(b *testing.B) {
 		stopWriting := a.keepWriting(cluster.Client())
 
 		caughtUp := a.stops(rounds, time.Millisecond)
+		a.lock, a.onTermEnd = "exiting", peering.TermEndExit
+		exiting := a.stops(rounds, time.Millisecond)
 		a.lock, a.deletes = "listing", true
 		listing := a.stops(rounds, time.Millisecond)
 		theirs := a.stockStops(rounds)
 		stopWriting()
 
 		table.Ratio(fmt.Sprintf("%d objects, watches caught up", objects), "ms", caughtUp.median(), theirs.median(), 0.01)
-		table.Alone("  successors that listed", "", caughtUp.listed, 0)
+		table.Ratio("  with TermEndExit", "ms", exiting.median(), theirs.median(), 0.01)
+		table.Alone("  successors that listed", "", caughtUp.listed+exiting.listed, 0)
 		table.Ratio(fmt.Sprintf("%d objects, having to list", objects), "ms", listing.median(), theirs.median(), 0.5)
 		table.Alone("  successors that did not list", "", rounds-listing.listed, 0)
 	}
