@@ -15,14 +15,14 @@ type candidacy struct {
 	// rechecked is the last free lock for which the candidates were listed again.
 	rechecked *Lock
 
-	ownWrites lane
+	ownWrites requestSeries
 	// announced is true while this peer's Lease may exist.
 	announced, withdrawing bool
 	heartbeatAt            Instant
 	// written is the version of the last heartbeat, and echoed the last that the watch has shown.
 	written, echoed string
 
-	removals lane
+	removals requestSeries
 	removing *Candidate
 }
 
@@ -97,7 +97,7 @@ func (m *Machine) SawCandidateGone(name string) {
 func (m *Machine) CandidateWritten(now Instant, outcome Outcome, version string) {
 	m.settleOptional(&m.ownWrites, now, outcome)
 	if m.stopping && !m.withdrawing {
-		m.ownWrites = lane{} // a failed heartbeat must not delay the exit
+		m.ownWrites = requestSeries{} // a failed heartbeat must not delay the exit
 	}
 	if outcome != Written {
 		m.heartbeatAt = 0
@@ -119,10 +119,10 @@ func (m *Machine) Removed(now Instant, outcome Outcome) {
 }
 
 func (m *Machine) stepCandidacy(now Instant) {
-	if m.phase == Active && m.open(&m.removals, now) {
+	if m.phase == Active && m.maySend(&m.removals, now) {
 		m.removeDead(now)
 	}
-	if !m.open(&m.ownWrites, now) {
+	if !m.maySend(&m.ownWrites, now) {
 		return
 	}
 	switch {

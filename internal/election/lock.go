@@ -38,7 +38,7 @@ type lockState struct {
 	// evictedUntil is when the lease runs out of a peer whose lock someone else freed.
 	evictedUntil Instant
 
-	lockWrites lane
+	lockWrites requestSeries
 	conflicted bool
 	write      lockWrite
 	// unconfirmed has the recent claims that may have landed or may still land, oldest first.
@@ -177,7 +177,7 @@ func (m *Machine) stepLock(now Instant) {
 	if m.phase == Standby && !m.owns() {
 		m.resigned = false
 	}
-	if m.lock == nil || m.phase == Fenced || m.froze || !m.open(&m.lockWrites, now) {
+	if m.lock == nil || m.phase == Fenced || m.froze || !m.maySend(&m.lockWrites, now) {
 		return
 	}
 

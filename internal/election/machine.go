@@ -244,25 +244,27 @@ func (m *Machine) due(now, at Instant) bool {
 	return now >= at
 }
 
-// lane is a series of writes, one at a time, that backs off after a failure.
-type lane struct {
+// requestSeries is requests of one kind, sent one at a time, with a backoff after a failure.
+type requestSeries struct {
 	busy     bool
 	failures int
 	retryAt  Instant
 }
 
-func (m *Machine) open(l *lane, now Instant) bool { return !l.busy && m.due(now, l.retryAt) }
+func (m *Machine) maySend(l *requestSeries, now Instant) bool {
+	return !l.busy && m.due(now, l.retryAt)
+}
 
-func (m *Machine) settle(l *lane, now Instant, ok bool) {
+func (m *Machine) settle(l *requestSeries, now Instant, ok bool) {
 	if ok {
-		*l = lane{}
+		*l = requestSeries{}
 		return
 	}
-	*l = lane{failures: l.failures + 1, retryAt: now + m.retry.Delay(l.failures+1)}
+	*l = requestSeries{failures: l.failures + 1, retryAt: now + m.retry.Delay(l.failures+1)}
 }
 
 // settleOptional is settle for writes that the election can do without, which wait longer when denied.
-func (m *Machine) settleOptional(l *lane, now Instant, outcome Outcome) {
+func (m *Machine) settleOptional(l *requestSeries, now Instant, outcome Outcome) {
 	m.settle(l, now, outcome == Written)
 	if outcome == Forbidden {
 		l.retryAt = now + m.timing.Refused().Delay(l.failures)

@@ -17,7 +17,7 @@ type lockReads struct {
 	watchBehind bool
 	rewatchAt   Instant
 
-	gets    lane
+	gets    requestSeries
 	getSent Instant
 	// mustGet asks for one get, because the peer's view may be why its writes fail.
 	mustGet bool
@@ -68,7 +68,7 @@ func (m *Machine) stepReads(now Instant) {
 	if m.watchBehind && !m.watchDown && m.due(now, m.rewatchAt) {
 		m.actions.RereadLock, m.rewatchAt = true, now+m.timing.LeaseDuration
 	}
-	if m.open(&m.gets, now) && (m.mustGet || m.writeIsOverdue(now) || m.pollIsDue(now)) {
+	if m.maySend(&m.gets, now) && (m.mustGet || m.writeIsOverdue(now) || m.pollIsDue(now)) {
 		m.gets.busy, m.getSent, m.mustGet, m.actions.GetLock = true, now, false, true
 	}
 }
