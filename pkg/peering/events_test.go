@@ -184,7 +184,7 @@ var _ = Describe("A controller's predicates and handlers", func() {
 		Expect(next.result()).To(MatchError(ContainSubstring("event handlers of controller configmaps")))
 	})
 
-	DescribeTable("are not the only source of a later term's requests", func(ctx SpecContext, other func(manager.Manager) source.Source, want string) {
+	DescribeTable("are not the only source of a later term's requests", func(other func(manager.Manager) source.Source, want string) {
 		low := a.lead("low", onTermEnd(peering.TermEndPause), with(func(mgr *peering.Manager) {
 			Expect(builder.ControllerManagedBy(mgr).Named("mixed").For(&testapi.Widget{}).WatchesRawSource(other(mgr)).Complete(log)).To(Succeed())
 		}))

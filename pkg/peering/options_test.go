@@ -83,7 +83,8 @@ func TestOnTermEndTakesWhatPeopleType(t *testing.T) {
 		err := flags.Parse([]string{"--peering-on-term-end=" + text})
 		return opts.OnTermEnd, err
 	}
-	for text, want := range map[string]TermEnd{"pause": TermEndPause, " Pause\n": TermEndPause, "exit": TermEndExit, "": TermEndExit} {
+	g.Expect(parse(" Pause\n")).To(Equal(TermEndPause))
+	for text, want := range map[string]TermEnd{"pause": TermEndPause, "exit": TermEndExit, "": TermEndExit} {
 		g.Expect(parse(text)).To(Equal(want))
 	}
 	_, err := parse("restart")

@@ -410,7 +410,7 @@ var _ = Describe("A new term", func() {
 	})
 
 	for name, withCache := range caches {
-		It("reconciles every object once more, under "+name, func(ctx SpecContext) {
+		It("reconciles every object once more, under "+name, func() {
 			var typedCalls, everywhereCalls atomic.Int32
 			low := a.lead("low", withCache, with(func(mgr *peering.Manager) {
 				byName(mgr, peering.GateTyped(mgr.Peer(), counting[string](&typedCalls)))
