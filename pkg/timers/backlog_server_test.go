@@ -153,7 +153,8 @@ var _ = Describe("With many objects", func() {
 		Eventually(term.returned).Should(Receive(BeNil()))
 	})
 
-	DescribeTable("a second Start waits for just the objects that the cache is behind on", func(ctx context.Context, clusterWide bool) {
+	// Serial, because a list for the whole cluster would also return the objects of other specs.
+	DescribeTable("a second Start waits for just the objects that the cache is behind on", Serial, func(ctx context.Context, clusterWide bool) {
 		sites, namespaces := []*site{s}, map[string]cache.Config{s.namespace: {}}
 		for range 7 {
 			other := &site{namespace: must(cluster.NewNamespace(ctx, "timers", nil))}

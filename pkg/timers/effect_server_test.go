@@ -71,7 +71,7 @@ var _ = Describe("A status write", func() {
 	var s *site
 	BeforeEach(func() { s = newSite(mayWriteAnyKind) })
 
-	It("follows a CRD that loses its status subresource and gains it again", func(ctx context.Context) {
+	It("follows a CRD that loses its status subresource and gains it again", Serial, func(ctx context.Context) {
 		lever := named(s, "Lever", "a")
 		Expect(cluster.Client().Create(ctx, lever)).To(Succeed())
 		timer := startDaily(s, lever, func(obj *unstructured.Unstructured) {

@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/tenure-operator/tenure/internal/testing/suite"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
@@ -52,7 +53,7 @@ var (
 
 func TestMain(m *testing.M) {
 	log.SetLogger(logr.Discard())
-	testkit.VerifyNoLeaks(m,
+	suite.Main(m, "TestOnAServer",
 		// controller-runtime's metadata informer leaves this behind if it stops with an event under way.
 		goleak.IgnoreTopFunction("k8s.io/apimachinery/pkg/watch.(*filteredWatch).loop"))
 }
@@ -65,8 +66,8 @@ func TestOnAServer(t *testing.T) {
 	RunSpecs(t, "timers")
 }
 
-var _ = BeforeSuite(func() {
-	cluster = tenuretest.New(GinkgoT(), tenuretest.Options{Scheme: scheme, CRDs: suiteCRDs()})
+var _ = suite.BeforeSuite(tenuretest.Options{Scheme: scheme, CRDs: suiteCRDs()}, func(_ context.Context, shared *tenuretest.Cluster) {
+	cluster = shared
 })
 
 // site is a namespace, and a manager that reaches it through a proxy with limited rights.
