@@ -39,15 +39,15 @@ func Latest[T client.Object](ctx context.Context, obj T) T {
 	if !ok {
 		return obj
 	}
-	r.session.mu.Lock()
-	state := r.task.view()
-	r.session.mu.Unlock()
+	r.scheduler.mu.Lock()
+	state := r.task.viewLocked()
+	r.scheduler.mu.Unlock()
 	if state.Object.GetUID() != obj.GetUID() {
 		return obj
 	}
-	latest, err := r.session.resolve(state)
+	latest, err := r.scheduler.resolve(state)
 	if err != nil {
-		return r.session.copyOf(state.Object)
+		return r.scheduler.copyOf(state.Object)
 	}
 	return latest
 }
@@ -55,8 +55,8 @@ func Latest[T client.Object](ctx context.Context, obj T) T {
 // run is one call of the function, and also its context. The cancellable context behind it is made only
 // if the function asks for it.
 type run[T client.Object] struct {
-	session *session[T]
-	task    *task[T]
+	scheduler *scheduler[T]
+	task      *task[T]
 	// obj names the object, which the task may since have replaced.
 	obj             T
 	scheduled, next time.Time
@@ -65,7 +65,7 @@ type run[T client.Object] struct {
 	// timeout is nil without Options.Timeout.
 	timeout *sharedTimeout
 
-	// The session's lock guards these.
+	// The scheduler's lock guards these.
 	older, newer *run[T]
 	abandon      *time.Timer
 	attempt      int32
@@ -98,7 +98,7 @@ func (r *run[T]) parent() context.Context {
 	if r.timeout != nil {
 		return r.timeout.ctx
 	}
-	return r.session.work
+	return r.scheduler.work
 }
 
 func (r *run[T]) context() context.Context {
@@ -132,5 +132,5 @@ func (r *run[T]) describe() Run {
 
 func (r *run[T]) key() types.NamespacedName { return client.ObjectKeyFromObject(r.obj) }
 
-// String keeps fmt from walking the session when someone prints the context.
+// String keeps fmt from walking the scheduler when someone prints the context.
 func (r *run[T]) String() string { return "timers.Run(" + r.key().String() + ")" }

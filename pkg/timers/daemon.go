@@ -80,8 +80,8 @@ func (d *Daemon[T]) Status() Status { return d.engine.status() }
 // ReadinessCheck fails while the daemon has been started and does not know its objects yet. A standby is ready.
 func (d *Daemon[T]) ReadinessCheck() healthz.Checker { return d.engine.ready }
 
-// launch gives a daemon its goroutine.
-func (s *session[T]) launch(r *run[T], state writeback.View[T], now instant) {
+// launchDaemonLocked gives a daemon its goroutine.
+func (s *scheduler[T]) launchDaemonLocked(r *run[T], state writeback.View[T], now instant) {
 	t := r.task
 	var stable *duequeue.Alarm
 	if t.failure != nil && t.failure.failures > 0 {
@@ -89,7 +89,7 @@ func (s *session[T]) launch(r *run[T], state writeback.View[T], now instant) {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			if t.run == r && !r.ended && s.state != StateStopping {
-				s.succeeded(t)
+				s.recordSuccessLocked(t)
 			}
 		})
 		stable.Set(now.Elapsed + min(s.opts.Retry.MaxDelay, farFuture))
@@ -102,12 +102,12 @@ func (s *session[T]) launch(r *run[T], state writeback.View[T], now instant) {
 		if stable != nil {
 			stable.Stop()
 		}
-		s.finish(r, &result)
+		s.finishRunLocked(r, &result)
 	}()
 }
 
-// abandonLater frees the task of a cancelled daemon that does not return.
-func (s *session[T]) abandonLater(r *run[T]) {
+// abandonLaterLocked frees the task of a cancelled daemon that does not return.
+func (s *scheduler[T]) abandonLaterLocked(r *run[T]) {
 	r.abandon = time.AfterFunc(s.daemon.stopTimeout, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -117,8 +117,8 @@ func (s *session[T]) abandonLater(r *run[T]) {
 		}
 		t.run = nil
 		s.abandoned++
-		s.reportStuck(r, fmt.Errorf("%w %v after it was cancelled, and is abandoned", ErrStuck, s.daemon.stopTimeout))
-		s.advance(t, s.clock.Now())
-		s.notifyProgress()
+		s.reportStuckLocked(r, fmt.Errorf("%w %v after it was cancelled, and is abandoned", ErrStuck, s.daemon.stopTimeout))
+		s.advanceLocked(t, s.clock.Now())
+		s.notifyProgressLocked()
 	})
 }

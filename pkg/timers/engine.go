@@ -53,8 +53,8 @@ type engine[T client.Object] struct {
 
 	// warmedEarly is true if the informer may have synced while another replica led.
 	warmedEarly atomic.Bool
-	// current is the session of the latest Start.
-	current atomic.Pointer[session[T]]
+	// current is the scheduler of the latest Start.
+	current atomic.Pointer[scheduler[T]]
 	// watchErr is why the informer cannot be had.
 	watchErr atomic.Pointer[error]
 }
@@ -111,10 +111,10 @@ func (e *engine[T]) start(ctx context.Context) error {
 	return s.serve()
 }
 
-// open makes the session for one Start. A source passes enqueue.
-func (e *engine[T]) open(ctx context.Context, enqueue func(types.NamespacedName)) (*session[T], error) {
+// open makes the scheduler for one Start. A source passes enqueue.
+func (e *engine[T]) open(ctx context.Context, enqueue func(types.NamespacedName)) (*scheduler[T], error) {
 	previous := e.current.Load()
-	s := newSession(ctx, e, previous, enqueue)
+	s := newScheduler(ctx, e, previous, enqueue)
 	if previous != nil && previous.snapshot().State != StateInactive || !e.current.CompareAndSwap(previous, s) {
 		return nil, fmt.Errorf("timers: %q is running already; add it to one manager or controller, once", e.opts.Name)
 	}

@@ -52,8 +52,8 @@ func (t *task[T]) ensureFailure() *failureState {
 	return t.failure
 }
 
-// failed counts and reports a run's error, and plans the retry or parks the task.
-func (s *session[T]) failed(r *run[T], f *runError, now instant) {
+// recordFailureLocked counts and reports a run's error, and plans the retry or parks the task.
+func (s *scheduler[T]) recordFailureLocked(r *run[T], f *runError, now instant) {
 	failure, retry := r.task.ensureFailure(), s.opts.Retry
 	failure.runErr, failure.slot = f.err, r.scheduled
 	failure.failures = min(failure.failures, 1<<30) + 1
@@ -84,25 +84,25 @@ func (s *session[T]) failed(r *run[T], f *runError, now instant) {
 		s.metrics.failed.Inc()
 	}
 	s.lastError = f.err
-	s.logLater(r.obj, f.err, "Run failed", "attempt", r.attempt, "parked", failure.parked)
-	s.reportHealth(r.task)
+	s.logLocked(r.obj, f.err, "Run failed", "attempt", r.attempt, "parked", failure.parked)
+	s.reportHealthLocked(r.task)
 }
 
-// succeeded forgets the failed runs. An error of the schedule or of a write stays.
-func (s *session[T]) succeeded(t *task[T]) {
+// recordSuccessLocked forgets the failed runs. An error of the schedule or of a write stays.
+func (s *scheduler[T]) recordSuccessLocked(t *task[T]) {
 	if old := t.failure; old != nil {
 		*old = failureState{scheduleErr: old.scheduleErr, writeErr: old.writeErr, reported: old.reported}
-		s.reportHealth(t)
+		s.reportHealthLocked(t)
 	}
 }
 
-func (s *session[T]) unpark(t *task[T]) {
+func (s *scheduler[T]) unparkLocked(t *task[T]) {
 	if t.failure != nil && t.failure.parked {
 		t.failure.parked, t.failure.retries = false, 0
 	}
 }
 
-func (s *session[T]) setScheduleError(t *task[T], err error) {
+func (s *scheduler[T]) setScheduleErrorLocked(t *task[T], err error) {
 	if err == nil && (t.failure == nil || t.failure.scheduleErr == nil) {
 		return
 	}
@@ -111,60 +111,60 @@ func (s *session[T]) setScheduleError(t *task[T], err error) {
 		s.lastError = err
 		// Every update of the object finds the error anew.
 		if failure.scheduleErr == nil {
-			s.logLater(t.obj, err, "Cannot schedule the object")
+			s.logLocked(t.obj, err, "Cannot schedule the object")
 		}
 	}
 	failure.scheduleErr = err
-	s.reportHealth(t)
+	s.reportHealthLocked(t)
 }
 
-func (s *session[T]) setWriteError(t *task[T], err error) {
+func (s *scheduler[T]) setWriteErrorLocked(t *task[T], err error) {
 	if t.live && (err != nil || t.failure != nil) {
 		t.ensureFailure().writeErr = err
-		s.reportHealth(t)
+		s.reportHealthLocked(t)
 	}
 }
 
-// reportStuck reports a run that has not returned, once.
-func (s *session[T]) reportStuck(r *run[T], err error) {
+// reportStuckLocked reports a run that has not returned, once.
+func (s *scheduler[T]) reportStuckLocked(r *run[T], err error) {
 	if r.stuck {
 		return
 	}
 	r.stuck, s.lastError = true, err
 	s.metrics.stuck.Inc()
-	s.logLater(r.obj, err, "Run is stuck")
-	s.emit(r.obj, "TaskStuck", err)
+	s.logLocked(r.obj, err, "Run is stuck")
+	s.recordEventLocked(r.obj, "TaskStuck", err)
 }
 
-// reportHealth records an Event if the task has started failing, was parked or has recovered.
-func (s *session[T]) reportHealth(t *task[T]) {
+// reportHealthLocked records an Event if the task has started failing, was parked or has recovered.
+func (s *scheduler[T]) reportHealthLocked(t *task[T]) {
 	failure := t.failure
 	err, was := failure.err(), failure.reported
 	switch {
 	case err == nil:
 		t.failure = nil
 		if was != healthy {
-			s.countFailing(-1)
-			s.logLater(t.obj, nil, "Task has recovered")
-			s.emit(t.obj, "TaskRecovered", nil)
+			s.countFailingLocked(-1)
+			s.logLocked(t.obj, nil, "Task has recovered")
+			s.recordEventLocked(t.obj, "TaskRecovered", nil)
 		}
 		return
 	case failure.parked && was != parked:
 		failure.reported = parked
-		s.emit(t.obj, "TaskParked", failure.runErr)
+		s.recordEventLocked(t.obj, "TaskParked", failure.runErr)
 	case failure.parked:
 	case was == healthy:
 		failure.reported = failing
-		s.emit(t.obj, "TaskFailing", err)
+		s.recordEventLocked(t.obj, "TaskFailing", err)
 	default:
 		failure.reported = failing
 	}
 	if was == healthy {
-		s.countFailing(1)
+		s.countFailingLocked(1)
 	}
 }
 
-func (s *session[T]) countFailing(delta int) {
+func (s *scheduler[T]) countFailingLocked(delta int) {
 	s.failing += delta
 	s.metrics.failing.Add(float64(delta))
 }
@@ -176,13 +176,13 @@ func (e *engine[T]) newReporter(held func() bool) *reporter.Reporter {
 	})
 }
 
-// emit records an Event once the lock is released; a warning if err is not nil.
-func (s *session[T]) emit(obj T, reason string, err error) {
+// recordEventLocked records an Event once the lock is released; a warning if err is not nil.
+func (s *scheduler[T]) recordEventLocked(obj T, reason string, err error) {
 	s.mu.afterUnlock(func() { s.reporter.Record(reporter.Event{Object: obj, Reason: reason, Err: err}) })
 }
 
-// logLater logs about an object once the lock is released; as an error if err is not nil.
-func (s *session[T]) logLater(obj T, err error, message string, keysAndValues ...any) {
+// logLocked logs about an object once the lock is released; as an error if err is not nil.
+func (s *scheduler[T]) logLocked(obj T, err error, message string, keysAndValues ...any) {
 	s.mu.afterUnlock(func() {
 		s.reporter.Log(reporter.Line{Object: obj, Err: err, Message: message, KeysAndValues: keysAndValues})
 	})

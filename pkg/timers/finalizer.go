@@ -5,14 +5,14 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
-// finalizerGoal says what should become of the task's finalizer.
-func (s *session[T]) finalizerGoal(t *task[T]) writeback.Goal {
+// finalizerGoalLocked says what should become of the task's finalizer.
+func (s *scheduler[T]) finalizerGoalLocked(t *task[T]) writeback.Goal {
 	switch {
 	case s.opts.Finalizer == "":
 		return writeback.Leave
 	case t.live && s.ctx.Err() == nil:
 		return writeback.Add
-	case t.live || t.run != nil || !s.mayRemoveFinalizer(t):
+	case t.live || t.run != nil || !s.mayRemoveFinalizerLocked(t):
 		return writeback.Leave
 	case t.cached && !t.wanted:
 		return writeback.RemoveIfUnmatched
@@ -21,8 +21,8 @@ func (s *session[T]) finalizerGoal(t *task[T]) writeback.Goal {
 	}
 }
 
-// mayRemoveFinalizer reports whether nobody will run an object whose task has ended here.
-func (s *session[T]) mayRemoveFinalizer(t *task[T]) bool {
+// mayRemoveFinalizerLocked reports whether nobody will run an object whose task has ended here.
+func (s *scheduler[T]) mayRemoveFinalizerLocked(t *task[T]) bool {
 	switch why := s.departure(t.obj.GetNamespace()); {
 	case why == seam.HandedOver, t.keepsFinalizer:
 		return false

@@ -13,9 +13,9 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
 )
 
-// handler feeds a session from an informer. It may be called from several goroutines.
+// handler feeds a scheduler from an informer. It may be called from several goroutines.
 type handler[T client.Object] struct {
-	s *session[T]
+	s *scheduler[T]
 }
 
 var (
@@ -45,9 +45,9 @@ func (h handler[T]) OnDelete(obj any) {
 	if !ok {
 		return
 	}
-	h.locked(func(s *session[T], now instant) {
+	h.withLock(func(s *scheduler[T], now instant) {
 		if t := s.tasks[deleted.GetNamespace()][deleted.GetName()]; t != nil {
-			s.vanished(t, now)
+			s.deletedFromCacheLocked(t, now)
 		}
 	})
 }
@@ -60,34 +60,34 @@ func (h handler[T]) OnNamespaceDropped(namespace string) {
 	h.OnNamespaceLeft(namespace, seam.Deselected)
 }
 
-// OnNamespaceLeaving leaves the reason to mayRemoveFinalizer, which asks for the newest.
+// OnNamespaceLeaving leaves the reason to mayRemoveFinalizerLocked, which asks for the newest.
 func (h handler[T]) OnNamespaceLeaving(namespace string, _ seam.Departure) {
 	h.eachIn(namespace, func(t *task[T], now instant) {
-		h.s.end(t, ErrNamespaceLeft)
-		h.s.advance(t, now)
+		h.s.endTaskLocked(t, ErrNamespaceLeft)
+		h.s.advanceLocked(t, now)
 	})
 }
 
 func (h handler[T]) OnNamespaceReselected(namespace string) {
 	h.eachIn(namespace, func(t *task[T], now instant) {
 		if t.wanted && !t.live && h.s.selected(namespace) {
-			h.s.begin(t, now)
-			h.s.plan(t, now)
+			h.s.beginTaskLocked(t, now)
+			h.s.planLocked(t, now)
 		}
 	})
 }
 
 func (h handler[T]) OnNamespaceLeft(namespace string, why seam.Departure) {
-	h.eachIn(namespace, func(t *task[T], now instant) { h.s.departed(t, why, now) })
+	h.eachIn(namespace, func(t *task[T], now instant) { h.s.watchClosedLocked(t, why, now) })
 }
 
 func (h handler[T]) observe(obj T, c change, inInitialList bool) {
-	v := h.s.judge(obj)
-	h.locked(func(s *session[T], now instant) { s.observe(obj, v, c, inInitialList, now) })
+	v := h.s.evaluate(obj)
+	h.withLock(func(s *scheduler[T], now instant) { s.observeLocked(obj, v, c, inInitialList, now) })
 }
 
 func (h handler[T]) eachIn(namespace string, fn func(*task[T], instant)) {
-	h.locked(func(s *session[T], now instant) {
+	h.withLock(func(s *scheduler[T], now instant) {
 		for _, t := range s.tasks[namespace] {
 			// fn may release the lock.
 			if s.state != StateInactive {
@@ -97,8 +97,8 @@ func (h handler[T]) eachIn(namespace string, fn func(*task[T], instant)) {
 	})
 }
 
-// locked drops the events that an informer delivers after its handler was removed.
-func (h handler[T]) locked(fn func(*session[T], instant)) {
+// withLock calls fn under the lock. It drops the events that an informer delivers after its handler was removed.
+func (h handler[T]) withLock(fn func(*scheduler[T], instant)) {
 	h.s.mu.Lock()
 	defer h.s.mu.Unlock()
 	if h.s.state != StateInactive {
@@ -106,8 +106,8 @@ func (h handler[T]) locked(fn func(*session[T], instant)) {
 	}
 }
 
-// verdict is what the options say about one state of an object.
-type verdict struct {
+// evaluation is what the options say about one state of an object.
+type evaluation struct {
 	// unwanted is why the object should have no task, or nil.
 	unwanted error
 	schedule Schedule
@@ -117,15 +117,15 @@ type verdict struct {
 	err error
 }
 
-// judge calls the adopter's functions, so it needs the lock released.
-func (e *engine[T]) judge(obj T) (v verdict) {
+// evaluate calls the adopter's functions, so it needs the lock released.
+func (e *engine[T]) evaluate(obj T) (v evaluation) {
 	defer usercode.Recover(&v.err)
 	o := &e.opts
 	switch {
 	case obj.GetDeletionTimestamp() != nil:
-		return verdict{unwanted: ErrDeleted}
+		return evaluation{unwanted: ErrDeleted}
 	case o.Selector != nil && !o.Selector.Matches(labels.Set(obj.GetLabels())), o.When != nil && !o.When(obj):
-		return verdict{unwanted: ErrUnmatched}
+		return evaluation{unwanted: ErrUnmatched}
 	}
 
 	v.schedule, v.delay = o.Schedule, o.InitialDelay
@@ -135,7 +135,7 @@ func (e *engine[T]) judge(obj T) (v verdict) {
 			err = checkSchedule(schedule)
 		}
 		if err != nil {
-			return verdict{err: fmt.Errorf("invalid schedule: %w", err)}
+			return evaluation{err: fmt.Errorf("invalid schedule: %w", err)}
 		}
 		v.schedule = schedule
 		e.warnOfSchedule("ScheduleFor", schedule)

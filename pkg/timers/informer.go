@@ -19,9 +19,9 @@ const informerPoll = 2 * time.Second
 
 var errInformerStopped = errors.New("the informer has stopped, as it does after RemoveInformer")
 
-// watchUntilStop feeds the session until its context ends, from a new informer whenever one stops.
+// watchUntilStop feeds the scheduler until its context ends, from a new informer whenever one stops.
 // It returns the function that removes the last handler. It takes the lock itself.
-func (s *session[T]) watchUntilStop() (unwatch func()) {
+func (s *scheduler[T]) watchUntilStop() (unwatch func()) {
 	for {
 		var informer cache.Informer
 		if s.withInformer(s.ctx, false, func(got cache.Informer) (err error) {
@@ -49,7 +49,7 @@ func (s *session[T]) watchUntilStop() (unwatch func()) {
 }
 
 // watch takes the lock itself.
-func (s *session[T]) watch(informer cache.Informer) (unwatch func(), err error) {
+func (s *scheduler[T]) watch(informer cache.Informer) (unwatch func(), err error) {
 	// Nothing here depends on a resync, which would only wake the process.
 	registration, err := informer.AddEventHandlerWithOptions(handler[T]{s}, toolscache.HandlerOptions{ResyncPeriod: new(time.Duration(0))})
 	if err != nil {
@@ -70,8 +70,8 @@ func (s *session[T]) watch(informer cache.Informer) (unwatch func(), err error) 
 	}, nil
 }
 
-// awaitStopOf returns true when the informer has stopped, and false when the session must.
-func (s *session[T]) awaitStopOf(informer cache.Informer) bool {
+// awaitStopOf returns true when the informer has stopped, and false when the scheduler must.
+func (s *scheduler[T]) awaitStopOf(informer cache.Informer) bool {
 	for backoff.Sleep(s.ctx, informerPoll) {
 		stopped, err := usercode.Get(func() (bool, error) { return informer.IsStopped(), nil })
 		if stopped {

@@ -16,10 +16,10 @@ func (e *engine[T]) objectKeys(obj metav1.Object, more ...any) []any {
 
 // logger returns the timer's logger with the keys of the run's object.
 func (r *run[T]) logger() logr.Logger {
-	if r.session.wrappedSink == nil {
-		return r.session.log // it discards everything
+	if r.scheduler.wrappedSink == nil {
+		return r.scheduler.log // it discards everything
 	}
-	return r.session.log.WithSink(runSink[T]{r})
+	return r.scheduler.log.WithSink(runSink[T]{r})
 }
 
 // runSink adds an object's keys to each line as it is written. With zap, adding them beforehand through
@@ -32,14 +32,14 @@ var _ logr.CallDepthLogSink = runSink[client.Object]{}
 
 func (runSink[T]) Init(logr.RuntimeInfo) {}
 
-func (s runSink[T]) Enabled(level int) bool { return s.run.session.wrappedSink.Enabled(level) }
+func (s runSink[T]) Enabled(level int) bool { return s.run.scheduler.wrappedSink.Enabled(level) }
 
 func (s runSink[T]) Info(level int, message string, keysAndValues ...any) {
-	s.run.session.wrappedSink.Info(level, message, s.run.session.objectKeys(s.run.obj, keysAndValues...)...)
+	s.run.scheduler.wrappedSink.Info(level, message, s.run.scheduler.objectKeys(s.run.obj, keysAndValues...)...)
 }
 
 func (s runSink[T]) Error(err error, message string, keysAndValues ...any) {
-	s.run.session.wrappedSink.Error(err, message, s.run.session.objectKeys(s.run.obj, keysAndValues...)...)
+	s.run.scheduler.wrappedSink.Error(err, message, s.run.scheduler.objectKeys(s.run.obj, keysAndValues...)...)
 }
 
 func (s runSink[T]) WithValues(keysAndValues ...any) logr.LogSink {
@@ -57,5 +57,5 @@ func (s runSink[T]) WithCallDepth(depth int) logr.LogSink {
 
 // with returns an ordinary logger that has the object's keys and these.
 func (s runSink[T]) with(keysAndValues ...any) logr.Logger {
-	return s.run.session.log.WithValues(s.run.session.objectKeys(s.run.obj, keysAndValues...)...)
+	return s.run.scheduler.log.WithValues(s.run.scheduler.objectKeys(s.run.obj, keysAndValues...)...)
 }

@@ -15,43 +15,43 @@ import (
 )
 
 // runTask is the job of the runs pool, and takes the lock itself.
-func (s *session[T]) runTask(t *task[T], now instant) instant {
+func (s *scheduler[T]) runTask(t *task[T], now instant) instant {
 	s.mu.Lock()
-	for wait := s.holdForWrites(t, now); wait != nil; wait = s.holdForWrites(t, now) {
+	for wait := s.holdForWritesLocked(t, now); wait != nil; wait = s.holdForWritesLocked(t, now) {
 		s.mu.Unlock()
 		wait()
 		now = s.clock.Now()
 		s.mu.Lock()
 	}
-	r, state := s.startRun(t, now)
+	r, state := s.startRunLocked(t, now)
 	s.mu.Unlock()
 	if r == nil {
 		return now
 	}
 	result := s.execute(r, state)
 	s.mu.Lock()
-	s.finish(r, &result)
+	s.finishRunLocked(r, &result)
 	s.mu.Unlock()
 	return result.ended
 }
 
-// startRun returns the run that the worker is to execute, if any.
-func (s *session[T]) startRun(t *task[T], now instant) (r *run[T], state writeback.View[T]) {
+// startRunLocked returns the run that the worker is to execute, if any.
+func (s *scheduler[T]) startRunLocked(t *task[T], now instant) (r *run[T], state writeback.View[T]) {
 	// The task may have changed since the pool took it from the queue.
-	if s.state != StateActive || !t.live || !s.mayRun(t) {
+	if s.state != StateActive || !t.live || !s.mayRunLocked(t) {
 		return nil, state
 	}
 	if s.opts.PatchStatus && !s.mayStart() { // it may have waited for writes
-		s.advance(t, now)
+		s.advanceLocked(t, now)
 		return nil, state
 	}
-	r, due := s.prepare(t, now)
+	r, due := s.claimLocked(t, now)
 	if r == nil {
 		return nil, state
 	}
 	s.metrics.lateness.Observe(max(now.Elapsed-due, 0).Seconds())
 	if s.daemon != nil {
-		s.launch(r, t.view(), now)
+		s.launchDaemonLocked(r, t.viewLocked(), now)
 		return nil, state
 	}
 	if s.watchdog.Deadline() == 0 {
@@ -60,22 +60,22 @@ func (s *session[T]) startRun(t *task[T], now instant) (r *run[T], state writeba
 	if s.opts.PatchStatus {
 		return r, t.writes.BeginRun()
 	}
-	return r, t.view()
+	return r, t.viewLocked()
 }
 
-// prepare claims the task for a run, and returns when that was due. It returns nil if there is to be none.
-func (s *session[T]) prepare(t *task[T], now instant) (r *run[T], due time.Duration) {
+// claimLocked claims the task for a run, and returns when that was due. It returns nil if there is to be none.
+func (s *scheduler[T]) claimLocked(t *task[T], now instant) (r *run[T], due time.Duration) {
 	if _, jumped := t.timing.Realigned(now.Time); jumped {
-		s.plan(t, now) // the slot was planned by a wall clock that has since jumped
+		s.planLocked(t, now) // the slot was planned by a wall clock that has since jumped
 		return nil, 0
 	}
-	due, ok := s.nextRun(t, now)
+	due, ok := s.nextRunLocked(t, now)
 	if !ok || due > now.Elapsed {
-		s.advance(t, now) // the wall clock was set back
+		s.advanceLocked(t, now) // the wall clock was set back
 		return nil, 0
 	}
 
-	r = &run[T]{session: s, task: t, obj: t.obj, started: s.realAt(now), attempt: 1, scheduled: now.Time, next: t.slot}
+	r = &run[T]{scheduler: s, task: t, obj: t.obj, started: s.realAt(now), attempt: 1, scheduled: now.Time, next: t.slot}
 	forced, retry := t.forced, t.failure != nil && t.failure.retryAt != 0
 	if t.failure != nil {
 		r.attempt += t.failure.failures
@@ -83,33 +83,33 @@ func (s *session[T]) prepare(t *task[T], now instant) (r *run[T], due time.Durat
 	t.run, t.forced = r, false
 	s.running.add(r)
 	if s.opts.Timeout > 0 {
-		r.timeout = s.joinTimeout(r.started)
+		r.timeout = s.joinTimeoutLocked(r.started)
 	}
 
 	skip := false
 	switch {
 	case !t.slot.IsZero() && !t.slot.After(now.Time):
-		s.takeSlot(r, now)
+		s.takeSlotLocked(r, now)
 		due = max(due, now.Deadline(r.scheduled), t.seen)
 		skip = !forced && !retry && s.opts.MaxLateness > 0 && now.Time.Sub(r.scheduled) > s.opts.MaxLateness
 		if skip {
 			s.metrics.skipped.Inc()
-			s.logLater(t.obj, nil, "Skipping a slot that is too late", "slot", r.scheduled)
+			s.logLocked(t.obj, nil, "Skipping a slot that is too late", "slot", r.scheduled)
 		}
 	case retry && !forced:
 		r.scheduled = t.failure.slot
 	}
 
-	// takeSlot may have released the lock.
+	// takeSlotLocked may have released the lock.
 	if skip || r.ended || slots.IsUserCode(t.timing.Schedule) && !s.mayStart() {
-		s.release(r, now)
+		s.releaseRunLocked(r, now)
 		return nil, 0
 	}
 	return r, due
 }
 
-// takeSlot makes the last slot that is due the task's anchor.
-func (s *session[T]) takeSlot(r *run[T], now instant) {
+// takeSlotLocked makes the last slot that is due the task's anchor.
+func (s *scheduler[T]) takeSlotLocked(r *run[T], now instant) {
 	t := r.task
 	timing, slot := t.timing, t.slot
 	if i, ok := timing.Schedule.(slots.Interval); ok && !i.Waits && timing.History == slots.NoHistory && t.delay+s.opts.Idle+s.opts.Spread == 0 {
@@ -134,7 +134,7 @@ func (s *session[T]) takeSlot(r *run[T], now instant) {
 	if t.failure != nil {
 		t.failure.retries = 0
 	}
-	r.next = s.plan(t, now)
+	r.next = s.planLocked(t, now)
 }
 
 // outcome is what a run came to.
@@ -146,7 +146,7 @@ type outcome struct {
 }
 
 // execute runs the function. Like call, it needs the lock released.
-func (s *session[T]) execute(r *run[T], state writeback.View[T]) outcome {
+func (s *scheduler[T]) execute(r *run[T], state writeback.View[T]) outcome {
 	edit, err := s.call(r, state)
 	now := s.clock.Now()
 	took := s.realAt(now) - r.started
@@ -162,7 +162,7 @@ func (s *session[T]) execute(r *run[T], state writeback.View[T]) outcome {
 	return outcome{edit: edit, failure: f, ended: now}
 }
 
-func (s *session[T]) call(r *run[T], state writeback.View[T]) (edit *statusedit.Edit, err error) {
+func (s *scheduler[T]) call(r *run[T], state writeback.View[T]) (edit *statusedit.Edit, err error) {
 	if s.enqueue != nil {
 		s.enqueue(r.key())
 		return nil, nil
@@ -191,8 +191,8 @@ func (s *session[T]) call(r *run[T], state writeback.View[T]) (edit *statusedit.
 	return statusedit.Diff(before, after), err
 }
 
-// finish records the outcome of a run.
-func (s *session[T]) finish(r *run[T], result *outcome) {
+// finishRunLocked records the outcome of a run.
+func (s *scheduler[T]) finishRunLocked(r *run[T], result *outcome) {
 	t, edit, f, now := r.task, result.edit, result.failure, result.ended
 	current := t.run == r && !r.ended && s.state != StateInactive
 	if s.opts.PatchStatus && s.state != StateInactive && t.obj.GetUID() == r.obj.GetUID() {
@@ -203,34 +203,34 @@ func (s *session[T]) finish(r *run[T], result *outcome) {
 	case f == nil:
 		s.metrics.succeeded.Inc()
 		if current && t.failure != nil {
-			s.succeeded(t)
+			s.recordSuccessLocked(t)
 		}
 	case !current || s.work.Err() != nil || s.daemon != nil && s.ctx.Err() != nil:
 		s.metrics.cancelled.Inc()
 		if f.panicked {
-			s.logLater(r.obj, f.err, "Run panicked after it was cancelled")
+			s.logLocked(r.obj, f.err, "Run panicked after it was cancelled")
 		}
 	default:
-		s.failed(r, f, now)
+		s.recordFailureLocked(r, f, now)
 	}
-	s.release(r, now)
+	s.releaseRunLocked(r, now)
 }
 
-// release frees the task for its next run.
-func (s *session[T]) release(r *run[T], now instant) {
+// releaseRunLocked frees the task for its next run.
+func (s *scheduler[T]) releaseRunLocked(r *run[T], now instant) {
 	t := r.task
 	r.cancel(context.Canceled)
 	if r.timeout != nil {
-		s.leaveTimeout(r.timeout)
+		s.leaveTimeoutLocked(r.timeout)
 	}
 	s.running.remove(r)
-	s.notifyProgress()
+	s.notifyProgressLocked()
 	if r.abandon != nil {
 		r.abandon.Stop()
 	}
 	if r.stuck {
 		s.metrics.stuck.Dec()
-		s.logLater(r.obj, nil, "Stuck run has returned")
+		s.logLocked(r.obj, nil, "Stuck run has returned")
 	}
 	if t.run != r {
 		s.abandoned--
@@ -240,9 +240,9 @@ func (s *session[T]) release(r *run[T], now instant) {
 	t.run = nil
 	if i, ok := t.timing.Schedule.(slots.Interval); ok && i.FromReturn && !r.ended && s.state != StateInactive {
 		t.timing = t.timing.WithRun(now.Time)
-		s.plan(t, now)
+		s.planLocked(t, now)
 	} else {
-		s.advance(t, now)
+		s.advanceLocked(t, now)
 	}
 	// While runs follow one another, leaving the watchdog set is cheaper than setting it for each.
 	if s.running.size == 0 {
@@ -252,8 +252,8 @@ func (s *session[T]) release(r *run[T], now instant) {
 	}
 }
 
-// cancelRun disowns the result of the task's run, if there is one, and ends it unless cause is nil.
-func (s *session[T]) cancelRun(t *task[T], cause error) {
+// cancelRunLocked disowns the result of the task's run, if there is one, and ends it unless cause is nil.
+func (s *scheduler[T]) cancelRunLocked(t *task[T], cause error) {
 	r := t.run
 	if r == nil || r.ended {
 		return
@@ -262,12 +262,12 @@ func (s *session[T]) cancelRun(t *task[T], cause error) {
 		r.cancel(cause)
 	}
 	if s.daemon != nil {
-		s.abandonLater(r)
+		s.abandonLaterLocked(r)
 	}
 }
 
 // findStuck is the watchdog's ring, and takes the lock itself.
-func (s *session[T]) findStuck() {
+func (s *scheduler[T]) findStuck() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := s.realClock.Now()
@@ -279,7 +279,7 @@ func (s *session[T]) findStuck() {
 			s.watchdog.Set(at)
 			return
 		default:
-			s.reportStuck(r, fmt.Errorf("%w after %v", ErrStuck, s.opts.StuckAfter))
+			s.reportStuckLocked(r, fmt.Errorf("%w after %v", ErrStuck, s.opts.StuckAfter))
 		}
 	}
 }

@@ -64,7 +64,7 @@ func (e *engine[T]) status() Status {
 }
 
 // snapshot takes the lock itself.
-func (s *session[T]) snapshot() Status {
+func (s *scheduler[T]) snapshot() Status {
 	synced := s.hasSynced()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -87,7 +87,7 @@ func (s *session[T]) snapshot() Status {
 }
 
 // hasSynced takes the lock itself, but does not hold it while it asks the cache.
-func (s *session[T]) hasSynced() bool {
+func (s *scheduler[T]) hasSynced() bool {
 	s.mu.Lock()
 	synced := s.synced
 	s.mu.Unlock()
@@ -95,7 +95,7 @@ func (s *session[T]) hasSynced() bool {
 }
 
 // withTask calls fn under the lock, if the object has a task.
-func (e *engine[T]) withTask(key types.NamespacedName, fn func(*session[T], *task[T])) error {
+func (e *engine[T]) withTask(key types.NamespacedName, fn func(*scheduler[T], *task[T])) error {
 	reason := ErrNotActive
 	if s := e.current.Load(); s != nil {
 		synced := s.hasSynced()
@@ -114,7 +114,7 @@ func (e *engine[T]) withTask(key types.NamespacedName, fn func(*session[T], *tas
 }
 
 func (e *engine[T]) task(key types.NamespacedName) (status TaskStatus, err error) {
-	err = e.withTask(key, func(s *session[T], t *task[T]) {
+	err = e.withTask(key, func(s *scheduler[T], t *task[T]) {
 		status = TaskStatus{Running: t.run != nil, LastError: t.failure.err()}
 		if t.failure != nil {
 			status.Parked, status.Failures = t.failure.parked, int(t.failure.failures)
@@ -123,7 +123,7 @@ func (e *engine[T]) task(key types.NamespacedName) (status TaskStatus, err error
 			status.LastError = ErrStuck
 		}
 		now := s.clock.Now()
-		switch due, ok := s.nextRun(t, now); {
+		switch due, ok := s.nextRunLocked(t, now); {
 		case t.run != nil && !t.forced, ok && !t.slot.IsZero() && due == now.Deadline(t.slot):
 			status.NextRun = t.slot
 		case ok:

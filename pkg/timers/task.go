@@ -45,7 +45,7 @@ type task[T client.Object] struct {
 	keepsFinalizer bool
 }
 
-func (s *session[T]) allTasks(yield func(*task[T]) bool) {
+func (s *scheduler[T]) allTasksLocked(yield func(*task[T]) bool) {
 	for _, names := range s.tasks {
 		for _, t := range names {
 			if !yield(t) {
@@ -55,26 +55,26 @@ func (s *session[T]) allTasks(yield func(*task[T]) bool) {
 	}
 }
 
-func (s *session[T]) selected(namespace string) bool {
+func (s *scheduler[T]) selected(namespace string) bool {
 	return s.scope == nil || s.scope.Selected(namespace)
 }
 
-// observe brings a task in line with a new state of its object.
-func (s *session[T]) observe(obj T, v verdict, c change, inInitialList bool, now instant) {
+// observeLocked brings a task in line with a new state of its object.
+func (s *scheduler[T]) observeLocked(obj T, v evaluation, c change, inInitialList bool, now instant) {
 	t := s.tasks[obj.GetNamespace()][obj.GetName()]
 	switch {
 	case t == nil && s.writer.MayHideFinalizer(obj, inInitialList):
-		t = s.newTask(obj)
-		s.trackWrites(t, obj, false)
+		t = s.newTaskLocked(obj)
+		s.trackWritesLocked(t, obj, false)
 		t.writes.DoubtFinalizer()
 	case t == nil && v.unwanted != nil && !s.hasFinalizer(obj):
 		return
 	case t == nil:
-		t = s.newTask(obj)
-		s.trackWrites(t, obj, inInitialList && v.unwanted == nil && s.mayBeStale())
+		t = s.newTaskLocked(obj)
+		s.trackWritesLocked(t, obj, inInitialList && v.unwanted == nil && s.mayBeStale())
 	case t.obj.GetUID() != obj.GetUID():
-		s.end(t, ErrDeleted)
-		s.trackWrites(t, obj, false)
+		s.endTaskLocked(t, ErrDeleted)
+		s.trackWritesLocked(t, obj, false)
 		t.timing, c = slots.Timing{}, change{}
 	}
 	ownWrite := t.writes != nil && t.writes.Observe(obj)
@@ -83,23 +83,23 @@ func (s *session[T]) observe(obj T, v verdict, c change, inInitialList bool, now
 	// Selected is asked under the lock, so that a deselection either shows here or finds this task.
 	switch {
 	case !t.wanted:
-		s.end(t, v.unwanted)
+		s.endTaskLocked(t, v.unwanted)
 	case !s.selected(obj.GetNamespace()):
-		s.end(t, ErrNamespaceLeft)
+		s.endTaskLocked(t, ErrNamespaceLeft)
 	case !t.live:
-		s.begin(t, now)
+		s.beginTaskLocked(t, now)
 	default:
-		s.settle(t, now)
-		s.noteChange(t, c, ownWrite, now)
+		s.noteNoSlotDueLocked(t, now)
+		s.noteChangeLocked(t, c, ownWrite, now)
 	}
 
 	if t.wanted {
-		s.applyVerdict(t, v, now)
+		s.applyEvaluationLocked(t, v, now)
 	}
-	s.plan(t, now)
+	s.planLocked(t, now)
 }
 
-func (s *session[T]) newTask(obj T) *task[T] {
+func (s *scheduler[T]) newTaskLocked(obj T) *task[T] {
 	t := &task[T]{obj: obj}
 	names := s.tasks[obj.GetNamespace()]
 	if names == nil {
@@ -110,22 +110,22 @@ func (s *session[T]) newTask(obj T) *task[T] {
 	return t
 }
 
-// settle notes that no slot is waiting to run, if that is so. An edit of the schedule then brings no
+// noteNoSlotDueLocked notes that no slot is waiting to run, if that is so. An edit of the schedule then brings no
 // slot that lies in the past.
-func (s *session[T]) settle(t *task[T], now instant) {
+func (s *scheduler[T]) noteNoSlotDueLocked(t *task[T], now instant) {
 	if s.opts.ScheduleFor != nil && !t.planning && !t.heldBack && (t.slot.IsZero() || t.slot.Round(0).After(now.Time)) {
 		t.timing = t.timing.SettledAt(now.Time)
 	}
 }
 
-func (s *session[T]) applyVerdict(t *task[T], v verdict, now instant) {
+func (s *scheduler[T]) applyEvaluationLocked(t *task[T], v evaluation, now instant) {
 	if v.err != nil {
 		v.schedule = slots.Invalid{Err: v.err}
 	}
 	t.timing, t.delay = t.timing.WithSchedule(v.schedule).WithRecord(v.record, now.At(t.seen)), v.delay
 }
 
-func (s *session[T]) noteChange(t *task[T], c change, ownWrite bool, now instant) {
+func (s *scheduler[T]) noteChangeLocked(t *task[T], c change, ownWrite bool, now instant) {
 	restart := s.daemon != nil && s.daemon.restartOnChange && c.spec
 	if c.edit {
 		t.quietFrom = now.Elapsed
@@ -134,7 +134,7 @@ func (s *session[T]) noteChange(t *task[T], c change, ownWrite bool, now instant
 		t.timing = t.timing.WithoutHistory(now.At(t.seen))
 	}
 	if restart {
-		s.cancelRun(t, ErrChanged)
+		s.cancelRunLocked(t, ErrChanged)
 		if t.failure != nil {
 			t.failure.retryAt = 0 // the new spec need not wait out the old one's backoff
 		}
@@ -143,11 +143,11 @@ func (s *session[T]) noteChange(t *task[T], c change, ownWrite bool, now instant
 		if t.run != nil {
 			t.run.outdated = true
 		}
-		s.unpark(t)
+		s.unparkLocked(t)
 	}
 }
 
-func (s *session[T]) begin(t *task[T], now instant) {
+func (s *scheduler[T]) beginTaskLocked(t *task[T], now instant) {
 	t.live, t.seen, t.quietFrom = true, now.Elapsed, now.Elapsed
 	if t.timing.History == slots.NoHistory {
 		t.timing = t.timing.WithoutHistory(now.Time)
@@ -159,15 +159,15 @@ func (s *session[T]) begin(t *task[T], now instant) {
 	s.metrics.tasks.Inc()
 }
 
-// end finishes a task for good. If its object comes back, it starts afresh. With a nil cause, the
+// endTaskLocked finishes a task for good. If its object comes back, it starts afresh. With a nil cause, the
 // caller must cancel the run.
-func (s *session[T]) end(t *task[T], cause error) {
+func (s *scheduler[T]) endTaskLocked(t *task[T], cause error) {
 	if !t.live {
 		return
 	}
-	s.cancelRun(t, cause)
+	s.cancelRunLocked(t, cause)
 	if t.failure != nil && t.failure.reported != healthy {
-		s.countFailing(-1)
+		s.countFailingLocked(-1)
 	}
 	t.live, t.forced, t.failure, t.slot = false, false, nil, time.Time{}
 	// The last slot stands in for LastRun until the next event reads that again.
@@ -181,28 +181,28 @@ func (s *session[T]) end(t *task[T], cause error) {
 	s.metrics.tasks.Dec()
 }
 
-// uncache ends a task whose object the informer will say no more about. The object may still exist,
+// uncacheLocked ends a task whose object the informer will say no more about. The object may still exist,
 // so its finalizer and status are still seen to.
-func (s *session[T]) uncache(t *task[T], cause error, now instant) {
+func (s *scheduler[T]) uncacheLocked(t *task[T], cause error, now instant) {
 	t.cached, t.wanted = false, false
 	if t.writes != nil {
 		t.writes.Uncache()
 	}
-	s.end(t, cause)
-	s.advance(t, now)
+	s.endTaskLocked(t, cause)
+	s.advanceLocked(t, now)
 }
 
-// plan works out the task's next slot, returns it, and advances the task. For a Schedule of the
+// planLocked works out the task's next slot, returns it, and advances the task. For a Schedule of the
 // adopter's it releases the lock meanwhile.
-func (s *session[T]) plan(t *task[T], now instant) time.Time {
+func (s *scheduler[T]) planLocked(t *task[T], now instant) time.Time {
 	t.version++
 	t.planning = false
 	if !t.live {
-		s.advance(t, now)
+		s.advanceLocked(t, now)
 		return time.Time{}
 	}
 
-	s.watchWallClock(t, now)
+	s.watchWallClockLocked(t, now)
 	t.timing, _ = t.timing.Realigned(now.Time)
 	timing, version := t.timing, t.version
 	start, notBefore := now.At(t.seen), time.Time{}
@@ -213,7 +213,7 @@ func (s *session[T]) plan(t *task[T], now instant) time.Time {
 		notBefore = now.At(t.seen + t.delay)
 	}
 	if s.opts.Idle > 0 || s.daemon != nil {
-		notBefore = later(notBefore, now.At(s.idleAt(t)))
+		notBefore = later(notBefore, now.At(s.idleAtLocked(t)))
 	}
 
 	foreign := slots.IsUserCode(timing.Schedule)
@@ -237,23 +237,23 @@ func (s *session[T]) plan(t *task[T], now instant) time.Time {
 
 	if t.live {
 		t.slot, t.heldBack = slot, heldBack
-		s.setScheduleError(t, err)
+		s.setScheduleErrorLocked(t, err)
 	}
-	s.advance(t, now)
+	s.advanceLocked(t, now)
 	return slot
 }
 
-func (s *session[T]) idleAt(t *task[T]) time.Duration {
+func (s *scheduler[T]) idleAtLocked(t *task[T]) time.Duration {
 	return t.quietFrom + s.opts.Idle
 }
 
-// advance queues whatever the task should do next, and drops its record if that is nothing, ever.
-func (s *session[T]) advance(t *task[T], now instant) {
+// advanceLocked queues whatever the task should do next, and drops its record if that is nothing, ever.
+func (s *scheduler[T]) advanceLocked(t *task[T], now instant) {
 	if s.state == StateInactive {
 		return
 	}
-	settled := s.syncWrites(t)
-	if due, ok := s.nextRun(t, now); ok && s.mayRun(t) {
+	settled := s.syncWritesLocked(t)
+	if due, ok := s.nextRunLocked(t, now); ok && s.mayRunLocked(t) {
 		s.runs.Put(t, due, now)
 		return
 	}
@@ -262,7 +262,7 @@ func (s *session[T]) advance(t *task[T], now instant) {
 	if t.wanted || t.run != nil || !settled {
 		return
 	}
-	s.forgetWrites(t)
+	s.forgetWritesLocked(t)
 	namespace, name := t.obj.GetNamespace(), t.obj.GetName()
 	if names := s.tasks[namespace]; names[name] == t {
 		if delete(names, name); len(names) == 0 {
@@ -271,13 +271,13 @@ func (s *session[T]) advance(t *task[T], now instant) {
 	}
 }
 
-// mayRun reports whether the task is free to start a run once one is due.
-func (s *session[T]) mayRun(t *task[T]) bool {
+// mayRunLocked reports whether the task is free to start a run once one is due.
+func (s *scheduler[T]) mayRunLocked(t *task[T]) bool {
 	return t.run == nil && !t.planning && !t.awaitsWrites
 }
 
-// nextRun weighs the upcoming slot against retries and RunNow.
-func (s *session[T]) nextRun(t *task[T], now instant) (due time.Duration, ok bool) {
+// nextRunLocked weighs the upcoming slot against retries and RunNow.
+func (s *scheduler[T]) nextRunLocked(t *task[T], now instant) (due time.Duration, ok bool) {
 	switch {
 	case !t.live:
 		return 0, false
@@ -293,14 +293,14 @@ func (s *session[T]) nextRun(t *task[T], now instant) (due time.Duration, ok boo
 		return 0, false
 	case failure.retryAt == 0:
 	case due == 0 || failure.holdSlots || failure.retryAt < due:
-		due = max(failure.retryAt, s.idleAt(t))
+		due = max(failure.retryAt, s.idleAtLocked(t))
 	}
 	return due, due != 0
 }
 
-func (s *session[T]) runNow(t *task[T]) {
+func (s *scheduler[T]) runNowLocked(t *task[T]) {
 	t.forced = true
-	s.advance(t, s.clock.Now())
+	s.advanceLocked(t, s.clock.Now())
 }
 
 func later(a, b time.Time) time.Time {

@@ -6,7 +6,7 @@ import (
 )
 
 // sharedTimeout is the parent context of runs that start at nearly the same time. A runtime timer for each
-// would be the largest cost of a short run. The session's lock guards runs.
+// would be the largest cost of a short run. The scheduler's lock guards runs.
 type sharedTimeout struct {
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -15,9 +15,9 @@ type sharedTimeout struct {
 	runs     int
 }
 
-// joinTimeout returns the timeout for a run that starts now. It may end a little early: by at most a
+// joinTimeoutLocked returns the timeout for a run that starts now. It may end a little early: by at most a
 // thousandth of Options.Timeout, and at most a millisecond.
-func (s *session[T]) joinTimeout(started time.Duration) *sharedTimeout {
+func (s *scheduler[T]) joinTimeoutLocked(started time.Duration) *sharedTimeout {
 	deadline, last := started+s.opts.Timeout, s.lastTimeout
 	if last == nil || deadline < last.deadline || deadline-last.deadline > min(s.opts.Timeout/1000, time.Millisecond) {
 		s.lastTimeout = &sharedTimeout{deadline: deadline}
@@ -30,8 +30,8 @@ func (s *session[T]) joinTimeout(started time.Duration) *sharedTimeout {
 	return s.lastTimeout
 }
 
-// leaveTimeout stops the timer once no run uses it or can join it.
-func (s *session[T]) leaveTimeout(timeout *sharedTimeout) {
+// leaveTimeoutLocked stops the timer once no run uses it or can join it.
+func (s *scheduler[T]) leaveTimeoutLocked(timeout *sharedTimeout) {
 	if timeout.runs--; timeout.runs == 0 && timeout != s.lastTimeout {
 		timeout.cancel()
 	}

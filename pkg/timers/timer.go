@@ -58,7 +58,7 @@ func (t *Timer[T]) Restartable() bool { return true }
 // the object is parked or not idle. It moves no slot, except that [FixedDelay] counts from every run.
 // It does not wait, and fails with [ErrNotActive] or [ErrNoTask].
 func (t *Timer[T]) RunNow(key types.NamespacedName) error {
-	return t.engine.withTask(key, (*session[T]).runNow)
+	return t.engine.withTask(key, (*scheduler[T]).runNowLocked)
 }
 
 // Task returns one object's next run and last error. It fails with [ErrNotActive] or [ErrNoTask].

@@ -10,8 +10,8 @@ import (
 // monotonic time, which stands still while the machine sleeps and ignores a clock that is set.
 const wallClockPoll = 45 * time.Second
 
-// watchWallClock starts the polling, unless the task's slots depend only on the time between them.
-func (s *session[T]) watchWallClock(t *task[T], now instant) {
+// watchWallClockLocked starts the polling, unless the task's slots depend only on the time between them.
+func (s *scheduler[T]) watchWallClockLocked(t *task[T], now instant) {
 	if s.pollingWallClock || s.state != StateActive {
 		return
 	}
@@ -28,7 +28,7 @@ func (s *session[T]) watchWallClock(t *task[T], now instant) {
 }
 
 // pollWallClock is the ring of wallClockAlarm, and takes the lock itself.
-func (s *session[T]) pollWallClock() {
+func (s *scheduler[T]) pollWallClock() {
 	s.followWallClock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -38,7 +38,7 @@ func (s *session[T]) pollWallClock() {
 }
 
 // followWallClock plans every task again if the wall clock has jumped. It takes the lock itself.
-func (s *session[T]) followWallClock() {
+func (s *scheduler[T]) followWallClock() {
 	s.runs.Resync()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -47,10 +47,10 @@ func (s *session[T]) followWallClock() {
 		return
 	}
 	s.lastWallStep = now.Time
-	for t := range s.allTasks {
-		// plan may release the lock.
+	for t := range s.allTasksLocked {
+		// planLocked may release the lock.
 		if s.state == StateActive && t.live {
-			s.plan(t, now)
+			s.planLocked(t, now)
 		}
 	}
 }

@@ -14,24 +14,24 @@ const lagLogInterval = time.Minute
 var errWritesLag = errors.New("the runs change statuses faster than the API server or the client's rate limit takes them; " +
 	"raise the limit, run less often, or change the status less often")
 
-func (s *session[T]) newWriter() *writeback.Writer[T] {
+func (s *scheduler[T]) newWriter() *writeback.Writer[T] {
 	opts := writeback.Options[T]{
 		Finalizer: s.opts.Finalizer, Runs: s.opts.Workers, Grace: s.opts.Grace, Held: s.held,
-		Matches: func(obj T) bool { return s.judge(obj).unwanted == nil },
+		Matches: func(obj T) bool { return s.evaluate(obj).unwanted == nil },
 		Notify:  s.written,
 	}
 	return writeback.NewWriter(s.flush, s.api, opts)
 }
 
-func (s *session[T]) hasFinalizer(obj T) bool {
+func (s *scheduler[T]) hasFinalizer(obj T) bool {
 	return s.opts.Finalizer != "" && slices.Contains(obj.GetFinalizers(), s.opts.Finalizer)
 }
 
-func (s *session[T]) writesAnything() bool { return s.opts.PatchStatus || s.opts.Finalizer != "" }
+func (s *scheduler[T]) writesAnything() bool { return s.opts.PatchStatus || s.opts.Finalizer != "" }
 
-// trackWrites gives a task the write state for a new UID, if it needs one.
-func (s *session[T]) trackWrites(t *task[T], obj T, mayBeStale bool) {
-	s.forgetWrites(t)
+// trackWritesLocked gives a task the write state for a new UID, if it needs one.
+func (s *scheduler[T]) trackWritesLocked(t *task[T], obj T, mayBeStale bool) {
+	s.forgetWritesLocked(t)
 	if s.writesAnything() || mayBeStale {
 		t.writes = s.writer.Track(obj)
 	}
@@ -40,33 +40,33 @@ func (s *session[T]) trackWrites(t *task[T], obj T, mayBeStale bool) {
 	}
 }
 
-func (s *session[T]) forgetWrites(t *task[T]) {
+func (s *scheduler[T]) forgetWritesLocked(t *task[T]) {
 	if t.writes != nil {
 		t.writes.Forget()
 		t.writes, t.awaitsWrites = nil, false
-		s.notifyProgress()
+		s.notifyProgressLocked()
 	}
 }
 
-// syncWrites tells the writer what the task needs, and reports whether nothing of that is left to do.
-func (s *session[T]) syncWrites(t *task[T]) (settled bool) {
+// syncWritesLocked tells the writer what the task needs, and reports whether nothing of that is left to do.
+func (s *scheduler[T]) syncWritesLocked(t *task[T]) (settled bool) {
 	if t.writes == nil {
 		return true
 	}
-	state := t.writes.Want(s.finalizerGoal(t))
+	state := t.writes.Want(s.finalizerGoalLocked(t))
 	t.awaitsWrites = !state.Runnable
 	if state.LostFinalizer {
-		s.logLater(t.obj, writeback.ErrFinalizerRemoved, "Restoring the finalizer")
+		s.logLocked(t.obj, writeback.ErrFinalizerRemoved, "Restoring the finalizer")
 	}
 	if state.Runnable && !s.writesAnything() {
-		s.forgetWrites(t) // it was only there to check the cache
+		s.forgetWritesLocked(t) // it was only there to check the cache
 	}
-	s.notifyProgress()
+	s.notifyProgressLocked()
 	return state.Settled
 }
 
-// view returns the newest known state of the task's object.
-func (t *task[T]) view() writeback.View[T] {
+// viewLocked returns the newest known state of the task's object.
+func (t *task[T]) viewLocked() writeback.View[T] {
 	if t.writes == nil {
 		return writeback.View[T]{Object: t.obj}
 	}
@@ -79,26 +79,26 @@ func (e *engine[T]) resolve(view writeback.View[T]) (T, error) {
 }
 
 // written is the writer's callback, and takes the lock itself.
-func (s *session[T]) written(writes *writeback.Object[T], result writeback.Result[T]) {
+func (s *scheduler[T]) written(writes *writeback.Object[T], result writeback.Result[T]) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.notifyProgress()
+	s.notifyProgressLocked()
 	t := s.tasks[result.Object.GetNamespace()][result.Object.GetName()]
 	if result.Err != nil && s.state != StateInactive {
 		s.countWriteError(result.Operation)
 		s.lastError = result.Err
-		s.logLater(result.Object, result.Err, "Write failed", "failures", result.Failures, "givingUp", result.GaveUp)
+		s.logLocked(result.Object, result.Err, "Write failed", "failures", result.Failures, "givingUp", result.GaveUp)
 	}
 	if t == nil || t.writes != writes {
 		return
 	}
 	if result.Operation != "" {
-		s.setWriteError(t, writes.Err())
+		s.setWriteErrorLocked(t, writes.Err())
 	}
-	s.advance(t, s.clock.Now())
+	s.advanceLocked(t, s.clock.Now())
 }
 
-func (s *session[T]) countWriteError(operation writeback.Operation) {
+func (s *scheduler[T]) countWriteError(operation writeback.Operation) {
 	switch operation {
 	case writeback.WriteStatus:
 		s.metrics.statusErrors.Inc()
@@ -109,18 +109,18 @@ func (s *session[T]) countWriteError(operation writeback.Operation) {
 	}
 }
 
-// holdForWrites returns a function that waits a while, with the lock released, if status writes lag
+// holdForWritesLocked returns a function that waits a while, with the lock released, if status writes lag
 // and the task's run should not start yet. Otherwise it returns nil.
-func (s *session[T]) holdForWrites(t *task[T], now instant) (wait func()) {
-	if !s.opts.PatchStatus || !t.live || !s.mayRun(t) || !s.mayStart() {
+func (s *scheduler[T]) holdForWritesLocked(t *task[T], now instant) (wait func()) {
+	if !s.opts.PatchStatus || !t.live || !s.mayRunLocked(t) || !s.mayStart() {
 		return nil
 	}
 	relief := t.writes.Hold()
 	if relief == nil {
 		return nil
 	}
-	due, _ := s.nextRun(t, now)
-	s.logLag(t, now, now.Elapsed-max(due, t.seen))
+	due, _ := s.nextRunLocked(t, now)
+	s.logLagLocked(t, now, now.Elapsed-max(due, t.seen))
 	limit := writeback.HoldPoll
 	if s.opts.MaxLateness > 0 {
 		// Waiting must cost no slot: neither this task's, nor that of one that is queued behind it.
@@ -143,9 +143,9 @@ func (s *session[T]) holdForWrites(t *task[T], now instant) (wait func()) {
 	}
 }
 
-func (s *session[T]) logLag(t *task[T], now instant, late time.Duration) {
+func (s *scheduler[T]) logLagLocked(t *task[T], now instant, late time.Duration) {
 	if late >= lagLogInterval && now.Elapsed >= s.nextLagLog {
 		s.nextLagLog = now.Elapsed + lagLogInterval
-		s.logLater(t.obj, errWritesLag, "Runs are late because they wait for status writes", "late", late)
+		s.logLocked(t.obj, errWritesLag, "Runs are late because they wait for status writes", "late", late)
 	}
 }

@@ -16,11 +16,11 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
-// linger is how long runs that are cancelled at the end of the grace have to return and be written.
-const linger = time.Second
+// returnTimeout is how long runs that are cancelled at the end of the grace have to return and be written.
+const returnTimeout = time.Second
 
-// session is one call of Start. Unless they say otherwise, its methods are called with mu held.
-type session[T client.Object] struct {
+// scheduler is one call of Start. Unless they say otherwise, its methods are called with mu held.
+type scheduler[T client.Object] struct {
 	*engine[T]
 
 	// ctx ends when nothing new may start, work when runs must end, and flush when writes must.
@@ -35,8 +35,8 @@ type session[T client.Object] struct {
 	// enqueue takes the place of the function in a source.
 	enqueue func(types.NamespacedName)
 	// previous is kept until its last run has returned.
-	previous *session[T]
-	// mayBeStale reports whether the cache may lack a record that was written just before this session began.
+	previous *scheduler[T]
+	// mayBeStale reports whether the cache may lack a record that was written just before this scheduler began.
 	mayBeStale func() bool
 	// progress is signalled when a run or a write ends after the stop has begun.
 	progress chan struct{}
@@ -66,8 +66,8 @@ type session[T client.Object] struct {
 	lastError  error
 }
 
-func newSession[T client.Object](ctx context.Context, e *engine[T], previous *session[T], enqueue func(types.NamespacedName)) *session[T] {
-	s := &session[T]{
+func newScheduler[T client.Object](ctx context.Context, e *engine[T], previous *scheduler[T], enqueue func(types.NamespacedName)) *scheduler[T] {
+	s := &scheduler[T]{
 		engine: e, ctx: ctx, held: stop.Held(ctx), enqueue: enqueue, previous: previous,
 		realClock:   duequeue.NewClock(nil),
 		mayBeStale:  e.staleness(ctx, previous != nil, enqueue != nil),
@@ -87,7 +87,7 @@ func newSession[T client.Object](ctx context.Context, e *engine[T], previous *se
 	return s
 }
 
-// staleness returns a session's mayBeStale. It is asked once the informer has objects, since only
+// staleness returns a scheduler's mayBeStale. It is asked once the informer has objects, since only
 // then does a term know whether it has a hold on the cache.
 func (e *engine[T]) staleness(ctx context.Context, restarted, isSource bool) func() bool {
 	term, inTerm := stop.TermFrom(ctx)
@@ -104,20 +104,20 @@ func (e *engine[T]) staleness(ctx context.Context, restarted, isSource bool) fun
 }
 
 // realAt returns the real clock's reading for one just taken from the schedules' clock.
-func (s *session[T]) realAt(now instant) time.Duration {
+func (s *scheduler[T]) realAt(now instant) time.Duration {
 	if !s.clock.IsReal() {
 		return s.realClock.Now().Elapsed
 	}
 	return now.Elapsed
 }
 
-func (s *session[T]) mayStart() bool { return s.ctx.Err() == nil && s.work.Err() == nil && s.held() }
+func (s *scheduler[T]) mayStart() bool { return s.ctx.Err() == nil && s.work.Err() == nil && s.held() }
 
 // serve is the body of Start, and takes the lock itself.
-func (s *session[T]) serve() error {
+func (s *scheduler[T]) serve() error {
 	work, endWork := stop.WithGrace(logr.NewContext(s.ctx, s.log), s.opts.Grace)
 	defer endWork(ErrShuttingDown)
-	flush, endFlush := stop.WithGrace(logr.NewContext(s.ctx, s.log), s.opts.Grace+linger)
+	flush, endFlush := stop.WithGrace(logr.NewContext(s.ctx, s.log), s.opts.Grace+returnTimeout)
 	defer endFlush(ErrShuttingDown)
 	s.work, s.flush = work, flush
 	writer := s.newWriter()
@@ -128,7 +128,7 @@ func (s *session[T]) serve() error {
 
 	// Runs that the last Start gave up on must not overlap new ones.
 	for ; s.previous != nil; s.previous = s.previous.previous {
-		if !s.previous.await(s.ctx.Done(), s.previous.runsReturned) {
+		if !s.previous.await(s.ctx.Done(), s.previous.runsReturnedLocked) {
 			return nil
 		}
 	}
@@ -137,13 +137,13 @@ func (s *session[T]) serve() error {
 	unwatch := s.watchUntilStop()
 	s.log.Info("Stopping tasks", "cause", stop.Cause(s.ctx).Error())
 	s.beginStop()
-	s.await(s.flush.Done(), func() bool { return s.runsReturned() && s.writer.Pending() == 0 })
+	s.await(s.flush.Done(), func() bool { return s.runsReturnedLocked() && s.writer.Pending() == 0 })
 	unwatch()
-	return s.awaitStragglers()
+	return s.awaitRemainingRuns()
 }
 
 // beginStop takes the lock itself.
-func (s *session[T]) beginStop() {
+func (s *scheduler[T]) beginStop() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.state = StateStopping
@@ -156,28 +156,28 @@ func (s *session[T]) beginStop() {
 	}
 	s.writer.Drain()
 	if s.opts.Finalizer != "" {
-		for t := range s.allTasks {
-			s.syncWrites(t) // no finalizer is added any more
+		for t := range s.allTasksLocked {
+			s.syncWritesLocked(t) // no finalizer is added any more
 		}
 	}
 }
 
-// awaitStragglers deals with what the grace has left. It takes the lock itself.
-func (s *session[T]) awaitStragglers() error {
+// awaitRemainingRuns deals with what the grace has left. It takes the lock itself.
+func (s *scheduler[T]) awaitRemainingRuns() error {
 	term, inTerm := stop.TermFrom(s.ctx)
 	requestsEnded := s.writer.Close()
 	if lost := s.writer.Pending(); lost > 0 {
 		s.log.Error(context.Cause(s.flush), "Stopped before all writes had landed", "objects", lost)
 	}
 	// Requests end with their context, but a lost lease has not yet given runs any time to notice it.
-	brief, cancel := context.WithTimeout(context.Background(), linger)
+	brief, cancel := context.WithTimeout(context.Background(), returnTimeout)
 	defer cancel()
 	select {
 	case <-requestsEnded:
 	case <-brief.Done():
 	}
 	if inTerm && term.Abort.Err() != nil {
-		s.await(brief.Done(), s.runsReturned)
+		s.await(brief.Done(), s.runsReturnedLocked)
 	}
 
 	s.mu.Lock()
@@ -185,7 +185,7 @@ func (s *session[T]) awaitStragglers() error {
 	for r := range s.running.all {
 		if inTerm || r.task.run == r {
 			names = append(names, r.key())
-			s.reportStuck(r, fmt.Errorf("%w although it was cancelled: %w", ErrStuck, stop.Cause(s.ctx)))
+			s.reportStuckLocked(r, fmt.Errorf("%w although it was cancelled: %w", ErrStuck, stop.Cause(s.ctx)))
 		}
 	}
 	s.mu.Unlock()
@@ -203,7 +203,7 @@ func (s *session[T]) awaitStragglers() error {
 }
 
 // close takes the lock itself.
-func (s *session[T]) close() {
+func (s *scheduler[T]) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.runs.Close()
@@ -216,10 +216,10 @@ func (s *session[T]) close() {
 	s.state, s.tasks, s.live, s.failing = StateInactive, nil, 0, 0
 }
 
-func (s *session[T]) runsReturned() bool { return s.running.size == s.abandoned }
+func (s *scheduler[T]) runsReturnedLocked() bool { return s.running.size == s.abandoned }
 
 // await waits until done, which it calls under the lock, or until giveUp is closed. It takes the lock itself.
-func (s *session[T]) await(giveUp <-chan struct{}, done func() bool) bool {
+func (s *scheduler[T]) await(giveUp <-chan struct{}, done func() bool) bool {
 	for {
 		s.mu.Lock()
 		ok := done()
@@ -235,7 +235,7 @@ func (s *session[T]) await(giveUp <-chan struct{}, done func() bool) bool {
 	}
 }
 
-func (s *session[T]) notifyProgress() {
+func (s *scheduler[T]) notifyProgressLocked() {
 	if s.state != StateActive {
 		select {
 		case s.progress <- struct{}{}:
