@@ -89,10 +89,7 @@ func (h handler[T]) observe(obj T, c change, inInitialList bool) {
 func (h handler[T]) eachIn(namespace string, fn func(*task[T], instant)) {
 	h.withLock(func(s *scheduler[T], now instant) {
 		for _, t := range s.tasks[namespace] {
-			// fn may release the lock.
-			if s.state != StateInactive {
-				fn(t, now)
-			}
+			fn(t, now)
 		}
 	})
 }

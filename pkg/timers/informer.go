@@ -20,7 +20,7 @@ const informerPoll = 2 * time.Second
 var errInformerStopped = errors.New("the informer has stopped, as it does after RemoveInformer")
 
 // watchUntilStop feeds the scheduler until its context ends, from a new informer whenever one stops.
-// It returns the function that removes the last handler. It takes the lock itself.
+// It returns the function that removes the last handler.
 func (s *scheduler[T]) watchUntilStop() (unwatch func()) {
 	for {
 		var informer cache.Informer
@@ -48,7 +48,6 @@ func (s *scheduler[T]) watchUntilStop() (unwatch func()) {
 	}
 }
 
-// watch takes the lock itself.
 func (s *scheduler[T]) watch(informer cache.Informer) (unwatch func(), err error) {
 	// Nothing here depends on a resync, which would only wake the process.
 	registration, err := informer.AddEventHandlerWithOptions(handler[T]{s}, toolscache.HandlerOptions{ResyncPeriod: new(time.Duration(0))})

@@ -14,57 +14,90 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
-// runTask is the job of the runs pool, and takes the lock itself.
+// runTask is the job of the worker pool. It returns the time at which it ended.
 func (s *scheduler[T]) runTask(t *task[T], now instant) instant {
-	s.mu.Lock()
-	for wait := s.holdForWritesLocked(t, now); wait != nil; wait = s.holdForWritesLocked(t, now) {
-		s.mu.Unlock()
-		wait()
-		now = s.clock.Now()
-		s.mu.Lock()
-	}
-	r, state := s.startRunLocked(t, now)
-	s.mu.Unlock()
+	r, view, now := s.startRun(t, now)
 	if r == nil {
 		return now
 	}
-	result := s.execute(r, state)
+	result := s.execute(r, view)
 	s.mu.Lock()
 	s.finishRunLocked(r, &result)
 	s.mu.Unlock()
 	return result.ended
 }
 
-// startRunLocked returns the run that the worker is to execute, if any.
-func (s *scheduler[T]) startRunLocked(t *task[T], now instant) (r *run[T], state writeback.View[T]) {
-	// The task may have changed since the pool took it from the queue.
-	if s.state != StateActive || !t.live || !s.mayRunLocked(t) {
-		return nil, state
+// startRun returns the run that the worker is to execute, if any, and a current reading of the clock.
+func (s *scheduler[T]) startRun(t *task[T], now instant) (r *run[T], view writeback.View[T], _ instant) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+
+	// 1. Wait while status writes lag.
+	for wait := s.holdForWritesLocked(t, now); wait != nil; wait = s.holdForWritesLocked(t, now) {
+		s.mu.Unlock()
+		wait()
+		now = s.clock.Now()
+		s.mu.Lock()
 	}
-	if s.opts.PatchStatus && !s.mayStart() { // it may have waited for writes
-		s.advanceLocked(t, now)
-		return nil, state
-	}
+
+	// 2. Claim the task, so that no other run of it can start.
+	forced, retry := t.forced, t.failure != nil && t.failure.retryAt != 0
 	r, due := s.claimLocked(t, now)
 	if r == nil {
-		return nil, state
+		return nil, view, now
 	}
+
+	// 3. Find the slot that the run serves, and plan the next.
+	proceed := true
+	switch timing, slot := t.timing, t.slot; {
+	case !slot.IsZero() && !slot.After(now.Time):
+		if slots.IsUserCode(timing.Schedule) {
+			s.mu.Unlock()
+			s.takeSlot(r, timing.Latest(slot, now.Time, s.opts.Spread), now)
+			s.mu.Lock()
+			proceed = !r.ended && s.mayStart()
+		} else {
+			s.takeSlotLocked(r, s.latestSlotLocked(t, now), now)
+		}
+		due = max(due, now.Deadline(r.scheduled), t.seen)
+		if !forced && !retry && s.opts.MaxLateness > 0 && now.Time.Sub(r.scheduled) > s.opts.MaxLateness {
+			proceed = false
+			s.metrics.skipped.Inc()
+			s.logLocked(t.obj, nil, "Skipping a slot that is too late", "slot", r.scheduled)
+		}
+	case retry && !forced:
+		r.scheduled = t.failure.slot
+	}
+	if !proceed {
+		s.releaseRunLocked(r, now)
+		return nil, view, now
+	}
+
+	// 4. Hand the run to its own goroutine or to the worker.
 	s.metrics.lateness.Observe(max(now.Elapsed-due, 0).Seconds())
 	if s.daemon != nil {
 		s.launchDaemonLocked(r, t.viewLocked(), now)
-		return nil, state
+		return nil, view, now
 	}
 	if s.watchdog.Deadline() == 0 {
 		s.watchdog.Set(r.started + s.opts.StuckAfter)
 	}
 	if s.opts.PatchStatus {
-		return r, t.writes.BeginRun()
+		return r, t.writes.BeginRun(), now
 	}
-	return r, t.viewLocked()
+	return r, t.viewLocked(), now
 }
 
 // claimLocked claims the task for a run, and returns when that was due. It returns nil if there is to be none.
 func (s *scheduler[T]) claimLocked(t *task[T], now instant) (r *run[T], due time.Duration) {
+	// The task may have changed since the pool took it from the queue.
+	if s.state != StateActive || !t.live || !s.mayRunLocked(t) {
+		return nil, 0
+	}
+	if s.opts.PatchStatus && !s.mayStart() { // it may have waited for writes
+		s.advanceLocked(t, now)
+		return nil, 0
+	}
 	if _, jumped := t.timing.Realigned(now.Time); jumped {
 		s.planLocked(t, now) // the slot was planned by a wall clock that has since jumped
 		return nil, 0
@@ -76,7 +109,6 @@ func (s *scheduler[T]) claimLocked(t *task[T], now instant) (r *run[T], due time
 	}
 
 	r = &run[T]{scheduler: s, task: t, obj: t.obj, started: s.realAt(now), attempt: 1, scheduled: now.Time, next: t.slot}
-	forced, retry := t.forced, t.failure != nil && t.failure.retryAt != 0
 	if t.failure != nil {
 		r.attempt += t.failure.failures
 	}
@@ -85,56 +117,41 @@ func (s *scheduler[T]) claimLocked(t *task[T], now instant) (r *run[T], due time
 	if s.opts.Timeout > 0 {
 		r.timeout = s.joinTimeoutLocked(r.started)
 	}
-
-	skip := false
-	switch {
-	case !t.slot.IsZero() && !t.slot.After(now.Time):
-		s.takeSlotLocked(r, now)
-		due = max(due, now.Deadline(r.scheduled), t.seen)
-		skip = !forced && !retry && s.opts.MaxLateness > 0 && now.Time.Sub(r.scheduled) > s.opts.MaxLateness
-		if skip {
-			s.metrics.skipped.Inc()
-			s.logLocked(t.obj, nil, "Skipping a slot that is too late", "slot", r.scheduled)
-		}
-	case retry && !forced:
-		r.scheduled = t.failure.slot
-	}
-
-	// takeSlotLocked may have released the lock.
-	if skip || r.ended || slots.IsUserCode(t.timing.Schedule) && !s.mayStart() {
-		s.releaseRunLocked(r, now)
-		return nil, 0
-	}
 	return r, due
 }
 
-// takeSlotLocked makes the last slot that is due the task's anchor.
-func (s *scheduler[T]) takeSlotLocked(r *run[T], now instant) {
-	t := r.task
-	timing, slot := t.timing, t.slot
-	if i, ok := timing.Schedule.(slots.Interval); ok && !i.Waits && timing.History == slots.NoHistory && t.delay+s.opts.Idle+s.opts.Spread == 0 {
+// latestSlotLocked returns the last slot that is due, for a task with one of this package's schedules.
+func (s *scheduler[T]) latestSlotLocked(t *task[T], now instant) time.Time {
+	slot := t.slot
+	if i, ok := t.timing.Schedule.(slots.Interval); ok && !i.Waits && t.timing.History == slots.NoHistory && t.delay+s.opts.Idle+s.opts.Spread == 0 {
 		// Counting from first sight would make objects that queued for their first run queue at every slot.
 		slot = now.Time
 	}
-	if slots.IsUserCode(timing.Schedule) {
-		s.mu.Unlock()
-		slot = timing.Latest(slot, now.Time, s.opts.Spread)
-		s.mu.Lock()
-	} else {
-		slot = timing.Latest(slot, now.Time, s.opts.Spread)
-	}
+	return t.timing.Latest(slot, now.Time, s.opts.Spread)
+}
+
+// takeSlot is takeSlotLocked for an adopter's Schedule. When it returns, the deferred plan has set r.next.
+func (s *scheduler[T]) takeSlot(r *run[T], slot time.Time, now instant) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.takeSlotLocked(r, slot, now)
+}
+
+// takeSlotLocked records that the run serves slot, and plans the task's next slot from there.
+func (s *scheduler[T]) takeSlotLocked(r *run[T], slot time.Time, now instant) {
+	t := r.task
 	r.scheduled = slot
 	if r.ended || s.state == StateInactive {
 		return
 	}
-	if _, ok := timing.Schedule.(slots.Interval); ok && timing.History == slots.Recorded {
+	if _, ok := t.timing.Schedule.(slots.Interval); ok && t.timing.History == slots.Recorded {
 		slot = now.Time.Add(slot.Sub(now.Time)) // the same time, with a monotonic reading from here on
 	}
 	t.timing = t.timing.WithRun(slot)
 	if t.failure != nil {
 		t.failure.retries = 0
 	}
-	r.next = s.planLocked(t, now)
+	s.planAfterLocked(t, r, now)
 }
 
 // outcome is what a run came to.
@@ -266,7 +283,7 @@ func (s *scheduler[T]) cancelRunLocked(t *task[T], cause error) {
 	}
 }
 
-// findStuck is the watchdog's ring, and takes the lock itself.
+// findStuck is the watchdog's ring.
 func (s *scheduler[T]) findStuck() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -10,7 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/reporter"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
@@ -19,7 +21,11 @@ import (
 // returnTimeout is how long runs that are cancelled at the end of the grace have to return and be written.
 const returnTimeout = time.Second
 
-// scheduler is one call of Start. Unless they say otherwise, its methods are called with mu held.
+// scheduler runs the tasks during one call of Start.
+//
+// Methods whose names end in Locked need mu, and never release it. The others must be called without it,
+// unless they only read fields that do not change. The inner packages' locks are taken after mu, and none
+// of them is held during a call back into the scheduler that takes mu.
 type scheduler[T client.Object] struct {
 	*engine[T]
 
@@ -113,7 +119,7 @@ func (s *scheduler[T]) realAt(now instant) time.Duration {
 
 func (s *scheduler[T]) mayStart() bool { return s.ctx.Err() == nil && s.work.Err() == nil && s.held() }
 
-// serve is the body of Start, and takes the lock itself.
+// serve is the body of Start.
 func (s *scheduler[T]) serve() error {
 	work, endWork := stop.WithGrace(logr.NewContext(s.ctx, s.log), s.opts.Grace)
 	defer endWork(ErrShuttingDown)
@@ -142,7 +148,7 @@ func (s *scheduler[T]) serve() error {
 	return s.awaitRemainingRuns()
 }
 
-// beginStop takes the lock itself.
+// beginStop lets no further run start, and tells the writer to finish what is pending.
 func (s *scheduler[T]) beginStop() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -162,7 +168,8 @@ func (s *scheduler[T]) beginStop() {
 	}
 }
 
-// awaitRemainingRuns deals with what the grace has left. It takes the lock itself.
+// awaitRemainingRuns reports the runs and writes that have outlasted the grace. In a term it also waits
+// for those runs, because returning would let another replica start.
 func (s *scheduler[T]) awaitRemainingRuns() error {
 	term, inTerm := stop.TermFrom(s.ctx)
 	requestsEnded := s.writer.Close()
@@ -202,7 +209,7 @@ func (s *scheduler[T]) awaitRemainingRuns() error {
 	}
 }
 
-// close takes the lock itself.
+// close stops every timer and forgets the tasks.
 func (s *scheduler[T]) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -218,7 +225,7 @@ func (s *scheduler[T]) close() {
 
 func (s *scheduler[T]) runsReturnedLocked() bool { return s.running.size == s.abandoned }
 
-// await waits until done, which it calls under the lock, or until giveUp is closed. It takes the lock itself.
+// await waits until done, which it calls under the lock, or until giveUp is closed.
 func (s *scheduler[T]) await(giveUp <-chan struct{}, done func() bool) bool {
 	for {
 		s.mu.Lock()
@@ -237,10 +244,7 @@ func (s *scheduler[T]) await(giveUp <-chan struct{}, done func() bool) bool {
 
 func (s *scheduler[T]) notifyProgressLocked() {
 	if s.state != StateActive {
-		select {
-		case s.progress <- struct{}{}:
-		default:
-		}
+		channels.Signal(s.progress)
 	}
 }
 

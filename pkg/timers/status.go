@@ -63,7 +63,6 @@ func (e *engine[T]) status() Status {
 	return status
 }
 
-// snapshot takes the lock itself.
 func (s *scheduler[T]) snapshot() Status {
 	synced := s.hasSynced()
 	s.mu.Lock()
@@ -86,7 +85,7 @@ func (s *scheduler[T]) snapshot() Status {
 	return status
 }
 
-// hasSynced takes the lock itself, but does not hold it while it asks the cache.
+// hasSynced does not hold the lock while it asks the cache.
 func (s *scheduler[T]) hasSynced() bool {
 	s.mu.Lock()
 	synced := s.synced

@@ -31,12 +31,13 @@ type task[T client.Object] struct {
 	// writes is nil unless the timer writes, or has yet to check that the cache is fresh.
 	writes *writeback.Object[T]
 
-	// version tells a plan that released the lock whether it has been overtaken.
+	// version counts the plans, so that a deferred one can tell whether it is still the latest.
 	version uint16
 	// cached: the informer has the object. wanted: it also matches and is not being deleted.
 	// live: its namespace is selected too.
 	cached, wanted, live bool
-	planning, forced     bool
+	// planning: a deferred plan is under way. forced: RunNow has asked for a run.
+	planning, forced bool
 	// heldBack is true if slot was put off by an initial delay or by Idle.
 	heldBack bool
 	// awaitsWrites is true while the state of its writes forbids a run.
@@ -190,122 +191,4 @@ func (s *scheduler[T]) uncacheLocked(t *task[T], cause error, now instant) {
 	}
 	s.endTaskLocked(t, cause)
 	s.advanceLocked(t, now)
-}
-
-// planLocked works out the task's next slot, returns it, and advances the task. For a Schedule of the
-// adopter's it releases the lock meanwhile.
-func (s *scheduler[T]) planLocked(t *task[T], now instant) time.Time {
-	t.version++
-	t.planning = false
-	if !t.live {
-		s.advanceLocked(t, now)
-		return time.Time{}
-	}
-
-	s.watchWallClockLocked(t, now)
-	t.timing, _ = t.timing.Realigned(now.Time)
-	timing, version := t.timing, t.version
-	start, notBefore := now.At(t.seen), time.Time{}
-	if timing.History == slots.NoHistory {
-		start = timing.Anchor.Add(t.delay)
-	}
-	if t.delay > 0 && timing.History != slots.Ran {
-		notBefore = now.At(t.seen + t.delay)
-	}
-	if s.opts.Idle > 0 || s.daemon != nil {
-		notBefore = later(notBefore, now.At(s.idleAtLocked(t)))
-	}
-
-	foreign := slots.IsUserCode(timing.Schedule)
-	if foreign {
-		t.planning = true
-		s.runs.Remove(t, now)
-		s.mu.Unlock()
-	}
-	slot, err := timing.Upcoming(start, s.opts.Spread)
-	heldBack := !slot.IsZero() && notBefore.After(slot)
-	if heldBack {
-		slot = notBefore
-	}
-	if foreign {
-		s.mu.Lock()
-		if t.version != version || s.state == StateInactive {
-			return slot
-		}
-		t.planning = false
-	}
-
-	if t.live {
-		t.slot, t.heldBack = slot, heldBack
-		s.setScheduleErrorLocked(t, err)
-	}
-	s.advanceLocked(t, now)
-	return slot
-}
-
-func (s *scheduler[T]) idleAtLocked(t *task[T]) time.Duration {
-	return t.quietFrom + s.opts.Idle
-}
-
-// advanceLocked queues whatever the task should do next, and drops its record if that is nothing, ever.
-func (s *scheduler[T]) advanceLocked(t *task[T], now instant) {
-	if s.state == StateInactive {
-		return
-	}
-	settled := s.syncWritesLocked(t)
-	if due, ok := s.nextRunLocked(t, now); ok && s.mayRunLocked(t) {
-		s.runs.Put(t, due, now)
-		return
-	}
-	s.runs.Remove(t, now)
-
-	if t.wanted || t.run != nil || !settled {
-		return
-	}
-	s.forgetWritesLocked(t)
-	namespace, name := t.obj.GetNamespace(), t.obj.GetName()
-	if names := s.tasks[namespace]; names[name] == t {
-		if delete(names, name); len(names) == 0 {
-			delete(s.tasks, namespace)
-		}
-	}
-}
-
-// mayRunLocked reports whether the task is free to start a run once one is due.
-func (s *scheduler[T]) mayRunLocked(t *task[T]) bool {
-	return t.run == nil && !t.planning && !t.awaitsWrites
-}
-
-// nextRunLocked weighs the upcoming slot against retries and RunNow.
-func (s *scheduler[T]) nextRunLocked(t *task[T], now instant) (due time.Duration, ok bool) {
-	switch {
-	case !t.live:
-		return 0, false
-	case t.forced:
-		return now.Elapsed, true
-	case !t.slot.IsZero():
-		due = now.Deadline(t.slot)
-	}
-
-	switch failure := t.failure; {
-	case failure == nil:
-	case failure.parked || failure.scheduleErr != nil || t.timing.Schedule == nil:
-		return 0, false
-	case failure.retryAt == 0:
-	case due == 0 || failure.holdSlots || failure.retryAt < due:
-		due = max(failure.retryAt, s.idleAtLocked(t))
-	}
-	return due, due != 0
-}
-
-func (s *scheduler[T]) runNowLocked(t *task[T]) {
-	t.forced = true
-	s.advanceLocked(t, s.clock.Now())
-}
-
-func later(a, b time.Time) time.Time {
-	if !b.IsZero() && b.After(a) {
-		return b
-	}
-	return a
 }

@@ -1,6 +1,7 @@
 package timers
 
 import (
+	"slices"
 	"time"
 
 	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
@@ -27,7 +28,7 @@ func (s *scheduler[T]) watchWallClockLocked(t *task[T], now instant) {
 	s.wallClockAlarm.Set(now.Elapsed + wallClockPoll)
 }
 
-// pollWallClock is the ring of wallClockAlarm, and takes the lock itself.
+// pollWallClock is the ring of wallClockAlarm.
 func (s *scheduler[T]) pollWallClock() {
 	s.followWallClock()
 	s.mu.Lock()
@@ -37,20 +38,23 @@ func (s *scheduler[T]) pollWallClock() {
 	}
 }
 
-// followWallClock plans every task again if the wall clock has jumped. It takes the lock itself.
+// followWallClock plans every task again if the wall clock has jumped.
 func (s *scheduler[T]) followWallClock() {
 	s.runs.Resync()
+	var tasks []*task[T]
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	now := s.clock.Now()
-	if slots.WallStep(s.lastWallStep, now.Time) == 0 {
-		return
+	if now := s.clock.Now(); slots.WallStep(s.lastWallStep, now.Time) != 0 {
+		s.lastWallStep = now.Time
+		tasks = slices.Collect(s.allTasksLocked)
 	}
-	s.lastWallStep = now.Time
-	for t := range s.allTasksLocked {
-		// planLocked may release the lock.
+	s.mu.Unlock()
+
+	// One task at a time, so that a slow Schedule does not keep the other tasks from running.
+	for _, t := range tasks {
+		s.mu.Lock()
 		if s.state == StateActive && t.live {
-			s.planLocked(t, now)
+			s.planLocked(t, s.clock.Now())
 		}
+		s.mu.Unlock()
 	}
 }

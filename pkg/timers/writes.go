@@ -78,7 +78,7 @@ func (e *engine[T]) resolve(view writeback.View[T]) (T, error) {
 	return e.api.WithEdits(e.copyOf(view.Object), view)
 }
 
-// written is the writer's callback, and takes the lock itself.
+// written is the writer's callback.
 func (s *scheduler[T]) written(writes *writeback.Object[T], result writeback.Result[T]) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
