@@ -60,6 +60,8 @@ type run[T client.Object] struct {
 	// obj names the object, which the task may since have replaced.
 	obj             T
 	scheduled, next time.Time
+	// leave tells the owner that the run has returned.
+	leave func()
 	// started is on the real clock.
 	started time.Duration
 	// timeout is nil without Options.Timeout.

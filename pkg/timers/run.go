@@ -14,6 +14,9 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
+// admissionRetry is how long a task waits after the owner has refused its run.
+const admissionRetry = 100 * time.Millisecond
+
 // runTask is the job of the worker pool. It returns the time at which it ended.
 func (s *scheduler[T]) runTask(t *task[T], now instant) instant {
 	r, view, now := s.startRun(t, now)
@@ -55,7 +58,7 @@ func (s *scheduler[T]) startRun(t *task[T], now instant) (r *run[T], view writeb
 			s.mu.Unlock()
 			s.takeSlot(r, timing.Latest(slot, now.Time, s.opts.Spread), now)
 			s.mu.Lock()
-			proceed = !r.ended && s.mayStart()
+			proceed = !r.ended && s.wouldAdmit(r.obj) // the Lease may have expired meanwhile
 		} else {
 			s.takeSlotLocked(r, s.latestSlotLocked(t, now), now)
 		}
@@ -94,10 +97,6 @@ func (s *scheduler[T]) claimLocked(t *task[T], now instant) (r *run[T], due time
 	if s.state != StateActive || !t.live || !s.mayRunLocked(t) {
 		return nil, 0
 	}
-	if s.opts.PatchStatus && !s.mayStart() { // it may have waited for writes
-		s.advanceLocked(t, now)
-		return nil, 0
-	}
 	if _, jumped := t.timing.Realigned(now.Time); jumped {
 		s.planLocked(t, now) // the slot was planned by a wall clock that has since jumped
 		return nil, 0
@@ -107,8 +106,13 @@ func (s *scheduler[T]) claimLocked(t *task[T], now instant) (r *run[T], due time
 		s.advanceLocked(t, now) // the wall clock was set back
 		return nil, 0
 	}
+	leave, ok := s.admit(t.obj)
+	if !ok {
+		s.runs.Put(t, now.Elapsed+admissionRetry, now)
+		return nil, 0
+	}
 
-	r = &run[T]{scheduler: s, task: t, obj: t.obj, started: s.realAt(now), attempt: 1, scheduled: now.Time, next: t.slot}
+	r = &run[T]{scheduler: s, leave: leave, task: t, obj: t.obj, started: s.realAt(now), attempt: 1, scheduled: now.Time, next: t.slot}
 	if t.failure != nil {
 		r.attempt += t.failure.failures
 	}
@@ -241,6 +245,7 @@ func (s *scheduler[T]) releaseRunLocked(r *run[T], now instant) {
 		s.leaveTimeoutLocked(r.timeout)
 	}
 	s.running.remove(r)
+	r.leave()
 	s.notifyProgressLocked()
 	if r.abandon != nil {
 		r.abandon.Stop()

@@ -31,7 +31,8 @@ type scheduler[T client.Object] struct {
 
 	// ctx ends when nothing new may start, work when runs must end, and flush when writes must.
 	ctx, work, flush context.Context
-	held             func() bool
+	// owner admits each run. Outside a term it admits all.
+	owner            term.Owner
 	clock, realClock *duequeue.Clock
 	reporter         *reporter.Reporter
 	// verbose is read once, because asking a logger costs a good part of a tick.
@@ -74,7 +75,7 @@ type scheduler[T client.Object] struct {
 
 func newScheduler[T client.Object](ctx context.Context, e *engine[T], previous *scheduler[T], enqueue func(types.NamespacedName)) *scheduler[T] {
 	s := &scheduler[T]{
-		engine: e, ctx: ctx, held: stop.Held(ctx), enqueue: enqueue, previous: previous,
+		engine: e, ctx: ctx, owner: term.OwnerFrom(ctx), enqueue: enqueue, previous: previous,
 		realClock:   duequeue.NewClock(nil),
 		mayBeStale:  e.staleness(ctx, previous != nil, enqueue != nil),
 		verbose:     e.log.V(5).Enabled(),
@@ -89,20 +90,20 @@ func newScheduler[T client.Object](ctx context.Context, e *engine[T], previous *
 	s.runs = duequeue.NewPool(duequeue.Options[*task[T]]{Clock: s.clock, Workers: e.opts.Workers, MayStart: s.mayStart, Run: s.runTask})
 	s.watchdog = duequeue.NewAlarm(s.realClock, s.findStuck)
 	s.wallClockAlarm, s.lastWallStep = duequeue.NewAlarm(s.clock, s.pollWallClock), s.clock.Now().Time
-	s.reporter = e.newReporter(s.held)
+	s.reporter = e.newReporter(stop.Held(ctx))
 	return s
 }
 
 // staleness returns a scheduler's mayBeStale. It is asked once the informer has objects, since only
 // then does a term know whether it has a hold on the cache.
 func (e *engine[T]) staleness(ctx context.Context, restarted, isSource bool) func() bool {
-	term, inTerm := stop.TermFrom(ctx)
+	current, inTerm := stop.TermFrom(ctx)
 	return sync.OnceValue(func() bool {
 		switch {
 		case isSource, e.opts.LastRun == nil && !e.opts.PatchStatus:
 			return false
 		case inTerm:
-			return term.CacheCaughtUp == nil || !term.CacheCaughtUp()
+			return current.CacheCaughtUp == nil || !current.CacheCaughtUp()
 		default:
 			return restarted || e.warmedEarly.Load()
 		}
@@ -117,7 +118,31 @@ func (s *scheduler[T]) realAt(now instant) time.Duration {
 	return now.Elapsed
 }
 
-func (s *scheduler[T]) mayStart() bool { return s.ctx.Err() == nil && s.work.Err() == nil && s.held() }
+// mayStart is false once the stop has begun.
+func (s *scheduler[T]) mayStart() bool { return s.ctx.Err() == nil && s.work.Err() == nil }
+
+// admit asks the owner whether a run may start for obj. If so, no other replica gets the object until
+// the caller has called leave. Runs do not use the owner's context, since Options.Grace sets their grace.
+func (s *scheduler[T]) admit(obj T) (leave func(), ok bool) {
+	if _, leave, ok = s.owner.Enter(client.ObjectKeyFromObject(obj)); !ok {
+		return nil, false
+	}
+	// This comes second, so that a scheduler whose term is over cannot start a run in a later one.
+	if !s.mayStart() {
+		leave()
+		return nil, false
+	}
+	return leave, true
+}
+
+// wouldAdmit reports whether admit succeeds at this moment.
+func (s *scheduler[T]) wouldAdmit(obj T) bool {
+	leave, ok := s.admit(obj)
+	if ok {
+		leave()
+	}
+	return ok
+}
 
 // serve is the body of Start.
 func (s *scheduler[T]) serve() error {
@@ -171,7 +196,7 @@ func (s *scheduler[T]) beginStop() {
 // awaitRemainingRuns reports the runs and writes that have outlasted the grace. In a term it also waits
 // for those runs, because returning would let another replica start.
 func (s *scheduler[T]) awaitRemainingRuns() error {
-	term, inTerm := stop.TermFrom(s.ctx)
+	current, inTerm := stop.TermFrom(s.ctx)
 	requestsEnded := s.writer.Close()
 	if lost := s.writer.Pending(); lost > 0 {
 		s.log.Error(context.Cause(s.flush), "Stopped before all writes had landed", "objects", lost)
@@ -183,7 +208,7 @@ func (s *scheduler[T]) awaitRemainingRuns() error {
 	case <-requestsEnded:
 	case <-brief.Done():
 	}
-	if inTerm && term.Abort.Err() != nil {
+	if inTerm && current.Abort.Err() != nil {
 		s.await(brief.Done(), s.runsReturnedLocked)
 	}
 

@@ -27,6 +27,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/stop"
+	ownership "github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/internal/testing/offline"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
@@ -160,19 +161,38 @@ func (w *world) start(r manager.Runnable) (stop func() error) {
 	return stop
 }
 
-// term is a Runnable started as peering does.
+// term is a Runnable started as peering does, and the Owner that admits its work.
 type term struct {
 	pause, abort context.CancelCauseFunc
 	frozen       atomic.Bool
 	returned     chan error
+	// refused names an object that this replica does not own.
+	refused atomic.Value
+	// admitted counts the runs and writes that have not left.
+	admitted atomic.Int64
 }
+
+func (t *term) Enter(key types.NamespacedName) (context.Context, func(), bool) {
+	leave, ok := t.Join(context.Background(), key)
+	return context.Background(), leave, ok
+}
+
+func (t *term) Join(_ context.Context, key types.NamespacedName) (func(), bool) {
+	if t.frozen.Load() || t.refused.Load() == key.Name {
+		return nil, false
+	}
+	t.admitted.Add(1)
+	return func() { t.admitted.Add(-1) }, true
+}
+
+func (*term) Gained() <-chan struct{} { return nil }
 
 func startTerm(r manager.Runnable) *term {
 	t := &term{returned: make(chan error, 1)}
 	aborted, abort := context.WithCancelCause(context.Background())
 	ctx, pause := context.WithCancelCause(stop.WithTerm(aborted, stop.Term{Abort: aborted, Held: func() bool { return !t.frozen.Load() }}))
 	t.pause, t.abort = pause, abort
-	go func() { t.returned <- r.Start(ctx) }()
+	go func() { t.returned <- r.Start(ownership.WithOwner(ctx, t)) }()
 	return t
 }
 

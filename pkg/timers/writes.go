@@ -16,7 +16,7 @@ var errWritesLag = errors.New("the runs change statuses faster than the API serv
 
 func (s *scheduler[T]) newWriter() *writeback.Writer[T] {
 	opts := writeback.Options[T]{
-		Finalizer: s.opts.Finalizer, Runs: s.opts.Workers, Grace: s.opts.Grace, Held: s.held,
+		Finalizer: s.opts.Finalizer, Runs: s.opts.Workers, Grace: s.opts.Grace,
 		Matches: func(obj T) bool { return s.evaluate(obj).unwanted == nil },
 		Notify:  s.written,
 	}

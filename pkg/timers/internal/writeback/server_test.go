@@ -31,6 +31,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/statusedit"
 )
@@ -224,15 +225,25 @@ func simulate(t *testing.T, qps float32, runs int, test func(*rig)) {
 		s.client = must(client.New(s.config, client.Options{HTTPClient: s.GetHTTPClient(), Scheme: scheme, Mapper: mapper}))
 		r := &rig{WithT: NewWithT(t), server: s, goals: map[*Object[*widget]]Goal{}}
 
-		ctx, cancel := context.WithCancel(t.Context())
+		ctx, cancel := context.WithCancel(term.WithOwner(t.Context(), rigOwner{rig: r}))
 		r.writer = NewWriter(ctx, NewKind(s, &widget{}, gvk), Options[*widget]{
 			Finalizer: finalizer, Runs: runs, Grace: grace, Notify: r.notified,
-			Held:    func() (held bool) { s.with(func() { held = !r.frozen }); return held },
 			Matches: func(obj *widget) bool { return obj.Spec.Value == "" },
 		})
 		defer func() { cancel(); <-r.writer.Close() }()
 		test(r)
 	})
+}
+
+// rigOwner admits writes unless the rig is frozen.
+type rigOwner struct {
+	term.Owner
+	rig *rig
+}
+
+func (o rigOwner) Join(context.Context, types.NamespacedName) (leave func(), ok bool) {
+	o.rig.with(func() { ok = !o.rig.frozen })
+	return func() {}, ok
 }
 
 func (r *rig) notified(o *Object[*widget], result Result[*widget]) {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/internal/usercode"
 )
 
@@ -49,8 +50,6 @@ type Options[T client.Object] struct {
 	// Runs is how many runs may be under way at once, and Grace how long a stop waits for writes.
 	Runs  int
 	Grace time.Duration
-	// Held is asked before each write. It must not block.
-	Held func() bool
 	// Matches reports whether an object from the server should keep its finalizer.
 	Matches func(T) bool
 	// Notify is called when an object's [State] may have changed, and just before its finalizer is
@@ -93,6 +92,8 @@ const (
 type Writer[T client.Object] struct {
 	kind *Kind[T]
 	opts Options[T]
+	// owner admits each write.
+	owner term.Owner
 	// ctx ends when writes must, and checkCtx when no run will start any more.
 	ctx, checkCtx context.Context
 	endChecks     context.CancelFunc
@@ -117,9 +118,10 @@ type Writer[T client.Object] struct {
 	checks   checks[T]
 }
 
-// NewWriter returns a Writer whose requests end with ctx. The caller must call Close.
+// NewWriter returns a Writer whose requests end with ctx, and whose writes need the consent of
+// ctx's [term.Owner]. The caller must call Close.
 func NewWriter[T client.Object](ctx context.Context, kind *Kind[T], opts Options[T]) *Writer[T] {
-	w := &Writer[T]{kind: kind, opts: opts, ctx: ctx, epoch: time.Now().Add(-time.Second), stopped: make(chan struct{})}
+	w := &Writer[T]{kind: kind, opts: opts, owner: term.OwnerFrom(ctx), ctx: ctx, epoch: time.Now().Add(-time.Second), stopped: make(chan struct{})}
 	w.checkCtx, w.endChecks = context.WithCancel(ctx)
 	w.removals.width, w.additions.width, w.statuses.width = minWidth, minWidth, min(max(opts.Runs, minWidth), maxWidth)
 	limit := kind.rateLimit()
@@ -248,7 +250,7 @@ func (w *Writer[T]) dispatchLocked() {
 	}
 	now := w.now()
 	for l := w.nextLaneLocked(now); l != nil; l = w.nextLaneLocked(now) {
-		if !w.opts.Held() {
+		if !w.mayWrite(l.jobs[0].object.cached) {
 			w.setTimerLocked(now + heldPoll)
 			return
 		}
@@ -398,10 +400,21 @@ func (w *Writer[T]) finish(j *job[T], operation Operation, err error) Result[T] 
 	return Result[T]{Object: o.cached, Operation: operation, Err: err, Failures: int(j.failures), GaveUp: gaveUp || dropped}
 }
 
-// patch sends a patch if the Lease is still held.
+// mayWrite reports whether the owner would admit a write to obj at this moment.
+func (w *Writer[T]) mayWrite(obj T) bool {
+	leave, ok := w.owner.Join(w.ctx, client.ObjectKeyFromObject(obj))
+	if ok {
+		leave()
+	}
+	return ok
+}
+
+// patch sends a patch if the owner admits it. No other replica gets the object until the request has ended.
 func (w *Writer[T]) patch(ctx context.Context, obj T, patch client.Patch, toSubresource bool) (T, error) {
-	if !w.opts.Held() {
+	leave, ok := w.owner.Join(w.ctx, client.ObjectKeyFromObject(obj))
+	if !ok {
 		return obj, stop.ErrLeaseLost
 	}
+	defer leave()
 	return w.kind.patch(ctx, obj, patch, toSubresource)
 }
