@@ -138,6 +138,12 @@ var _ = Describe("A status write", func() {
 		Expect(timer.RunNow(s.key("a"))).To(Succeed())
 		Eventually(s.proxy.Answered).WithArguments(statusWrites, http.StatusOK).Should(Equal(2))
 		Expect(s.stored("a")()).To(counted(2))
+
+		// An informer goes on decoding a large event after its manager has stopped, which would look like a leak.
+		Eventually(func() (*widget, error) {
+			cached := &widget{}
+			return cached, s.mgr.GetCache().Get(context.Background(), s.key("a"), cached)
+		}).Should(counted(2))
 	})
 
 	It("is retried until a missing permission is granted", func(ctx context.Context) {
