@@ -48,7 +48,7 @@ func (s *scheduler[T]) deletedFromCacheLocked(t *task[T], now instant) {
 		t.writes.DoubtFinalizer() // an earlier holder's write may have landed out of the cache's sight
 	}
 	if r := t.run; t.live && r != nil && !r.ended {
-		go func() { r.cancel(s.whyLeftCache(r.obj)) }()
+		go func() { r.ctx.Cancel(s.whyLeftCache(r.obj)) }()
 	}
 	s.uncacheLocked(t, nil, now)
 }
@@ -67,7 +67,7 @@ func (s *scheduler[T]) whyLeftCache(obj T) error {
 		return ErrDeleted
 	}
 	if err != nil {
-		s.metrics.readErrors.Inc()
+		s.metrics.ReadErrors.Inc()
 	}
 	return ErrLeftCache
 }

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/go-logr/logr"
 	"golang.org/x/sync/semaphore"
@@ -14,14 +12,16 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/events"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/kinds"
 	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/informers"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/instruments"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/siblings"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/unitcheck"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
@@ -40,12 +40,12 @@ type engine[T client.Object] struct {
 	scope    seam.NamespaceScope
 	log      logr.Logger
 	recorder events.EventRecorder
-	metrics  *instruments
-	siblings *siblings
-	// warned has the names of the options that a warning was logged for.
-	warned sync.Map
-	api    *writeback.Kind[T]
+	metrics  *instruments.Set
+	siblings *siblings.Group
+	units    *unitcheck.Checker
+	api      *writeback.Kind[T]
 
+	informers *informers.Source
 	// filtered is false if the cache is known to drop an object only when that is deleted.
 	filtered bool
 	// deletionChecks bounds the reads that tell a deletion from leaving a filtered cache.
@@ -55,8 +55,6 @@ type engine[T client.Object] struct {
 	warmedEarly atomic.Bool
 	// current is the scheduler of the latest Start.
 	current atomic.Pointer[scheduler[T]]
-	// watchErr is why the informer cannot be had.
-	watchErr atomic.Pointer[error]
 }
 
 func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], daemon *daemonRules) (*engine[T], error) {
@@ -77,21 +75,24 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 	e := &engine[T]{mgr: mgr, kind: kinds.Empty(kind), gvk: gvk, opts: opts, daemon: daemon}
 	e.typeMeta.SetGroupVersionKind(gvk)
 	e.api = writeback.NewKind(mgr, kind, gvk)
-	e.filtered, e.deletionChecks = mayFilter(mgr.GetCache(), gvk), semaphore.NewWeighted(maxDeletionChecks)
+	e.filtered, e.deletionChecks = informers.MayFilter(mgr.GetCache(), gvk), semaphore.NewWeighted(maxDeletionChecks)
 	role := "timer"
 	if daemon != nil {
 		role = "daemon"
 	}
 	e.log = mgr.GetLogger().WithValues(role, opts.Name)
-	e.siblings = siblingsOf(mgr.GetCache())
+	e.siblings, e.units = siblings.Of(mgr.GetCache()), unitcheck.New(e.log)
 	e.warnOfOptions()
 	e.opts.setDefaults()
 	if !opts.DisableEvents {
 		e.recorder = mgr.GetEventRecorder(reportingController)
 	}
-	if e.metrics, err = newInstruments(opts.Name); err != nil {
+	if e.metrics, err = instruments.New(opts.Name); err != nil {
 		return nil, fmt.Errorf("timers: %w", err)
 	}
+	e.informers = informers.NewSource(informers.Options{
+		Cache: mgr.GetCache(), Object: e.kind, Kind: gvk.Kind, Log: e.log, CountError: e.metrics.ReadErrors.Inc,
+	})
 	if scope, ok := mgr.GetCache().(seam.NamespaceScope); ok && !scope.Exempts(gvk) {
 		e.scope = scope
 	}
@@ -140,31 +141,10 @@ func (e *engine[T]) warmup(ctx context.Context) error {
 }
 
 func (e *engine[T]) awaitInformer(ctx context.Context) error {
-	return e.withInformer(ctx, true, func(cache.Informer) error { return nil })
-}
-
-// withInformer calls use until it succeeds or ctx ends. A kind may be installed after the operator has started.
-func (e *engine[T]) withInformer(ctx context.Context, synced bool, use func(cache.Informer) error) error {
-	pace := backoff.Exponential{Initial: 250 * time.Millisecond, Max: 10 * time.Second}
-	for failures := 1; ; failures++ {
-		informer, err := e.mgr.GetCache().GetInformer(ctx, kinds.Empty(e.kind), cache.BlockUntilSynced(synced))
-		if err == nil {
-			err = use(informer)
-		}
-		if err == nil {
-			e.watchErr.Store(nil)
-			return nil
-		}
-		err = fmt.Errorf("watching %s: %w", e.gvk.Kind, err)
-		if ctx.Err() == nil {
-			e.watchErr.Store(&err)
-			e.metrics.readErrors.Inc()
-			e.log.Error(err, "Cannot watch the kind; retrying")
-		}
-		if !backoff.Sleep(ctx, pace.Jittered(failures)) {
-			return fmt.Errorf("timers: %q: %w: %w", e.opts.Name, ctx.Err(), err)
-		}
+	if err := e.informers.WaitForSync(ctx); err != nil {
+		return fmt.Errorf("timers: %q: %w", e.opts.Name, err)
 	}
+	return nil
 }
 
 // copyOf returns a deep copy with its kind set, as a read from the cache does.

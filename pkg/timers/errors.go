@@ -2,10 +2,10 @@ package timers
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/failure"
 )
 
 // The causes with which a run's context ends. Match them with [errors.Is] on [context.Cause].
@@ -20,7 +20,7 @@ var (
 	// ErrNamespaceLeft means that the cache no longer selects the object's namespace.
 	ErrNamespaceLeft = errors.New("the object's namespace is no longer selected")
 	// ErrTimeout means that the run outlasted [Options.Timeout].
-	ErrTimeout = errors.New("the run timed out")
+	ErrTimeout = failure.ErrTimeout
 	// ErrChanged means that a daemon is being restarted for [DaemonOptions.RestartOnChange].
 	ErrChanged = errors.New("the object's spec changed")
 	// ErrPaused means that this replica is handing over to another.
@@ -46,19 +46,5 @@ var (
 // Slots before then wait for it too. It counts as a failure even if err is nil.
 // A delay that is not positive leaves the backoff in force.
 func RetryAfter(err error, delay time.Duration) error {
-	return &retryAfterError{err: err, delay: delay}
+	return failure.RetryAfter(err, delay)
 }
-
-type retryAfterError struct {
-	err   error
-	delay time.Duration
-}
-
-func (e *retryAfterError) Error() string {
-	if e.err == nil {
-		return fmt.Sprintf("retry after %v", e.delay)
-	}
-	return fmt.Sprintf("%v (retry after %v)", e.err, e.delay)
-}
-
-func (e *retryAfterError) Unwrap() error { return e.err }

@@ -2,6 +2,8 @@ package timers
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -10,6 +12,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/usercode"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/changes"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
 )
 
@@ -25,7 +28,7 @@ var (
 
 func (h handler[T]) OnAdd(obj any, inInitialList bool) {
 	if added, ok := obj.(T); ok {
-		h.observe(added, change{}, inInitialList)
+		h.observe(added, changes.Change{}, inInitialList)
 	}
 }
 
@@ -33,7 +36,7 @@ func (h handler[T]) OnUpdate(oldObj, newObj any) {
 	before, okBefore := oldObj.(T)
 	after, okAfter := newObj.(T)
 	if okBefore && okAfter {
-		h.observe(after, changeBetween(before, after), false)
+		h.observe(after, changes.Between(before, after), false)
 	}
 }
 
@@ -81,7 +84,21 @@ func (h handler[T]) OnNamespaceLeft(namespace string, why seam.Departure) {
 	h.eachIn(namespace, func(t *task[T], now instant) { h.s.watchClosedLocked(t, why, now) })
 }
 
-func (h handler[T]) observe(obj T, c change, inInitialList bool) {
+// OnInformerStopped ends every task. The next informer brings back those whose objects still exist.
+func (h handler[T]) OnInformerStopped(err error) {
+	h.s.mu.Lock()
+	h.s.lastError = err
+	namespaces := slices.Collect(maps.Keys(h.s.tasks))
+	h.s.mu.Unlock()
+	for _, namespace := range namespaces {
+		h.OnNamespaceLeft(namespace, seam.CacheStopped)
+	}
+}
+
+// OnPoll checks the wall clock, for the schedules that do not poll it themselves.
+func (h handler[T]) OnPoll() { h.s.followWallClock() }
+
+func (h handler[T]) observe(obj T, c changes.Change, inInitialList bool) {
 	v := h.s.evaluate(obj)
 	h.withLock(func(s *scheduler[T], now instant) { s.observeLocked(obj, v, c, inInitialList, now) })
 }
@@ -114,7 +131,7 @@ type evaluation struct {
 	err error
 }
 
-// evaluate calls the adopter's functions, so it needs the lock released.
+// evaluate applies the options to obj. It calls the adopter's functions, so the lock must not be held.
 func (e *engine[T]) evaluate(obj T) (v evaluation) {
 	defer usercode.Recover(&v.err)
 	o := &e.opts
@@ -139,7 +156,7 @@ func (e *engine[T]) evaluate(obj T) (v evaluation) {
 	}
 	if o.InitialDelayFor != nil {
 		v.delay = o.InitialDelayFor(obj)
-		e.warnOfUnit("InitialDelayFor", v.delay)
+		e.units.Check("InitialDelayFor", v.delay)
 	}
 	v.delay = min(max(v.delay, 0), farFuture)
 	if o.LastRun != nil {

@@ -71,7 +71,7 @@ func (s *scheduler[T]) planAfterLocked(t *task[T], starting *run[T], now instant
 // answer is dropped if the task has been planned again by then.
 func (s *scheduler[T]) deferPlanLocked(t *task[T], starting *run[T], query slotQuery, now instant) {
 	t.planning = true
-	s.runs.Remove(t, now)
+	s.pool.Remove(t, now)
 	version := t.version
 	s.mu.afterUnlock(func() {
 		slot := query.answer()
@@ -106,10 +106,10 @@ func (s *scheduler[T]) advanceLocked(t *task[T], now instant) {
 	}
 	settled := s.syncWritesLocked(t)
 	if due, ok := s.nextRunLocked(t, now); ok && s.mayRunLocked(t) {
-		s.runs.Put(t, due, now)
+		s.pool.Put(t, due, now)
 		return
 	}
-	s.runs.Remove(t, now)
+	s.pool.Remove(t, now)
 
 	if t.wanted || t.run != nil || !settled {
 		return
@@ -139,13 +139,11 @@ func (s *scheduler[T]) nextRunLocked(t *task[T], now instant) (due time.Duration
 		due = now.Deadline(t.slot)
 	}
 
-	switch failure := t.failure; {
-	case failure == nil:
-	case failure.parked || failure.scheduleErr != nil || t.timing.Schedule == nil:
-		return 0, false
-	case failure.retryAt == 0:
-	case due == 0 || failure.holdSlots || failure.retryAt < due:
-		due = max(failure.retryAt, s.idleAtLocked(t))
+	if t.failure != nil {
+		if t.timing.Schedule == nil {
+			return 0, false // no schedule means no retry either
+		}
+		due = t.failure.NextRun(due, s.idleAtLocked(t))
 	}
 	return due, due != 0
 }

@@ -1,14 +1,17 @@
 package timers
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/usercode"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/failure"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/runcontext"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/runlist"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/statusedit"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
@@ -16,6 +19,33 @@ import (
 
 // admissionRetry is how long a task waits after the owner has refused its run.
 const admissionRetry = 100 * time.Millisecond
+
+// run is one call of the function.
+type run[T client.Object] struct {
+	scheduler *scheduler[T]
+	task      *task[T]
+	// obj names the object, which the task may since have replaced.
+	obj             T
+	scheduled, next time.Time
+	// started is on the real clock.
+	started time.Duration
+	ctx     runcontext.Context[T]
+	entry   runlist.Entry[*run[T]]
+	// leave tells the owner that the run has returned.
+	leave func()
+
+	// The scheduler's lock guards these.
+	abandon *time.Timer
+	attempt int32
+	// ended: the task no longer wants the result. outdated: the object was edited meanwhile.
+	ended, outdated, stuck bool
+}
+
+func (r *run[T]) describe() Run {
+	return Run{Scheduled: r.scheduled, Next: r.next, Attempt: int(r.attempt)}
+}
+
+func (r *run[T]) key() types.NamespacedName { return client.ObjectKeyFromObject(r.obj) }
 
 // runTask is the job of the worker pool. It returns the time at which it ended.
 func (s *scheduler[T]) runTask(t *task[T], now instant) instant {
@@ -44,7 +74,8 @@ func (s *scheduler[T]) startRun(t *task[T], now instant) (r *run[T], view writeb
 	}
 
 	// 2. Claim the task, so that no other run of it can start.
-	forced, retry := t.forced, t.failure != nil && t.failure.retryAt != 0
+	forced := t.forced
+	retrySlot, retry := t.failure.Retry()
 	r, due := s.claimLocked(t, now)
 	if r == nil {
 		return nil, view, now
@@ -65,11 +96,11 @@ func (s *scheduler[T]) startRun(t *task[T], now instant) (r *run[T], view writeb
 		due = max(due, now.Deadline(r.scheduled), t.seen)
 		if !forced && !retry && s.opts.MaxLateness > 0 && now.Time.Sub(r.scheduled) > s.opts.MaxLateness {
 			proceed = false
-			s.metrics.skipped.Inc()
+			s.metrics.Skipped.Inc()
 			s.logLocked(t.obj, nil, "Skipping a slot that is too late", "slot", r.scheduled)
 		}
 	case retry && !forced:
-		r.scheduled = t.failure.slot
+		r.scheduled = retrySlot
 	}
 	if !proceed {
 		s.releaseRunLocked(r, now)
@@ -77,13 +108,10 @@ func (s *scheduler[T]) startRun(t *task[T], now instant) (r *run[T], view writeb
 	}
 
 	// 4. Hand the run to its own goroutine or to the worker.
-	s.metrics.lateness.Observe(max(now.Elapsed-due, 0).Seconds())
+	s.metrics.Lateness.Observe(max(now.Elapsed-due, 0).Seconds())
 	if s.daemon != nil {
 		s.launchDaemonLocked(r, t.viewLocked(), now)
 		return nil, view, now
-	}
-	if s.watchdog.Deadline() == 0 {
-		s.watchdog.Set(r.started + s.opts.StuckAfter)
 	}
 	if s.opts.PatchStatus {
 		return r, t.writes.BeginRun(), now
@@ -108,19 +136,15 @@ func (s *scheduler[T]) claimLocked(t *task[T], now instant) (r *run[T], due time
 	}
 	leave, ok := s.admit(t.obj)
 	if !ok {
-		s.runs.Put(t, now.Elapsed+admissionRetry, now)
+		s.pool.Put(t, now.Elapsed+admissionRetry, now)
 		return nil, 0
 	}
 
 	r = &run[T]{scheduler: s, leave: leave, task: t, obj: t.obj, started: s.realAt(now), attempt: 1, scheduled: now.Time, next: t.slot}
-	if t.failure != nil {
-		r.attempt += t.failure.failures
-	}
+	r.attempt += t.failure.Failures()
 	t.run, t.forced = r, false
-	s.running.add(r)
-	if s.opts.Timeout > 0 {
-		r.timeout = s.joinTimeoutLocked(r.started)
-	}
+	s.running.Add(&r.entry, r, r.started)
+	r.ctx.Begin(s.contexts, t.obj, r, r.started)
 	return r, due
 }
 
@@ -152,17 +176,15 @@ func (s *scheduler[T]) takeSlotLocked(r *run[T], slot time.Time, now instant) {
 		slot = now.Time.Add(slot.Sub(now.Time)) // the same time, with a monotonic reading from here on
 	}
 	t.timing = t.timing.WithRun(slot)
-	if t.failure != nil {
-		t.failure.retries = 0
-	}
+	t.failure.SlotBegan()
 	s.planAfterLocked(t, r, now)
 }
 
-// outcome is what a run came to.
+// outcome is the result of a run.
 type outcome struct {
 	edit *statusedit.Edit
 	// failure is nil for a success.
-	failure *runError
+	failure *failure.Result
 	ended   instant
 }
 
@@ -171,14 +193,14 @@ func (s *scheduler[T]) execute(r *run[T], state writeback.View[T]) outcome {
 	edit, err := s.call(r, state)
 	now := s.clock.Now()
 	took := s.realAt(now) - r.started
-	s.metrics.duration.Observe(took.Seconds())
+	s.metrics.Duration.Observe(took.Seconds())
 	var exceeded time.Duration
-	if r.timeout != nil && r.started+took >= r.timeout.deadline {
+	if r.ctx.TimedOut(r.started + took) {
 		exceeded = s.opts.Timeout
 	}
-	f := classify(err, exceeded)
+	f := failure.Classify(err, exceeded)
 	if f != nil {
-		s.warnOfUnit("RetryAfter", f.retryAfter)
+		s.units.Check("RetryAfter", f.RetryAfter)
 	}
 	return outcome{edit: edit, failure: f, ended: now}
 }
@@ -194,17 +216,17 @@ func (s *scheduler[T]) call(r *run[T], state writeback.View[T]) (edit *statusedi
 		return nil, err
 	}
 	if s.verbose {
-		r.logger().V(5).Info("Running", "scheduled", r.scheduled, "attempt", r.attempt)
+		r.ctx.Logger().V(5).Info("Running", "scheduled", r.scheduled, "attempt", r.attempt)
 	}
 	if !s.opts.PatchStatus {
-		return nil, s.fn(r, obj)
+		return nil, s.fn(&r.ctx, obj)
 	}
 
 	before, err := s.api.StatusOf(obj)
 	if err != nil {
 		return nil, err
 	}
-	err = usercode.Call(func() error { return s.fn(r, obj) })
+	err = usercode.Call(func() error { return s.fn(&r.ctx, obj) })
 	after, statusErr := s.api.StatusOf(obj)
 	if statusErr != nil {
 		return nil, errors.Join(err, statusErr)
@@ -222,14 +244,14 @@ func (s *scheduler[T]) finishRunLocked(r *run[T], result *outcome) {
 
 	switch {
 	case f == nil:
-		s.metrics.succeeded.Inc()
-		if current && t.failure != nil {
+		s.metrics.Succeeded.Inc()
+		if current {
 			s.recordSuccessLocked(t)
 		}
 	case !current || s.work.Err() != nil || s.daemon != nil && s.ctx.Err() != nil:
-		s.metrics.cancelled.Inc()
-		if f.panicked {
-			s.logLocked(r.obj, f.err, "Run panicked after it was cancelled")
+		s.metrics.Cancelled.Inc()
+		if f.Panicked {
+			s.logLocked(r.obj, f.Err, "Run panicked after it was cancelled")
 		}
 	default:
 		s.recordFailureLocked(r, f, now)
@@ -240,18 +262,15 @@ func (s *scheduler[T]) finishRunLocked(r *run[T], result *outcome) {
 // releaseRunLocked frees the task for its next run.
 func (s *scheduler[T]) releaseRunLocked(r *run[T], now instant) {
 	t := r.task
-	r.cancel(context.Canceled)
-	if r.timeout != nil {
-		s.leaveTimeoutLocked(r.timeout)
-	}
-	s.running.remove(r)
+	r.ctx.End()
+	idle := s.running.Remove(&r.entry)
 	r.leave()
 	s.notifyProgressLocked()
 	if r.abandon != nil {
 		r.abandon.Stop()
 	}
 	if r.stuck {
-		s.metrics.stuck.Dec()
+		s.metrics.Stuck.Dec()
 		s.logLocked(r.obj, nil, "Stuck run has returned")
 	}
 	if t.run != r {
@@ -266,79 +285,31 @@ func (s *scheduler[T]) releaseRunLocked(r *run[T], now instant) {
 	} else {
 		s.advanceLocked(t, now)
 	}
-	// While runs follow one another, leaving the watchdog set is cheaper than setting it for each.
-	if s.running.size == 0 {
-		if due, ok := s.runs.Earliest(); !ok || due > s.watchdog.Deadline() || !s.clock.IsReal() {
-			s.watchdog.Stop()
-		}
+	if idle {
+		due, queued := s.pool.Earliest()
+		s.running.Rest(due, queued && s.clock.IsReal()) // the list is on the real clock
 	}
 }
 
-// cancelRunLocked disowns the result of the task's run, if there is one, and ends it unless cause is nil.
+// cancelRunLocked discards the result of the task's run, if there is one, and cancels it unless cause is nil.
 func (s *scheduler[T]) cancelRunLocked(t *task[T], cause error) {
 	r := t.run
 	if r == nil || r.ended {
 		return
 	}
 	if r.ended = true; cause != nil {
-		r.cancel(cause)
+		r.ctx.Cancel(cause)
 	}
 	if s.daemon != nil {
 		s.abandonLaterLocked(r)
 	}
 }
 
-// findStuck is the watchdog's ring.
-func (s *scheduler[T]) findStuck() {
+// reportOverdue is called for a timer's run that has outlasted Options.StuckAfter.
+func (s *scheduler[T]) reportOverdue(r *run[T]) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now := s.realClock.Now()
-	for r := range s.running.all {
-		switch at := r.started + s.opts.StuckAfter; {
-		case s.state == StateInactive:
-			return
-		case at > now.Elapsed:
-			s.watchdog.Set(at)
-			return
-		default:
-			s.reportStuckLocked(r, fmt.Errorf("%w after %v", ErrStuck, s.opts.StuckAfter))
-		}
-	}
-}
-
-// runList is the runs under way, oldest first. Unlike a map, it costs a run next to nothing.
-type runList[T client.Object] struct {
-	oldest, newest *run[T]
-	size           int
-}
-
-func (l *runList[T]) add(r *run[T]) {
-	if r.older = l.newest; r.older == nil {
-		l.oldest = r
-	} else {
-		r.older.newer = r
-	}
-	l.newest = r
-	l.size++
-}
-
-func (l *runList[T]) remove(r *run[T]) {
-	if r.older == nil {
-		l.oldest = r.newer
-	} else {
-		r.older.newer = r.newer
-	}
-	if r.newer == nil {
-		l.newest = r.older
-	} else {
-		r.newer.older = r.older
-	}
-	r.older, r.newer = nil, nil
-	l.size--
-}
-
-func (l *runList[T]) all(yield func(*run[T]) bool) {
-	for r := l.oldest; r != nil && yield(r); {
-		r = r.newer
+	if r.task.run == r && s.state != StateInactive {
+		s.reportStuckLocked(r, fmt.Errorf("%w after %v", ErrStuck, s.opts.StuckAfter))
 	}
 }

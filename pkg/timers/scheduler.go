@@ -14,7 +14,11 @@ import (
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/informers"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/reporter"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/runcontext"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/runlist"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/wallclock"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
@@ -32,13 +36,11 @@ type scheduler[T client.Object] struct {
 	// ctx ends when nothing new may start, work when runs must end, and flush when writes must.
 	ctx, work, flush context.Context
 	// owner admits each run. Outside a term it admits all.
-	owner            term.Owner
+	owner term.Owner
+	// clock drives the schedules, and may be a fake one. realClock drives timeouts and the watchdog.
 	clock, realClock *duequeue.Clock
-	reporter         *reporter.Reporter
 	// verbose is read once, because asking a logger costs a good part of a tick.
 	verbose bool
-	// wrappedSink is the sink of log, set up to be called through a runSink.
-	wrappedSink logr.LogSink
 	// enqueue takes the place of the function in a source.
 	enqueue func(types.NamespacedName)
 	// previous is kept until its last run has returned.
@@ -48,26 +50,24 @@ type scheduler[T client.Object] struct {
 	// progress is signalled when a run or a write ends after the stop has begun.
 	progress chan struct{}
 
+	// Each of these guards its own state.
+	follower  *informers.Follower
+	pool      *duequeue.Pool[*task[T]]
+	contexts  *runcontext.Factory
+	wallClock *wallclock.Monitor
+	reporter  *reporter.Reporter
+	// running has the runs under way, the abandoned ones included. It changes only under mu.
+	running *runlist.List[*run[T]]
+
 	mu mutex
 	// state goes from StateActive through StateStopping to StateInactive. Only snapshots tell StateSyncing apart.
 	state State
-	// synced reports whether the handler has seen every object that existed at the start.
-	synced func() bool
-	tasks  map[string]map[string]*task[T]
-	runs   *duequeue.Pool[*task[T]]
+	// tasks is indexed by namespace and name.
+	tasks map[string]map[string]*task[T]
 	// writer is nil until serve has begun.
 	writer *writeback.Writer[T]
-	// running lists the runs under way, the abandoned ones included.
-	running                  runList[T]
-	watchdog                 *duequeue.Alarm
+	// live and failing count tasks, and abandoned counts runs.
 	live, failing, abandoned int
-	// lastTimeout is the one that the next run may join.
-	lastTimeout *sharedTimeout
-	// wallClockAlarm is set while pollingWallClock is true. lastWallStep is a reading of the clock from
-	// after its last jump.
-	wallClockAlarm   *duequeue.Alarm
-	pollingWallClock bool
-	lastWallStep     time.Time
 	// nextLagLog is when a run that waits for writes may next be logged.
 	nextLagLog time.Duration
 	lastError  error
@@ -76,26 +76,30 @@ type scheduler[T client.Object] struct {
 func newScheduler[T client.Object](ctx context.Context, e *engine[T], previous *scheduler[T], enqueue func(types.NamespacedName)) *scheduler[T] {
 	s := &scheduler[T]{
 		engine: e, ctx: ctx, owner: term.OwnerFrom(ctx), enqueue: enqueue, previous: previous,
-		realClock:   duequeue.NewClock(nil),
-		mayBeStale:  e.staleness(ctx, previous != nil, enqueue != nil),
-		verbose:     e.log.V(5).Enabled(),
-		progress:    make(chan struct{}, 1),
-		state:       StateActive,
-		tasks:       map[string]map[string]*task[T]{},
-		wrappedSink: e.log.WithCallDepth(1).GetSink(),
+		realClock:  duequeue.NewClock(nil),
+		mayBeStale: e.staleness(ctx, previous != nil, enqueue != nil),
+		verbose:    e.log.V(5).Enabled(),
+		progress:   make(chan struct{}, 1),
+		reporter:   e.newReporter(stop.Held(ctx)),
+		state:      StateActive,
+		tasks:      map[string]map[string]*task[T]{},
 	}
 	if s.clock = s.realClock; e.opts.Clock != nil {
 		s.clock = duequeue.NewClock(e.opts.Clock)
 	}
-	s.runs = duequeue.NewPool(duequeue.Options[*task[T]]{Clock: s.clock, Workers: e.opts.Workers, MayStart: s.mayStart, Run: s.runTask})
-	s.watchdog = duequeue.NewAlarm(s.realClock, s.findStuck)
-	s.wallClockAlarm, s.lastWallStep = duequeue.NewAlarm(s.clock, s.pollWallClock), s.clock.Now().Time
-	s.reporter = e.newReporter(stop.Held(ctx))
+	stuckAfter := e.opts.StuckAfter
+	if e.daemon != nil {
+		stuckAfter = 0 // a daemon is meant to keep running
+	}
+	s.follower = e.informers.NewFollower(handler[T]{s})
+	s.pool = duequeue.NewPool(duequeue.Options[*task[T]]{Clock: s.clock, Workers: e.opts.Workers, MayStart: s.mayStart, Run: s.runTask})
+	s.running = runlist.New(s.realClock, stuckAfter, s.reportOverdue)
+	s.wallClock = wallclock.NewMonitor(s.clock, s.pollWallClock)
 	return s
 }
 
 // staleness returns a scheduler's mayBeStale. It is asked once the informer has objects, since only
-// then does a term know whether it has a hold on the cache.
+// then does a term know whether the cache has caught up.
 func (e *engine[T]) staleness(ctx context.Context, restarted, isSource bool) func() bool {
 	current, inTerm := stop.TermFrom(ctx)
 	return sync.OnceValue(func() bool {
@@ -146,11 +150,14 @@ func (s *scheduler[T]) wouldAdmit(obj T) bool {
 
 // serve is the body of Start.
 func (s *scheduler[T]) serve() error {
-	work, endWork := stop.WithGrace(logr.NewContext(s.ctx, s.log), s.opts.Grace)
+	work, endWork := stop.WithGrace(s.ctx, s.opts.Grace)
 	defer endWork(ErrShuttingDown)
 	flush, endFlush := stop.WithGrace(logr.NewContext(s.ctx, s.log), s.opts.Grace+returnTimeout)
 	defer endFlush(ErrShuttingDown)
 	s.work, s.flush = work, flush
+	s.contexts = runcontext.NewFactory(work, runcontext.Options{
+		Log: s.log, Kind: s.gvk.Kind, Clock: s.realClock, Timeout: s.opts.Timeout, TimeoutCause: ErrTimeout,
+	})
 	writer := s.newWriter()
 	s.mu.Lock()
 	s.writer = writer
@@ -165,7 +172,7 @@ func (s *scheduler[T]) serve() error {
 	}
 
 	// The handler stays through the grace, so that a deletion still cancels its run.
-	unwatch := s.watchUntilStop()
+	unwatch := s.follower.Run(s.ctx)
 	s.log.Info("Stopping tasks", "cause", stop.Cause(s.ctx).Error())
 	s.beginStop()
 	s.await(s.flush.Done(), func() bool { return s.runsReturnedLocked() && s.writer.Pending() == 0 })
@@ -178,11 +185,11 @@ func (s *scheduler[T]) beginStop() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.state = StateStopping
-	s.runs.Close()
+	s.pool.Close()
 	if s.daemon != nil {
 		// A daemon only returns when told to, so waiting out the grace first would just delay every stop.
-		for r := range s.running.all {
-			r.cancel(stop.Cause(s.ctx))
+		for _, r := range s.running.All() {
+			r.ctx.Cancel(stop.Cause(s.ctx))
 		}
 	}
 	s.writer.Drain()
@@ -214,7 +221,7 @@ func (s *scheduler[T]) awaitRemainingRuns() error {
 
 	s.mu.Lock()
 	var names []types.NamespacedName
-	for r := range s.running.all {
+	for _, r := range s.running.All() {
 		if inTerm || r.task.run == r {
 			names = append(names, r.key())
 			s.reportStuckLocked(r, fmt.Errorf("%w although it was cancelled: %w", ErrStuck, stop.Cause(s.ctx)))
@@ -227,7 +234,7 @@ func (s *scheduler[T]) awaitRemainingRuns() error {
 		return nil
 	case inTerm:
 		s.log.Info("Waiting for runs that ignore cancellation", "objects", nameSome(names))
-		s.await(nil, func() bool { return s.running.size == 0 })
+		s.await(nil, func() bool { return s.running.Len() == 0 })
 		return nil
 	default:
 		return fmt.Errorf("timers: %q: %w for %s; make the function return when its context ends", s.opts.Name, ErrStuck, nameSome(names))
@@ -238,17 +245,17 @@ func (s *scheduler[T]) awaitRemainingRuns() error {
 func (s *scheduler[T]) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.runs.Close()
+	s.pool.Close()
 	s.writer.Close()
-	s.watchdog.Stop()
-	s.wallClockAlarm.Stop()
+	s.running.Stop()
+	s.wallClock.Stop()
 	s.mu.afterUnlock(s.reporter.Flush)
-	s.metrics.tasks.Sub(float64(s.live))
-	s.metrics.failing.Sub(float64(s.failing))
+	s.metrics.Tasks.Sub(float64(s.live))
+	s.metrics.Failing.Sub(float64(s.failing))
 	s.state, s.tasks, s.live, s.failing = StateInactive, nil, 0, 0
 }
 
-func (s *scheduler[T]) runsReturnedLocked() bool { return s.running.size == s.abandoned }
+func (s *scheduler[T]) runsReturnedLocked() bool { return s.running.Len() == s.abandoned }
 
 // await waits until done, which it calls under the lock, or until giveUp is closed.
 func (s *scheduler[T]) await(giveUp <-chan struct{}, done func() bool) bool {

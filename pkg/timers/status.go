@@ -57,18 +57,18 @@ func (e *engine[T]) status() Status {
 	if s := e.current.Load(); s != nil {
 		status = s.snapshot()
 	}
-	if err := e.watchErr.Load(); err != nil {
-		status.LastError = *err
+	if err := e.informers.Err(); err != nil {
+		status.LastError = err
 	}
 	return status
 }
 
 func (s *scheduler[T]) snapshot() Status {
-	synced := s.hasSynced()
+	synced := s.follower.HasSynced()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	status := Status{
-		State: s.state, Tasks: s.live, Failing: s.failing, Running: s.running.size,
+		State: s.state, Tasks: s.live, Failing: s.failing, Running: s.running.Len(),
 		LastError: s.lastError,
 	}
 	if s.writer != nil && s.state != StateInactive {
@@ -77,7 +77,7 @@ func (s *scheduler[T]) snapshot() Status {
 	if s.state == StateActive && !synced {
 		status.State = StateSyncing
 	}
-	for r := range s.running.all {
+	for _, r := range s.running.All() {
 		if r.stuck {
 			status.Stuck = append(status.Stuck, r.key())
 		}
@@ -85,19 +85,11 @@ func (s *scheduler[T]) snapshot() Status {
 	return status
 }
 
-// hasSynced does not hold the lock while it asks the cache.
-func (s *scheduler[T]) hasSynced() bool {
-	s.mu.Lock()
-	synced := s.synced
-	s.mu.Unlock()
-	return synced != nil && synced()
-}
-
 // withTask calls fn under the lock, if the object has a task.
 func (e *engine[T]) withTask(key types.NamespacedName, fn func(*scheduler[T], *task[T])) error {
 	reason := ErrNotActive
 	if s := e.current.Load(); s != nil {
-		synced := s.hasSynced()
+		synced := s.follower.HasSynced()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		switch t := s.tasks[key.Namespace][key.Name]; {
@@ -114,10 +106,7 @@ func (e *engine[T]) withTask(key types.NamespacedName, fn func(*scheduler[T], *t
 
 func (e *engine[T]) task(key types.NamespacedName) (status TaskStatus, err error) {
 	err = e.withTask(key, func(s *scheduler[T], t *task[T]) {
-		status = TaskStatus{Running: t.run != nil, LastError: t.failure.err()}
-		if t.failure != nil {
-			status.Parked, status.Failures = t.failure.parked, int(t.failure.failures)
-		}
+		status = TaskStatus{Running: t.run != nil, Parked: t.failure.Parked(), Failures: int(t.failure.Failures()), LastError: t.failure.Err()}
 		if t.run != nil && t.run.stuck {
 			status.LastError = ErrStuck
 		}

@@ -6,7 +6,9 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/pkg/timers/internal/changes"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/failure"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
@@ -27,7 +29,7 @@ type task[T client.Object] struct {
 	delay           time.Duration
 
 	run     *run[T]
-	failure *failureState
+	failure *failure.State
 	// writes is nil unless the timer writes, or has yet to check that the cache is fresh.
 	writes *writeback.Object[T]
 
@@ -61,7 +63,7 @@ func (s *scheduler[T]) selected(namespace string) bool {
 }
 
 // observeLocked brings a task in line with a new state of its object.
-func (s *scheduler[T]) observeLocked(obj T, v evaluation, c change, inInitialList bool, now instant) {
+func (s *scheduler[T]) observeLocked(obj T, v evaluation, c changes.Change, inInitialList bool, now instant) {
 	t := s.tasks[obj.GetNamespace()][obj.GetName()]
 	switch {
 	case t == nil && s.writer.MayHideFinalizer(obj, inInitialList):
@@ -76,7 +78,7 @@ func (s *scheduler[T]) observeLocked(obj T, v evaluation, c change, inInitialLis
 	case t.obj.GetUID() != obj.GetUID():
 		s.endTaskLocked(t, ErrDeleted)
 		s.trackWritesLocked(t, obj, false)
-		t.timing, c = slots.Timing{}, change{}
+		t.timing, c = slots.Timing{}, changes.Change{}
 	}
 	ownWrite := t.writes != nil && t.writes.Observe(obj)
 	t.obj, t.cached, t.wanted, t.keepsFinalizer = obj, true, v.unwanted == nil, false
@@ -126,25 +128,23 @@ func (s *scheduler[T]) applyEvaluationLocked(t *task[T], v evaluation, now insta
 	t.timing, t.delay = t.timing.WithSchedule(v.schedule).WithRecord(v.record, now.At(t.seen)), v.delay
 }
 
-func (s *scheduler[T]) noteChangeLocked(t *task[T], c change, ownWrite bool, now instant) {
-	restart := s.daemon != nil && s.daemon.restartOnChange && c.spec
-	if c.edit {
+func (s *scheduler[T]) noteChangeLocked(t *task[T], c changes.Change, ownWrite bool, now instant) {
+	restart := s.daemon != nil && s.daemon.restartOnChange && c.Spec
+	if c.Edit {
 		t.quietFrom = now.Elapsed
 	}
-	if restart || c.edit && s.opts.Idle > 0 && t.timing.Schedule == slots.Schedule(slots.Once{}) {
+	if restart || c.Edit && s.opts.Idle > 0 && t.timing.Schedule == slots.Schedule(slots.Once{}) {
 		t.timing = t.timing.WithoutHistory(now.At(t.seen))
 	}
 	if restart {
 		s.cancelRunLocked(t, ErrChanged)
-		if t.failure != nil {
-			t.failure.retryAt = 0 // the new spec need not wait out the old one's backoff
-		}
+		t.failure.CancelRetry() // the new spec need not wait out the old one's backoff
 	}
-	if c.edit || c.unnumbered && !ownWrite {
+	if c.Edit || c.Unnumbered && !ownWrite {
 		if t.run != nil {
 			t.run.outdated = true
 		}
-		s.unparkLocked(t)
+		t.failure.Unpark()
 	}
 }
 
@@ -157,7 +157,7 @@ func (s *scheduler[T]) beginTaskLocked(t *task[T], now instant) {
 		t.timing.Phase = uint32(xxhash.Sum64String(s.opts.Name+"/"+string(t.obj.GetUID())+"/"+t.obj.GetName()) >> 32)
 	}
 	s.live++
-	s.metrics.tasks.Inc()
+	s.metrics.Tasks.Inc()
 }
 
 // endTaskLocked finishes a task for good. If its object comes back, it starts afresh. With a nil cause, the
@@ -167,7 +167,7 @@ func (s *scheduler[T]) endTaskLocked(t *task[T], cause error) {
 		return
 	}
 	s.cancelRunLocked(t, cause)
-	if t.failure != nil && t.failure.reported != healthy {
+	if t.failure.Reported() {
 		s.countFailingLocked(-1)
 	}
 	t.live, t.forced, t.failure, t.slot = false, false, nil, time.Time{}
@@ -179,11 +179,11 @@ func (s *scheduler[T]) endTaskLocked(t *task[T], cause error) {
 		}
 	}
 	s.live--
-	s.metrics.tasks.Dec()
+	s.metrics.Tasks.Dec()
 }
 
 // uncacheLocked ends a task whose object the informer will say no more about. The object may still exist,
-// so its finalizer and status are still seen to.
+// so its finalizer and status are still written.
 func (s *scheduler[T]) uncacheLocked(t *task[T], cause error, now instant) {
 	t.cached, t.wanted = false, false
 	if t.writes != nil {

@@ -101,11 +101,11 @@ func (s *scheduler[T]) written(writes *writeback.Object[T], result writeback.Res
 func (s *scheduler[T]) countWriteError(operation writeback.Operation) {
 	switch operation {
 	case writeback.WriteStatus:
-		s.metrics.statusErrors.Inc()
+		s.metrics.StatusErrors.Inc()
 	case writeback.WriteFinalizer:
-		s.metrics.finalizerErrors.Inc()
+		s.metrics.FinalizerErrors.Inc()
 	case writeback.CheckCache:
-		s.metrics.readErrors.Inc()
+		s.metrics.ReadErrors.Inc()
 	}
 }
 

@@ -1,4 +1,4 @@
-package timers
+package informers
 
 import (
 	"reflect"
@@ -9,8 +9,8 @@ import (
 	"github.com/tenure-operator/tenure/internal/seam"
 )
 
-// mayFilter is false only if the cache is known to have no label or field selector for the kind.
-func mayFilter(c cache.Cache, kind schema.GroupVersionKind) bool {
+// MayFilter is false only if the cache is known to have no label or field selector for the kind.
+func MayFilter(c cache.Cache, kind schema.GroupVersionKind) bool {
 	switch c := c.(type) {
 	case seam.Filter:
 		return c.Filters(kind)

@@ -1,4 +1,4 @@
-package timers
+package changes
 
 import (
 	"maps"
@@ -10,33 +10,34 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// change classifies an update.
-type change struct {
-	// spec is a change outside metadata and status.
-	spec bool
-	// edit is a change of the spec, labels or annotations.
-	edit bool
-	// unnumbered is any change to an object that has no generation, other than to its finalizers.
-	unnumbered bool
+// Change classifies an update.
+type Change struct {
+	// Spec is a change outside metadata and status.
+	Spec bool
+	// Edit is a change of the spec, labels or annotations.
+	Edit bool
+	// Unnumbered is any change to an object that has no generation, other than to its finalizers.
+	Unnumbered bool
 }
 
-func changeBetween(before, after client.Object) change {
+// Between classifies the update from before to after. It modifies neither.
+func Between(before, after client.Object) Change {
 	if version := after.GetResourceVersion(); version != "" && version == before.GetResourceVersion() {
-		return change{}
+		return Change{}
 	}
-	var c change
+	var c Change
 	numbered := after.GetGeneration() != 0
-	c.unnumbered = !numbered && slices.Equal(before.GetFinalizers(), after.GetFinalizers())
+	c.Unnumbered = !numbered && slices.Equal(before.GetFinalizers(), after.GetFinalizers())
 
 	switch _, metadataOnly := after.(*metav1.PartialObjectMetadata); {
 	case numbered && after.GetGeneration() == before.GetGeneration():
 	case metadataOnly:
-		c.spec = numbered || c.unnumbered
+		c.Spec = numbered || c.Unnumbered
 	default:
 		// A new generation proves nothing: without a status subresource, status writes count in it too.
-		c.spec = !sameSpec(before, after)
+		c.Spec = !sameSpec(before, after)
 	}
-	c.edit = c.spec || !maps.Equal(before.GetLabels(), after.GetLabels()) || !maps.Equal(before.GetAnnotations(), after.GetAnnotations())
+	c.Edit = c.Spec || !maps.Equal(before.GetLabels(), after.GetLabels()) || !maps.Equal(before.GetAnnotations(), after.GetAnnotations())
 	return c
 }
 

@@ -1,0 +1,2 @@
+// Package instruments defines the timers' Prometheus metrics, in controller-runtime's registry.
+package instruments

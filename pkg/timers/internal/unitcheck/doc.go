@@ -1,0 +1,2 @@
+// Package unitcheck warns of durations that are valid but probably have the wrong unit.
+package unitcheck

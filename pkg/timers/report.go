@@ -1,0 +1,123 @@
+package timers
+
+import (
+	"github.com/go-logr/logr"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/failure"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/reporter"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/runcontext"
+)
+
+const reportingController = "tenure.dev/timers"
+
+func (t *task[T]) ensureFailure() *failure.State {
+	if t.failure == nil {
+		t.failure = &failure.State{}
+	}
+	return t.failure
+}
+
+// recordFailureLocked counts and reports a run's error, and plans the retry or parks the task.
+func (s *scheduler[T]) recordFailureLocked(r *run[T], f *failure.Result, now instant) {
+	retry := s.opts.Retry
+	policy := failure.Policy{Backoff: backoff.Exponential{Initial: retry.Delay, Max: retry.MaxDelay}, Limit: retry.Limit, Daemon: s.daemon != nil}
+	r.task.ensureFailure().RunFailed(policy, f, r.scheduled, r.outdated, now.Elapsed)
+
+	switch {
+	case f.Panicked:
+		s.metrics.Panicked.Inc()
+	case f.Terminal:
+		s.metrics.Terminal.Inc()
+	case f.TimedOut:
+		s.metrics.TimedOut.Inc()
+	default:
+		s.metrics.Failed.Inc()
+	}
+	s.lastError = f.Err
+	s.logLocked(r.obj, f.Err, "Run failed", "attempt", r.attempt, "parked", r.task.failure.Parked())
+	s.reportHealthLocked(r.task)
+}
+
+func (s *scheduler[T]) recordSuccessLocked(t *task[T]) {
+	if t.failure != nil {
+		t.failure.RunSucceeded()
+		s.reportHealthLocked(t)
+	}
+}
+
+func (s *scheduler[T]) setScheduleErrorLocked(t *task[T], err error) {
+	known := t.failure.HasScheduleError()
+	if err == nil && !known {
+		return
+	}
+	if err != nil {
+		s.lastError = err
+	}
+	// Every update of the object finds the error anew, so only the first is logged.
+	if !known {
+		s.logLocked(t.obj, err, "Cannot schedule the object")
+	}
+	t.ensureFailure().SetScheduleError(err)
+	s.reportHealthLocked(t)
+}
+
+func (s *scheduler[T]) setWriteErrorLocked(t *task[T], err error) {
+	if t.live && (err != nil || t.failure != nil) {
+		t.ensureFailure().SetWriteError(err)
+		s.reportHealthLocked(t)
+	}
+}
+
+// reportStuckLocked reports a run that has not returned, once.
+func (s *scheduler[T]) reportStuckLocked(r *run[T], err error) {
+	if r.stuck {
+		return
+	}
+	r.stuck, s.lastError = true, err
+	s.metrics.Stuck.Inc()
+	s.logLocked(r.obj, err, "Run is stuck")
+	s.recordEventLocked(r.obj, "TaskStuck", err)
+}
+
+// reportHealthLocked records an Event if the task has started failing, was parked or has recovered.
+func (s *scheduler[T]) reportHealthLocked(t *task[T]) {
+	change := t.failure.Report()
+	if t.failure.Err() == nil {
+		t.failure = nil
+	}
+	s.countFailingLocked(change.Failing)
+	if change.Reason == failure.ReasonRecovered {
+		s.logLocked(t.obj, nil, "Task has recovered")
+	}
+	if change.Reason != "" {
+		s.recordEventLocked(t.obj, change.Reason, change.Err)
+	}
+}
+
+func (s *scheduler[T]) countFailingLocked(delta int) {
+	s.failing += delta
+	s.metrics.Failing.Add(float64(delta))
+}
+
+func (e *engine[T]) newReporter(held func() bool) *reporter.Reporter {
+	return reporter.New(reporter.Options{
+		Name: e.opts.Name, Type: e.typeMeta, Budget: e.siblings.Budget(), Recorder: e.recorder, MayRecord: held,
+		Logger: func(obj metav1.Object) logr.Logger {
+			return e.log.WithValues(runcontext.ObjectKeys(e.gvk.Kind, obj)...)
+		},
+	})
+}
+
+// recordEventLocked records an Event once the lock is released; a warning if err is not nil.
+func (s *scheduler[T]) recordEventLocked(obj T, reason string, err error) {
+	s.mu.afterUnlock(func() { s.reporter.Record(reporter.Event{Object: obj, Reason: reason, Err: err}) })
+}
+
+// logLocked logs about an object once the lock is released; as an error if err is not nil.
+func (s *scheduler[T]) logLocked(obj T, err error, message string, keysAndValues ...any) {
+	s.mu.afterUnlock(func() {
+		s.reporter.Log(reporter.Line{Object: obj, Err: err, Message: message, KeysAndValues: keysAndValues})
+	})
+}
