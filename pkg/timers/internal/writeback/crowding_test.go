@@ -30,8 +30,8 @@ func TestAStopFlushesAtThePaceThatWritesReallyHave(t *testing.T) {
 		wantLanded            int
 	}{
 		"twelve timers on one limit": {20, 12, 50, 16, 0, 12 * time.Second, 240},
-		"four timers on a low limit": {5, 4, 50, 16, 0, 13 * time.Second, 65},
-		"slow answers, many workers": {unlimited, 1, 800, 400, 2 * time.Second, 6500 * time.Millisecond, 384},
+		"four timers on a low limit": {5, 4, 50, 16, 0, 15 * time.Second, 75},
+		"slow answers, many workers": {unlimited, 1, 1300, 600, 2 * time.Second, 10500 * time.Millisecond, 640},
 		"answers near the grace":     {unlimited, 1, 100, 16, 4 * time.Second, 12500 * time.Millisecond, 48},
 	} {
 		t.Run(name, func(t *testing.T) {
