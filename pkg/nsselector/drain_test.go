@@ -138,13 +138,15 @@ var _ = Describe("A namespace that is deselected", func() {
 	It("is no longer surveyed or probed once it is selected again, whatever is held", func() {
 		newWidget(name, "held", cleanupFinalizer)
 		Expect(admin.Delete(ctx, newWidget(name, "stuck", "example.com/foreign"))).To(Succeed())
-		op := newOperator(everywhere.Config(), nsselector.Options{Labels: inGroup(), Hold: widgetHold})
+		proxy := proxyFor(everywhere)
+		op := newOperator(proxy.Config(), nsselector.Options{Labels: inGroup(), Hold: widgetHold})
 		op.listen(&testapi.Widget{})
 		op.start()
 		unlabel(name)
-		Eventually(isTending).Should(BeTrue())
-		label(name)
-		Eventually(isTending).Should(BeFalse())
+		expectProbesUntil(proxy, func() {
+			label(name)
+			Eventually(op.statusOf(name)).Should(beActive())
+		})
 	})
 
 	It("is not held, and stops no timer, for a kind that does not follow the selection", func() {

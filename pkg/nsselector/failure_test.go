@@ -278,13 +278,15 @@ var _ = Describe("A failure", func() {
 			newWidget(name, "held", cleanupFinalizer)
 			leaving := newWidget(name, "leaving", cleanupFinalizer)
 			user := newUser(tenuretest.Grant{Namespace: name, Rules: operatorRules})
-			op := newOperator(user.Config(), nsselector.Options{Patterns: []string{name}, Hold: widgetHold})
+			proxy := proxyFor(user)
+			op := newOperator(proxy.Config(), nsselector.Options{Patterns: []string{name}, Hold: widgetHold})
 			op.listen(leaving)
 			op.start()
 			Expect(admin.Delete(ctx, leaving)).To(Succeed())
-			Eventually(isTending).Should(BeTrue())
-			release(leaving)
-			Eventually(isTending).Should(BeFalse())
+			expectProbesUntil(proxy, func() {
+				release(leaving)
+				Eventually(op.list).Should(ConsistOf("held"))
+			})
 		})
 
 		DescribeTable("is a clear error, until the right is granted", func(options func() nsselector.Options) {

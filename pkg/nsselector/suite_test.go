@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -90,15 +89,22 @@ var _ = BeforeEach(func() {
 	DeferCleanup(func() {
 		// The suite's clients keep their connections, so only the package's own goroutines count.
 		Eventually(func() string { return fmt.Sprint(goleak.Find(before, connections)) }).
-			ShouldNot(MatchRegexp(`pkg/nsselector\.|client-go/tools/cache|StreamWatcher`))
+			ShouldNot(MatchRegexp(`pkg/nsselector[./]|client-go/tools/cache|StreamWatcher`))
 	})
 })
 
 var connections = goleak.IgnoreAnyFunction("internal/poll.runtime_pollWait")
 
-// isTending reports whether some goroutine is seeing a namespace out.
-func isTending() bool {
-	return strings.Contains(fmt.Sprint(goleak.Find(connections)), "nsselector.(*tender).run")
+// expectProbesUntil checks that access to the namespace is probed, and no longer once end has returned.
+func expectProbesUntil(proxy *tenuretest.Proxy, end func()) {
+	GinkgoHelper()
+	probes := func() int { return proxy.Count(tenuretest.Match{Path: "tenure-access-probe"}) }
+	Eventually(probes).ShouldNot(BeZero())
+	end()
+	time.Sleep(moment)
+	// The pause after each probe is at most twice the one before, and the first was a second.
+	count := probes()
+	Consistently(probes, time.Second<<count).Should(Equal(count))
 }
 
 // journal is a list of lines that is safe for concurrent use.
