@@ -121,7 +121,7 @@ func newBuiltinClient(cfg *rest.Config, httpClient *http.Client) (client.WithWat
 		return nil, err
 	}
 	mapper := meta.NewDefaultRESTMapper(nil)
-	mapper.Add(namespaceKind, meta.RESTScopeRoot)
+	mapper.Add(corev1.SchemeGroupVersion.WithKind("Namespace"), meta.RESTScopeRoot)
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("ConfigMap"), meta.RESTScopeNamespace)
 	mapper.Add(rbacv1.SchemeGroupVersion.WithKind("RoleBinding"), meta.RESTScopeNamespace)
 	return client.NewWithWatch(cfg, client.Options{HTTPClient: httpClient, Scheme: scheme, Mapper: mapper})
@@ -134,6 +134,12 @@ func (a *api) follows(gvk schema.GroupVersionKind) (bool, error) {
 		return false, nil
 	}
 	return apiutil.IsGVKNamespaced(gvk, a.opts.Mapper)
+}
+
+// scopeOf is follows, with the kind's selectors.
+func (a *api) scopeOf(gvk schema.GroupVersionKind) (scope listwatch.Scope, follows bool, err error) {
+	follows, err = a.follows(gvk)
+	return a.configFor(gvk).scope, follows, err
 }
 
 func (a *api) hasOwnNamespaces(gvk schema.GroupVersionKind) bool {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,19 +18,33 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
+	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/kinds"
 	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/drain"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/guard"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/record"
 )
 
 // selectorCache is the cache.Cache of a Selector.
 type selectorCache struct {
 	s   *Selector
 	api *api
-	// fixed is a stock cache for the kinds that do not follow the selection.
-	fixed cache.Cache
-	// routes spares reads the lock and the RESTMapper. It maps a kindKey to an *informer, which is
-	// nil for a kind in fixed.
+	// stores has the kinds that follow the selection, and fixed is a stock cache for the others.
+	stores *nscache.Cache
+	fixed  cache.Cache
+	drains *drain.Config
+	record *record.Record // nil without Options.Record
+	guard  *guard.Guard   // nil without Options.Guard
+
+	// routes spares reads the RESTMapper and a lock. It maps an nscache.Key to an *nscache.Informer,
+	// which is nil for a kind in fixed. An entry whose informer was removed is ignored.
 	routes sync.Map
+
+	startCalled, wasReady atomic.Bool
+	started, stopped      chan struct{}
+	fixedReady            chan struct{} // closed once the kinds in fixed have synced
 }
 
 var (
@@ -38,20 +53,6 @@ var (
 	_ seam.Server           = (*selectorCache)(nil)
 	_ seam.NamespaceHandler = NamespaceHandler(nil)
 	_ NamespaceHandler      = seam.NamespaceHandler(nil)
-)
-
-// kindKey identifies an informer. As in the stock cache, each form of a kind has its own.
-type kindKey struct {
-	gvk  schema.GroupVersionKind
-	form form
-}
-
-type form int
-
-const (
-	typedForm form = iota
-	unstructuredForm
-	metadataForm
 )
 
 // NewCache returns the Selector's cache; pass the method itself as manager.Options.NewCache. A
@@ -81,15 +82,12 @@ func (s *Selector) NewCache(cfg *rest.Config, opts cache.Options) (cache.Cache, 
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.api != nil {
+	if s.cache.Load() != nil {
 		return nil, errors.New("nsselector: this Selector has a cache already; call New for each manager")
 	}
-	s.api = a
-	if a.tracker != nil {
-		a.tracker.Expect(namespaceResource)
-		a.tracker.Adopt(s.views)
-	}
-	return &selectorCache{s: s, api: a, fixed: fixed}, nil
+	c := s.newSelectorCache(a, fixed)
+	s.cache.Store(c)
+	return c, nil
 }
 
 // Selected implements seam.NamespaceScope.
@@ -97,7 +95,7 @@ func (c *selectorCache) Selected(namespace string) bool { return c.s.Selected(na
 
 // Departure implements seam.DepartureScope.
 func (c *selectorCache) Departure(namespace string) seam.Departure {
-	return c.s.departures.of(namespace)
+	return c.s.set.Departure(namespace)
 }
 
 // Exempts implements seam.NamespaceScope.
@@ -114,78 +112,74 @@ func (c *selectorCache) AddHold(kind client.Object, finalizer string) error {
 }
 
 // CanServe implements seam.Server.
-func (c *selectorCache) CanServe() error { return c.s.canServe() }
+func (c *selectorCache) CanServe() error { return c.canServe() }
 
 // NeedLeaderElection is false: every replica has a cache.
 func (*selectorCache) NeedLeaderElection() bool { return false }
 
-func (c *selectorCache) keyOf(obj runtime.Object) (kindKey, error) {
+func (c *selectorCache) keyOf(obj runtime.Object) (nscache.Key, error) {
 	gvk, err := apiutil.GVKForObject(obj, c.api.opts.Scheme)
-	key := kindKey{gvk: gvk}
+	key := nscache.Key{GVK: gvk}
 	switch obj.(type) {
 	case runtime.Unstructured:
-		key.form = unstructuredForm
+		key.Form = nscache.Unstructured
 	case *metav1.PartialObjectMetadata, *metav1.PartialObjectMetadataList:
-		key.form = metadataForm
+		key.Form = nscache.Metadata
 	}
 	return key, err
 }
 
 // route returns the kind's informer, or nil if the kind is in the fixed cache. It makes a missing one if it may.
-func (c *selectorCache) route(key kindKey, mayCreate bool) (*informer, error) {
+func (c *selectorCache) route(key nscache.Key, mayCreate bool) (*nscache.Informer, error) {
 	if known, ok := c.routes.Load(key); ok {
-		return known.(*informer), nil
+		if inf := known.(*nscache.Informer); inf == nil || !inf.IsStopped() || c.stores.Informer(key) == inf {
+			return inf, nil
+		}
 	}
-	follows, err := c.api.follows(key.gvk)
+	follows, err := c.api.follows(key.GVK)
 	if err != nil {
 		return nil, err
 	}
 	if !follows {
-		c.routes.Store(key, (*informer)(nil))
+		c.routes.Store(key, (*nscache.Informer)(nil))
 		return nil, nil
 	}
 	example, err := c.exampleOf(key)
 	if err != nil {
 		return nil, err
 	}
-	resource, err := c.api.expect(key.gvk)
+	kind, err := c.api.kindFor(key, example)
 	if err != nil {
 		return nil, err
 	}
-	config := c.api.configFor(key.gvk) // It calls the adopter's selectors.
-
-	c.s.mu.Lock()
-	defer c.s.mu.Unlock()
-	inf := c.s.informers[key]
-	switch {
-	case inf != nil:
-	case !mayCreate:
-		return nil, &cache.ErrResourceNotCached{GVK: key.gvk}
-	case c.s.stopped.Load():
-		return nil, errStopped
-	default:
-		inf = c.s.addInformer(key, resource, example, config)
+	if !mayCreate && c.stores.Informer(key) == nil {
+		return nil, &cache.ErrResourceNotCached{GVK: key.GVK}
+	}
+	inf, err := c.stores.AddInformer(kind)
+	if err == nil {
 		c.routes.Store(key, inf)
 	}
-	return inf, nil
+	return inf, err
 }
 
-func (c *selectorCache) exampleOf(key kindKey) (client.Object, error) {
-	switch key.form {
-	case metadataForm:
-		return partial(key.gvk), nil
-	case unstructuredForm:
+func (c *selectorCache) exampleOf(key nscache.Key) (client.Object, error) {
+	switch key.Form {
+	case nscache.Metadata:
+		example := &metav1.PartialObjectMetadata{}
+		example.SetGroupVersionKind(key.GVK)
+		return example, nil
+	case nscache.Unstructured:
 		example := &unstructured.Unstructured{}
-		example.SetGroupVersionKind(key.gvk)
+		example.SetGroupVersionKind(key.GVK)
 		return example, nil
 	}
-	typed, err := c.api.opts.Scheme.New(key.gvk)
+	typed, err := c.api.opts.Scheme.New(key.GVK)
 	if err != nil {
 		return nil, err
 	}
 	example, ok := typed.(client.Object)
 	if !ok {
-		return nil, fmt.Errorf("nsselector: %s is registered as %T, which is not an object", key.gvk.Kind, typed)
+		return nil, fmt.Errorf("nsselector: %s is registered as %T, which is not an object", key.GVK.Kind, typed)
 	}
 	_, err = kinds.EmptyList(c.api.opts.Scheme, example)
 	return example, err
@@ -208,17 +202,17 @@ func (c *selectorCache) GetInformer(ctx context.Context, obj client.Object, opts
 	for _, apply := range opts {
 		apply(&options)
 	}
-	if ptr.Deref(options.BlockUntilSynced, true) && isClosed(c.s.started) && !inf.waitForSync(ctx) {
+	if ptr.Deref(options.BlockUntilSynced, true) && channels.IsClosed(c.started) && !inf.WaitForSync(ctx) {
 		if inf.IsStopped() {
-			return nil, inf.stoppedError()
+			return nil, inf.StoppedError()
 		}
-		return nil, apierrors.NewTimeoutError(fmt.Sprintf("the informer for %s has not synced", key.gvk.Kind), 0)
+		return nil, apierrors.NewTimeoutError(fmt.Sprintf("the informer for %s has not synced", key.GVK.Kind), 0)
 	}
 	return inf, nil
 }
 
 func (c *selectorCache) GetInformerForKind(ctx context.Context, gvk schema.GroupVersionKind, opts ...cache.InformerGetOption) (cache.Informer, error) {
-	example, err := c.exampleOf(kindKey{gvk: gvk})
+	example, err := c.exampleOf(nscache.Key{GVK: gvk})
 	if err != nil {
 		return nil, err
 	}
@@ -231,14 +225,8 @@ func (c *selectorCache) RemoveInformer(ctx context.Context, obj client.Object) e
 		return err
 	}
 	// No RESTMapper here: informers are often removed because their CRD is gone.
-	c.s.mu.Lock()
-	if inf := c.s.informers[key]; inf != nil {
-		delete(c.s.informers, key)
-		c.s.publishInformersLocked()
-		inf.stop()
-	}
+	c.stores.RemoveInformer(key)
 	c.routes.Delete(key)
-	c.s.mu.Unlock()
 	return c.fixed.RemoveInformer(ctx, obj)
 }
 
@@ -254,7 +242,5 @@ func (c *selectorCache) IndexField(ctx context.Context, obj client.Object, field
 	if inf == nil {
 		return c.fixed.IndexField(ctx, obj, field, extract)
 	}
-	return inf.addIndexes(map[string]func(client.Object) ([]string, error){
-		fieldPrefix + field: func(obj client.Object) ([]string, error) { return extract(obj), nil },
-	})
+	return inf.IndexField(field, extract)
 }

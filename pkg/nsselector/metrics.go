@@ -24,7 +24,7 @@ const (
 type collector struct {
 	namespaces, watches, longestDrain *prometheus.Desc
 	errors                            *prometheus.CounterVec
-	selectors                         sync.Map
+	caches                            sync.Map
 }
 
 func registerMetrics() (_ *collector, err error) {
@@ -46,9 +46,11 @@ func registerMetrics() (_ *collector, err error) {
 	return c, err
 }
 
-func (c *collector) track(s *Selector)   { c.selectors.Store(s, nil) }
-func (c *collector) forget(s *Selector)  { c.selectors.Delete(s) }
-func (c *collector) failed(op operation) { c.errors.WithLabelValues(string(op)).Inc() }
+func (c *collector) track(running *selectorCache)  { c.caches.Store(running, nil) }
+func (c *collector) forget(running *selectorCache) { c.caches.Delete(running) }
+
+// counter returns the function that counts one failure of op.
+func (c *collector) counter(op operation) func() { return c.errors.WithLabelValues(string(op)).Inc }
 
 // Describe implements prometheus.Collector.
 func (c *collector) Describe(out chan<- *prometheus.Desc) {
@@ -65,21 +67,16 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		watches int
 		longest time.Duration
 	)
-	for key := range c.selectors.Range {
-		s := key.(*Selector)
-		s.mu.Lock()
-		for _, m := range s.members {
-			states[m.state]++
-			for _, w := range m.watches {
-				if w.feed.IsOpen() {
-					watches++
-				}
-			}
-			if !m.leavingAt.IsZero() {
-				longest = max(longest, time.Since(m.leavingAt))
+	for key := range c.caches.Range {
+		running := key.(*selectorCache)
+		watches += running.stores.OpenWatches()
+		namespaces, _ := running.s.set.Statuses()
+		for _, status := range namespaces {
+			states[State(status.State)]++
+			if !status.DrainingSince.IsZero() {
+				longest = max(longest, time.Since(status.DrainingSince))
 			}
 		}
-		s.mu.Unlock()
 	}
 	for state, count := range states {
 		out <- prometheus.MustNewConstMetric(c.namespaces, prometheus.GaugeValue, float64(count), string(state))

@@ -1,22 +1,21 @@
 package nsselector
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/logqueue"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/serial"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
 var (
@@ -50,46 +49,20 @@ type NamespaceHandler interface {
 type Selector struct {
 	opts    Options
 	metrics *collector
+	log     logqueue.Logger
+	tasks   tasks.Group
+	holds   holds.Registry
+	set     *membership.Set
 
-	// These serve hot paths without mu. They are written under it.
-	departures   *departures
-	holds        atomic.Pointer[holds]
-	knowledge    atomic.Pointer[knowledge]
-	informerList atomic.Pointer[[]*informer]
-	stopped      atomic.Bool
-	blind        atomic.Bool // Namespaces could not be listed, so names are taken on trust.
-
-	started    chan struct{} // closed by Start, once ctx and log are set
-	known      chan struct{} // closed once the Namespaces and the record have answered or failed
-	fixedReady chan struct{} // closed once the kinds that pass through have synced
-	ctx        context.Context
-	log        logqueue.Logger
-	running    sync.WaitGroup
-	wasReady   atomic.Bool
-	matchers   matcherPool
-
-	// mu guards what follows, and all members. It comes before the locks of informers and watches,
-	// and is never held during a request, a call of the logger, or an adopter's code.
-	mu            sync.Mutex
-	api           *api // set once, by NewCache
-	selection     *selection
-	directory     directory
-	record        recordState
-	members       map[string]*member
-	lastObjects   map[kindKey]sets.Set[client.ObjectKey] // nil while there are members
-	informers     map[kindKey]*informer
-	subscribers   map[*serial.Queue[NamespaceStatus]]struct{}
-	setUp         bool
-	recordBytes   int // of a record that lists all members
-	selectedCount int
-	overLimit     bool
-	checkedNames  *selection
-	reportedEmpty bool // the log says that nothing is selected
+	cache atomic.Pointer[selectorCache] // set once, by NewCache
+	setUp atomic.Bool
+	// mu makes NewCache happen once. It comes before all other locks.
+	mu sync.Mutex
 }
 
 // New returns a Selector. Nothing is watched until the cache from [Selector.NewCache] starts.
 func New(opts Options) (*Selector, error) {
-	chosen, err := newSelection(opts.Patterns, opts.Labels, opts.MatchAny)
+	chosen, err := membership.NewSelection(opts.Patterns, opts.Labels, opts.MatchAny)
 	if err != nil {
 		return nil, fmt.Errorf("nsselector: Options.Patterns %w", err)
 	}
@@ -101,47 +74,28 @@ func New(opts Options) (*Selector, error) {
 	if err != nil {
 		return nil, fmt.Errorf("nsselector: %w", err)
 	}
-	s := &Selector{
-		opts:        opts,
-		metrics:     registered,
-		started:     make(chan struct{}),
-		known:       make(chan struct{}),
-		fixedReady:  make(chan struct{}),
-		selection:   &chosen,
-		directory:   directory{unmatched: map[string]error{}},
-		record:      newRecordState(opts),
-		members:     map[string]*member{},
-		departures:  newDepartures(),
-		informers:   map[kindKey]*informer{},
-		subscribers: map[*serial.Queue[NamespaceStatus]]struct{}{},
-	}
-	s.holds.Store(&holds{})
-	s.knowledge.Store(&knowledge{outdated: make(chan struct{})})
-	s.informerList.Store(new([]*informer))
+	s := &Selector{opts: opts, metrics: registered}
+	s.set = s.newSet(chosen)
 	return s, nil
 }
 
 // SetupWithManager adds the leader-only Runnables that [Options.Record] and [Options.Guard] need,
 // if any. Call it before the manager starts. It takes a manager, or a peering.Peer.
 func (s *Selector) SetupWithManager(mgr interface{ Add(manager.Runnable) error }) error {
-	s.mu.Lock()
-	again, hasCache := s.setUp, s.api != nil
-	s.setUp = hasCache
-	s.publishKnowledgeLocked()
-	s.mu.Unlock()
-	if !hasCache {
+	c := s.cache.Load()
+	if c == nil {
 		return errors.New("nsselector: no manager has this Selector's cache; set manager.Options.NewCache to the Selector's NewCache")
 	}
-	if again {
+	if s.setUp.Swap(true) {
 		return errors.New("nsselector: SetupWithManager was called before; call it once")
 	}
-	if s.opts.hasRecord() {
-		if err := mgr.Add(&recordWriter{s}); err != nil {
+	if c.record != nil {
+		if err := mgr.Add(c.record.Writer()); err != nil {
 			return fmt.Errorf("nsselector: adding the record writer: %w", err)
 		}
 	}
-	if s.opts.Guard != "" {
-		if err := mgr.Add(&guard{s}); err != nil {
+	if c.guard != nil {
+		if err := mgr.Add(c.guard); err != nil {
 			return fmt.Errorf("nsselector: adding the guard: %w", err)
 		}
 	}
@@ -151,80 +105,34 @@ func (s *Selector) SetupWithManager(mgr interface{ Add(manager.Runnable) error }
 // Select replaces [Options.Patterns] and [Options.Labels], before or after the start. Namespaces
 // join and drain as if their labels had changed. After an error the old selection stands.
 func (s *Selector) Select(patterns []string, selector labels.Selector) error {
-	chosen, err := newSelection(patterns, selector, s.opts.MatchAny)
+	chosen, err := membership.NewSelection(patterns, selector, s.opts.MatchAny)
 	if err != nil {
 		return fmt.Errorf("nsselector: the list of patterns %w", err)
 	}
-	// The labels are matched with no lock held, so those that change meanwhile need another round.
-	for matched := map[string]entry{}; ; {
-		unmatched := s.trySelect(&chosen, matched)
-		if len(unmatched) == 0 {
-			return nil
-		}
-		s.matchLabels(&chosen, unmatched, matchPatience)
-		maps.Copy(matched, unmatched)
-	}
-}
-
-// trySelect replaces the selection if matched has the present labels of every namespace. Otherwise it
-// returns the namespaces that are missing.
-func (s *Selector) trySelect(chosen *selection, matched map[string]entry) (unmatched map[string]entry) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	unmatched = maps.Clone(s.directory.entries)
-	maps.DeleteFunc(unmatched, func(name string, now entry) bool {
-		then, ok := matched[name]
-		return ok && maps.Equal(then.labels, now.labels)
-	})
-	if len(unmatched) > 0 {
-		return unmatched
-	}
-	for name, now := range s.directory.entries {
-		now.match = matched[name].match
-		s.directory.entries[name] = now
-	}
-	s.selection, s.reportedEmpty = chosen, false
-	s.reviewAll()
+	s.set.Select(chosen)
 	return nil
 }
 
 // Namespaces returns the namespaces watched now, draining and degraded ones included, sorted.
-func (s *Selector) Namespaces() []string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Sorted(maps.Keys(s.members))
-}
+func (s *Selector) Namespaces() []string { return s.set.Names() }
 
 // Selected reports whether the namespace is watched and matches the selection. It is false while a
 // deselected namespace drains. It is true for "", the namespace of cluster-scoped objects.
 func (s *Selector) Selected(namespace string) bool {
-	return s.departures.of(namespace) == seam.NotDeparted
+	return s.set.Departure(namespace) == seam.NotDeparted
 }
 
-// spawn runs fn in a goroutine that the cache's Start waits for. It needs mu.
-func (s *Selector) spawn(fn func()) {
-	if !s.stopped.Load() {
-		s.running.Go(fn)
+func (s *Selector) addHold(a *api, hold Hold) error {
+	if err := hold.validate(); err != nil {
+		return err
 	}
-}
-
-func isClosed(ch <-chan struct{}) bool {
-	select {
-	case <-ch:
-		return true
-	default:
-		return false
+	gvk, err := apiutil.GVKForObject(hold.Object, a.opts.Scheme)
+	if err != nil {
+		return fmt.Errorf("its Object has no known kind; add it to the manager's scheme, or set its apiVersion and kind: %w", err)
 	}
-}
-
-// signal wakes one loop. Sends coalesce and never block.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) send() {
-	select {
-	case s <- struct{}{}:
-	default:
+	// The objects of a kind with namespaces of its own stay watched whatever is selected.
+	if !a.hasOwnNamespaces(gvk) && s.holds.Add(gvk, hold.Finalizer) {
+		s.set.OnHoldAdded()
 	}
+	return nil
 }

@@ -3,8 +3,8 @@ package nsselector
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/tenure-operator/tenure/internal/usercode"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/serial"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
 )
 
 // State is the state of a namespace.
@@ -56,9 +56,6 @@ const (
 	ReasonUnguarded Reason = "Unguarded"
 )
 
-// maxHolders keeps a status and its log line small, whatever a namespace holds.
-const maxHolders = 20
-
 // Status is a snapshot of a [Selector].
 type Status struct {
 	// Namespaces are those watched, sorted by name.
@@ -97,22 +94,24 @@ type Holder struct {
 	Finalizer string
 }
 
-// status needs Selector.mu.
-func (m *member) status() NamespaceStatus {
-	return NamespaceStatus{
-		Name: m.name, UID: m.uid, State: m.state, Reason: m.reason, Since: m.stateAt,
-		Selected: m.selected(), DrainingSince: m.leavingAt, LastError: m.err,
-		Holders: slices.Clone(m.holders[:min(len(m.holders), maxHolders)]), HolderCount: len(m.holders),
+func statusOf(inner membership.Status) NamespaceStatus {
+	status := NamespaceStatus{
+		Name: inner.Name, UID: inner.UID, State: State(inner.State), Reason: Reason(inner.Reason), Since: inner.Since,
+		Selected: inner.Selected, DrainingSince: inner.DrainingSince, HolderCount: inner.HolderCount, LastError: inner.Err,
 	}
+	for _, holder := range inner.Holders {
+		status.Holders = append(status.Holders, Holder(holder))
+	}
+	return status
 }
 
 // Status returns a snapshot.
 func (s *Selector) Status() Status {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	status := Status{LastError: errors.Join(s.directoryError(), s.matchErrorLocked(), s.recordError(), s.limitErrorLocked())}
-	for _, name := range slices.Sorted(maps.Keys(s.members)) {
-		status.Namespaces = append(status.Namespaces, s.members[name].status())
+	namespaces, failures := s.set.Statuses()
+	slices.SortFunc(namespaces, func(a, b membership.Status) int { return strings.Compare(a.Name, b.Name) })
+	status := Status{LastError: errors.Join(failures...)}
+	for _, namespace := range namespaces {
+		status.Namespaces = append(status.Namespaces, statusOf(namespace))
 	}
 	return status
 }
@@ -127,10 +126,10 @@ func (s *Selector) Source(toRequests func(context.Context, NamespaceStatus) []re
 		}
 	}
 	return source.Func(func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
-		s.subscribe(ctx, func(status NamespaceStatus) {
-			requests, err := usercode.Get(func() ([]reconcile.Request, error) { return toRequests(ctx, status), nil })
+		s.set.Subscribe(ctx, func(status membership.Status) {
+			requests, err := usercode.Get(func() ([]reconcile.Request, error) { return toRequests(ctx, statusOf(status)), nil })
 			if err != nil {
-				s.metrics.failed(operationCallback)
+				s.metrics.counter(operationCallback)()
 				logf.FromContext(ctx).Error(err, "Mapping a namespace to requests failed", "namespace", status.Name)
 			}
 			for _, request := range requests {
@@ -139,36 +138,4 @@ func (s *Selector) Source(toRequests func(context.Context, NamespaceStatus) []re
 		})
 		return nil
 	})
-}
-
-// subscribe delivers the status of every namespace, and then each change, until ctx ends.
-func (s *Selector) subscribe(ctx context.Context, deliver func(NamespaceStatus)) {
-	subscriber := &serial.Queue[NamespaceStatus]{Deliver: func(status NamespaceStatus) {
-		if ctx.Err() == nil {
-			deliver(status)
-		}
-	}}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.subscribers[subscriber] = struct{}{}
-	for _, m := range s.members {
-		subscriber.Post(m.status())
-	}
-	context.AfterFunc(ctx, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.subscribers, subscriber)
-	})
-}
-
-func (s *Selector) logChange(before State, now NamespaceStatus) {
-	log := s.log.Info
-	switch {
-	case now.State == StateDegraded:
-		s.log.Error(now.LastError, "Namespace is degraded", "namespace", now.Name, "reason", now.Reason)
-		return
-	case before == StateSyncing && now.State == StateActive, before == StateActive && now.State == StateSyncing:
-		log = s.log.Debug // Every kind that is added takes every namespace through this.
-	}
-	log("Namespace changed state", "namespace", now.Name, "state", now.State, "reason", now.Reason, "selected", now.Selected)
 }

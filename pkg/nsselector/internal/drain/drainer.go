@@ -1,0 +1,247 @@
+package drain
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/logqueue"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
+)
+
+const (
+	// settleTime lets a reconciler that read an object just before the deselection add its
+	// finalizer before the live read that would miss it.
+	settleTime = time.Second
+	// lastEventsTime bounds the wait for the last Delete events of a namespace that is gone. They come
+	// on other watches, which may be a little behind the one for Namespaces.
+	lastEventsTime = 5 * time.Second
+	// passPause bounds how often a busy namespace is surveyed.
+	passPause = 50 * time.Millisecond
+)
+
+var (
+	confirmRetry = backoff.Exponential{Initial: 250 * time.Millisecond, Max: 10 * time.Second}
+	probePeriod  = backoff.Exponential{Initial: time.Second, Max: 10 * time.Second}
+)
+
+// Config is what the Drainers of one Selector share. Its fields never change.
+type Config struct {
+	Set      *membership.Set
+	Holds    *holds.Registry
+	Surveyor *Surveyor
+	// Polls is the budget of repeated requests.
+	Polls *rate.Limiter
+	// IsPinned, if set, asks the server whether the guard has yet to let go of the namespace.
+	IsPinned func(ctx context.Context, namespace string) (bool, error)
+	// Record is named in the advice of an error.
+	Record    types.NamespacedName
+	LogPeriod time.Duration
+	Log       *logqueue.Logger
+	Tasks     *tasks.Group
+	// OnError counts a failed live read.
+	OnError func()
+}
+
+// Drainer drains one namespace. It runs while that is leaving or, if Namespaces cannot be listed,
+// while an object waits for a finalizer, which is then the only sign of a deletion.
+type Drainer struct {
+	config    *Config
+	namespace *membership.Namespace
+	wake      chan struct{}
+	running   atomic.Bool
+}
+
+// NewDrainer returns one that does nothing until Start is called.
+func (c *Config) NewDrainer(namespace *membership.Namespace) membership.Drainer {
+	return &Drainer{config: c, namespace: namespace, wake: make(chan struct{}, 1)}
+}
+
+// Start implements membership.Drainer.
+func (d *Drainer) Start() {
+	if d.running.Swap(true) {
+		d.Wake()
+	} else {
+		d.config.Tasks.Go((&run{Drainer: d, loggedAt: time.Now()}).loop)
+	}
+}
+
+// Wake implements membership.Drainer.
+func (d *Drainer) Wake() { channels.Signal(d.wake) }
+
+// run is the state of one goroutine of a Drainer.
+type run struct {
+	*Drainer
+	round            int
+	confirms, probes requests.Poll
+	loggedAt         time.Time
+	cacheMissed      bool // the last live read found holders, and the cache has shown none since
+}
+
+func (r *run) loop() {
+	ctx := r.namespace.Context()
+	for {
+		next, goOn := r.pass(ctx)
+		if !goOn || !backoff.Sleep(ctx, passPause) {
+			return
+		}
+		if logAt := r.logIfDue(); next.IsZero() || logAt.Before(next) {
+			next = logAt
+		}
+		select {
+		case <-r.wake:
+		case <-time.After(time.Until(next)):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// pass does what is due, and returns when more will be; the zero time is not before a change.
+func (r *run) pass(ctx context.Context) (next time.Time, goOn bool) {
+	// The holds are read second, so that a hold which this pass misses ends its round.
+	now, holding := r.namespace.Snapshot(), r.config.Holds.Current()
+	if now.Round != r.round {
+		r.round, r.confirms, r.probes = now.Round, requests.Poll{}, requests.Poll{}
+	}
+	if !now.Leaving {
+		holding = nil
+	}
+	cached := r.namespace.Cached().Survey(holding)
+
+	switch {
+	case now.Plan == membership.AwaitLastEvents:
+		if next = now.PlanAt.Add(lastEventsTime); cached.Objects == 0 || time.Now().After(next) {
+			r.namespace.Drop(r.round)
+		}
+		return next, true
+	case now.Plan == membership.AwaitGuard:
+		return r.confirmIfDue(ctx, nil), true
+	case now.Plan == membership.Drain && len(cached.Holders) == 0:
+		if settled := now.PlanAt.Add(settleTime); cached.MayGrow && time.Now().Before(settled) {
+			return settled, true
+		}
+		return r.confirmIfDue(ctx, holding), true
+	case !r.isNeeded(now, cached):
+		return time.Time{}, !r.retire()
+	default:
+		r.confirms, r.cacheMissed = requests.Poll{}, false
+		return r.watchOver(ctx, cached), true
+	}
+}
+
+func (r *run) isNeeded(now membership.Snapshot, cached nscache.Survey) bool {
+	return now.Leaving || !cached.Unfinished.Empty() && r.config.Set.CannotListNamespaces()
+}
+
+// retire reports whether this goroutine must end.
+func (r *run) retire() bool {
+	r.namespace.ReportDrain(r.round, membership.DrainReport{})
+	// The flag is cleared first, so that a change is either in the second look or starts a new goroutine.
+	r.running.Store(false)
+	return !r.isNeeded(r.namespace.Snapshot(), r.namespace.Cached().Survey(nil)) || r.running.Swap(true)
+}
+
+// watchOver publishes what holds the namespace, and notices if the operator can no longer act on it.
+func (r *run) watchOver(ctx context.Context, cached nscache.Survey) (next time.Time) {
+	report := membership.DrainReport{Holders: cached.Holders}
+	if !cached.Unfinished.Empty() {
+		report.Err = r.namespace.DrainReport().Err
+	}
+	r.namespace.ReportDrain(r.round, report)
+
+	switch {
+	case cached.Unfinished.Empty():
+		r.probes = requests.Poll{}
+	case r.probes.Next().IsZero():
+		r.probes.Postpone(probePeriod)
+	case r.probes.Due(r.config.Polls):
+		report.Err = captured.From(r.config.Surveyor.probe(ctx, r.namespace.Name(), cached.Unfinished))
+		r.publish(report)
+		r.probes.Postpone(probePeriod)
+	}
+	return r.probes.Next()
+}
+
+func (r *run) confirmIfDue(ctx context.Context, holding holds.Set) (next time.Time) {
+	if r.confirms.Due(r.config.Polls) {
+		r.confirm(ctx, holding)
+		r.confirms.Postpone(confirmRetry)
+	}
+	return r.confirms.Next()
+}
+
+// confirm drops the namespace if the server agrees that nothing is left to do in it.
+func (r *run) confirm(ctx context.Context, holding holds.Set) {
+	live, err := r.config.Surveyor.Survey(ctx, r.namespace.Name(), holding)
+	if apierrors.IsForbidden(err) {
+		err = r.weighRefusal(live.Refused, err)
+	}
+	pinned := false
+	if r.config.IsPinned != nil && err == nil && len(live.Holders) == 0 {
+		pinned, err = r.config.IsPinned(ctx, r.namespace.Name())
+	}
+	if err != nil {
+		report := r.namespace.DrainReport()
+		report.Err = captured.From(err)
+		r.publish(report)
+		return
+	}
+
+	drained := len(live.Holders) == 0 && len(r.namespace.Cached().Survey(holding).Holders) == 0
+	if drained && !pinned {
+		r.namespace.Drop(r.round)
+	} else if r.publish(membership.DrainReport{Holders: live.Holders, Drained: drained}) {
+		r.cacheMissed = len(live.Holders) > 0
+	}
+}
+
+// weighRefusal returns nil if the cache may have the last word on the refused kinds, as it usually
+// must: label and RoleBinding often go together.
+func (r *run) weighRefusal(kinds []schema.GroupKind, refusal error) error {
+	neverCached := func(kind schema.GroupKind) bool { return !r.namespace.Cached().HasCached(kind) }
+	switch {
+	case slices.ContainsFunc(kinds, neverCached) && r.namespace.Snapshot().Inherited:
+		return fmt.Errorf("an earlier process may have left finalizers; to give up on them, remove the namespace from ConfigMap %s: %w",
+			r.config.Record, refusal)
+	case r.cacheMissed:
+		return refusal
+	default:
+		return nil
+	}
+}
+
+// publish reports the result of a live read. It returns false if the round is over.
+func (r *run) publish(report membership.DrainReport) bool {
+	taken := r.namespace.ReportDrain(r.round, report)
+	if taken && report.Err != nil {
+		r.config.OnError()
+	}
+	return taken
+}
+
+func (r *run) logIfDue() (next time.Time) {
+	if time.Since(r.loggedAt) >= r.config.LogPeriod {
+		r.loggedAt = time.Now()
+		if status := r.namespace.Status(); !status.DrainingSince.IsZero() {
+			r.config.Log.Info("Namespace is still draining", "namespace", status.Name, "reason", status.Reason,
+				"for", time.Since(status.DrainingSince).Round(time.Second).String(),
+				"holderCount", status.HolderCount, "holders", status.Holders)
+		}
+	}
+	return r.loggedAt.Add(r.config.LogPeriod)
+}

@@ -1,0 +1,120 @@
+package guard
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/cespare/xxhash/v2"
+	"golang.org/x/time/rate"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/drain"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
+)
+
+// Config is what a Guard needs from the rest of the Selector.
+type Config struct {
+	// Binding is the name of the RoleBinding in each namespace.
+	Binding string
+	// Record tells this deployment's pins from those of others.
+	Record   types.NamespacedName
+	Set      *membership.Set
+	Holds    *holds.Registry
+	Surveyor *drain.Surveyor
+	Client   client.WithWatch
+	Limiter  *requests.Limiter
+	Watchers *listwatch.Group
+	// Polls is the budget of repeated requests.
+	Polls *rate.Limiter
+	// OnError counts a failure.
+	OnError func()
+}
+
+// Guard is a Runnable for the leader. Its fields never change.
+type Guard struct {
+	config    Config
+	finalizer string
+}
+
+// New returns a Guard that pins nothing until Start is called.
+func New(config Config) *Guard {
+	// The name differs between deployments, as their records do, so that none releases another's pin.
+	// It is stored in clusters: do not change how it is derived.
+	return &Guard{config: config, finalizer: fmt.Sprintf("tenure.dev/guard-%016x", xxhash.Sum64String(config.Record.String()))}
+}
+
+// NeedLeaderElection implements manager.LeaderElectionRunnable.
+func (*Guard) NeedLeaderElection() bool { return true }
+
+// Restartable implements seam.Restartable.
+func (*Guard) Restartable() bool { return true }
+
+func (*Guard) String() string { return "nsselector guard" }
+
+// Start leaves the pins in place when it returns: a namespace may be deleted between two leaders.
+func (g *Guard) Start(ctx context.Context) error {
+	set := g.config.Set
+	if !tasks.WaitFor(ctx, set.Known(), nil) {
+		return nil
+	}
+	var running sync.WaitGroup
+	defer running.Wait()
+
+	changes := make(chan string)
+	set.Subscribe(ctx, func(status membership.Status) {
+		select {
+		case changes <- status.Name:
+		case <-ctx.Done():
+		}
+	})
+	pins := map[string]*pin{}
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case name := <-changes:
+			switch namespace, p := set.Get(name), pins[name]; {
+			case namespace == nil:
+				delete(pins, name)
+			case p != nil && p.namespace == namespace:
+				channels.Signal(p.wake)
+			default:
+				p = &pin{Guard: g, namespace: namespace, wake: make(chan struct{}, 1)}
+				pins[name] = p
+				running.Go(func() { p.run(ctx) })
+			}
+		}
+	}
+}
+
+// IsPinned asks the server, on any replica. A pin is only ever put where its binding allows this read.
+func (g *Guard) IsPinned(ctx context.Context, namespace string) (bool, error) {
+	binding, err := g.getBinding(ctx, namespace)
+	return binding != nil && controllerutil.ContainsFinalizer(binding, g.finalizer), err
+}
+
+// getBinding returns nil if there is no binding that the operator may see.
+func (g *Guard) getBinding(ctx context.Context, namespace string) (*rbacv1.RoleBinding, error) {
+	binding := &rbacv1.RoleBinding{}
+	err := g.config.Limiter.Do(ctx, requests.Urgent, func(ctx context.Context) error {
+		return g.config.Client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: g.config.Binding}, binding)
+	})
+	switch {
+	case err == nil:
+		return binding, nil
+	case apierrors.IsNotFound(err), apierrors.IsForbidden(err):
+		return nil, nil
+	default:
+		return nil, err
+	}
+}

@@ -1,0 +1,250 @@
+package guard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
+)
+
+const (
+	// pollPeriod is how often a pin in a namespace that is leaving is reconsidered. That costs no
+	// request while the cache shows a holder.
+	pollPeriod = 250 * time.Millisecond
+	// passPause keeps another writer that undoes the pin from making this one spin.
+	passPause = 50 * time.Millisecond
+	// lastReleaseAttempts bounds the last release in a dropped namespace.
+	lastReleaseAttempts = 5
+)
+
+var errNotHeld = errors.New("this replica no longer holds the Lease")
+
+// pin is the guard's work in one namespace.
+type pin struct {
+	*Guard
+	namespace *membership.Namespace
+	wake      chan struct{}
+
+	// doomed is a binding whose namespace the server has said is being deleted. That is final for the
+	// binding, but not for the name: without a list of Namespaces, a namesake is the same namespace.
+	doomed  types.UID
+	surveys requests.Poll
+
+	// mu guards what the watch of the binding has shown.
+	mu       sync.Mutex
+	binding  *rbacv1.RoleBinding
+	watchErr error
+}
+
+func (p *pin) run(term context.Context) {
+	ctx, cancel := context.WithCancelCause(term)
+	defer context.AfterFunc(p.namespace.Context(), func() { cancel(context.Cause(p.namespace.Context())) })()
+	var watching sync.WaitGroup
+	watching.Go(func() { p.watch(ctx) })
+
+	for failures := 0; ctx.Err() == nil; {
+		poll, err := p.pass(ctx)
+		if ctx.Err() != nil {
+			break
+		}
+		p.report(err)
+		var again <-chan time.Time
+		if err != nil {
+			failures++
+			if failures > 1 && !p.namespace.Snapshot().Leaving && p.config.Polls.Wait(ctx) != nil {
+				break
+			}
+			again = time.After(listwatch.RetryDelay.Jittered(failures))
+		} else if failures = 0; poll {
+			again = time.After(pollPeriod)
+		}
+		backoff.Sleep(ctx, passPause)
+		select {
+		case <-p.wake:
+		case <-again:
+		case <-ctx.Done():
+		}
+	}
+	cancel(nil)
+	watching.Wait()
+	p.set(func() { p.watchErr = nil })
+	p.report(nil)
+	p.releaseAfterDrop(term)
+}
+
+func (p *pin) watch(ctx context.Context) {
+	p.config.Watchers.New(listwatch.Config{
+		Client: p.config.Client, Example: &rbacv1.RoleBinding{}, Namespace: p.namespace.Name(), Scope: listwatch.Named(p.config.Binding),
+		Sink: listwatch.Single[*rbacv1.RoleBinding]{
+			OnChange: func(binding *rbacv1.RoleBinding) { p.set(func() { p.binding = binding }) },
+			OnReport: func(err error) { p.set(func() { p.watchErr = err }) },
+		},
+	}).Run(ctx)
+}
+
+// priority lets the requests that a deletion or a drain waits for go first.
+func (p *pin) priority() requests.Priority {
+	if p.namespace.Snapshot().Leaving || p.doomed != "" {
+		return requests.Urgent
+	}
+	return requests.Normal
+}
+
+func (p *pin) set(change func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	change()
+	channels.Signal(p.wake)
+}
+
+func (p *pin) watched() (*rbacv1.RoleBinding, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.binding, p.watchErr
+}
+
+func (p *pin) report(err error) {
+	if apierrors.IsConflict(err) || errors.Is(err, errNotHeld) {
+		return
+	}
+	if err == nil {
+		_, err = p.watched()
+	}
+	if err != nil {
+		p.config.OnError()
+		err = captured.From(fmt.Errorf("guarding RoleBinding %q: %w", p.config.Binding, err))
+	}
+	p.namespace.ReportGuard(err)
+}
+
+// pass pins or releases the binding, and says whether to look again without being woken.
+func (p *pin) pass(ctx context.Context) (poll bool, err error) {
+	binding, _ := p.watched()
+	now := p.namespace.Snapshot()
+	selected, drained := now.Selected, now.Drained
+	if binding == nil {
+		return false, nil
+	}
+
+	switch pinned := controllerutil.ContainsFinalizer(binding, p.finalizer); {
+	case pinned && drained:
+		return true, p.patch(ctx, binding, controllerutil.RemoveFinalizer)
+	case pinned && binding.DeletionTimestamp != nil:
+		needed, err := p.stillNeeded(ctx, binding.UID)
+		if needed || err != nil {
+			return true, err
+		}
+		return true, p.patch(ctx, binding, controllerutil.RemoveFinalizer)
+	case pinned, drained, binding.DeletionTimestamp != nil:
+		return !selected, nil
+	case binding.RoleRef.Kind != "ClusterRole":
+		return false, errors.New("it refers to a Role, which is deleted with the namespace whatever is pinned; bind a ClusterRole instead")
+	}
+	// Without this right, a namespace's deletion could not be told from a revocation later.
+	if _, err := p.isTerminating(ctx); err != nil {
+		return false, err
+	}
+	return !selected, p.patch(ctx, binding, controllerutil.AddFinalizer)
+}
+
+// stillNeeded decides about a binding that is being deleted.
+func (p *pin) stillNeeded(ctx context.Context, binding types.UID) (needed bool, err error) {
+	if p.doomed != binding {
+		// In doubt about the right to ask, a revocation wins.
+		terminating, err := p.isTerminating(ctx)
+		if err != nil && !apierrors.IsForbidden(err) {
+			return true, err
+		}
+		if !terminating {
+			return false, nil
+		}
+		p.doomed = binding
+	}
+	all := p.config.Holds.Current()
+	if len(p.namespace.Cached().Survey(all).Holders) > 0 {
+		p.surveys = requests.Poll{}
+		return true, nil
+	}
+	if !p.surveys.Due(p.config.Polls) {
+		return true, nil
+	}
+	// Kinds are deleted in random order, and an object whose turn has not come may yet get a finalizer.
+	live, err := p.config.Surveyor.Survey(ctx, p.namespace.Name(), all)
+	if apierrors.IsForbidden(err) {
+		err = nil // This binding is of no use for that kind.
+	}
+	if needed = len(live.Holders) > 0 || live.MayGrow; needed {
+		p.surveys.Postpone(listwatch.RetryDelay)
+	}
+	return needed, err
+}
+
+// isTerminating asks the server, or the watch of Namespaces if it may not.
+func (p *pin) isTerminating(ctx context.Context) (bool, error) {
+	namespace := membership.EmptyNamespace()
+	err := p.config.Limiter.Do(ctx, p.priority(), func(ctx context.Context) error {
+		return p.config.Client.Get(ctx, client.ObjectKey{Name: p.namespace.Name()}, namespace)
+	})
+	if apierrors.IsForbidden(err) && !p.config.Set.CannotListNamespaces() {
+		return p.namespace.Snapshot().Terminating, nil
+	}
+	if client.IgnoreNotFound(err) != nil {
+		return false, fmt.Errorf("reading the namespace, for which the bound ClusterRole needs get on namespaces: %w", err)
+	}
+	return namespace.DeletionTimestamp != nil, nil
+}
+
+// patch carries the resourceVersion, so it undoes no other finalizer and never lands on a successor.
+func (p *pin) patch(ctx context.Context, binding *rbacv1.RoleBinding, edit func(client.Object, string) bool) error {
+	edited := binding.DeepCopy()
+	if !edit(edited, p.finalizer) {
+		return nil
+	}
+	err := p.config.Limiter.Do(ctx, p.priority(), func(ctx context.Context) error {
+		if !stop.Held(ctx)() {
+			return errNotHeld
+		}
+		return p.config.Client.Patch(ctx, edited, client.MergeFromWithOptions(binding, client.MergeFromWithOptimisticLock{}))
+	})
+	if err == nil {
+		// Releasing may end the very right to write, so the same change must not be tried twice.
+		p.set(func() {
+			if p.binding == binding {
+				p.binding = edited
+			}
+		})
+	}
+	return client.IgnoreNotFound(err)
+}
+
+// releaseAfterDrop removes a pin that was still on its way when the namespace was dropped, or given up on.
+func (p *pin) releaseAfterDrop(ctx context.Context) {
+	for attempt := 1; attempt <= lastReleaseAttempts && ctx.Err() == nil; attempt++ {
+		if p.config.Set.Get(p.namespace.Name()) != nil {
+			return
+		}
+		binding, err := p.getBinding(ctx, p.namespace.Name())
+		if binding != nil {
+			err = p.patch(ctx, binding, controllerutil.RemoveFinalizer)
+		}
+		if err == nil {
+			return
+		}
+		backoff.Sleep(ctx, listwatch.RetryDelay.Jittered(attempt))
+	}
+}

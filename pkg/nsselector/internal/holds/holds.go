@@ -1,0 +1,88 @@
+package holds
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync/atomic"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
+)
+
+// Registry has the holds of one Selector. The zero value has none.
+type Registry struct{ current atomic.Pointer[Set] }
+
+// Set is immutable. It is by group and kind, since every version shows the same objects.
+type Set map[schema.GroupKind]Kind
+
+// Kind is the holds on one kind.
+type Kind struct {
+	GVK        schema.GroupVersionKind
+	finalizers []string
+}
+
+// Current returns the holds of the moment.
+func (r *Registry) Current() Set { return ptr.Deref(r.current.Load(), nil) }
+
+// Add reports whether the hold is new.
+func (r *Registry) Add(gvk schema.GroupVersionKind, finalizer string) bool {
+	for {
+		before, next := r.current.Load(), Set{}
+		maps.Copy(next, ptr.Deref(before, nil))
+		old := next[gvk.GroupKind()]
+		if slices.Contains(old.finalizers, finalizer) {
+			return false
+		}
+		next[gvk.GroupKind()] = Kind{GVK: cmp.Or(old.GVK, gvk), finalizers: append(slices.Clone(old.finalizers), finalizer)}
+		if r.current.CompareAndSwap(before, &next) {
+			return true
+		}
+	}
+}
+
+// FinalizerOf returns the first of obj's finalizers that is a hold.
+func (k Kind) FinalizerOf(obj metav1.Object) (string, bool) {
+	for _, finalizer := range obj.GetFinalizers() {
+		if slices.Contains(k.finalizers, finalizer) {
+			return finalizer, true
+		}
+	}
+	return "", false
+}
+
+// IsFinalizing reports whether obj is being deleted and waits for a finalizer, of any name.
+func IsFinalizing(obj metav1.Object) bool {
+	return obj.GetDeletionTimestamp() != nil && len(obj.GetFinalizers()) > 0
+}
+
+// Holder is an object that keeps a namespace from leaving.
+type Holder struct {
+	Kind      schema.GroupKind
+	Name      string
+	Finalizer string
+}
+
+// Findings are what a look at one namespace's objects shows.
+type Findings struct {
+	Holders []Holder
+	// MayGrow is whether an object of a held kind is not being deleted, and so may yet get a finalizer.
+	MayGrow bool
+}
+
+// Add takes an object of the kind.
+func (f *Findings) Add(kind Kind, obj metav1.Object) {
+	if finalizer, held := kind.FinalizerOf(obj); held {
+		f.Holders = append(f.Holders, Holder{Kind: kind.GVK.GroupKind(), Name: obj.GetName(), Finalizer: finalizer})
+	}
+	f.MayGrow = f.MayGrow || obj.GetDeletionTimestamp() == nil
+}
+
+// Sort also merges what several forms of one kind have reported.
+func (f *Findings) Sort() {
+	slices.SortFunc(f.Holders, func(a, b Holder) int {
+		return cmp.Or(cmp.Compare(a.Kind.Group, b.Kind.Group), cmp.Compare(a.Kind.Kind, b.Kind.Kind), cmp.Compare(a.Name, b.Name))
+	})
+	f.Holders = slices.Compact(f.Holders)
+}

@@ -1,0 +1,79 @@
+package membership
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
+)
+
+var _ nscache.Selection = (*Set)(nil)
+
+// knowledge says whether the Set knows which namespaces to watch. It is immutable.
+type knowledge struct {
+	// missing is why the Namespaces or the record have never been read.
+	missing error
+	// tooMany is the limit that is exceeded.
+	tooMany error
+	// outdated is closed when the next knowledge replaces this one.
+	outdated chan struct{}
+}
+
+// publishKnowledgeLocked must follow each change of the selection, or of the health of its sources.
+func (s *Set) publishKnowledgeLocked() {
+	next := &knowledge{missing: s.unknownErrorLocked(), tooMany: s.sizeErrorLocked(), outdated: make(chan struct{})}
+	if next.missing == nil && s.record.entries == nil {
+		next.missing = s.record.err
+	}
+	close(s.knowledge.Swap(next).outdated)
+}
+
+// CheckReady says why the Set may lack namespaces, or has too many. It takes no lock, because the
+// election's loop calls it.
+func (s *Set) CheckReady() error {
+	if !channels.IsClosed(s.known) {
+		return errors.New("the namespaces are not known yet")
+	}
+	now := s.knowledge.Load()
+	return cmp.Or(now.missing, now.tooMany)
+}
+
+// WhyNotWatched implements nscache.Selection.
+func (s *Set) WhyNotWatched(kind, namespace string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.members[namespace] != nil {
+		return nil
+	}
+	unknown := s.unknownErrorLocked()
+	if matches, decided := s.selection.byName(namespace); unknown != nil && (matches || !decided) {
+		return fmt.Errorf("nsselector: it is not known whether namespace %q is selected: %w", namespace, captured.NeverNotFound(unknown))
+	}
+	return fmt.Errorf("nsselector: reading %s in %q: %w", kind, namespace, s.config.ErrNotSelected)
+}
+
+// WhyUnknown implements nscache.Selection.
+func (s *Set) WhyUnknown() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.unknownErrorLocked()
+}
+
+// WhyIncomplete implements nscache.Selection.
+func (s *Set) WhyIncomplete() (changed <-chan struct{}, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := s.knowledge.Load()
+	return now.outdated, cmp.Or(now.missing, s.matchErrorLocked())
+}
+
+// MayExist reports whether the namespace is listed, or nothing is known of it.
+func (s *Set) MayExist(name string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, listed := s.directory.entries[name]
+	return listed || s.cannotListNamespaces.Load()
+}

@@ -1,0 +1,84 @@
+package membership
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tenure-operator/tenure/internal/channels"
+)
+
+// maxNamespaces is twice what Kubernetes itself is tested with.
+const maxNamespaces = 20_000
+
+var errTooMany = fmt.Errorf("more than %d namespaces are watched, which is not supported; "+
+	"narrow the selection, split it between deployments, or use the stock cache for the whole cluster", maxNamespaces)
+
+// tally is running totals of the members, and what the log has said of them.
+type tally struct {
+	selected  int
+	textBytes int // of all names and UIDs
+
+	reportedTooMany, reportedEmpty bool
+	reportedNamesOf                *Selection
+}
+
+// sizeErrorLocked says which limit is exceeded. The namespaces are served all the same.
+func (s *Set) sizeErrorLocked() error {
+	switch {
+	case len(s.members) > maxNamespaces:
+		return errTooMany
+	case s.config.CheckSize != nil:
+		return s.config.CheckSize(len(s.members), s.tally.textBytes)
+	default:
+		return nil
+	}
+}
+
+// addTextLocked must follow each change of the members or their UIDs.
+func (s *Set) addTextLocked(bytes int) {
+	s.tally.textBytes += bytes
+	err := s.sizeErrorLocked()
+	if (err != nil) == s.tally.reportedTooMany {
+		return
+	}
+	if s.tally.reportedTooMany = err != nil; err != nil {
+		s.config.Log.Error(err, "Too many namespaces")
+	}
+	s.publishKnowledgeLocked()
+}
+
+// reportEmptyLocked logs that nothing is selected, once each time that it comes to that.
+func (s *Set) reportEmptyLocked() {
+	empty := s.tally.selected == 0
+	if empty && !s.tally.reportedEmpty && channels.IsClosed(s.known) && s.unknownErrorLocked() == nil {
+		s.tally.reportedEmpty = true
+		s.config.Log.Info("The selection matches no namespace, so nothing is served; the pattern for all namespaces is *",
+			"patterns", abbreviate(s.selection.patterns.String()), "labels", abbreviate(s.selection.labelsText))
+	}
+	s.tally.reportedEmpty = s.tally.reportedEmpty && empty
+}
+
+// reportMissingLocked logs, once for each selection, the names in it that no namespace has.
+func (s *Set) reportMissingLocked() {
+	if s.directory.entries == nil || s.tally.reportedNamesOf == s.selection {
+		return
+	}
+	s.tally.reportedNamesOf = s.selection
+	missing := slices.DeleteFunc(slices.Clone(s.selection.names), func(name string) bool {
+		_, exists := s.directory.entries[name]
+		return exists
+	})
+	if len(missing) > 0 {
+		s.config.Log.Info("Some of the selected names are not namespaces yet", "count", len(missing), "names", abbreviate(strings.Join(missing, ",")))
+	}
+}
+
+// abbreviate keeps a log line short. text is ASCII.
+func abbreviate(text string) string {
+	const longest = 200
+	if len(text) > longest {
+		return text[:longest] + "..."
+	}
+	return text
+}

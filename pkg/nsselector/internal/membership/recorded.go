@@ -1,0 +1,127 @@
+package membership
+
+import (
+	"cmp"
+	"maps"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/tenure-operator/tenure/internal/channels"
+)
+
+// Entries maps the name of each recorded namespace to its UID, which is empty if it was not known.
+type Entries map[string]types.UID
+
+// recordView is what the Set has been told of the record.
+type recordView struct {
+	answered bool
+	entries  Entries // nil until read; never changed in place
+	err      error
+	// released are entries that this replica has seen drain, and that only await their removal.
+	released sets.Set[string]
+}
+
+// lists reports whether the record says that this very namespace may have work left.
+func (r *recordView) lists(name string, uid types.UID) bool {
+	recorded, ok := r.entries[name]
+	return ok && !r.released.Has(name) && (recorded == uid || recorded == "" || uid == "")
+}
+
+func (r *recordView) release(name string) {
+	if _, ok := r.entries[name]; ok {
+		r.released.Insert(name)
+	}
+}
+
+// SetRecordError says what now fails with the record, if anything. While the record has never been
+// read, that is why the Set is not ready.
+func (s *Set) SetRecordError(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.record.err = err
+	s.publishKnowledgeLocked()
+}
+
+// OnRecordFailed lets the Set start without the record.
+func (s *Set) OnRecordFailed() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.record.answered {
+		s.record.answered = true
+		s.reviewAllLocked()
+	}
+}
+
+// SetRecord takes each version of the record. entries must not be nil, and the Set keeps it.
+func (s *Set) SetRecord(entries Entries) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	before := s.record.entries
+	s.record.entries, s.record.answered = entries, true
+	maps.DeleteFunc(s.record.released, func(name string, _ sets.Empty) bool { _, listed := entries[name]; return !listed })
+	if before == nil {
+		s.inheritLocked()
+		return
+	}
+	if channels.IsClosed(s.known) {
+		for _, name := range before.differences(entries) {
+			s.reviewLocked(name)
+		}
+		channels.Signal(s.changed)
+	}
+}
+
+// Inherit takes on what other processes may have left in the namespaces that the record lists.
+func (s *Set) Inherit() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.inheritLocked()
+}
+
+func (s *Set) inheritLocked() {
+	clear(s.record.released)
+	for name, m := range s.members {
+		m.fromRecord = s.record.lists(name, m.uid)
+		m.cached.RevealHeld()
+	}
+	s.reviewAllLocked()
+}
+
+// Changed has a value when [Set.ToRecord] may have a new answer. Only one goroutine may receive.
+func (s *Set) Changed() <-chan struct{} { return s.changed }
+
+// ToRecord returns what the record should hold, and the entries that were weighed to decide that.
+// The caller may change only the first.
+func (s *Set) ToRecord() (want, weighed Entries) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	want, weighed = make(Entries, len(s.members)), s.record.entries
+	if s.directoryErrorLocked() != nil {
+		maps.Copy(want, weighed) // These may be namespaces that this replica has yet to see.
+	}
+	for name := range s.directory.unmatched {
+		if uid, recorded := weighed[name]; recorded {
+			want[name] = uid
+		}
+	}
+	for name, m := range s.members {
+		want[name] = cmp.Or(m.uid, weighed[name])
+	}
+	return want, weighed
+}
+
+// differences returns the names whose entries differ between e and other.
+func (e Entries) differences(other Entries) (names []string) {
+	for name, uid := range e {
+		if otherUID, listed := other[name]; !listed || otherUID != uid {
+			names = append(names, name)
+		}
+	}
+	for name := range other {
+		if _, listed := e[name]; !listed {
+			names = append(names, name)
+		}
+	}
+	return names
+}

@@ -1,0 +1,175 @@
+package membership
+
+import (
+	"context"
+	"time"
+
+	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
+)
+
+// reviewAllLocked reviews every name that could be watched, or is.
+func (s *Set) reviewAllLocked() {
+	if !s.directory.answered() || s.stopped.Load() {
+		return
+	}
+	s.cannotListNamespaces.Store(s.directory.entries == nil)
+	s.publishKnowledgeLocked()
+	for name := range s.directory.unmatched {
+		s.reviewOneLocked(name)
+	}
+	for name := range s.members {
+		s.reviewOneLocked(name)
+	}
+	for name := range s.directory.entries {
+		s.reviewOneLocked(name)
+	}
+	for _, name := range s.selection.names {
+		s.reviewOneLocked(name)
+	}
+	for name := range s.record.entries {
+		s.reviewOneLocked(name)
+	}
+	if s.record.answered && !channels.IsClosed(s.known) {
+		close(s.known)
+		s.wiring.Cache.MarkKnown()
+	}
+	s.reportEmptyLocked()
+	s.reportMissingLocked()
+	channels.Signal(s.changed)
+}
+
+// reviewLocked brings one namespace in line with the selection.
+func (s *Set) reviewLocked(name string) {
+	s.reviewOneLocked(name)
+	s.reportEmptyLocked()
+}
+
+func (s *Set) reviewOneLocked(name string) {
+	if s.stopped.Load() {
+		return
+	}
+	found, exists := s.directory.entries[name]
+	m := s.members[name]
+	if m != nil && exists && m.uid != "" && m.uid != found.uid {
+		s.dropLocked(m, seam.Deleted)
+		m = nil
+	}
+	now := situation{
+		exists:      exists,
+		terminating: found.terminating,
+		served:      m != nil || exists && s.record.lists(name, found.uid),
+		holds:       len(s.config.Holds.Current()) > 0,
+		guarded:     s.config.Guarded,
+	}
+	var matchErr error
+	if exists {
+		now.matches, now.handedOver, matchErr = found.match.result()
+	}
+	if s.setMatchErrorLocked(name, matchErr); matchErr != nil {
+		if m != nil {
+			s.applyLocked(m, found, m.plan, m.departure)
+		}
+		return
+	}
+	if s.directory.entries == nil {
+		var decided bool
+		if now.matches, decided = s.selection.byName(name); !decided {
+			return
+		}
+		now.exists, now.served = true, m != nil || s.record.lists(name, "")
+		now.handOverUnknown = s.config.HandOver != nil
+	}
+	if _, recorded := s.record.entries[name]; m != nil && m.fromRecord && !recorded && captured.IsForbidden(m.drain.Err) {
+		now.served = false // Removing its entry is how an administrator gives up on it.
+	}
+
+	switch plan, why := now.plan(), now.departure(); {
+	case plan == Ignore && m == nil:
+		s.departures.revise(name, why)
+	case plan == Ignore:
+		s.dropLocked(m, why)
+	case m == nil:
+		s.admitLocked(name, found, plan, why)
+	default:
+		s.applyLocked(m, found, plan, why)
+	}
+}
+
+func (s *Set) admitLocked(name string, found entry, plan Plan, why seam.Departure) {
+	m := &Namespace{set: s, name: name, departure: why, fromRecord: s.record.lists(name, found.uid)}
+	m.ctx, m.cancel = context.WithCancelCause(s.ctx)
+	m.drainer = s.wiring.NewDrainer(m)
+	s.members[name] = m
+	delete(s.record.released, name)
+	if m.selectedLocked() {
+		s.tally.selected++
+	}
+	s.addTextLocked(len(name))
+	s.departures.setWatched(name, why)
+	m.cached = s.wiring.Cache.Open(m.ctx, name, why, owner{m})
+	s.applyLocked(m, found, plan, why)
+	channels.Signal(s.changed)
+}
+
+func (s *Set) applyLocked(m *Namespace, found entry, plan Plan, why seam.Departure) {
+	terminating := found.terminating || plan == AwaitLastEvents
+	if m.uid == "" && found.uid != "" {
+		m.uid = found.uid
+		s.addTextLocked(len(m.uid))
+		channels.Signal(s.changed)
+	}
+	// A selected namespace that is gone stays selected until its last Delete events have come.
+	if plan != AwaitLastEvents || !m.selectedLocked() {
+		s.setDepartureLocked(m, why)
+	}
+	if plan == m.plan && terminating == m.terminating {
+		return
+	}
+	m.plan, m.planAt, m.terminating = plan, time.Now(), terminating
+	m.restartDrainLocked()
+	leaving := terminating || !m.selectedLocked()
+	switch {
+	case !leaving:
+		m.leavingAt, m.drain.Holders = time.Time{}, nil
+	case m.leavingAt.IsZero():
+		m.leavingAt = time.Now()
+	}
+	if m.cached.SetLeaving(leaving); leaving {
+		m.drainer.Start()
+	}
+	s.refreshLocked(m)
+}
+
+// setDepartureLocked changes the answers of Selected and Departure first, as handlers are promised.
+func (s *Set) setDepartureLocked(m *Namespace, why seam.Departure) {
+	if m.departure == why {
+		return
+	}
+	if m.selectedLocked() {
+		s.tally.selected--
+	}
+	if m.departure = why; m.selectedLocked() {
+		s.tally.selected++
+	}
+	s.departures.setWatched(m.name, why)
+	m.cached.SetDeparture(why)
+}
+
+func (s *Set) dropLocked(m *Namespace, why seam.Departure) {
+	s.setDepartureLocked(m, why)
+	s.departures.setDropped(m.name, why)
+	m.cached.Close(why)
+	m.cancel(errLeft)
+	delete(s.members, m.name)
+	s.addTextLocked(-len(m.name) - len(m.uid))
+	s.record.release(m.name)
+	channels.Signal(s.changed)
+	m.drain.Holders, m.err = nil, nil
+	reason := ReasonDeselected
+	if why == seam.Deleted {
+		reason = ReasonDeleted
+	}
+	s.publishLocked(m, StateDropped, reason)
+}

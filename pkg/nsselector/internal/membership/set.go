@@ -1,0 +1,190 @@
+package membership
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/logqueue"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/serial"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
+)
+
+// Config is the part of the options that decides membership.
+type Config struct {
+	HandOver           labels.Selector
+	HasRecord, Guarded bool
+	SyncTimeout        time.Duration
+	Holds              *holds.Registry
+	Log                *logqueue.Logger
+	// ErrNotSelected is wrapped by the error of a read in a namespace that is not watched.
+	ErrNotSelected error
+	// CheckSize, if set, says whether that many namespaces are too many. textBytes is the length of
+	// all their names and UIDs. It is called under the lock.
+	CheckSize func(count, textBytes int) error
+	// OnNamespacesError and OnCallbackError count failures.
+	OnNamespacesError, OnCallbackError func()
+}
+
+// Wiring is what a Set needs to run.
+type Wiring struct {
+	Cache    *nscache.Cache
+	Client   client.WithWatch
+	Watchers *listwatch.Group
+	Tasks    *tasks.Group
+	// NewDrainer is called under the lock for each namespace that is admitted.
+	NewDrainer func(*Namespace) Drainer
+}
+
+// Drainer sees to it that a leaving namespace is dropped. Its methods must not block.
+type Drainer interface {
+	// Start makes it look at the namespace, whether or not it is running.
+	Start()
+	// Wake makes it look again if it is running.
+	Wake()
+}
+
+// Set is the namespaces that are watched. Its methods are safe for concurrent use.
+type Set struct {
+	config   Config
+	matchers matcherPool
+	known    chan struct{}
+	changed  chan struct{}
+
+	// These serve hot paths and the election without mu. They are written under it.
+	departures           *departures
+	knowledge            atomic.Pointer[knowledge]
+	stopped              atomic.Bool
+	cannotListNamespaces atomic.Bool // so names are taken on trust
+
+	// mu guards what follows, and all Namespaces.
+	mu          sync.Mutex
+	ctx         context.Context // set once, by Start
+	wiring      Wiring          // likewise
+	selection   *Selection
+	directory   directory
+	record      recordView
+	members     map[string]*Namespace
+	tally       tally
+	subscribers map[*serial.Queue[Status]]struct{}
+}
+
+// New returns a Set that admits nothing until Start is called.
+func New(chosen *Selection, config Config) *Set {
+	s := &Set{
+		config:      config,
+		known:       make(chan struct{}),
+		changed:     make(chan struct{}, 1),
+		departures:  newDepartures(),
+		selection:   chosen,
+		directory:   directory{unmatched: map[string]error{}},
+		record:      recordView{answered: !config.HasRecord, released: sets.New[string]()},
+		members:     map[string]*Namespace{},
+		subscribers: map[*serial.Queue[Status]]struct{}{},
+	}
+	s.knowledge.Store(&knowledge{outdated: make(chan struct{})})
+	return s
+}
+
+// Start begins to follow the Namespaces. All watches run under ctx. Call it once.
+func (s *Set) Start(ctx context.Context, wiring Wiring) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ctx, s.wiring = ctx, wiring
+	watcher := wiring.Watchers.New(listwatch.Config{
+		Client: wiring.Client, Example: EmptyNamespace(), Sink: directorySink{s}, Urgent: true, Optional: s.namesSuffice,
+	})
+	s.directory.watcher = watcher
+	wiring.Tasks.Go(func() { watcher.Run(ctx) })
+}
+
+// Stop freezes the membership and the states, since a cache that stops deselects nothing.
+func (s *Set) Stop() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopped.Store(true)
+}
+
+// Stopped reports whether Stop has been called.
+func (s *Set) Stopped() bool { return s.stopped.Load() }
+
+// Known is closed once the Namespaces and the record have answered or failed.
+func (s *Set) Known() <-chan struct{} { return s.known }
+
+// CannotListNamespaces reports whether names are taken on trust.
+func (s *Set) CannotListNamespaces() bool { return s.cannotListNamespaces.Load() }
+
+// Departure says why the namespace is not selected. It takes no lock.
+func (s *Set) Departure(name string) seam.Departure { return s.departures.of(name) }
+
+// Get returns nil if the namespace is not watched.
+func (s *Set) Get(name string) *Namespace {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.members[name]
+}
+
+// Names returns those of the watched namespaces, sorted.
+func (s *Set) Names() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Sorted(maps.Keys(s.members))
+}
+
+// Select replaces the selection.
+func (s *Set) Select(chosen *Selection) {
+	// The labels are matched with no lock held, so those that change meanwhile need another round.
+	for matched := map[string]entry{}; ; {
+		unmatched := s.trySelect(chosen, matched)
+		if len(unmatched) == 0 {
+			return
+		}
+		s.matchLabels(chosen, unmatched, matchPatience)
+		maps.Copy(matched, unmatched)
+	}
+}
+
+// trySelect replaces the selection if matched has the present labels of every namespace. Otherwise it
+// returns the namespaces that are missing.
+func (s *Set) trySelect(chosen *Selection, matched map[string]entry) (unmatched map[string]entry) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	unmatched = maps.Clone(s.directory.entries)
+	maps.DeleteFunc(unmatched, func(name string, now entry) bool {
+		then, ok := matched[name]
+		return ok && maps.Equal(then.labels, now.labels)
+	})
+	if len(unmatched) > 0 {
+		return unmatched
+	}
+	for name, now := range s.directory.entries {
+		now.match = matched[name].match
+		s.directory.entries[name] = now
+	}
+	s.selection, s.tally.reportedEmpty = chosen, false
+	s.reviewAllLocked()
+	return nil
+}
+
+// OnHoldAdded must follow each new hold. Every drain starts again, since more may hold it now.
+func (s *Set) OnHoldAdded() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, m := range s.members {
+		m.cached.RevealHeld()
+		m.restartDrainLocked()
+	}
+	clear(s.record.released)
+	s.reviewAllLocked()
+}

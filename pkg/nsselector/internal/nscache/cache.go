@@ -1,0 +1,243 @@
+package nscache
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/catchup"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/logqueue"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
+)
+
+// ErrStopped is the error of a cache that has stopped.
+var ErrStopped = errors.New("nsselector: the cache has stopped")
+
+// Config is what a Cache needs from the rest of the Selector.
+type Config struct {
+	Selection Selection
+	Holds     *holds.Registry
+	Tracker   *catchup.Tracker // nil unless the manager is peering's
+	Log       *logqueue.Logger
+	Tasks     *tasks.Group
+	// ErrIncomplete is wrapped by the error of a List that would lack some namespaces.
+	ErrIncomplete error
+	// OnWatchError and OnCallbackError count failures.
+	OnWatchError, OnCallbackError func()
+}
+
+// Selection answers the questions of reads. No answer may reflect half of a change of the selection.
+type Selection interface {
+	// WhyNotWatched returns the error of a read in the namespace, or nil if that is open.
+	WhyNotWatched(kind, namespace string) error
+	// WhyUnknown says why there may be selected namespaces that were never seen, if there may.
+	WhyUnknown() error
+	// WhyIncomplete is like WhyUnknown, for every cause that can hide a namespace. The channel is
+	// closed when the answer may have changed.
+	WhyIncomplete() (changed <-chan struct{}, err error)
+}
+
+// Source fills the store of one kind in one namespace, through its listwatch.Sink. The methods are
+// those of a listwatch.ListWatcher.
+type Source interface {
+	Run(ctx context.Context)
+	IsOpen() bool
+	Version() string
+	Rewatch()
+	List(ctx context.Context, since time.Time) (client.ObjectList, error)
+	OutdateLists()
+	CheckList() error
+}
+
+// Key identifies an informer. As in the stock cache, each form of a kind has its own.
+type Key struct {
+	GVK  schema.GroupVersionKind
+	Form Form
+}
+
+// Form is how the objects of a kind are represented.
+type Form int
+
+// These are the forms that controller-runtime knows.
+const (
+	Typed Form = iota
+	Unstructured
+	Metadata
+)
+
+// Kind configures an informer.
+type Kind struct {
+	Key
+	Resource   schema.GroupResource // only needed with a tracker
+	Transform  toolscache.TransformFunc
+	UnsafeRead bool
+	Resync     time.Duration
+	// NewSource must not block. It is called under the cache's lock.
+	NewSource func(namespace string, store listwatch.Sink) Source
+}
+
+// Cache has an informer for each kind, and a store for each of those in each open namespace.
+type Cache struct {
+	config Config
+	known  chan struct{}
+	// informerList serves readiness and the election without mu.
+	informerList atomic.Pointer[[]*Informer]
+
+	// mu guards what follows, and the fields of informers and namespaces that say so.
+	mu               sync.Mutex
+	started, stopped bool
+	informers        map[Key]*Informer
+	namespaces       map[string]*Namespace
+	lastObjects      map[Key]sets.Set[client.ObjectKey] // nil while a namespace is open
+}
+
+// New returns a cache with no informers and no namespaces.
+func New(config Config) *Cache {
+	return &Cache{config: config, known: make(chan struct{}), informers: map[Key]*Informer{}, namespaces: map[string]*Namespace{}}
+}
+
+// Start begins the handlers' resyncs.
+func (c *Cache) Start() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.started = true
+	for _, inf := range c.informers {
+		for _, l := range inf.listeners {
+			l.startResyncLocked()
+		}
+	}
+}
+
+// MarkKnown says that the namespaces of the start are all open. No informer syncs before. Call it once.
+func (c *Cache) MarkKnown() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	close(c.known)
+	for _, inf := range c.informers {
+		inf.checkSyncedLocked()
+	}
+}
+
+// Stop ends all events. The function that it returns waits for the handlers that are still busy.
+func (c *Cache) Stop() (waitForHandlers func(context.Context)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stopped = true
+	var listeners []*listener
+	for _, inf := range c.informers {
+		inf.stopLocked()
+		listeners = append(listeners, inf.listeners...)
+	}
+	return func(ctx context.Context) {
+		for _, l := range listeners {
+			l.queue.Wait(ctx)
+		}
+	}
+}
+
+// Informers returns those of the moment. It takes no lock.
+func (c *Cache) Informers() []*Informer { return ptr.Deref(c.informerList.Load(), nil) }
+
+// Informer returns nil if the kind has none.
+func (c *Cache) Informer(key Key) *Informer {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.informers[key]
+}
+
+// AddInformer returns the kind's informer. If there is none it starts one in every open namespace.
+func (c *Cache) AddInformer(kind Kind) (*Informer, error) {
+	inf, changed, err := c.addInformer(kind)
+	notifyOwners(changed)
+	return inf, err
+}
+
+func (c *Cache) addInformer(kind Kind) (inf *Informer, changed []*Namespace, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if inf = c.informers[kind.Key]; inf != nil {
+		return inf, nil, nil
+	}
+	if c.stopped {
+		return nil, nil, ErrStopped
+	}
+	inf = newInformer(c, kind)
+	c.informers[kind.Key] = inf
+	for _, ns := range c.namespaces {
+		inf.openLocked(ns)
+	}
+	inf.checkSyncedLocked()
+	c.publishInformersLocked()
+	return inf, slices.Collect(maps.Values(c.namespaces)), nil
+}
+
+// RemoveInformer stops the kind's informer, if it has one.
+func (c *Cache) RemoveInformer(key Key) { notifyOwners(c.removeInformer(key)) }
+
+func (c *Cache) removeInformer(key Key) (changed []*Namespace) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	inf := c.informers[key]
+	if inf == nil {
+		return nil
+	}
+	delete(c.informers, key)
+	c.publishInformersLocked()
+	inf.stopLocked()
+	return slices.Collect(maps.Values(c.namespaces))
+}
+
+func (c *Cache) publishInformersLocked() {
+	c.informerList.Store(new(slices.Collect(maps.Values(c.informers))))
+}
+
+func notifyOwners(namespaces []*Namespace) {
+	for _, ns := range namespaces {
+		ns.owner.OnHealthChanged()
+	}
+}
+
+// OpenWatches counts the stores whose Source is open.
+func (c *Cache) OpenWatches() (count int) {
+	for _, inf := range c.Informers() {
+		for _, s := range inf.allStores() {
+			if s.source.IsOpen() {
+				count++
+			}
+		}
+	}
+	return count
+}
+
+// WasInLastNamespace reports whether no namespace is open, and handlers knew the object when the last one closed.
+func (c *Cache) WasInLastNamespace(key Key, name client.ObjectKey) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.lastObjects[key].Has(name)
+}
+
+func (c *Cache) noteLastObjectsLocked(last *Namespace) {
+	c.lastObjects = map[Key]sets.Set[client.ObjectKey]{}
+	for inf, s := range last.stores {
+		if len(inf.listeners) == 0 {
+			continue
+		}
+		names := sets.New[client.ObjectKey]()
+		for _, obj := range s.seen() {
+			names.Insert(client.ObjectKeyFromObject(obj))
+		}
+		c.lastObjects[inf.kind.Key] = names
+	}
+}

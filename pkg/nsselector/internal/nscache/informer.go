@@ -1,0 +1,326 @@
+package nscache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/internal/usercode"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
+)
+
+const (
+	// minResync is client-go's.
+	minResync = time.Second
+	// fieldPrefix starts the name of an indexer that the stock cache uses for a field selector.
+	fieldPrefix = "field:"
+)
+
+// Informer is the cache.Informer of one kind in one form. It outlives the stores behind it.
+type Informer struct {
+	cache   *Cache
+	kind    Kind
+	indexes atomic.Pointer[[]fieldIndex]
+
+	// synced closes once every namespace of the time has synced or failed. It never reopens.
+	synced     latch
+	stopped    chan struct{}
+	errStopped error
+
+	// Cache.mu guards these.
+	listeners  []*listener // copied on write
+	indexNames sets.Set[string]
+	unsettled  int
+
+	// Reads take storesMu alone. Changes take Cache.mu first.
+	storesMu sync.RWMutex
+	stores   map[string]*namespaceStore
+	unsynced map[string]*namespaceStore // includes every store that has no contents yet
+
+	byValue valueIndex[*namespaceStore]
+	// indexesBuilt is how many of the indexes every store that has contents is known to have.
+	indexesBuilt atomic.Int64
+}
+
+var _ cache.Informer = (*Informer)(nil)
+
+func newInformer(c *Cache, kind Kind) *Informer {
+	inf := &Informer{
+		cache:      c,
+		kind:       kind,
+		synced:     newLatch("%s in the selected namespaces", kind.GVK.Kind),
+		stopped:    make(chan struct{}),
+		errStopped: fmt.Errorf("nsselector: the informer for %s has stopped", kind.GVK.Kind),
+		indexNames: sets.New(toolscache.NamespaceIndex),
+		stores:     map[string]*namespaceStore{},
+		unsynced:   map[string]*namespaceStore{},
+	}
+	inf.indexes.Store(new([]fieldIndex))
+	return inf
+}
+
+// openLocked starts the store of one namespace, in the place of any that it has.
+func (i *Informer) openLocked(ns *Namespace) {
+	ctx, cancel := context.WithCancelCause(ns.ctx)
+	s := &namespaceStore{
+		informer: i, namespace: ns, cancel: cancel, settled: make(chan struct{}), filled: make(chan struct{}),
+		objects: map[string]client.Object{}, listeners: i.listeners, draining: ns.departure != seam.NotDeparted,
+		isReplacement: ns.stores[i] != nil,
+	}
+	s.source = i.kind.NewSource(ns.name, s)
+	ns.stores[i] = s
+	i.unsettled++
+	i.storesMu.Lock()
+	i.stores[ns.name], i.unsynced[ns.name] = s, s
+	i.storesMu.Unlock()
+	i.cache.config.Tasks.Go(func() { s.source.Run(ctx) })
+}
+
+func (i *Informer) closeLocked(ns *Namespace, why seam.Departure) {
+	s := ns.stores[i]
+	delete(ns.stores, i)
+	i.storesMu.Lock()
+	delete(i.stores, ns.name)
+	delete(i.unsynced, ns.name)
+	i.storesMu.Unlock()
+	s.close(why)
+	s.leaveIndex()
+	i.settleLocked(s)
+}
+
+// stopLocked ends all events. What was cached can still be read, as in a stock cache.
+func (i *Informer) stopLocked() {
+	if i.IsStopped() {
+		return
+	}
+	close(i.stopped)
+	for _, l := range i.listeners {
+		l.stopResyncLocked()
+		l.unfollow()
+	}
+	for _, s := range i.stores {
+		delete(s.namespace.stores, i)
+		s.close(seam.CacheStopped)
+		i.settleLocked(s)
+	}
+}
+
+// settle releases those who wait for s.
+func (i *Informer) settle(s *namespaceStore) {
+	i.cache.mu.Lock()
+	defer i.cache.mu.Unlock()
+	i.settleLocked(s)
+}
+
+func (i *Informer) settleLocked(s *namespaceStore) {
+	if !channels.IsClosed(s.settled) {
+		close(s.settled)
+		i.unsettled--
+		i.checkSyncedLocked()
+	}
+}
+
+func (i *Informer) checkSyncedLocked() {
+	if i.unsettled > 0 || !channels.IsClosed(i.cache.known) || i.HasSynced() || i.IsStopped() {
+		return
+	}
+	close(i.synced.done)
+	for _, l := range i.listeners {
+		l.queue.Post(event{kind: caughtUp})
+	}
+}
+
+// FailsEverywhere returns one failure if no store is of use. It does not take Cache.mu, because the
+// election's loop calls it.
+func (i *Informer) FailsEverywhere() (err error) {
+	i.storesMu.RLock()
+	defer i.storesMu.RUnlock()
+	for _, s := range i.stores {
+		failure := s.failure()
+		if failure == nil || s.synced.Load() && !captured.IsForbidden(failure) {
+			return nil
+		}
+		if !s.namespace.leaving.Load() {
+			err = failure
+		}
+	}
+	return err
+}
+
+// noteSynced spares Lists a look at a store that now has contents.
+func (i *Informer) noteSynced(s *namespaceStore) {
+	i.storesMu.Lock()
+	defer i.storesMu.Unlock()
+	if i.unsynced[s.namespace.name] == s {
+		delete(i.unsynced, s.namespace.name)
+	}
+}
+
+func (i *Informer) storeOf(namespace string) *namespaceStore {
+	i.storesMu.RLock()
+	defer i.storesMu.RUnlock()
+	return i.stores[namespace]
+}
+
+func (i *Informer) allStores() []*namespaceStore {
+	i.storesMu.RLock()
+	defer i.storesMu.RUnlock()
+	return slices.AppendSeq(make([]*namespaceStore, 0, len(i.stores)), maps.Values(i.stores))
+}
+
+// GVK is the informer's kind.
+func (i *Informer) GVK() schema.GroupVersionKind { return i.kind.GVK }
+
+// HasSynced implements cache.Informer.
+func (i *Informer) HasSynced() bool { return channels.IsClosed(i.synced.done) }
+
+// HasSyncedChecker implements cache.Informer.
+func (i *Informer) HasSyncedChecker() toolscache.DoneChecker { return i.synced }
+
+// IsStopped implements cache.Informer.
+func (i *Informer) IsStopped() bool { return channels.IsClosed(i.stopped) }
+
+// StoppedError is the error of a call that needs an informer which has not stopped.
+func (i *Informer) StoppedError() error { return i.errStopped }
+
+// AddEventHandler implements cache.Informer.
+func (i *Informer) AddEventHandler(handler toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error) {
+	return i.AddEventHandlerWithOptions(handler, toolscache.HandlerOptions{})
+}
+
+// AddEventHandlerWithResyncPeriod implements cache.Informer.
+func (i *Informer) AddEventHandlerWithResyncPeriod(handler toolscache.ResourceEventHandler, period time.Duration) (toolscache.ResourceEventHandlerRegistration, error) {
+	return i.AddEventHandlerWithOptions(handler, toolscache.HandlerOptions{ResyncPeriod: &period})
+}
+
+// AddEventHandlerWithOptions implements cache.Informer.
+func (i *Informer) AddEventHandlerWithOptions(handler toolscache.ResourceEventHandler, opts toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
+	if handler == nil {
+		return nil, errors.New("nsselector: the event handler is nil")
+	}
+	l := &listener{informer: i, synced: newLatch("%s, handler %T", i.synced.name, handler)}
+	l.queue.Deliver = l.handle
+	// The stock cache's spread, a tenth either way, keeps controllers from resyncing in step.
+	if l.period = wait.Jitter(i.kind.Resync*9/10, 2.0/9); opts.ResyncPeriod != nil {
+		l.period = *opts.ResyncPeriod
+	}
+	if l.period > 0 {
+		l.period = max(l.period, minResync)
+	}
+
+	i.cache.mu.Lock()
+	defer i.cache.mu.Unlock()
+	if i.IsStopped() {
+		return nil, i.StoppedError()
+	}
+	l.handler, l.unfollow = i.follow(handler)
+	i.listeners = append(slices.Clone(i.listeners), l)
+	for _, s := range i.stores {
+		s.setListeners(i.listeners, l)
+	}
+	if i.HasSynced() {
+		l.queue.Post(event{kind: caughtUp})
+	}
+	if i.cache.started {
+		l.startResyncLocked()
+	}
+	return l, nil
+}
+
+// RemoveEventHandler implements cache.Informer.
+func (i *Informer) RemoveEventHandler(registration toolscache.ResourceEventHandlerRegistration) error {
+	l, ok := registration.(*listener)
+	if !ok {
+		return fmt.Errorf("nsselector: a %T is not a registration with this cache", registration)
+	}
+	i.cache.mu.Lock()
+	defer i.cache.mu.Unlock()
+	if l.informer != i || l.removed.Swap(true) {
+		return nil
+	}
+	l.stopResyncLocked()
+	l.unfollow()
+	i.listeners = slices.DeleteFunc(slices.Clone(i.listeners), func(other *listener) bool { return other == l })
+	if !i.IsStopped() {
+		for _, s := range i.stores {
+			s.setListeners(i.listeners, nil)
+		}
+	}
+	return nil
+}
+
+// AddIndexers follows the stock cache, where an indexer can be read only if it is named for a field
+// and its keys start with the namespace.
+func (i *Informer) AddIndexers(indexers toolscache.Indexers) error {
+	extractors := map[string]func(client.Object) ([]string, error){}
+	for name, indexer := range indexers {
+		extractors[name] = func(obj client.Object) (values []string, err error) {
+			keys, err := indexer(obj)
+			for _, key := range keys {
+				if value, ok := strings.CutPrefix(key, obj.GetNamespace()+"/"); ok {
+					values = append(values, value)
+				}
+			}
+			return values, err
+		}
+	}
+	return i.addIndexes(extractors)
+}
+
+// IndexField is client.FieldIndexer's.
+func (i *Informer) IndexField(field string, extract client.IndexerFunc) error {
+	return i.addIndexes(map[string]func(client.Object) ([]string, error){
+		fieldPrefix + field: func(obj client.Object) ([]string, error) { return extract(obj), nil },
+	})
+}
+
+// addIndexes only declares them. Each store builds its own when it is next written or read.
+func (i *Informer) addIndexes(extractors map[string]func(client.Object) ([]string, error)) error {
+	i.cache.mu.Lock()
+	defer i.cache.mu.Unlock()
+	if i.IsStopped() {
+		return i.StoppedError()
+	}
+	if taken := i.indexNames.Intersection(sets.KeySet(extractors)); taken.Len() > 0 {
+		return fmt.Errorf("indexer conflict: %s already has %q", i.kind.GVK.Kind, sets.List(taken))
+	}
+	indexes := slices.Clone(*i.indexes.Load())
+	for name, extract := range extractors {
+		i.indexNames.Insert(name)
+		if field, ok := strings.CutPrefix(name, fieldPrefix); ok {
+			indexes = append(indexes, fieldIndex{field: field, extract: func(obj client.Object) []string {
+				values, err := usercode.Get(func() ([]string, error) { return extract(obj) })
+				if err != nil {
+					i.userCodeFailed(err, "Index function failed")
+				}
+				return values
+			}})
+		}
+	}
+	i.indexes.Store(&indexes)
+	return nil
+}
+
+func (i *Informer) userCodeFailed(err error, message string) {
+	i.cache.config.OnCallbackError()
+	values := []any{"kind", i.kind.GVK.Kind}
+	if panicked, ok := errors.AsType[*usercode.PanicError](err); ok {
+		values = append(values, "stacktrace", panicked.Stack)
+	}
+	i.cache.config.Log.Error(err, message, values...)
+}

@@ -1,0 +1,159 @@
+package nscache
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync/atomic"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
+)
+
+// errClosed is the cause with which the Source of a store ends.
+var errClosed = errors.New("the namespace has left")
+
+// Owner is told what happens in an open namespace. It is called with no lock of this package held,
+// so it may call back. It may still be called just after Close.
+type Owner interface {
+	// OnHealthChanged comes when Health may have changed, before the reads that waited go on.
+	OnHealthChanged()
+	// OnObjectsChanged comes after each change. finalizing is whether one of the objects waits for a finalizer.
+	OnObjectsChanged(finalizing bool)
+	// OnDiscarding comes before the objects of a store that cannot catch up are thrown away.
+	OnDiscarding()
+}
+
+// Namespace is the stores of one namespace, from Open to Close.
+type Namespace struct {
+	cache   *Cache
+	name    string
+	ctx     context.Context
+	owner   Owner
+	leaving atomic.Bool
+
+	// Cache.mu guards these.
+	departure seam.Departure
+	stores    map[*Informer]*namespaceStore
+}
+
+// Open starts a store for each informer, present and future, in a namespace that is not open. The
+// Sources run under ctx. A departure other than NotDeparted opens it as draining.
+func (c *Cache) Open(ctx context.Context, name string, departure seam.Departure, owner Owner) *Namespace {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	ns := &Namespace{cache: c, name: name, ctx: ctx, owner: owner, departure: departure, stores: map[*Informer]*namespaceStore{}}
+	c.namespaces[name], c.lastObjects = ns, nil
+	for _, inf := range c.informers {
+		if !inf.IsStopped() {
+			inf.openLocked(ns)
+		}
+	}
+	return ns
+}
+
+// SetDeparture starts a drain, changes its reason or, with NotDeparted, ends it. Handlers are told.
+func (ns *Namespace) SetDeparture(why seam.Departure) {
+	ns.cache.mu.Lock()
+	defer ns.cache.mu.Unlock()
+	ns.departure = why
+	for _, s := range ns.stores {
+		s.setDeparture(why)
+	}
+}
+
+// SetLeaving says whether the namespace is Terminating or deselected. Its failures are then to be
+// expected, and [Informer.FailsEverywhere] leaves them out.
+func (ns *Namespace) SetLeaving(leaving bool) { ns.leaving.Store(leaving) }
+
+// Close ends the events of the namespace, tells handlers why, and forgets its objects.
+func (ns *Namespace) Close(why seam.Departure) {
+	c := ns.cache
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if delete(c.namespaces, ns.name); len(c.namespaces) == 0 {
+		c.noteLastObjectsLocked(ns)
+	}
+	for inf := range ns.stores {
+		inf.closeLocked(ns, why)
+	}
+}
+
+// RevealHeld announces the objects that a drain has kept quiet, and that a hold now covers.
+func (ns *Namespace) RevealHeld() {
+	for _, s := range ns.allStores() {
+		s.revealHeld()
+	}
+}
+
+func (ns *Namespace) allStores() []*namespaceStore {
+	ns.cache.mu.Lock()
+	defer ns.cache.mu.Unlock()
+	return slices.Collect(maps.Values(ns.stores))
+}
+
+// Health sums up the stores of a namespace.
+type Health struct {
+	// Syncing is whether some kind has not been listed yet.
+	Syncing bool
+	// Failure is that of one store, and a 403 if there is one. HadSynced is whether that store has contents.
+	Failure   error
+	HadSynced bool
+}
+
+// Health returns the present one.
+func (ns *Namespace) Health() (health Health) {
+	ns.cache.mu.Lock()
+	defer ns.cache.mu.Unlock()
+	for _, s := range ns.stores {
+		health.Syncing = health.Syncing || !s.synced.Load()
+		if err := s.failure(); err != nil && !captured.IsForbidden(health.Failure) {
+			health.Failure, health.HadSynced = err, s.synced.Load()
+		}
+	}
+	return health
+}
+
+// HasCached reports whether the cache has had the objects of this kind.
+func (ns *Namespace) HasCached(kind schema.GroupKind) bool {
+	return slices.ContainsFunc(ns.allStores(), func(s *namespaceStore) bool {
+		return s.informer.kind.GVK.GroupKind() == kind && s.synced.Load()
+	})
+}
+
+// Survey is what the cache shows of a namespace.
+type Survey struct {
+	holds.Findings
+	Objects int
+	// Unfinished is a kind of which some object holds the namespace or waits for a finalizer, or else empty.
+	Unfinished schema.GroupVersionKind
+}
+
+// Survey looks at every cached object.
+func (ns *Namespace) Survey(all holds.Set) (result Survey) {
+	for _, s := range ns.allStores() {
+		s.survey(all, &result)
+	}
+	result.Sort()
+	return result
+}
+
+func (s *namespaceStore) survey(all holds.Set, into *Survey) {
+	gvk := s.informer.kind.GVK
+	hold, isHold := all[gvk.GroupKind()]
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	into.Objects += len(s.objects)
+	for _, obj := range s.objects {
+		if isHold {
+			into.Add(hold, obj)
+		}
+		if _, held := hold.FinalizerOf(obj); held || into.Unfinished.Empty() && holds.IsFinalizing(obj) {
+			into.Unfinished = gvk
+		}
+	}
+}

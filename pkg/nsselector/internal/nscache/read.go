@@ -1,0 +1,175 @@
+package nscache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	operators "k8s.io/apimachinery/pkg/selection"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// Completeness is what a List across namespaces does about those that have not synced.
+type Completeness int
+
+const (
+	// FailIfIncomplete waits for the namespaces that are syncing, and fails if one of them does.
+	FailIfIncomplete Completeness = iota
+	// AllowPartial leaves them out.
+	AllowPartial
+	// WaitUntilComplete waits until all have synced.
+	WaitUntilComplete
+)
+
+// Get is client.Reader's.
+func (i *Informer) Get(ctx context.Context, name client.ObjectKey, out client.Object, opts ...client.GetOption) error {
+	s, err := i.awaitStore(ctx, name.Namespace)
+	if err != nil {
+		return err
+	}
+
+	s.mu.RLock()
+	cached := s.objects[name.Name]
+	s.mu.RUnlock()
+	if cached == nil {
+		return NotFound(i.kind.GVK, name.Name)
+	}
+	unsafe := len(opts) > 0 && ptr.Deref(new(client.GetOptions).ApplyOptions(opts).UnsafeDisableDeepCopy, false)
+	from, to := reflect.ValueOf(i.handOut(cached, unsafe)), reflect.ValueOf(out)
+	if from.Type() != to.Type() {
+		return fmt.Errorf("nsselector: the cache has a %s, but a %s was asked for", from.Type(), to.Type())
+	}
+	to.Elem().Set(from.Elem())
+	return nil
+}
+
+// NotFound is the stock cache's error, which has the kind in place of the resource.
+func NotFound(gvk schema.GroupVersionKind, name string) error {
+	return apierrors.NewNotFound(schema.GroupResource{Group: gvk.Group, Resource: gvk.Kind}, name)
+}
+
+// List is client.Reader's.
+func (i *Informer) List(ctx context.Context, out client.ObjectList, options *client.ListOptions, completeness Completeness) error {
+	if options.Continue != "" {
+		return errors.New("continue list option is not supported by the cache")
+	}
+	terms, err := i.termsOf(options.FieldSelector)
+	if err != nil {
+		return err
+	}
+
+	stores := make([]*namespaceStore, 1)
+	switch {
+	case options.Namespace != "":
+		if stores[0], err = i.awaitStore(ctx, options.Namespace); err != nil {
+			return err
+		}
+	case completeness == WaitUntilComplete:
+		stores, err = i.awaitComplete(ctx, terms)
+	default:
+		stores, err = i.awaitSettled(ctx, terms, completeness == AllowPartial)
+	}
+	if err != nil {
+		return fmt.Errorf("nsselector: %w: %w", i.cache.config.ErrIncomplete, err)
+	}
+
+	var items []runtime.Object
+	for _, s := range stores {
+		items = s.appendMatches(items, terms, options.LabelSelector)
+		if options.Limit > 0 && int64(len(items)) >= options.Limit {
+			items = items[:options.Limit]
+			break
+		}
+	}
+	for n, item := range items {
+		items[n] = i.handOut(item, ptr.Deref(options.UnsafeDisableDeepCopy, false))
+	}
+	return SetItems(out, items)
+}
+
+// SetItems fills out as the stock cache does.
+func SetItems(out client.ObjectList, items []runtime.Object) error {
+	if err := meta.SetList(out, items); err != nil {
+		return err
+	}
+	out.SetContinue("continue-not-supported") // A pager then fails instead of stopping short.
+	return nil
+}
+
+// handOut returns what a reader gets of a cached object.
+func (i *Informer) handOut(cached runtime.Object, unsafe bool) runtime.Object {
+	if unsafe || i.kind.UnsafeRead {
+		return cached
+	}
+	copied := cached.DeepCopyObject()
+	copied.GetObjectKind().SetGroupVersionKind(i.kind.GVK)
+	return copied
+}
+
+func (i *Informer) termsOf(selector fields.Selector) ([]term, error) {
+	if selector == nil {
+		return nil, nil
+	}
+	requirements, indexes := selector.Requirements(), *i.indexes.Load()
+	inexact := func(r fields.Requirement) bool {
+		return r.Operator != operators.Equals && r.Operator != operators.DoubleEquals
+	}
+	if len(requirements) == 0 || slices.ContainsFunc(requirements, inexact) {
+		return nil, errors.New("non-exact field matches are not supported by the cache")
+	}
+	terms := make([]term, len(requirements))
+	for n, requirement := range requirements {
+		position := slices.IndexFunc(indexes, func(x fieldIndex) bool { return x.field == requirement.Field })
+		if position < 0 {
+			return nil, fmt.Errorf("index with name %s%s does not exist; add it with IndexField", fieldPrefix, requirement.Field)
+		}
+		terms[n] = term{position, requirement.Value}
+	}
+	return terms, nil
+}
+
+// appendMatches appends the cached objects, not copies, that meet all terms and the selector, if any.
+func (s *namespaceStore) appendMatches(items []runtime.Object, terms []term, selector labels.Selector) []runtime.Object {
+	for _, t := range terms {
+		s.buildIndexes(t.position + 1)
+	}
+	before := len(items)
+	items = s.appendIndexed(items, terms)
+	if selector == nil {
+		return items
+	}
+	// The selector may be the adopter's code, so it runs after the lock is released.
+	kept := slices.DeleteFunc(items[before:], func(item runtime.Object) bool {
+		return !selector.Matches(labels.Set(item.(client.Object).GetLabels()))
+	})
+	return items[:before+len(kept)]
+}
+
+func (s *namespaceStore) appendIndexed(items []runtime.Object, terms []term) []runtime.Object {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if len(terms) == 0 {
+		items = slices.Grow(items, len(s.objects))
+		for _, obj := range s.objects {
+			items = append(items, obj)
+		}
+		return items
+	}
+	for name := range s.indexes[terms[0].position][terms[0].value] {
+		// An index function that changes its answer leaves names behind.
+		obj, cached := s.objects[name]
+		if cached && !slices.ContainsFunc(terms[1:], func(t term) bool { return !s.indexes[t.position][t.value].Has(name) }) {
+			items = append(items, obj)
+		}
+	}
+	return items
+}

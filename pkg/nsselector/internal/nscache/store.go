@@ -1,0 +1,332 @@
+package nscache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/internal/usercode"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
+)
+
+// namespaceStore holds the objects of one kind in one namespace, and tells the informer's listeners of changes.
+type namespaceStore struct {
+	informer  *Informer
+	namespace *Namespace
+	source    Source
+	cancel    context.CancelCauseFunc
+	// isReplacement is set if it took the place of a store that could not catch up.
+	isReplacement bool
+
+	synced  atomic.Bool           // it has had contents, which it serves from then on
+	settled chan struct{}         // closed once it has synced, failed or closed
+	filled  chan struct{}         // closed once it has synced or closed
+	err     atomic.Pointer[error] // nil while it works
+
+	// mu is never held while an adopter's code runs. Only the source changes objects, so it reads them without mu.
+	mu        sync.RWMutex
+	commits   uint64
+	objects   map[string]client.Object
+	indexes   []index // a prefix of the informer's
+	listeners []*listener
+	draining  bool
+	hidden    sets.Set[string] // objects of a Hold kind that came during a drain, and raise no events
+	closed    bool
+	unindexed bool // it has left the informer's valueIndex
+}
+
+// change is one object's step from old to next, either of which may be nil.
+type change struct {
+	name                  string
+	old, next             client.Object
+	oldValues, nextValues [][]string
+	// last is the final state of a deleted object, if the watch saw it go.
+	last client.Object
+}
+
+// Put implements listwatch.Sink.
+func (s *namespaceStore) Put(obj client.Object) error {
+	name := obj.GetName()
+	obj, err := s.transform(obj)
+	if err != nil {
+		return err
+	}
+	return s.commit([]change{{name: name, old: s.objects[name], next: obj}})
+}
+
+// Remove implements listwatch.Sink.
+func (s *namespaceStore) Remove(obj client.Object) error {
+	name := obj.GetName()
+	last, err := s.transform(obj) // The object goes even if that fails.
+	return errors.Join(err, s.commit([]change{{name: name, old: s.objects[name], last: last}}))
+}
+
+// Replace implements listwatch.Sink.
+func (s *namespaceStore) Replace(objects []client.Object, rewound bool) error {
+	changes := make([]change, len(objects))
+	listed := make(sets.Set[string], len(objects))
+	for i, obj := range objects {
+		name := obj.GetName()
+		next, err := s.transform(obj)
+		if err != nil {
+			return err
+		}
+		changes[i] = change{name: name, old: s.objects[name], next: next}
+		listed.Insert(name)
+	}
+	for name, old := range s.objects {
+		if !listed.Has(name) {
+			changes = append(changes, change{name: name, old: old})
+		}
+	}
+	if !rewound {
+		changes = slices.DeleteFunc(changes, change.isNone)
+	}
+	if err := s.commit(changes); err != nil {
+		return err
+	}
+	s.informer.noteSynced(s)
+	s.namespace.owner.OnHealthChanged()
+	s.informer.settle(s)
+	return nil
+}
+
+// isNone compares more than the versions, since etcd gives those out again after a restore.
+func (c change) isNone() bool {
+	return c.old != nil && c.next != nil && c.next.GetResourceVersion() != "" && c.old.GetResourceVersion() == c.next.GetResourceVersion() &&
+		c.old.GetUID() == c.next.GetUID() && c.old.GetGeneration() == c.next.GetGeneration()
+}
+
+func (s *namespaceStore) failure() error { return ptr.Deref(s.err.Load(), nil) }
+
+// Report implements listwatch.Sink.
+func (s *namespaceStore) Report(err error) {
+	if err != nil {
+		err = captured.From(fmt.Errorf("watching %s: %w", s.informer.kind.GVK.Kind, err))
+	}
+	if before := s.err.Swap(&err); err == nil && ptr.Deref(before, nil) == nil {
+		return
+	}
+	s.namespace.owner.OnHealthChanged()
+	if err != nil {
+		s.informer.cache.config.OnWatchError()
+		s.informer.settle(s)
+	}
+}
+
+func (s *namespaceStore) transform(obj client.Object) (client.Object, error) {
+	transform := s.informer.kind.Transform
+	if transform == nil {
+		return obj, nil
+	}
+	name := obj.GetName()
+	result, err := usercode.Get(func() (any, error) { return transform(obj) })
+	if err != nil {
+		return nil, fmt.Errorf("transforming %q: %w", name, err)
+	}
+	transformed, ok := result.(client.Object)
+	if !ok {
+		return nil, fmt.Errorf("transforming %q gave a %T, which is not an object", name, result)
+	}
+	return transformed, nil
+}
+
+// commit applies the changes all at once. The first commit is the first list.
+func (s *namespaceStore) commit(changes []change) error {
+	err := s.tryCommit(changes)
+	for errors.Is(err, errIndexAdded) {
+		err = s.tryCommit(changes)
+	}
+	if err != nil {
+		return err
+	}
+	finalizing := slices.ContainsFunc(changes, func(c change) bool { return c.next != nil && holds.IsFinalizing(c.next) })
+	s.namespace.owner.OnObjectsChanged(finalizing)
+	return nil
+}
+
+var errIndexAdded = errors.New("a reader added an index while the index functions ran")
+
+func (s *namespaceStore) tryCommit(changes []change) error {
+	indexes := *s.informer.indexes.Load()
+	s.buildIndexes(len(indexes))
+	for i, c := range changes {
+		changes[i].oldValues, changes[i].nextValues = valuesOf(indexes, c.old), valuesOf(indexes, c.next)
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.indexes) > len(indexes) {
+		return errIndexAdded
+	}
+	if err := s.source.CheckList(); err != nil {
+		return err
+	}
+	if !s.closed {
+		s.commits++
+		initial := !s.synced.Swap(true)
+		if initial {
+			close(s.filled)
+		}
+		for _, c := range changes {
+			s.storeLocked(c)
+			s.announceLocked(c, initial)
+		}
+	}
+	return nil
+}
+
+func (s *namespaceStore) storeLocked(c change) {
+	for position, x := range s.indexes {
+		var old, next []string
+		if c.old != nil {
+			old = c.oldValues[position]
+		}
+		if c.next != nil {
+			next = c.nextValues[position]
+		}
+		x.remove(c.name, old)
+		x.add(c.name, next)
+		s.informer.byValue.add(s, position, next...)
+		for _, value := range old {
+			if x[value] == nil {
+				s.informer.byValue.remove(s, position, value)
+			}
+		}
+	}
+	if c.next == nil {
+		delete(s.objects, c.name)
+	} else {
+		s.objects[c.name] = c.next
+	}
+}
+
+func (s *namespaceStore) announceLocked(c change, initial bool) {
+	seen := c.old != nil && !s.hidden.Has(c.name)
+	if seen && c.next != nil && c.old.GetUID() == c.next.GetUID() {
+		s.sendLocked(event{kind: updated, old: c.old, object: c.next})
+		return
+	}
+	switch {
+	case seen && c.last != nil:
+		s.sendLocked(event{kind: deleted, object: c.last})
+	case seen:
+		s.sendLocked(event{kind: vanished, object: c.old})
+	}
+	switch {
+	case c.next == nil:
+		s.hidden.Delete(c.name)
+	case s.hidesLocked(c.next, initial):
+		if s.hidden == nil {
+			s.hidden = sets.New[string]()
+		}
+		s.hidden.Insert(c.name)
+	default:
+		s.hidden.Delete(c.name)
+		s.sendLocked(event{kind: added, object: c.next, initial: initial})
+	}
+}
+
+// hidesLocked reports whether an object that listeners have not seen stays unseen. A draining namespace
+// takes no new work, or it might never finish. But a held object is old work if it was there before
+// the store, and one that waits for a finalizer can gain no other and may have nobody else to finish it.
+func (s *namespaceStore) hidesLocked(obj client.Object, initial bool) bool {
+	if !s.draining || holds.IsFinalizing(obj) {
+		return false
+	}
+	hold, isHold := s.informer.cache.config.Holds.Current()[s.informer.kind.GVK.GroupKind()]
+	_, held := hold.FinalizerOf(obj)
+	return isHold && (!held || !initial)
+}
+
+// revealHeld announces the hidden objects that a new hold covers.
+func (s *namespaceStore) revealHeld() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.revealLocked()
+}
+
+func (s *namespaceStore) revealLocked() {
+	for name := range s.hidden {
+		if obj := s.objects[name]; !s.hidesLocked(obj, true) {
+			s.hidden.Delete(name)
+			s.sendLocked(event{kind: added, object: obj})
+		}
+	}
+}
+
+func (s *namespaceStore) setDeparture(why seam.Departure) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	wasDraining := s.draining
+	switch s.draining = why != seam.NotDeparted; {
+	case !s.draining:
+		s.sendLocked(event{kind: reselected, namespace: s.namespace.name})
+		s.revealLocked()
+	case wasDraining:
+		s.sendLocked(event{kind: departureChanged, namespace: s.namespace.name, why: why})
+	default:
+		s.sendLocked(event{kind: deselected, namespace: s.namespace.name, why: why})
+	}
+}
+
+// close ends the events at once, without waiting for the source. The contents stay for reads under way.
+func (s *namespaceStore) close(why seam.Departure) {
+	s.cancel(errClosed)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sendLocked(event{kind: dropped, namespace: s.namespace.name, why: why})
+	s.closed, s.listeners = true, nil
+	if !s.synced.Load() {
+		close(s.filled)
+	}
+}
+
+func (s *namespaceStore) sendLocked(e event) {
+	for _, l := range s.listeners {
+		l.queue.Post(e)
+	}
+}
+
+// setListeners replaces the listeners. A newcomer, if there is one, first hears of every object.
+func (s *namespaceStore) setListeners(listeners []*listener, newcomer *listener) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.listeners = listeners; newcomer != nil {
+		s.eachSeenLocked(func(obj client.Object) { newcomer.queue.Post(event{kind: added, object: obj, initial: true}) })
+	}
+}
+
+func (s *namespaceStore) resync(l *listener) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if !s.closed {
+		s.eachSeenLocked(func(obj client.Object) { l.queue.Post(event{kind: updated, old: obj, object: obj}) })
+	}
+}
+
+// seen returns the objects that a new listener would be told of.
+func (s *namespaceStore) seen() []client.Object {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	objects := make([]client.Object, 0, len(s.objects))
+	s.eachSeenLocked(func(obj client.Object) { objects = append(objects, obj) })
+	return objects
+}
+
+func (s *namespaceStore) eachSeenLocked(visit func(client.Object)) {
+	for name, obj := range s.objects {
+		if !s.hidden.Has(name) {
+			visit(obj)
+		}
+	}
+}

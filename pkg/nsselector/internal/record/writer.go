@@ -1,0 +1,140 @@
+package record
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
+)
+
+const (
+	// writePause gathers a burst of namespaces into few writes.
+	writePause = 200 * time.Millisecond
+	// lastWriteGrace is for the last write of a term, which a hand-over waits for.
+	lastWriteGrace = 2 * time.Second
+)
+
+var (
+	errRejected = errors.New("the API server rejects it; give it a mutable ConfigMap with no other data")
+	errNotHeld  = errors.New("this replica no longer holds the Lease")
+)
+
+// Writer returns the leader's Runnable, which keeps the record equal to the namespaces that are watched.
+func (r *Record) Writer() manager.Runnable {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.hasWriter = true
+	r.publishLocked()
+	return &writer{r}
+}
+
+type writer struct{ *Record }
+
+func (*writer) NeedLeaderElection() bool { return true }
+func (*writer) Restartable() bool        { return true }
+func (*writer) String() string           { return "nsselector record writer" }
+
+func (w *writer) Start(ctx context.Context) error {
+	set := w.config.Set
+	if !tasks.WaitFor(ctx, set.Known(), nil) {
+		return nil
+	}
+	work, cancel := stop.WithGrace(ctx, lastWriteGrace)
+	defer cancel(nil)
+
+	// What this replica found drained or could not see as a standby, the last leader may have gone on serving.
+	set.Inherit()
+	defer w.report(nil)
+
+	for failures := 0; ; {
+		last := ctx.Err() != nil
+		err := w.write(work)
+		if last || work.Err() != nil {
+			return nil
+		}
+		if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) && !errors.Is(err, errNotHeld) {
+			w.report(err)
+		}
+		if err != nil {
+			failures++
+			backoff.Sleep(ctx, listwatch.RetryDelay.Jittered(failures))
+			continue
+		}
+		failures = 0
+		backoff.Sleep(ctx, writePause)
+		select {
+		case <-set.Changed():
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (w *writer) report(err error) {
+	if errors.Is(err, errRejected) {
+		w.rejection.Store(new(w.describe(err)))
+	} else {
+		w.rejection.Store(nil)
+	}
+	w.setError(&w.writeErr, err)
+}
+
+func (w *writer) write(ctx context.Context) error {
+	want, weighed := w.config.Set.ToRecord()
+	if maps.Equal(want, weighed) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, requests.Timeout)
+	defer cancel()
+	live, name := w.config.Client, w.config.Name
+
+	stored := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: name.Namespace, Name: name.Name}}
+	err := live.Get(ctx, name, stored)
+	missing := apierrors.IsNotFound(err)
+	if err != nil && !missing {
+		return err
+	}
+	have, err := decode(stored.Data[dataKey])
+	if err != nil {
+		return err // Writing over it would forget what it holds.
+	}
+	for name, uid := range have {
+		_, seen := weighed[name]
+		if _, wanted := want[name]; !seen && !wanted {
+			want[name] = uid // The watch has yet to bring it.
+		}
+	}
+	if trimToFit(want, have); maps.Equal(want, have) {
+		return nil
+	}
+
+	if stored.Data == nil {
+		stored.Data = map[string]string{}
+	}
+	if stored.Data[dataKey], err = encode(want); err != nil {
+		return err
+	}
+	switch {
+	case !stop.Held(ctx)():
+		return errNotHeld
+	case missing:
+		err = live.Create(ctx, stored)
+	default:
+		err = live.Update(ctx, stored)
+	}
+	if apierrors.IsInvalid(err) || apierrors.IsRequestEntityTooLargeError(err) {
+		return fmt.Errorf("%w: %w", errRejected, err)
+	}
+	return err
+}

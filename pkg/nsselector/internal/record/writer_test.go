@@ -1,0 +1,56 @@
+package record
+
+import (
+	"fmt"
+	"maps"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/testing/memapi"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
+)
+
+// scriptedMembership wants a fixed set of entries, and has weighed another.
+type scriptedMembership struct {
+	Membership
+	want, weighed membership.Entries
+}
+
+func (scriptedMembership) SetRecordError(error) {}
+
+func (m scriptedMembership) ToRecord() (want, weighed membership.Entries) {
+	return maps.Clone(m.want), m.weighed
+}
+
+func TestAWriteRemovesOnlyTheEntriesThatWereWeighed(t *testing.T) {
+	g, server := NewWithT(t), memapi.New()
+	text, err := encode(membership.Entries{"drained": "1", "unseen": "2"})
+	g.Expect(err).NotTo(HaveOccurred())
+	server.Put("configmaps", memapi.Object{ObjectMeta: metav1.ObjectMeta{Namespace: "system", Name: "served"}, Data: map[string]string{dataKey: text}})
+	api, err := client.NewWithWatch(server.Config(), client.Options{Mapper: memapi.Mapper()})
+	g.Expect(err).NotTo(HaveOccurred())
+
+	w := &writer{New(Config{
+		Name: types.NamespacedName{Namespace: "system", Name: "served"}, Client: api,
+		Set: scriptedMembership{want: membership.Entries{"new": "3"}, weighed: membership.Entries{"drained": "1"}},
+	})}
+	g.Expect(w.write(t.Context())).To(Succeed())
+	g.Expect(decode(server.Get("configmaps", "system", "served").Data[dataKey])).To(Equal(membership.Entries{"unseen": "2", "new": "3"}))
+}
+
+func TestEntriesThatPassTheSizeCheckFitInAConfigMap(t *testing.T) {
+	g, entries, textBytes := NewWithT(t), membership.Entries{}, 0
+	for n := 0; CheckSize(n+1, textBytes+63+36) == nil; n++ {
+		entries[fmt.Sprintf("%063d", n)] = types.UID(fmt.Sprintf("%036d", n))
+		textBytes += 63 + 36
+	}
+	text, err := encode(entries)
+	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(len(entries)).To(BeNumerically(">=", 9000))
+	g.Expect(len(text)).To(BeNumerically("~", corev1.MaxSecretSize-100, 100))
+}
