@@ -195,7 +195,7 @@ var _ = Describe("A failure", func() {
 		Eventually(op.Status).Should(HaveField("Namespaces", HaveEach(beActive())))
 	})
 
-	It("of a watch to resume delivers what was missed, and nothing else", func() {
+	It("of a watch to resume delivers what was missed, and nothing else", Serial, func() {
 		name := newNamespace()
 		gadget := func(gadgetName string) *testapi.Gadget {
 			return &testapi.Gadget{ObjectMeta: objectMeta(name, gadgetName)}

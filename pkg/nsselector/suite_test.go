@@ -26,6 +26,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/tenure-operator/tenure/internal/testing/suite"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/nsselector"
@@ -60,6 +61,12 @@ var (
 	}
 )
 
+func TestMain(m *testing.M) {
+	suite.Main(m, "TestNSSelector",
+		// controller-runtime's metadata informer leaves this behind if it stops with an event under way.
+		goleak.IgnoreTopFunction("k8s.io/apimachinery/pkg/watch.(*filteredWatch).loop"))
+}
+
 func TestNSSelector(t *testing.T) {
 	RegisterFailHandler(Fail)
 	SetDefaultEventuallyTimeout(90 * time.Second)
@@ -69,7 +76,9 @@ func TestNSSelector(t *testing.T) {
 	RunSpecs(t, "nsselector")
 }
 
-var _ = BeforeSuite(func() {
+var clusterOptions = tenuretest.Options{Scheme: scheme, CRDs: testapi.CRDs(), Uncached: []schema.GroupResource{testapi.Gadgets}}
+
+var _ = suite.BeforeSuite(clusterOptions, func(_ context.Context, shared *tenuretest.Cluster) {
 	log := funcr.New(func(prefix, args string) {
 		logs.add(args)
 		GinkgoWriter.Println(time.Now().Format("05.000"), prefix, args)
@@ -77,7 +86,7 @@ var _ = BeforeSuite(func() {
 	logf.SetLogger(log)
 	klog.SetLogger(log)
 
-	cluster = tenuretest.New(GinkgoT(), tenuretest.Options{Scheme: scheme, CRDs: testapi.CRDs(), Uncached: []schema.GroupResource{testapi.Gadgets}})
+	cluster = shared
 	admin = cluster.Client()
 	everywhere = newUser(tenuretest.Grant{Rules: slices.Concat(namespaceRules, operatorRules)})
 })
