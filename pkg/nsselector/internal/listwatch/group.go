@@ -26,6 +26,9 @@ func NewGroup(limiter *requests.Limiter, log *logqueue.Logger, timeout time.Dura
 	return &Group{limiter: limiter, log: log, timeout: timeout, retries: requests.NewPacer(retriesPerSecond), refusals: newRefusals()}
 }
 
+// patience is enough for a list and a watch, at the server's present latency.
+func (g *Group) patience() time.Duration { return time.Second + 4*g.limiter.Stats().Latency }
+
 // Config says what one ListWatcher watches.
 type Config struct {
 	// Client must send its requests through the Wrap of the Group's limiter.

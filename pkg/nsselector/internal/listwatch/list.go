@@ -104,7 +104,7 @@ func (w *ListWatcher) listPage(
 	ctx context.Context, priority requests.Priority, opts metav1.ListOptions, since time.Time,
 ) (list client.ObjectList, asOf time.Time, err error) {
 	if opts.Continue == "" && priority != requests.Retry && priority != requests.Urgent {
-		defer w.group.versions.awaitCurrent(ctx, w.kind, since)()
+		defer w.group.versions.awaitCurrent(ctx, w.kind, since, w.group.patience())()
 	}
 	err = w.group.limiter.Do(ctx, priority, func(ctx context.Context) error {
 		w.deadline.noteSent()

@@ -217,8 +217,7 @@ func (w *ListWatcher) onOpened() {
 func (w *ListWatcher) onClosed(ranFullTime bool) {
 	w.open.Store(false)
 	w.closedAt = time.Now()
-	// The time for a check and a new watch, so that a single broken stream degrades nothing.
-	patience := time.Second + 3*w.group.limiter.Stats().Latency
+	patience := w.group.patience() // A single broken stream degrades nothing.
 	if ranFullTime {
 		w.next, patience = resume, max(patience, w.group.timeout)
 	}

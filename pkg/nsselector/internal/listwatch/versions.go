@@ -10,14 +10,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 )
 
-const (
-	// consistentAtOnce is how many consistent lists of one kind are sent before others wait for their
-	// version. Such a list takes about 100 ms on a busy server, which waits for etcd. One that asks
-	// for that version or a newer one is answered at once.
-	consistentAtOnce = 16
-	// consistentPatience bounds that wait, since those lists may hang or fail.
-	consistentPatience = time.Second
-)
+// consistentAtOnce is how many consistent lists of one kind are sent before others wait for their
+// version. Such a list takes about 100 ms on a busy server, which waits for etcd. One that asks
+// for that version or a newer one is answered at once.
+const consistentAtOnce = 16
 
 // versions is what a Group has learnt of the server's resourceVersions. It lets one namespace's
 // request stand in for those of the others that were waiting when it was sent.
@@ -72,9 +68,9 @@ func (v *versions) currentSince(kind kindID, since time.Time) (sighting, bool) {
 }
 
 // awaitCurrent returns once currentSince has a version, or the caller should make a consistent list
-// itself. The caller must call done after its list.
-func (v *versions) awaitCurrent(ctx context.Context, kind kindID, since time.Time) (done func()) {
-	for patience := time.After(consistentPatience); ; {
+// itself. patience bounds the wait, since other lists may hang. The caller must call done after its list.
+func (v *versions) awaitCurrent(ctx context.Context, kind kindID, since time.Time, patience time.Duration) (done func()) {
+	for timeout := time.After(patience); ; {
 		known := v.snapshot(kind)
 		if known.current.isAfter(since) {
 			return func() {}
@@ -83,9 +79,9 @@ func (v *versions) awaitCurrent(ctx context.Context, kind kindID, since time.Tim
 		case <-known.changed:
 		case known.listing <- struct{}{}:
 			release := sync.OnceFunc(func() { <-known.listing })
-			overdue := time.AfterFunc(consistentPatience, release)
+			overdue := time.AfterFunc(patience, release)
 			return func() { overdue.Stop(); release() }
-		case <-patience:
+		case <-timeout:
 			return func() {}
 		case <-ctx.Done():
 			return func() {}
