@@ -62,6 +62,13 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	log := funcr.New(func(prefix, args string) {
+		logs.add(args)
+		GinkgoWriter.Println(time.Now().Format("05.000"), prefix, args)
+	}, funcr.Options{})
+	logf.SetLogger(log)
+	klog.SetLogger(log)
+
 	suite.Main(m, "TestNSSelector",
 		// controller-runtime's metadata informer leaves this behind if it stops with an event under way.
 		goleak.IgnoreTopFunction("k8s.io/apimachinery/pkg/watch.(*filteredWatch).loop"))
@@ -79,13 +86,6 @@ func TestNSSelector(t *testing.T) {
 var clusterOptions = tenuretest.Options{Scheme: scheme, CRDs: testapi.CRDs(), Uncached: []schema.GroupResource{testapi.Gadgets}}
 
 var _ = suite.BeforeSuite(clusterOptions, func(_ context.Context, shared *tenuretest.Cluster) {
-	log := funcr.New(func(prefix, args string) {
-		logs.add(args)
-		GinkgoWriter.Println(time.Now().Format("05.000"), prefix, args)
-	}, funcr.Options{})
-	logf.SetLogger(log)
-	klog.SetLogger(log)
-
 	cluster = shared
 	admin = cluster.Client()
 	everywhere = newUser(tenuretest.Grant{Rules: slices.Concat(namespaceRules, operatorRules)})
