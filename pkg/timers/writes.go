@@ -20,6 +20,9 @@ func (s *scheduler[T]) newWriter() *writeback.Writer[T] {
 		Matches: func(obj T) bool { return s.evaluate(obj).unwanted == nil },
 		Notify:  s.written,
 	}
+	if s.writesAnything() {
+		opts.Sharers = s.siblings.Sharers()
+	}
 	return writeback.NewWriter(s.flush, s.api, opts)
 }
 

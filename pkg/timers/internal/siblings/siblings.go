@@ -9,14 +9,16 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
 	"github.com/tenure-operator/tenure/pkg/timers/internal/reporter"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
 // Group is what the timers, daemons and sources of one manager share. It is safe for concurrent use.
 type Group struct {
 	// cache identifies the manager, which may be wrapped. Holding it keeps its address from being reused.
-	cache  cache.Cache
-	budget *reporter.Budget
-	names  sync.Map
+	cache   cache.Cache
+	budget  *reporter.Budget
+	names   sync.Map
+	sharers writeback.Sharers
 }
 
 // groups finds a Group by the address of their cache. A manager has no place to keep one, so this
@@ -28,6 +30,9 @@ var groups = struct {
 
 // Budget returns the group's budget for log lines and Events.
 func (g *Group) Budget() *reporter.Budget { return g.budget }
+
+// Sharers returns the count of the group's writers on each rate limit.
+func (g *Group) Sharers() *writeback.Sharers { return &g.sharers }
 
 // Claim records a name, and reports whether no other member has it.
 func (g *Group) Claim(name string) bool {

@@ -9,15 +9,16 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 )
 
 // sibling returns another timer's writer, on the same client.
-func (r *rig) sibling() *rig {
+func (r *rig) sibling(sharers *Sharers) *rig {
 	other := &rig{WithT: r.WithT, server: r.server, goals: map[*Object[*widget]]Goal{}}
 	opts := r.writer.opts
-	opts.Notify = other.notified
+	opts.Notify, opts.Sharers = other.notified, sharers
 	other.writer = NewWriter(r.writer.ctx, NewKind(r.server, &widget{}, gvk), opts)
 	return other
 }
@@ -29,24 +30,31 @@ func TestAStopFlushesAtThePaceThatWritesReallyHave(t *testing.T) {
 		latency, stopAt       time.Duration
 		wantLanded            int
 	}{
-		"twelve timers on one limit": {20, 12, 50, 16, 0, 12 * time.Second, 240},
-		"four timers on a low limit": {5, 4, 50, 16, 0, 15 * time.Second, 75},
-		"slow answers, many workers": {unlimited, 1, 1300, 600, 2 * time.Second, 10500 * time.Millisecond, 640},
-		"answers near the grace":     {unlimited, 1, 100, 16, 4 * time.Second, 12500 * time.Millisecond, 48},
+		"twelve timers on one limit":                  {20, 12, 50, 16, 0, 12 * time.Second, 240},
+		"four timers on a low limit":                  {5, 4, 50, 16, 0, 15 * time.Second, 75},
+		"twelve timers, stopped in their first round": {20, 12, 50, 16, 0, 4500 * time.Millisecond, 90},
+		"four timers, stopped in their first round":   {5, 4, 50, 16, 0, 4500 * time.Millisecond, 22},
+		"slow answers, many workers":                  {unlimited, 1, 1300, 600, 2 * time.Second, 10500 * time.Millisecond, 640},
+		"answers near the grace":                      {unlimited, 1, 100, 16, 4 * time.Second, 12500 * time.Millisecond, 48},
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, test.qps, test.runs, func(r *rig) {
 				r.setFault(onStatus(fault{delay: test.latency}))
 				var timers []*rig
+				var sharers Sharers
+				var tracked [][]*Object[*widget]
 				var stops []func() int
 				for i := range test.timers {
-					timer := r.sibling()
+					timer := r.sibling(&sharers)
 					defer func() { <-timer.writer.Close() }()
 					objects := make([]*Object[*widget], test.objects)
 					for j := range objects {
 						objects[j] = timer.writer.Track(r.change(fmt.Sprint(i, "-", j), func(*widget) {}))
 					}
-					timers, stops = append(timers, timer), append(stops, timer.runAll(objects))
+					timers, tracked = append(timers, timer), append(tracked, objects)
+				}
+				for i, timer := range timers {
+					stops = append(stops, timer.runAll(tracked[i]))
 				}
 				sleep(test.stopAt)
 				landed, ran := r.landed(), 0
@@ -60,6 +68,31 @@ func TestAStopFlushesAtThePaceThatWritesReallyHave(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestARemovalWaitsForNoBacklogOfOtherTimers(t *testing.T) {
+	simulate(t, 20, 16, func(r *rig) {
+		var sharers Sharers
+		timers := make([]*rig, 8)
+		for i := range timers {
+			timers[i] = r.sibling(&sharers)
+			defer func() { <-timers[i].writer.Close() }()
+		}
+		for i, timer := range timers {
+			objects := make([]*Object[*widget], 50)
+			for j := range objects {
+				objects[j] = timer.writer.Track(r.change(fmt.Sprint(i, "-", j), func(*widget) {}))
+			}
+			defer timer.runAll(objects)()
+		}
+		doomed := r.track(1)[0]
+		sleep(5 * time.Second)
+		doomed.Observe(r.change("0", func(obj *widget) { obj.DeletionTimestamp = new(metav1.Now()) }))
+		r.want(doomed, RemoveIfUnmatched)
+		sleep(time.Second)
+		r.Expect(r.get("0")).To(BeNil())
+		r.Expect(timers[0].writer.Pending()).NotTo(BeZero(), "there was a backlog")
+	})
 }
 
 func TestFieldsThatNeedEachOtherOutliveARefusedOne(t *testing.T) {

@@ -123,19 +123,20 @@ func (k *Kind[T]) patch(ctx context.Context, obj T, patch client.Patch, toSubres
 	return target, k.cluster.GetClient().Patch(ctx, target, patch)
 }
 
-// rateLimit returns the client's limit in requests a second, or zero if it has none.
-func (k *Kind[T]) rateLimit() float64 {
+// rateLimit returns the client's limit in requests a second, or zero if it has none. The client has
+// a limiter for each kind, unless the config brings one for all; limiter is then the zero value.
+func (k *Kind[T]) rateLimit() (perSecond float64, limiter schema.GroupVersionKind) {
 	// A stand-in for a manager may not have a config.
 	config, _ := usercode.Get(func() (*rest.Config, error) { return k.cluster.GetConfig(), nil })
 	switch {
 	case config == nil:
-		return 0
+		return 0, limiter
 	case config.RateLimiter != nil:
-		return float64(config.RateLimiter.QPS())
+		return float64(config.RateLimiter.QPS()), limiter
 	case config.QPS == 0:
-		return float64(rest.DefaultQPS)
+		return float64(rest.DefaultQPS), k.gvk
 	default:
-		return max(float64(config.QPS), 0)
+		return max(float64(config.QPS), 0), k.gvk
 	}
 }
 

@@ -3,6 +3,7 @@ package writeback
 import (
 	"maps"
 	"math"
+	"sync/atomic"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -17,6 +18,8 @@ const (
 	minSilence, maxSilence = 2 * time.Second, 5 * time.Second
 	// paceLife is how long the pace of past writes is taken for that of the next.
 	paceLife = time.Minute
+	// burstTime is how long a rate limiter's burst can make the first writes look faster than later ones.
+	burstTime = 10 * time.Second
 )
 
 // pressure decides when runs must wait for status writes.
@@ -41,15 +44,17 @@ type pressure[T client.Object] struct {
 	// width is how many writes may be under way, and minGap the time between two at the client's rate limit.
 	width  int
 	minGap time.Duration
+	// sharers counts the writers on that limit.
+	sharers *atomic.Int32
 	// Others may share that limit, or the server may be slower. These are moving averages of how long a
 	// write took, and of the time between two if all workers are busy.
-	took, gap, measuredAt time.Duration
+	took, gap, firstMeasuredAt, measuredAt time.Duration
 }
 
-func newPressure[T client.Object](rateLimit float64, width int, grace time.Duration) pressure[T] {
+func newPressure[T client.Object](rateLimit float64, sharers *atomic.Int32, width int, grace time.Duration) pressure[T] {
 	p := pressure[T]{
 		silence: min(max(grace, minSilence), maxSilence),
-		recent:  map[*Object[T]]time.Duration{}, window: grace / 2, width: width,
+		recent:  map[*Object[T]]time.Duration{}, window: grace / 2, width: width, sharers: sharers,
 	}
 	if rateLimit > 0 {
 		p.minGap = time.Duration(float64(time.Second) / rateLimit)
@@ -62,7 +67,7 @@ func newPressure[T client.Object](rateLimit float64, width int, grace time.Durat
 func (p *pressure[T]) measure(now, took, limiterGap time.Duration) {
 	gap := max(took/time.Duration(p.width), limiterGap)
 	if !p.knowsPace(now) {
-		p.took, p.gap = took, gap
+		p.took, p.gap, p.firstMeasuredAt = took, gap, now
 	}
 	p.took, p.gap, p.measuredAt = p.took+(took-p.took)/4, p.gap+(gap-p.gap)/4, now
 }
@@ -74,6 +79,9 @@ func (p *pressure[T]) knowsPace(now time.Duration) bool {
 // maxRecent returns how many runs may be recent.
 func (p *pressure[T]) maxRecent(now time.Duration) int {
 	gap, known := p.minGap, p.knowsPace(now)
+	if !known || now-p.firstMeasuredAt < burstTime {
+		gap *= time.Duration(p.sharers.Load()) // at the start of a term they are all busy at once
+	}
 	if known {
 		gap = max(gap, p.gap)
 	}

@@ -8,6 +8,7 @@ import (
 	"net/http/httptrace"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -50,6 +51,8 @@ type Options[T client.Object] struct {
 	// Runs is how many runs may be under way at once, and Grace how long a stop waits for writes.
 	Runs  int
 	Grace time.Duration
+	// Sharers is shared by the writers of one manager. It may be nil.
+	Sharers *Sharers
 	// Matches reports whether an object from the server should keep its finalizer.
 	Matches func(T) bool
 	// Notify is called when an object's [State] may have changed, and just before its finalizer is
@@ -98,8 +101,10 @@ type Writer[T client.Object] struct {
 	ctx, checkCtx context.Context
 	endChecks     context.CancelFunc
 	epoch         time.Time
-	// maxUnsent bounds unsent. It is zero if the client's rate limit is too high to matter.
-	maxUnsent int
+	// bookable bounds the unsent writes of all the writers that share a rate limiter, and sharers counts
+	// those writers. It is zero if the limit is too high to matter.
+	bookable int
+	sharers  *atomic.Int32
 
 	mu                            sync.Mutex
 	phase                         phase
@@ -124,11 +129,13 @@ func NewWriter[T client.Object](ctx context.Context, kind *Kind[T], opts Options
 	w := &Writer[T]{kind: kind, opts: opts, owner: term.OwnerFrom(ctx), ctx: ctx, epoch: time.Now().Add(-time.Second), stopped: make(chan struct{})}
 	w.checkCtx, w.endChecks = context.WithCancel(ctx)
 	w.removals.width, w.additions.width, w.statuses.width = minWidth, minWidth, min(max(opts.Runs, minWidth), maxWidth)
-	limit := kind.rateLimit()
+	limit, limiter := kind.rateLimit()
+	w.sharers = opts.Sharers.counter(limiter)
+	w.sharers.Add(1)
 	if booked := math.Ceil(limit * limiterQueue.Seconds()); booked < float64(w.statuses.width+w.additions.width) {
-		w.maxUnsent = int(booked)
+		w.bookable = int(booked)
 	}
-	w.pressure = newPressure[T](limit, w.statuses.width, opts.Grace)
+	w.pressure = newPressure[T](limit, w.sharers, w.statuses.width, opts.Grace)
 	return w
 }
 
@@ -173,6 +180,7 @@ func (w *Writer[T]) Close() <-chan struct{} {
 	defer w.mu.Unlock()
 	if w.phase != closed {
 		w.phase = closed
+		w.sharers.Add(-1)
 		w.setTimerLocked(0)
 		w.checks.dropListings()
 		if w.goroutines == 0 {
@@ -183,6 +191,9 @@ func (w *Writer[T]) Close() <-chan struct{} {
 }
 
 func (w *Writer[T]) now() time.Duration { return time.Since(w.epoch) }
+
+// maxUnsent is this writer's part of bookable.
+func (w *Writer[T]) maxUnsent() int { return max(w.bookable/int(max(w.sharers.Load(), 1)), 1) }
 
 func (w *Writer[T]) carriesFinalizer(obj T) bool {
 	return w.opts.Finalizer != "" && slices.Contains(obj.GetFinalizers(), w.opts.Finalizer)
@@ -254,7 +265,7 @@ func (w *Writer[T]) dispatchLocked() {
 			w.setTimerLocked(now + heldPoll)
 			return
 		}
-		limited := l != &w.removals && w.maxUnsent > 0
+		limited := l != &w.removals && w.bookable > 0
 		if limited {
 			w.unsent++
 			w.additionsNext = l == &w.statuses
@@ -283,7 +294,7 @@ func (w *Writer[T]) nextLaneLocked(now time.Duration) *lane[T] {
 	switch {
 	case w.removals.canStart(now):
 		return &w.removals
-	case w.maxUnsent > 0 && w.unsent >= w.maxUnsent:
+	case w.bookable > 0 && w.unsent >= w.maxUnsent():
 		return nil
 	case w.additions.canStart(now) && (w.additionsNext || !w.statuses.canStart(now)):
 		return &w.additions
@@ -334,7 +345,7 @@ func (w *Writer[T]) work(l *lane[T], j *job[T], limited bool) {
 			w.mu.Lock()
 			defer w.mu.Unlock()
 			w.unsent--
-			limiterGap = (w.now() - began) / time.Duration(w.maxUnsent)
+			limiterGap = (w.now() - began) / time.Duration(w.maxUnsent())
 			w.dispatchLocked()
 		})
 		// A request asks for a connection once it is past the rate limiter.
