@@ -108,7 +108,7 @@ func (l *loop) inform() {
 		notReady = clip("the cache cannot catch up: "+progress.Reason, maxText)
 		if l.stage == catchingUp && l.machine.Phase() == election.Active {
 			why := errors.Join(errors.New(progress.Reason), progress.Err)
-			p.reporter.logError(why, "The cache cannot catch up, so this replica gives up the lock")
+			p.reporter.gaveUpLock(why)
 			if l.hopeless() {
 				p.quit(fmt.Errorf("peering: the cache has not caught up within the CacheSyncTimeout of %s: %w", p.cacheSyncTimeout, why))
 			}

@@ -185,3 +185,8 @@ func (r *reporter) listed(err error) {
 		r.errors.WithLabelValues(string(catchUp)).Inc()
 	}
 }
+
+func (r *reporter) gaveUpLock(why error) {
+	r.errors.WithLabelValues(string(catchUp)).Inc()
+	r.logError(why, "The cache cannot catch up, so this replica gives up the lock")
+}

@@ -354,6 +354,7 @@ var _ = Describe("A new term", func() {
 		Expect(stuck.Status()).To(HaveField("Reason", And(ContainSubstring("cannot catch up"), ContainSubstring(why))))
 		Expect(apierrors.IsForbidden(stuck.Status().LastError)).To(Equal(listFails))
 		Expect(stuck.logged()).To(ContainSubstring("gives up the lock"))
+		Expect(a.metric("errors_total", "source", "catch_up")).NotTo(BeZero())
 		Consistently(stuck.first).ShouldNot(Receive())
 
 		stuck.proxy.Heal()
