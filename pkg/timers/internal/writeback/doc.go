@@ -6,7 +6,7 @@
 // ([Object.Want]). In return it learns whether the object may run ([State], [Object.Hold]).
 //
 //   - object.go has the states of an object and the decisions that follow from them, with no I/O.
-//   - writer.go and lane.go turn those decisions into requests: in order of urgency, with bounded
+//   - writer.go and job_queue.go turn those decisions into requests: in order of urgency, with bounded
 //     concurrency and with backoff.
 //   - pressure.go makes runs wait while writes lag.
 //   - status.go, finalizer.go and freshness.go each carry out one kind of job.

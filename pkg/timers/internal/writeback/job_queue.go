@@ -13,7 +13,7 @@ type jobState uint8
 
 const (
 	idle    jobState = iota // there is nothing to write
-	queued                  // it is in a lane, waiting for a worker or for its backoff
+	queued                  // it is in a queue, waiting for a worker or for its backoff
 	running                 // a worker has it
 )
 
@@ -28,44 +28,44 @@ type job[T client.Object] struct {
 	since, retryAt time.Duration
 
 	// These are set while it is queued. turn orders jobs that are due at the same time.
-	lane  *lane[T]
+	queue *jobQueue[T]
 	due   time.Duration
 	turn  uint64
 	index int
 }
 
-// lane is a queue of jobs by due time, with workers of its own, so that requests that hang in one
-// lane hold up no other.
-type lane[T client.Object] struct {
+// jobQueue is a queue of jobs by due time, with workers of its own, so that requests that hang in one
+// jobQueue hold up no other.
+type jobQueue[T client.Object] struct {
 	jobs          jobHeap[T]
 	turns         uint64
 	active, width int
 }
 
 // put queues j, or moves it.
-func (l *lane[T]) put(j *job[T], due time.Duration) {
-	if j.lane == l && j.due == due {
+func (l *jobQueue[T]) put(j *job[T], due time.Duration) {
+	if j.queue == l && j.due == due {
 		return
 	}
 	j.dequeue()
 	l.turns++
-	j.state, j.lane, j.due, j.turn = queued, l, due, l.turns
+	j.state, j.queue, j.due, j.turn = queued, l, due, l.turns
 	heap.Push(&l.jobs, j)
 }
 
 func (j *job[T]) dequeue() {
 	if j.state == queued {
-		heap.Remove(&j.lane.jobs, j.index)
-		j.state, j.lane = idle, nil
+		heap.Remove(&j.queue.jobs, j.index)
+		j.state, j.queue = idle, nil
 	}
 }
 
-func (l *lane[T]) hasDue(now time.Duration) bool { return len(l.jobs) > 0 && l.jobs[0].due <= now }
+func (l *jobQueue[T]) hasDue(now time.Duration) bool { return len(l.jobs) > 0 && l.jobs[0].due <= now }
 
-func (l *lane[T]) canStart(now time.Duration) bool { return l.active < l.width && l.hasDue(now) }
+func (l *jobQueue[T]) canStart(now time.Duration) bool { return l.active < l.width && l.hasDue(now) }
 
 // take hands the first job to a worker.
-func (l *lane[T]) take() *job[T] {
+func (l *jobQueue[T]) take() *job[T] {
 	j := l.jobs[0]
 	j.dequeue()
 	j.state = running

@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// Each lane has minWidth workers. That for statuses has one for each run, up to maxWidth.
+	// Each queue has minWidth workers. That for statuses has one for each run, up to maxWidth.
 	minWidth, maxWidth = 16, 128
 	// limiterQueue is how much of the client's rate limit the less urgent writes may have booked. A
 	// removal waits behind that.
@@ -108,7 +108,7 @@ type Writer[T client.Object] struct {
 
 	mu                            sync.Mutex
 	phase                         phase
-	removals, statuses, additions lane[T]
+	removals, statuses, additions jobQueue[T]
 	// additionsNext makes additions and statuses take turns at the rate limit.
 	additionsNext bool
 	// unsent counts the statuses and additions that are still waiting in the client's rate limiter.
@@ -226,15 +226,15 @@ func (w *Writer[T]) scheduleLocked(o *Object[T]) {
 		}
 	}
 
-	statusDue, finalizerDue, finalizerLane := max(status.since, status.retryAt), max(finalizer.since, finalizer.retryAt), &w.additions
+	statusDue, finalizerDue, finalizerQueue := max(status.since, status.retryAt), max(finalizer.since, finalizer.retryAt), &w.additions
 	if write == Remove {
-		finalizerLane = &w.removals
+		finalizerQueue = &w.removals
 		if needsStatus && status.failures == 0 {
 			statusDue, finalizerDue = 0, max(finalizerDue, o.releaseAt)
 		}
 	}
 	place(status, needsStatus, &w.statuses, statusDue)
-	place(finalizer, needsFinalizer, finalizerLane, finalizerDue)
+	place(finalizer, needsFinalizer, finalizerQueue, finalizerDue)
 
 	if pending := !o.finished && (status.state != idle || finalizer.state != idle); pending && !o.counted {
 		w.pending, o.counted = w.pending+1, true
@@ -244,7 +244,7 @@ func (w *Writer[T]) scheduleLocked(o *Object[T]) {
 	w.dispatchLocked()
 }
 
-func place[T client.Object](j *job[T], needed bool, l *lane[T], due time.Duration) {
+func place[T client.Object](j *job[T], needed bool, l *jobQueue[T], due time.Duration) {
 	switch {
 	case j.state == running:
 	case needed:
@@ -260,7 +260,7 @@ func (w *Writer[T]) dispatchLocked() {
 		return
 	}
 	now := w.now()
-	for l := w.nextLaneLocked(now); l != nil; l = w.nextLaneLocked(now) {
+	for l := w.nextQueueLocked(now); l != nil; l = w.nextQueueLocked(now) {
 		if !w.mayWrite(l.jobs[0].object.cached) {
 			w.setTimerLocked(now + heldPoll)
 			return
@@ -278,7 +278,7 @@ func (w *Writer[T]) dispatchLocked() {
 	}
 
 	var next time.Duration
-	for _, l := range []*lane[T]{&w.removals, &w.statuses, &w.additions} {
+	for _, l := range []*jobQueue[T]{&w.removals, &w.statuses, &w.additions} {
 		if len(l.jobs) > 0 && l.jobs[0].due > now && (next == 0 || l.jobs[0].due < next) {
 			next = l.jobs[0].due
 		}
@@ -289,8 +289,8 @@ func (w *Writer[T]) dispatchLocked() {
 	}
 }
 
-// nextLaneLocked returns the most urgent lane that can start a job, or nil.
-func (w *Writer[T]) nextLaneLocked(now time.Duration) *lane[T] {
+// nextQueueLocked returns the most urgent queue that can start a job, or nil.
+func (w *Writer[T]) nextQueueLocked(now time.Duration) *jobQueue[T] {
 	switch {
 	case w.removals.canStart(now):
 		return &w.removals
@@ -337,7 +337,7 @@ func (w *Writer[T]) goLocked(fn func()) {
 }
 
 // work makes one attempt at a job.
-func (w *Writer[T]) work(l *lane[T], j *job[T], limited bool) {
+func (w *Writer[T]) work(l *jobQueue[T], j *job[T], limited bool) {
 	ctx, leftLimiter := w.ctx, func() {}
 	began, limiterGap := w.now(), time.Duration(0)
 	if limited {
