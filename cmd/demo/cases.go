@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/tenure-operator/tenure/internal/testing/founding"
 	"github.com/tenure-operator/tenure/internal/testing/rig"
+	"github.com/tenure-operator/tenure/internal/testing/scenarios"
 )
 
 func playCases(ctx context.Context, r *rig.Rig) error {
@@ -15,7 +15,7 @@ func playCases(ctx context.Context, r *rig.Rig) error {
 		fmt.Printf("  %5.1fs  %s\n", time.Since(start).Seconds(), fmt.Sprintf(format, args...))
 	}
 
-	cases, failed := founding.Cases(), 0
+	cases, failed := scenarios.Cases(), 0
 	for i, c := range cases {
 		fmt.Printf("\n%d. %s\n", i+1, c.Title)
 		err := c.Play(ctx, r, say)

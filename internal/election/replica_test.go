@@ -427,12 +427,12 @@ func (r *replica) sendLock(write *election.Lock) {
 			}
 		}
 	}
-	founding := !r.seen && !write.Exists()
+	createsFirst := !r.seen && !write.Exists()
 	send := func() {
 		pending++
 		r.request(func() func(election.Instant) {
 			// The guarantee assumes that no replica that has never seen the lock finds it just deleted.
-			if r.now < r.forbiddenUntil || founding && r.now < r.deletedAt+lease {
+			if r.now < r.forbiddenUntil || createsFirst && r.now < r.deletedAt+lease {
 				return answer(election.Forbidden, nil)
 			}
 			if stored := r.writeLock(write); stored != nil {

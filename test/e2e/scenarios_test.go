@@ -6,11 +6,11 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tenure-operator/tenure/internal/testing/founding"
+	"github.com/tenure-operator/tenure/internal/testing/scenarios"
 )
 
-var _ = Describe("The founding cases", func() {
-	for _, c := range founding.Cases() {
+var _ = Describe("The demo's scenarios", func() {
+	for _, c := range scenarios.Cases() {
 		It(c.Title, func(ctx SpecContext) {
 			Expect(c.Play(ctx, stage, func(format string, args ...any) { By(fmt.Sprintf(format, args...)) })).To(Succeed())
 		})

@@ -1,6 +1,6 @@
-// Package founding plays the five failures that Tenure exists to prevent, against real operator
+// Package scenarios plays the five failures that Tenure exists to prevent, against real operator
 // processes. The demo prints them and the end-to-end suite runs them as tests.
-package founding
+package scenarios
 
 import (
 	"context"
