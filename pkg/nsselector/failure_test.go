@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -245,6 +246,32 @@ var _ = Describe("A failure", func() {
 		outage.Heal()
 		Eventually(heard.all).Should(ConsistOf("add a", "update a=edited", "add b"))
 		Eventually(op.Status).Should(And(HaveField("LastError", Succeed()), HaveField("Namespaces", HaveEach(beActive()))))
+	})
+
+	It("of the API server shows in every namespace, and each recovers once it is back", Serial, func() {
+		const count = 40
+		var names []string
+		for n := range count {
+			names = append(names, fmt.Sprint(group, "-", n))
+		}
+		op := newOperator(newUser(tenuretest.Grant{Rules: operatorRules}).Config(), nsselector.Options{Patterns: names})
+		heard := op.listen(&testapi.Widget{})
+		op.start()
+		watches := func() float64 { return testkit.Metric("tenure_nsselector_watches") }
+		Eventually(watches).Should(BeEquivalentTo(count))
+
+		Expect(cluster.StopAPIServer()).To(Succeed())
+		startAgain := sync.OnceValue(cluster.StartAPIServer)
+		DeferCleanup(startAgain)
+		Eventually(op.Status).Should(HaveField("Namespaces", HaveEach(beIn(nsselector.StateDegraded, nsselector.ReasonUnavailable))))
+		Expect(watches()).To(BeZero())
+
+		Expect(startAgain()).To(Succeed())
+		Eventually(func() error { return admin.Create(ctx, namespace(names[0])) }).Should(Succeed())
+		newWidget(names[0], "a")
+		Eventually(heard.all).Should(ConsistOf("add a"))
+		Eventually(op.Status).Should(HaveField("Namespaces", HaveEach(beActive())))
+		Eventually(watches).Should(BeEquivalentTo(count))
 	})
 
 	Context("to list Namespaces", func() {
