@@ -2,6 +2,9 @@ package nsselector_test
 
 import (
 	"fmt"
+	"os"
+	"os/exec"
+	"strings"
 	"testing"
 	"time"
 
@@ -81,7 +84,22 @@ func indexedList(b *testing.B) {
 // namesCost is what a selection costs: CPU in milliseconds, and memory in MiB.
 type namesCost struct{ start, memory, relabel float64 }
 
+// namesVariable tells a child process what to measure.
+const namesVariable = "TENURE_BENCH_NAMES"
+
 func literalNames(b *testing.B) {
+	if task := os.Getenv(namesVariable); task != "" {
+		var (
+			tenants int
+			asGlob  bool
+		)
+		_, err := fmt.Sscan(task, &tenants, &asGlob)
+		check(b, err)
+		cost := measureNames(b, tenants, asGlob)
+		fmt.Println(namesVariable, cost.start, cost.memory, cost.relabel)
+		return
+	}
+
 	few, many, glob := medianCost(b, 500, false), medianCost(b, 5000, false), medianCost(b, 5000, true)
 	table := report.New("5,000 literal names, with one kind (median of 3)", "500 names")
 	table.Ratio("CPU from New until every watch is open", "ms", many.start, few.start, 12)
@@ -96,10 +114,22 @@ func literalNames(b *testing.B) {
 func medianCost(b *testing.B, tenants int, asGlob bool) namesCost {
 	var starts, memories, relabels []float64
 	for range 3 {
-		cost := measureNames(b, tenants, asGlob)
+		cost := measureInChild(b, tenants, asGlob)
 		starts, memories, relabels = append(starts, cost.start), append(memories, cost.memory), append(relabels, cost.relabel)
 	}
 	return namesCost{median(starts), median(memories), median(relabels)}
+}
+
+// measureInChild uses a new process. In this one a small run would reuse the heap and the stacks of a large one.
+func measureInChild(b *testing.B, tenants int, asGlob bool) (cost namesCost) {
+	child := exec.CommandContext(b.Context(), os.Args[0], "-test.run=^$", "-test.bench=Scale/Names", "-test.benchtime=1x")
+	child.Env = append(os.Environ(), fmt.Sprint(namesVariable, "=", tenants, " ", asGlob))
+	output, err := child.Output()
+	check(b, err)
+	_, figures, _ := strings.Cut(string(output), namesVariable)
+	_, err = fmt.Sscan(figures, &cost.start, &cost.memory, &cost.relabel)
+	check(b, err)
+	return cost
 }
 
 func measureNames(b *testing.B, tenants int, asGlob bool) (cost namesCost) {
