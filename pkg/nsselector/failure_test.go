@@ -93,6 +93,23 @@ var _ = Describe("A failure", func() {
 		Eventually(op.statusOf(refused)).Should(beActive())
 	})
 
+	It("of permissions that were never there does not count as a loss while a grant takes effect", func() {
+		name := newNamespace()
+		user := newUser(tenuretest.Grant{Rules: namespaceRules})
+		proxy := proxyFor(user)
+		op := newOperator(proxy.Config(), nsselector.Options{Labels: inGroup(), SyncTimeout: patient})
+		op.listen(&testapi.Widget{})
+		op.start()
+		Eventually(op.statusOf(name)).Should(beIn(nsselector.StateDegraded, nsselector.ReasonForbidden))
+
+		watch := proxy.Stall(widgetsIn(name, "watch"))
+		Expect(user.Grant(ctx, tenuretest.Grant{Namespace: name, Rules: operatorRules})).To(Succeed())
+		Eventually(watch.Hits).ShouldNot(BeZero())
+		Expect(op.statusOf(name)()).NotTo(HaveField("Reason", nsselector.ReasonAccessLost))
+		watch.Heal()
+		Eventually(op.statusOf(name)).Should(beActive())
+	})
+
 	It("of rights in every namespace lets the manager start, unready", func() {
 		name := newNamespace()
 		user := newUser(tenuretest.Grant{Rules: namespaceRules})

@@ -100,7 +100,7 @@ func (ns *Namespace) allStores() []*namespaceStore {
 type Health struct {
 	// Syncing is whether some kind has not been listed yet.
 	Syncing bool
-	// Failure is that of one store, and a 403 if there is one. HadSynced is whether that store has contents.
+	// Failure is that of one store, and a 403 if there is one. HadSynced is whether that store had contents when it failed.
 	Failure   error
 	HadSynced bool
 }
@@ -112,7 +112,7 @@ func (ns *Namespace) Health() (health Health) {
 	for _, s := range ns.stores {
 		health.Syncing = health.Syncing || !s.synced.Load()
 		if err := s.failure(); err != nil && !captured.IsForbidden(health.Failure) {
-			health.Failure, health.HadSynced = err, s.synced.Load()
+			health.Failure, health.HadSynced = err, s.failedAfterSync.Load()
 		}
 	}
 	return health

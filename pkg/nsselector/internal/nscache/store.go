@@ -31,6 +31,9 @@ type namespaceStore struct {
 	settled chan struct{}         // closed once it has synced, failed or closed
 	filled  chan struct{}         // closed once it has synced or closed
 	err     atomic.Pointer[error] // nil while it works
+	// failedAfterSync is whether the store had synced when err came. An error stays until a watch is
+	// open, so it can outlast the first list that works.
+	failedAfterSync atomic.Bool
 
 	// mu is never held while an adopter's code runs. Only the source changes objects, so it reads them without mu.
 	mu        sync.RWMutex
@@ -112,6 +115,7 @@ func (s *namespaceStore) failure() error { return ptr.Deref(s.err.Load(), nil) }
 func (s *namespaceStore) Report(err error) {
 	if err != nil {
 		err = captured.From(fmt.Errorf("watching %s: %w", s.informer.kind.GVK.Kind, err))
+		s.failedAfterSync.Store(s.synced.Load())
 	}
 	if before := s.err.Swap(&err); err == nil && ptr.Deref(before, nil) == nil {
 		return
