@@ -37,7 +37,7 @@ func (l *actLog) try(r *replica, by string) (running bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	select {
-	case <-r.exited:
+	case <-r.returned:
 		return false
 	default:
 	}
@@ -89,7 +89,7 @@ var _ = Describe("A leader", func() {
 			}
 		}
 		Expect(beside).To(BeEmpty(), "a acted beside its successor")
-		Expect(a.exited).To(BeClosed())
+		Expect(a.returned).To(BeClosed())
 		Expect(a.err).To(HaveOccurred())
 	}))
 

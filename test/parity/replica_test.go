@@ -47,8 +47,9 @@ type replica struct {
 	name   string
 	proxy  *tenuretest.Proxy
 	cancel context.CancelFunc
-	exited chan struct{}
-	err    error // set before exited closes
+	// returned closes when Start does, and exited once the proxy is closed too.
+	returned, exited chan struct{}
+	err              error // set before exited closes
 
 	mu     sync.Mutex
 	events []naive.Event
@@ -58,7 +59,7 @@ type replica struct {
 func (s *scene) start(name string, opts replicaOptions) *replica {
 	GinkgoHelper()
 	opts.side, opts.timing = cmp.Or(opts.side, s.side), cmp.Or(opts.timing, longLease)
-	r := &replica{name: name, exited: make(chan struct{})}
+	r := &replica{name: name, returned: make(chan struct{}), exited: make(chan struct{})}
 	r.Manager, r.proxy = s.newManager(name, opts)
 	Expect(naive.Add(r.Manager, naive.Options{Identity: name, StepGap: opts.stepGap, Report: r.record})).To(Succeed())
 	if opts.setUp != nil {
@@ -70,6 +71,7 @@ func (s *scene) start(name string, opts replicaOptions) *replica {
 	go func() {
 		defer close(r.exited)
 		r.err = r.Start(ctx)
+		close(r.returned)
 		r.proxy.Close()
 	}()
 	s.replicas = append(s.replicas, r)
