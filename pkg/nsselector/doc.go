@@ -1,7 +1,7 @@
 // Package nsselector is a controller-runtime cache whose namespaces follow a selector at run time.
 //
 // Pass [Selector.NewCache] as the manager's NewCache, and controllers run unchanged. There is one
-// watch for each namespace and kind, so rights in the selected namespaces are enough, and a
+// watch for each namespace and kind, so permissions in the selected namespaces are enough, and a
 // namespace that fails does so alone.
 //
 // A watch lives as long as its namespace has work left. A Terminating namespace stays until it is

@@ -29,7 +29,7 @@ const (
 type Options struct {
 	// Patterns are names and globs. Split at commas, they form one ordered list: "!" negates and
 	// the last match decides, as in "team-*,!*-tmp,team-a-tmp". A list that starts with a negation
-	// starts from all namespaces. Names alone need no right to list Namespaces.
+	// starts from all namespaces. Names alone need no permission to list Namespaces.
 	Patterns []string
 
 	// Labels must match the namespace's labels too, if set.
@@ -51,7 +51,7 @@ type Options struct {
 	// [Selector.SetupWithManager]. Default: none.
 	Record types.NamespacedName
 
-	// Guard is the name of the RoleBinding, to a ClusterRole, that gives the operator its rights in
+	// Guard is the name of the RoleBinding, to a ClusterRole, that gives the operator its permissions in
 	// each namespace. A finalizer keeps it during the namespace's deletion until the held objects
 	// are gone. It needs Record, without which that finalizer could itself be stranded. Default: none.
 	Guard string

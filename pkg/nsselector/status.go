@@ -48,7 +48,7 @@ const (
 	ReasonDeleted Reason = "Deleted"
 	// ReasonForbidden is for Degraded: some kind has never been allowed here.
 	ReasonForbidden Reason = "Forbidden"
-	// ReasonAccessLost is for Degraded: rights were withdrawn, so finalizers cannot be removed.
+	// ReasonAccessLost is for Degraded: permissions were withdrawn, so finalizers cannot be removed.
 	ReasonAccessLost Reason = "AccessLost"
 	// ReasonUnavailable is for Degraded: requests fail for another cause, or get no answer.
 	ReasonUnavailable Reason = "Unavailable"

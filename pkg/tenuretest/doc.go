@@ -1,7 +1,7 @@
 // Package tenuretest runs a real control plane for tests, and injects faults into it.
 //
 // A [Cluster] is envtest with the namespace and garbage-collector controllers, so namespaces
-// really go and owner references really cascade. A [User] has only the rights that it is granted,
+// really go and owner references really cascade. A [User] has only the permissions that it is granted,
 // and tokens that expire in seconds. A [Proxy] stands between one client and the API server, and
 // cuts, stalls, delays, fails and counts its requests, and makes its watches lag.
 //

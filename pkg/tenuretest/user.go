@@ -20,17 +20,17 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// User is a ServiceAccount, with only the rights that it has been granted.
+// User is a ServiceAccount, with only the permissions that it has been granted.
 type User struct {
 	cluster *Cluster
 	account types.NamespacedName
 }
 
-// Grant is a set of rights. It becomes a ClusterRole and a binding to that.
+// Grant is a set of permissions. It becomes a ClusterRole and a binding to that.
 type Grant struct {
-	// Namespace limits the rights to one namespace, by a RoleBinding in it. Empty is cluster-wide.
+	// Namespace limits the permissions to one namespace, by a RoleBinding in it. Empty is cluster-wide.
 	Namespace string
-	// Rules are the rights.
+	// Rules are the permissions.
 	Rules []rbacv1.PolicyRule
 	// BindingName names the binding. The default is derived from the user and the grant.
 	BindingName string
@@ -71,7 +71,7 @@ func (u *User) Config() *rest.Config {
 	return cfg
 }
 
-// Grant gives the user more rights, and returns once the API server honours them.
+// Grant gives the user more permissions, and returns once the API server honours them.
 func (u *User) Grant(ctx context.Context, grants ...Grant) error {
 	return u.change(ctx, grants, true, u.bind)
 }
@@ -116,7 +116,7 @@ func (u *User) roleFor(grant Grant) role {
 }
 
 // Every role also allows a made-up resource of its own name. Asking for that tells when this very
-// binding takes effect, whatever other rights the user has. The verb is made up too, or a right to
+// binding takes effect, whatever other permissions the user has. The verb is made up too, or a right to
 // get everything would answer for it.
 const (
 	markerGroup = "tenuretest.tenure.dev"
