@@ -22,7 +22,7 @@ var (
 	peeringPart = part{
 		name: "peering", pkg: library("peering"), symbols: []string{"NewManager", "New"},
 		flags: []string{
-			"peering-dev", "peering-grace", "peering-identity", "peering-lease-duration", "peering-name", "peering-namespace",
+			"peering-always-list", "peering-dev", "peering-grace", "peering-identity", "peering-lease-duration", "peering-name", "peering-namespace",
 			"peering-on-term-end", "peering-priority", "peering-renew-deadline", "peering-renew-interval",
 			"peering-shutdown-timeout", "peering-standalone",
 		},
