@@ -98,7 +98,7 @@ func (p *Peer) snapshot() (Status, <-chan struct{}) {
 
 // LivenessCheck fails if work has not returned three lease durations after its grace, or if the
 // election loop is stuck. Either keeps the whole election idle or this replica useless, and a restart
-// mends it. It does not fail on a standby, or while the API server is down.
+// fixes it. It does not fail on a standby, or while the API server is down.
 func (p *Peer) LivenessCheck() healthz.Checker {
 	patience := 3 * p.opts.LeaseDuration
 	return func(*http.Request) error {
