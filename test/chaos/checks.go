@@ -170,7 +170,7 @@ func checkExits(processes []processRecord) finding {
 		if terms := termsOf(p); p.exitsWithTerm && len(terms) > 1 {
 			f.violate("%s should have exited with term %d, and worked in term %d", p.name, terms[0].number, terms[1].number)
 		}
-		leaseLost := strings.Contains(lastLine(p.lastWords), peering.ErrLeaseLost.Error())
+		leaseLost := strings.Contains(exitLine(p.lastWords), peering.ErrLeaseLost.Error())
 		switch {
 		case p.terminated && p.exitTook >= rig.PodGrace:
 			f.violate("%s was still running %s after SIGTERM", p.name, rig.PodGrace)
@@ -190,6 +190,16 @@ func checkExits(processes []processRecord) finding {
 	f.covered = fmt.Sprintf("%d SIGTERMs, the slowest exit after %s; %d exits at the end of a term, %d on waking without the Lease, %d while setting up",
 		len(took), slices.Max(append(took, 0)).Round(time.Millisecond), endedTerm, lostLease, failedSetUp)
 	return f
+}
+
+// exitLine returns the line with the error of the manager's Start. Other goroutines may still log after it.
+func exitLine(lastWords string) string {
+	for line := range strings.Lines(lastWords) {
+		if strings.Contains(line, `"error":"peering: `) {
+			return line
+		}
+	}
+	return lastLine(lastWords)
 }
 
 func lastLine(text string) string {

@@ -133,6 +133,10 @@ var _ = DescribeTable("The check of exits", func(p processRecord, violations int
 	Entry("passes a clean exit", processRecord{ranManager: true, terminated: true, exitTook: time.Second}, 0),
 	Entry("finds a slow exit", processRecord{ranManager: true, terminated: true, exitTook: rig.PodGrace}, 1),
 	Entry("finds an exit that nobody asked for", processRecord{ranManager: true}, 1),
+	Entry("excuses the end of a term, although another goroutine logged after it", processRecord{
+		ranManager: true, exitsWithTerm: true, exitErr: errors.New("exit status 1"),
+		lastWords: `{"error":"peering: ` + peering.ErrLeaseLost.Error() + `"}` + "\n" + `{"msg":"Stopping and waiting for caches"}`,
+	}, 0),
 	Entry("finds a panic, also during set-up", processRecord{exitErr: errors.New("exit status 2"), lastWords: "goroutine 1 [running]:"}, 1),
 	Entry("passes a lost Lease in a process that exits with its term",
 		processRecord{ranManager: true, exitsWithTerm: true, exitErr: errors.New("exit status 1"), lastWords: peering.ErrLeaseLost.Error()}, 0),
