@@ -54,13 +54,13 @@ func (p *Peer) startSuccession(ctx context.Context, t *term.Term, inherited stri
 		firstAttempt: time.Now(),
 	}
 	if previous != nil {
-		previous.stopCatchingUp()
 		if previous.state().Stalled {
 			s.stalls = previous.stalls + 1
 		}
 		if previous.stalled() {
 			s.firstAttempt = previous.firstAttempt
 		}
+		previous.stopCatchingUp()
 	}
 	ctx, s.stopCatchingUp = context.WithCancel(ctx)
 	go s.catchUp(ctx, inherited)
@@ -91,6 +91,8 @@ func (s *succession) catchUp(ctx context.Context, inherited string) {
 	if p.tracker != nil {
 		err := p.tracker.Wait(ctx, catchup.WaitOptions{Marks: inherited, Patience: patience, OnProgress: s.setProgress, OnList: p.reporter.listed})
 		if err != nil {
+			// Only a wait that goes on can end a stall. The next one begins when the peer has the lock again.
+			s.setProgress(catchup.Progress{Reason: s.state().Reason})
 			return
 		}
 	}

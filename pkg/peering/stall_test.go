@@ -1,0 +1,43 @@
+package peering
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/go-logr/logr"
+	. "github.com/onsi/gomega"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/tenure-operator/tenure/internal/catchup"
+)
+
+// unlistableView never catches up. Only the methods that a wait calls for it are there.
+type unlistableView struct{ catchup.View }
+
+func (unlistableView) Scope() catchup.Scope                         { return catchup.Scope{} }
+func (unlistableView) Synced() bool                                 { return true }
+func (unlistableView) Stopped() bool                                { return false }
+func (unlistableView) List(context.Context) (runtime.Object, error) { return nil, errors.New("down") }
+
+// A process that wakes from a suspension finds at once that it has lost the lock, which ends the
+// wait, and that its patience is over. Nothing would then make it ready again.
+func TestAWaitThatWasCalledOffDoesNotLeaveThePeerStalled(t *testing.T) {
+	reporter, err := newReporter(Options{Name: t.Name()}, logr.Discard(), nil)
+	NewWithT(t).Expect(err).To(Succeed())
+	synctest.Test(t, func(t *testing.T) {
+		g := NewWithT(t)
+		p, begin := gateOnly(t)
+		p.reporter, p.tracker = reporter, &catchup.Tracker{}
+		p.tracker.Adopt(func() []catchup.View { return []catchup.View{unlistableView{}} })
+		s := p.startSuccession(t.Context(), begin(), "", nil)
+		time.Sleep(firstPatience + time.Second)
+		g.Expect(s.stalled()).To(BeTrue())
+
+		s.stopCatchingUp()
+		synctest.Wait()
+		g.Expect(s.stalled()).To(BeFalse())
+	})
+}
