@@ -32,6 +32,8 @@ type issuer struct {
 	expired atomic.Bool
 	logins  atomic.Int32
 	down    bool
+	// specOver ends a login that hangs.
+	specOver <-chan struct{}
 }
 
 func (i *issuer) Token(ctx context.Context) (tokensource.Token, error) {
@@ -42,8 +44,12 @@ func (i *issuer) Token(ctx context.Context) (tokensource.Token, error) {
 	}
 	i.logins.Add(1)
 	if i.down {
-		<-ctx.Done()
-		return tokensource.Token{}, ctx.Err()
+		select {
+		case <-ctx.Done():
+			return tokensource.Token{}, ctx.Err()
+		case <-i.specOver:
+			return tokensource.Token{}, context.Canceled
+		}
 	}
 	return tokensource.Token{Value: i.user.Token(time.Hour).Value}, nil
 }
@@ -62,7 +68,9 @@ var _ = Describe("Faults", func() {
 
 	Describe("a token that has expired by the shutdown", func() {
 		leadUntilExpiry := func(down bool) (*replica, *issuer) {
-			source := &issuer{user: a.user, down: down}
+			specOver, endSpec := latch()
+			DeferCleanup(endSpec)
+			source := &issuer{user: a.user, down: down, specOver: specOver}
 			creds := must(tokensource.New(source, tokensource.Options{Timeout: 6 * time.Second}))
 			r := a.lead("holder", proxied, func(r *replica) { r.cfg = must(creds.Config(r.cfg)) })
 			Eventually(a.candidates).Should(HaveLen(1))

@@ -11,7 +11,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/onsi/ginkgo/v2"
 	"github.com/onsi/gomega"
@@ -39,10 +41,26 @@ func Main(m *testing.M, specs string, except ...goleak.Option) {
 			goleak.IgnoreAnyFunction("net/http.(*persistConn).readLoop"),
 			goleak.IgnoreAnyFunction("net/http.(*persistConn).writeLoop"))
 	}
+	tests := settling{m, slices.Concat(except, testkit.IgnoreGinkgo())}
 	if dir := os.Getenv("TENURE_TEST_OUTPUT"); dir != "" && config.ParallelTotal > 1 {
 		except = append(except, keepOutputOfFailure(filepath.Join(dir, fmt.Sprint(specs, "-", config.ParallelProcess))))
 	}
-	testkit.VerifyNoLeaks(m, except...)
+	testkit.VerifyNoLeaks(tests, except...)
+}
+
+// settling gives goroutines time to reach their own timeouts before the check for leaks. In a parallel
+// run any spec may be a process's last, whereas in a serial one the later specs give it that time.
+type settling struct {
+	*testing.M
+	except []goleak.Option
+}
+
+func (s settling) Run() int {
+	code := s.M.Run()
+	for end := time.Now().Add(15 * time.Second); code == 0 && time.Now().Before(end) && goleak.Find(s.except...) != nil; {
+		time.Sleep(100 * time.Millisecond)
+	}
+	return code
 }
 
 // keepOutputOfFailure sends the process's output to a file that stays only if it fails. Ginkgo shows

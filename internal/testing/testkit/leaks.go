@@ -3,16 +3,19 @@ package testkit
 import (
 	"os/exec"
 	"strings"
-	"testing"
 
 	"go.uber.org/goleak"
 )
 
-// VerifyNoLeaks is a TestMain that fails if goroutines outlive the tests. Ginkgo never ends its
-// signal handler, nor in a parallel run its check for an abort.
-func VerifyNoLeaks(m *testing.M, except ...goleak.Option) {
-	const ginkgo = "github.com/onsi/ginkgo/v2/internal/interrupt_handler.(*InterruptHandler).registerForInterrupts"
-	goleak.VerifyTestMain(m, append(except, goleak.IgnoreAnyFunction(ginkgo+".func1"), goleak.IgnoreAnyFunction(ginkgo+".func2"))...)
+// VerifyNoLeaks is a TestMain that fails if goroutines outlive the tests.
+func VerifyNoLeaks(m goleak.TestingM, except ...goleak.Option) {
+	goleak.VerifyTestMain(m, append(except, IgnoreGinkgo()...)...)
+}
+
+// IgnoreGinkgo excuses Ginkgo's signal handler, and in a parallel run its check for an abort. It never ends those.
+func IgnoreGinkgo() []goleak.Option {
+	const handler = "github.com/onsi/ginkgo/v2/internal/interrupt_handler.(*InterruptHandler).registerForInterrupts"
+	return []goleak.Option{goleak.IgnoreAnyFunction(handler + ".func1"), goleak.IgnoreAnyFunction(handler + ".func2")}
 }
 
 // ProcessesMentioning returns the command lines of the running processes that contain text.
