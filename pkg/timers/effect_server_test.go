@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"reflect"
 	"strings"
 	"sync/atomic"
 
@@ -226,9 +227,13 @@ var _ = Describe("A status write", func() {
 	})
 
 	It("is seen by a client that reads its own writes, with no second informer", func(ctx context.Context) {
-		s.newManager(func(o *manager.Options) {
-			o.Client.Cache = &client.CacheOptions{EnableReadYourWritesConsistency: new(true)}
-		})
+		cacheOptions := &client.CacheOptions{}
+		option := reflect.ValueOf(cacheOptions).Elem().FieldByName("EnableReadYourWritesConsistency")
+		if !option.IsValid() {
+			Skip("controller-runtime has this option from v0.25 on")
+		}
+		option.Set(reflect.ValueOf(new(true)))
+		s.newManager(func(o *manager.Options) { o.Client.Cache = cacheOptions })
 		s.create("a")
 		var runs atomic.Int64
 		timer := startDaily(s, &widget{}, func(obj *widget) { obj.Status.Count = runs.Add(1) })

@@ -23,7 +23,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/recorder"
 
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/stop"
@@ -108,7 +107,7 @@ func simulate(t *testing.T, test func(w *world)) {
 		w := &world{WithT: NewWithT(t), t: t, name: uniqueName(), began: time.Now(), store: &fakeInformer{objects: map[string]*widget{}}}
 		w.cache = &scopedCache{Cache: &offline.Cache{Informer: w.store}}
 		w.mgr = &offline.Manager{
-			Scheme: scheme, Cache: w.cache, Recorder: &w.events,
+			Manager: offline.Recording(&w.events), Scheme: scheme, Cache: w.cache,
 			Logger: funcr.New(func(_, line string) { w.logs.add(line) }, funcr.Options{}),
 		}
 		test(w)
@@ -341,7 +340,6 @@ func (c *scopedCache) GetInformer(ctx context.Context, obj client.Object, opts .
 }
 
 type fakeRecorder struct {
-	recorder.EventRecorder
 	journal[string]
 }
 

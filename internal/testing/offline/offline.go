@@ -11,16 +11,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/recorder"
 )
 
 // Manager serves its fields. Its other methods panic, which proves that they are not called.
+// To record Events, embed the result of [Recording].
 type Manager struct {
 	manager.Manager
-	Scheme   *runtime.Scheme
-	Cache    cache.Cache
-	Logger   logr.Logger
-	Recorder recorder.EventRecorder
+	Scheme *runtime.Scheme
+	Cache  cache.Cache
+	Logger logr.Logger
 }
 
 // GetScheme returns m.Scheme.
@@ -36,9 +35,6 @@ func (*Manager) GetControllerOptions() config.Controller {
 
 // GetLogger returns m.Logger.
 func (m *Manager) GetLogger() logr.Logger { return m.Logger }
-
-// GetEventRecorder returns m.Recorder.
-func (m *Manager) GetEventRecorder(string) recorder.EventRecorder { return m.Recorder }
 
 // Cache has one informer, whatever the kind. Its other methods panic.
 type Cache struct {
