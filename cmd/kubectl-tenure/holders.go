@@ -68,9 +68,26 @@ func findHolders(ctx context.Context, cfg *rest.Config, namespaces []namespaceSt
 	return err
 }
 
+// namespacedResources returns as soon as ctx ends. Discovery takes no context before client-go v0.37.
+func namespacedResources(ctx context.Context, client *discovery.DiscoveryClient) ([]*metav1.APIResourceList, error) {
+	var lists []*metav1.APIResourceList
+	result := make(chan error, 1)
+	go func() {
+		var err error
+		lists, err = client.ServerPreferredNamespacedResources()
+		result <- err
+	}()
+	select {
+	case err := <-result:
+		return lists, err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
 // discoverResources returns the resources that the namespace controller has to empty.
 func discoverResources(ctx context.Context, client *discovery.DiscoveryClient) (resources []schema.GroupVersionResource, failed []unchecked) {
-	lists, err := client.ServerPreferredNamespacedResourcesWithContext(ctx)
+	lists, err := namespacedResources(ctx, client)
 	if groups, partly := discovery.GroupDiscoveryFailedErrorGroups(err); partly {
 		for version := range groups {
 			failed = append(failed, unchecked{Name: version.String(), Reason: "the API is unavailable"})
