@@ -11,8 +11,8 @@ import (
 type (
 	// termKey finds the innermost term of a context.
 	termKey struct{}
-	// sequenceKey finds the term of one Sequence in a context that has passed the gates of several.
-	sequenceKey struct{ sequence *Sequence }
+	// peerKey finds the term of one peer in a context that has passed the gates of several.
+	peerKey struct{ peer *Sequence }
 )
 
 // mergedContext ends with its embedded context. It has the values of a term, and then those of the

@@ -1,6 +1,7 @@
 package term
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 
@@ -48,13 +49,18 @@ func (alwaysOwner) Gained() <-chan struct{}                                   { 
 // Sequence is the [Owner] for one shard that holds every key: a series of terms, one at a time.
 type Sequence struct {
 	current atomic.Pointer[Term]
+	// peer tells the Sequences of one peer from those of another. It is that peer's leader's.
+	peer *Sequence
 }
 
 var _ Owner = (*Sequence)(nil)
 
 // NewSequence returns a Sequence that admits nothing until [Sequence.Begin].
-func NewSequence() *Sequence {
+func NewSequence() *Sequence { return newSequence(nil) }
+
+func newSequence(leader *Sequence) *Sequence {
 	s := &Sequence{}
+	s.peer = cmp.Or(leader, s)
 	none := s.NewTerm(Config{})
 	none.Abort(context.Canceled)
 	s.current.Store(none)
@@ -78,10 +84,10 @@ func (s *Sequence) Enter(types.NamespacedName) (context.Context, func(), bool) {
 
 // Join implements [Owner].
 func (s *Sequence) Join(ctx context.Context, _ types.NamespacedName) (func(), bool) {
-	t := s.Current()
-	if own, ok := ctx.Value(sequenceKey{s}).(*Term); ok {
-		return t.leave, own == t && t.join()
+	if own, ok := ctx.Value(peerKey{s.peer}).(*Term); ok {
+		return own.leave, own.join()
 	}
+	t := s.Current()
 	return t.leave, t.Enter()
 }
 

@@ -58,7 +58,7 @@ func (s *Sequence) NewTerm(cfg Config) *Term {
 	t.lease, t.endLease = context.WithCancelCause(context.Background())
 
 	ctx := stop.WithTerm(context.Background(), stop.Term{Number: cfg.Number, Abort: t.lease, Held: t.Held, CacheCaughtUp: cfg.CacheCaughtUp})
-	ctx = context.WithValue(WithOwner(ctx, s), sequenceKey{s}, t)
+	ctx = context.WithValue(WithOwner(ctx, s), peerKey{s.peer}, t)
 	t.open, t.endOpen = context.WithCancelCause(context.WithValue(ctx, termKey{}, t))
 	t.work, t.endWork = stop.WithGrace(t.open, cfg.Grace)
 	t.values = context.WithoutCancel(t.work)
