@@ -38,6 +38,11 @@ type Options struct {
 	// MatchAny selects a namespace that matches either Patterns or Labels, instead of both.
 	MatchAny bool
 
+	// Watch says whether each namespace has watches of its own, or all share one for each kind.
+	// With WatchShared or WatchAuto, the pattern "*" alone needs no permission to list Namespaces.
+	// Default: WatchPerNamespace.
+	Watch WatchMode
+
 	// Hold lists the objects that keep a deselected namespace watched.
 	Hold []Hold
 
@@ -103,6 +108,8 @@ func (o Options) withDefaults() (Options, error) {
 		}
 	}
 	switch {
+	case !o.Watch.isValid():
+		return o, fmt.Errorf("nsselector: Options.Watch is %d; set it to WatchPerNamespace, WatchShared or WatchAuto", o.Watch)
 	case len(content.IsPathSegmentName(o.Guard)) > 0:
 		return o, fmt.Errorf("nsselector: Options.Guard is %q; set it to the name of a RoleBinding, without a namespace", o.Guard)
 	case nspattern.CheckExpanded(o.Guard) != nil:
@@ -141,6 +148,8 @@ func (o *Options) BindFlags(fs *flag.FlagSet) {
 		"Label `selector` that a namespace must match to be watched.")
 	fs.BoolVar(&o.MatchAny, "namespace-match-any", o.MatchAny,
 		"Watch a namespace that matches either --namespaces or --namespace-labels, instead of both.")
+	fs.Var((*watchModeFlag)(&o.Watch), "namespace-watch",
+		"The `mode` of watching: per-namespace, shared (one cluster-wide watch for each kind) or auto (shared where that is permitted).")
 	fs.Var(labelsFlag{&o.HandOver}, "namespace-handover-labels",
 		"Label `selector` of the namespaces that other deployments serve. They are dropped without draining when deselected.")
 	fs.Var(recordFlag{&o.Record}, "namespace-record",

@@ -32,7 +32,7 @@ var (
 		name: "namespaces", pkg: library("nsselector"), symbols: []string{"New"},
 		flags: []string{
 			"namespace-guard", "namespace-handover-labels", "namespace-labels", "namespace-match-any", "namespace-record",
-			"namespace-sync-timeout", "namespaces",
+			"namespace-sync-timeout", "namespace-watch", "namespaces",
 		},
 		note: "Run the operator with --namespaces or --namespace-labels to select namespaces. Without them it watches what it did before.",
 	}
