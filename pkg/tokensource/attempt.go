@@ -113,7 +113,7 @@ func (a *attempt) gotConn(info httptrace.GotConnInfo) {
 // hasCurrentToken compares with the cached token, because a refusal is recorded only there.
 func (a *attempt) hasCurrentToken() bool {
 	current := a.transport.credentials.schedule.Load().token
-	return current.value == a.token.Load().value && !current.refused.Load()
+	return current.value == a.token.Load().value && !current.refused.Load() && !current.isRetired()
 }
 
 func (a *attempt) cancelled() bool {

@@ -3,6 +3,7 @@ package tokensource
 import (
 	"errors"
 	"net/http"
+	"slices"
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
@@ -40,14 +41,14 @@ func (c *Credentials) Config(base *rest.Config) (*rest.Config, error) {
 		cfg.Host = server.String()
 	}
 
-	allowed, wrap := originOf(server), base.WrapTransport
+	allowed, wrap := origins{originOf(server)}, base.WrapTransport
 	direct := base.Transport == nil || isStandard(base.Transport)
 	cfg.WrapTransport = func(next http.RoundTripper) http.RoundTripper {
 		inner := innerTransport{next, direct}
 		if wrap != nil {
 			inner = innerTransport{next: wrap(&afterWrappers{inner, allowed})}
 		}
-		return &transport{inner, allowed, c}
+		return &transport{innerTransport: inner, allowed: allowed, credentials: c}
 	}
 	return cfg, nil
 }
@@ -57,7 +58,7 @@ func (c *Credentials) Config(base *rest.Config) (*rest.Config, error) {
 // host.
 type afterWrappers struct {
 	innerTransport
-	allowed origin
+	allowed origins
 }
 
 func (w *afterWrappers) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -65,7 +66,7 @@ func (w *afterWrappers) RoundTrip(req *http.Request) (*http.Response, error) {
 	if !ok {
 		return w.next.RoundTrip(req)
 	}
-	if w.allowed.matches(req.URL) && a.transport.allowed == w.allowed {
+	if w.allowed.matches(req.URL) && slices.Equal(a.transport.allowed, w.allowed) {
 		// Make a new attempt, because a wrapper may send one request several times, even concurrently.
 		own := newAttempt(a.transport, req, a.token.Load())
 		resp, err := own.sendThrough(w.innerTransport)

@@ -100,7 +100,8 @@ func (c *Credentials) Start(ctx context.Context) error {
 func (c *Credentials) NeedLeaderElection() bool { return false }
 
 // Token implements [oauth2.TokenSource]. If no usable token is cached, it waits for one fetch, and its
-// error matches [ErrNoToken]. Prefer [Credentials.Transport], which also reacts to a 401.
+// error matches [ErrNoToken]. Prefer [Credentials.Transport], which also reacts to a 401, or else call
+// [Credentials.RetireIf] when the token is refused.
 //
 // The result's Expiry may be earlier than the token's, so that a caller that caches it asks again in
 // time.
@@ -148,7 +149,7 @@ func (c *Credentials) waitForToken(ctx context.Context, refused *cachedToken) (*
 			c.mu.Unlock()
 			return current.token, nil
 		}
-		if c.pending == nil && current.recovering && current.pauseLeft(now) > maxPauseForRequest {
+		if c.pending == nil && current.recovering && current.pauseLeft(now) > maxPauseForRequest && current.hasOutcome() {
 			c.mu.Unlock()
 			return current.outcome()
 		}
@@ -164,11 +165,14 @@ func (c *Credentials) waitForToken(ctx context.Context, refused *cachedToken) (*
 		case <-fetch.done:
 		}
 		// A call that began before the refusal may have read the token just before it was replaced.
-		if result := fetch.result; result.err != nil || isNew(result.token) || fetch.number > callsBefore {
+		if result := fetch.result; result.err != nil || isNew(result.token) && !result.token.isRetired() || fetch.number > callsBefore {
 			return result.outcome()
 		}
 	}
 }
+
+// hasOutcome is false if the last call returned a token that has been retired since.
+func (s *schedule) hasOutcome() bool { return s.err != nil || !s.token.isRetired() }
 
 func (s *schedule) outcome() (*cachedToken, error) {
 	if s.err != nil {
@@ -178,7 +182,7 @@ func (s *schedule) outcome() (*cachedToken, error) {
 }
 
 // recordAccepted records that the server answered a request that carried sent with something other
-// than a 401.
+// than a refusal.
 func (c *Credentials) recordAccepted(sent *cachedToken) {
 	// Load before storing, so that requests on different cores do not contend for the cache line.
 	if !sent.accepted.Load() {

@@ -1,6 +1,7 @@
 package tokensource_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"flag"
@@ -122,4 +123,29 @@ func ExampleCredentials_Transport() {
 	defer func() { _ = resp.Body.Close() }()
 	fmt.Println(resp.Status, "after", logins, "logins")
 	// Output: 200 OK after 2 logins
+}
+
+// vaultRefused tells a revoked token from a denied path. Vault answers both with 403.
+func vaultRefused(resp *http.Response) bool {
+	if resp.StatusCode != http.StatusForbidden {
+		return false
+	}
+	body, _ := io.ReadAll(resp.Body)
+	return bytes.Contains(body, []byte("invalid token"))
+}
+
+// A standby node of Vault redirects to the active one, so each node may receive the token.
+func ExampleCredentials_TransportFor() {
+	creds, err := tokensource.New(tokensource.File("/vault/secrets/token"), tokensource.Options{Name: "vault"})
+	if err != nil {
+		panic(err)
+	}
+	transport, err := creds.TransportFor(tokensource.API{
+		Hosts:   []string{"vault:8200", "vault-0.vault-internal:8200", "vault-1.vault-internal:8200"},
+		Refused: vaultRefused,
+	}, nil)
+	if err != nil {
+		panic(err)
+	}
+	_ = &http.Client{Transport: transport}
 }

@@ -42,7 +42,7 @@ func newCollectors(name string) (*collectors, error) {
 			Name: "tenure_tokensource_fetch_duration_seconds",
 			Help: "How long calls to the token source took.",
 		}, []string{"name"})).WithLabelValues(name),
-		refusals:  counter("tenure_tokensource_refusals_total", "Responses with status 401.", "name").WithLabelValues(name),
+		refusals:  counter("tenure_tokensource_refusals_total", "Responses that refused the token.", "name").WithLabelValues(name),
 		resends:   counter("tenure_tokensource_resends_total", "Requests sent again because their token was refused.", "name").WithLabelValues(name),
 		lifetimes: metrics.Register(&err, newLifetimes()),
 	}

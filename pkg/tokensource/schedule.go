@@ -31,12 +31,14 @@ type cachedToken struct {
 	// replacesRejected means that this token replaced one that the server never accepted.
 	replacesRejected bool
 
-	accepted, refused atomic.Bool
+	accepted, refused, retired atomic.Bool
 }
 
 func (h *cachedToken) usable(now instant) bool {
-	return h != nil && !now.reached(h.usableUntil) && (h.suppliedAgain || !h.refused.Load())
+	return h != nil && !now.reached(h.usableUntil) && (h.suppliedAgain || !h.refused.Load()) && !h.retired.Load()
 }
+
+func (h *cachedToken) isRetired() bool { return h != nil && h.retired.Load() }
 
 // schedule is the cached token and when to fetch the next. Each call to the source produces a new
 // schedule.
@@ -102,7 +104,7 @@ func (s *schedule) afterSuccess(now instant, token Token, opts Options) *schedul
 	shortLived := life > 0 && life < pauses.Initial
 	neverWorked := refused && !previous.accepted.Load()
 
-	next := s.nextSchedule(now, !unchanged && !shortLived && !neverWorked)
+	next := s.nextSchedule(now, !unchanged && !shortLived && !neverWorked && !previous.isRetired())
 	next.token = &cachedToken{
 		value:            token.Value,
 		header:           "Bearer " + token.Value,

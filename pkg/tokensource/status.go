@@ -21,7 +21,7 @@ const (
 	StateDegraded State = "Degraded"
 	// StateExpired means that the token has expired and has not been replaced.
 	StateExpired State = "Expired"
-	// StateRefused means that the server refused the token and it has not been replaced.
+	// StateRefused means that the token was refused or retired, and has not been replaced.
 	StateRefused State = "Refused"
 )
 

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,19 +16,20 @@ import (
 // port are used, or a bare name, which means https. A nil next means [http.DefaultTransport].
 //
 // Requests for any other address, redirects included, pass through without the token. So do requests
-// that have an Authorization header already.
+// that have an Authorization header already. See also [Credentials.TransportFor].
 func (c *Credentials) Transport(host string, next http.RoundTripper) (http.RoundTripper, error) {
-	if !strings.Contains(host, "://") {
-		host = "https://" + host
-	}
-	server, err := url.Parse(host)
-	if err != nil || !originOf(server).valid() {
+	allowed := parseOrigin(host)
+	if !allowed.valid() {
 		return nil, errors.New("tokensource: the host of Transport is not an address; set it to a URL such as https://api.example.com")
 	}
+	return c.newTransport(origins{allowed}, nil, next), nil
+}
+
+func (c *Credentials) newTransport(allowed origins, refused func(*http.Response) bool, next http.RoundTripper) *transport {
 	if next == nil {
 		next = http.DefaultTransport
 	}
-	return &transport{innerTransport{next, isStandard(next)}, originOf(server), c}, nil
+	return &transport{innerTransport: innerTransport{next, isStandard(next)}, allowed: allowed, refused: refused, credentials: c}
 }
 
 // innerTransport is a wrapped transport, with the methods by which client-go and net/http reach it.
@@ -50,7 +50,8 @@ func (l innerTransport) CloseIdleConnections()                  { utilnet.CloseI
 
 type transport struct {
 	innerTransport
-	allowed     origin
+	allowed     origins
+	refused     func(*http.Response) bool // nil means status 401
 	credentials *Credentials
 }
 
@@ -82,7 +83,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	again := newAttempt(t, req, token)
 	if hasBody {
 		if again.request.Body, err = req.GetBody(); err != nil {
-			return nil, fmt.Errorf("tokensource: rewinding the body to send it again after a 401: %w", err)
+			return nil, fmt.Errorf("tokensource: rewinding the body to send it again after a refusal: %w", err)
 		}
 	}
 	t.credentials.metrics.resends.Inc()
@@ -94,14 +95,30 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 // was refused.
 func (t *transport) send(a *attempt) (resp *http.Response, refused *cachedToken, err error) {
 	resp, err = a.sendThrough(t.innerTransport)
+	isRefusal := err != nil && isRefusedUpgrade(err)
+	if err == nil && resp != nil {
+		if isRefusal, err = t.isRefusal(resp); err != nil {
+			return nil, nil, err
+		}
+	}
 	switch {
-	case err == nil && resp != nil && resp.StatusCode == http.StatusUnauthorized, err != nil && isRefusedUpgrade(err):
+	case isRefusal:
 		refused = a.token.Load()
 		t.credentials.recordRefused(refused)
-	case err == nil:
+	case err == nil && !t.redirectsToOwnHost(a, resp):
 		t.credentials.recordAccepted(a.token.Load())
 	}
 	return resp, refused, err
+}
+
+// redirectsToOwnHost reports whether resp leaves it to the next request to judge the token. A standby
+// node redirects without looking at it.
+func (t *transport) redirectsToOwnHost(a *attempt, resp *http.Response) bool {
+	if resp == nil || resp.StatusCode/100 != 3 || resp.Header.Get("Location") == "" {
+		return false
+	}
+	target, err := a.url.Parse(resp.Header.Get("Location"))
+	return err == nil && t.allowed.matches(target)
 }
 
 // isRefusedUpgrade recognises a 401 from client-go's WebSocket transport, which returns no response:
