@@ -18,7 +18,10 @@ POPULATION ?= 300
 IMG ?= tenure:dev
 CONTAINER_TOOL ?= docker
 KUBECTL ?= kubectl
-PROMTOOL ?= promtool
+
+# The paths of programs that are installed on first use unless these are set.
+PROMTOOL ?= $$(go run ./hack/assets promtool)
+VAULT ?= $$(go run ./hack/assets vault)
 
 .PHONY: help
 help: ## Show this list.
@@ -40,6 +43,10 @@ dev: build-demo ## Run a local cluster and the operator until Ctrl-C.
 test: control-plane $(GINKGO) ## Run every test, on a real control plane and with the race detector.
 	@echo "Running the tests (a first build takes a few minutes)"
 	hack/test.sh $(GINKGO) $(PACKAGES)
+
+.PHONY: test-vault
+test-vault: ## Test tokensource against a real Vault, which it installs.
+	vault="$(VAULT)"; TENURE_TEST_VAULT="$$vault" go test -race -ldflags=-w -count 1 -v -run '^TestVault$$' ./pkg/tokensource
 
 .PHONY: bench
 bench: control-plane ## Measure each package beside its peer, and print the ratios.
@@ -71,11 +78,10 @@ verify-install: ## Check that HEAD installs by the README's steps, outside the c
 	hack/verify-install.sh
 
 .PHONY: verify-alerts
-verify-alerts: ## Check and unit-test the Prometheus alerts. It needs promtool.
+verify-alerts: ## Check and unit-test the Prometheus alerts. It installs promtool.
 	@mkdir -p bin
 	@sed '1,/^spec:/d' config/prometheus/alerts/rules.yaml > bin/alerts.yaml
-	$(PROMTOOL) check rules bin/alerts.yaml
-	$(PROMTOOL) test rules test/deploy/testdata/alerts_test.yaml
+	promtool="$(PROMTOOL)"; "$$promtool" check rules bin/alerts.yaml; "$$promtool" test rules test/deploy/testdata/alerts_test.yaml
 
 ##@ Build it
 

@@ -1,4 +1,4 @@
-// Package assets finds or installs the programs of a local control plane.
+// Package assets finds or installs the programs of a local control plane, and others that tests need.
 package assets
 
 import (
@@ -94,7 +94,10 @@ func (i Installer) once(ctx context.Context, path string, install func() error) 
 	if isExecutable(path) {
 		return path, nil
 	}
-	return path, install()
+	if err := install(); err != nil {
+		return "", err
+	}
+	return path, nil
 }
 
 // lock keeps other processes from installing until unlock is called or this one dies.

@@ -135,6 +135,27 @@ for name in kube-apiserver kube-controller-manager kubectl; do echo "$@" >$name;
 		Expect(downloads.Load()).To(BeEquivalentTo(3))
 	})
 
+	It("installs Vault from conda-forge, or says what to install", func(ctx SpecContext) {
+		Expect(installer.Vault(ctx)).Error().To(MatchError(And(ContainSubstring("Install micromamba"), ContainSubstring("set VAULT"))))
+		writeScript(onPath, "mamba", `mkdir -p "$5/bin"; echo "$@" >"$5/bin/vault"; chmod +x "$5/bin/vault"`)
+		path, err := installer.Vault(ctx)
+		Expect(err).NotTo(HaveOccurred())
+		Expect(os.ReadFile(path)).To(ContainSubstring("conda-forge vault=" + vaultVersion))
+	})
+
+	It("takes promtool from PATH, or else from whichever package of Debian has it", func(ctx SpecContext) {
+		Expect(installer.Promtool(ctx)).Error().To(MatchError(ContainSubstring("set PROMTOOL")))
+		writeScript(onPath, "apt-get", `[ "$5" = update ] || touch "$6_1.deb"`)
+		writeScript(onPath, "dpkg-deb", `name=$(basename "$2" _1.deb); mkdir -p "$3/usr/bin"; cd "$3/usr/bin"; echo $name >$name; chmod +x $name`)
+		path, err := installer.Promtool(ctx)
+		Expect(err).NotTo(HaveOccurred())
+		Expect(os.ReadFile(path)).To(BeEquivalentTo("promtool\n"))
+		Expect(os.ReadDir(filepath.Dir(path))).To(HaveLen(1))
+
+		own := writeScript(onPath, "promtool", "")
+		Expect(installer.Promtool(ctx)).To(Equal(own))
+	})
+
 	It("builds etcd when the provided one is too old", func(ctx SpecContext) {
 		writeScript(installer.Provided, "etcd", "echo etcd Version: 3.4.23")
 		Expect(installer.Ensure(ctx)).Error().To(MatchError(ContainSubstring("install Go")))

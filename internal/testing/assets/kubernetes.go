@@ -9,7 +9,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -41,7 +40,8 @@ func (i Installer) installKubernetes(ctx context.Context, name, path string) err
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	condaErr := i.installFromConda(ctx, filepath.Dir(path))
+	packages := []string{"kubernetes-server=" + kubernetesVersion, "kubernetes-client=" + kubernetesVersion}
+	condaErr := i.installFromConda(ctx, filepath.Dir(path), packages, apiServer, controllerManager, kubectl)
 	if condaErr == nil {
 		return nil
 	}
@@ -51,41 +51,6 @@ func (i Installer) installKubernetes(ctx context.Context, name, path string) err
 	}
 	return fmt.Errorf("cannot get %s. Install micromamba, mamba or conda, or set KUBEBUILDER_ASSETS to a folder that has %s, %s and %s"+
 		"\n  from conda-forge: %w\n  from the Kubernetes release: %w", name, apiServer, controllerManager, kubectl, condaErr, releaseErr)
-}
-
-// installFromConda links all three programs into dir, from an environment beside them.
-func (i Installer) installFromConda(ctx context.Context, dir string) error {
-	conda, err := findConda()
-	if err != nil {
-		return err
-	}
-	i.say("Installing Kubernetes %s from conda-forge with %s (once)", kubernetesVersion, filepath.Base(conda))
-	prefix := filepath.Join(dir, "conda")
-	if err := os.RemoveAll(prefix); err != nil { // what an interrupted installation left
-		return err
-	}
-	if err := run(ctx, dir, conda, "create", "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge",
-		"kubernetes-server="+kubernetesVersion, "kubernetes-client="+kubernetesVersion); err != nil {
-		return err
-	}
-	for _, name := range []string{apiServer, controllerManager, kubectl} {
-		if !isExecutable(filepath.Join(prefix, "bin", name)) {
-			return fmt.Errorf("the packages have no %s", name)
-		}
-		if err := os.Symlink(filepath.Join("conda", "bin", name), filepath.Join(dir, name)); err != nil && !errors.Is(err, os.ErrExist) {
-			return err
-		}
-	}
-	return nil
-}
-
-func findConda() (string, error) {
-	for _, name := range []string{"micromamba", "mamba", "conda"} {
-		if path, err := exec.LookPath(name); err == nil {
-			return path, nil
-		}
-	}
-	return "", errors.New("no micromamba, mamba or conda is on PATH")
 }
 
 func (i Installer) installFromRelease(ctx context.Context, path string) error {
