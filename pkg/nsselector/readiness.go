@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"net/http"
 
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 
 	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/conversion"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 )
 
@@ -15,13 +17,21 @@ import (
 // kind is refused, or has never been listed, in every namespace, and while there are more
 // namespaces than are supported or than the record can hold. One degraded namespace among
 // working ones does not fail it, and neither does an outage of the API server after the start.
+//
+// If the manager has a conversion webhook, it always passes: the cache may need that webhook, and a
+// Service reaches only ready replicas.
 func (s *Selector) ReadinessCheck() healthz.Checker {
-	return func(*http.Request) error {
+	return conversion.Unless(s.servesConversion, func(*http.Request) error {
 		if c := s.cache.Load(); c != nil {
 			return c.canServe()
 		}
 		return errNotStarted
-	}
+	})
+}
+
+func (s *Selector) servesConversion() bool {
+	c := s.cache.Load()
+	return c != nil && conversion.Served(c.api.opts.Scheme, ptr.Deref(s.manager.Load(), nil))
 }
 
 // canServe waits for no change of the membership, because the election's loop calls it.

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/tenure-operator/tenure/internal/conversion"
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/logqueue"
@@ -56,6 +57,8 @@ type Selector struct {
 
 	cache atomic.Pointer[selectorCache] // set once, by NewCache
 	setUp atomic.Bool
+	// manager is set by SetupWithManager, unless that is given a peer.
+	manager atomic.Pointer[conversion.Manager]
 	// mu makes NewCache happen once. It comes before all other locks.
 	mu sync.Mutex
 }
@@ -88,6 +91,9 @@ func (s *Selector) SetupWithManager(mgr interface{ Add(manager.Runnable) error }
 	}
 	if s.setUp.Swap(true) {
 		return errors.New("nsselector: SetupWithManager was called before; call it once")
+	}
+	if whole, ok := mgr.(conversion.Manager); ok {
+		s.manager.Store(&whole)
 	}
 	if c.record != nil {
 		if err := mgr.Add(c.record.Writer()); err != nil {

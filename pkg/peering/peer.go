@@ -14,6 +14,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/conversion"
 	"github.com/tenure-operator/tenure/internal/election"
 	"github.com/tenure-operator/tenure/internal/lease"
 	"github.com/tenure-operator/tenure/internal/seam"
@@ -85,6 +86,7 @@ func newPeer(mgr manager.Manager, cfg *rest.Config, opts Options, timing electio
 	}
 	p.quitting, p.quit = context.WithCancelCause(context.Background())
 	p.readiness.cache, _ = mgr.GetCache().(seam.Server)
+	p.readiness.servesConversion = func() bool { return conversion.Served(mgr.GetScheme(), mgr) }
 	p.readiness.recheck = make(chan struct{}, 1)
 
 	var err error

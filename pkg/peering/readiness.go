@@ -24,6 +24,8 @@ type readiness struct {
 	cache   seam.Server
 	recheck chan struct{}
 	reason  atomic.Pointer[string]
+	// servesConversion reports whether the manager has a conversion webhook.
+	servesConversion func() bool
 }
 
 // whyNot returns "" if the replica is ready.

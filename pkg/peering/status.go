@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 
 	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/conversion"
 )
 
 // State is what a peer is doing.
@@ -115,8 +116,11 @@ func (p *Peer) LivenessCheck() healthz.Checker {
 
 // ReadinessCheck fails until the peer's warm-ups have returned and it has read the lock, so that a
 // rollout keeps the old replica until the new one can take over at once. A standby is ready.
+//
+// If the manager has a conversion webhook, it always passes: the warm-ups may need that webhook, and a
+// Service reaches only ready replicas.
 func (p *Peer) ReadinessCheck() healthz.Checker {
-	return func(*http.Request) error {
+	return conversion.Unless(p.readiness.servesConversion, func(*http.Request) error {
 		if !p.workload.warm() {
 			return errors.New("peering: warming up")
 		}
@@ -124,5 +128,5 @@ func (p *Peer) ReadinessCheck() healthz.Checker {
 			return errors.Join(errors.New("peering: the lock has not been read yet"), status.LastError)
 		}
 		return nil
-	}
+	})
 }
