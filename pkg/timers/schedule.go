@@ -23,13 +23,22 @@ func Every(d time.Duration) Schedule { return slots.Interval{Period: d} }
 func FixedDelay(d time.Duration) Schedule { return slots.Interval{Period: d, FromReturn: true} }
 
 // Cron parses a schedule in CronJob's dialect: five fields, with names for months and weekdays, or a
-// descriptor such as @daily or "@every 90m". Letter case and spacing are free. A nil zone is UTC.
-// An object with no history waits for its first slot.
+// descriptor such as @daily or "@every 90m". It also takes 7 for Sunday, and L for the last day of the
+// month. Letter case and spacing are free. A nil zone is UTC. An object with no history waits for its first slot.
 //
 // Where clocks change, a schedule that matches every hour follows real time. Any other runs once for
 // each local time: a skipped 02:30 runs at 03:30, and a repeated one at its first occurrence.
 func Cron(spec string, zone *time.Location) (Schedule, error) {
-	schedule, err := slots.ParseCron(spec, cmp.Or(zone, time.UTC))
+	return parseCron(slots.ParseCron, spec, zone)
+}
+
+// CronWithSeconds is [Cron] for six fields, of which the first is the second: "0 30 2 * * *" is 02:30 each day.
+func CronWithSeconds(spec string, zone *time.Location) (Schedule, error) {
+	return parseCron(slots.ParseCronWithSeconds, spec, zone)
+}
+
+func parseCron(parse func(string, *time.Location) (slots.Schedule, error), spec string, zone *time.Location) (Schedule, error) {
+	schedule, err := parse(spec, cmp.Or(zone, time.UTC))
 	if err != nil {
 		return nil, fmt.Errorf("timers: cron schedule %q: %w", spec, err)
 	}

@@ -38,7 +38,15 @@ func (Invalid) Next(time.Time) time.Time { return time.Time{} }
 
 // ParseCron returns a calendar, or an [Interval] for @every.
 func ParseCron(spec string, zone *time.Location) (Schedule, error) {
-	parsed, err := cron.Parse(spec, zone)
+	return fromCron(cron.Parse(spec, zone))
+}
+
+// ParseCronWithSeconds is [ParseCron] for six fields.
+func ParseCronWithSeconds(spec string, zone *time.Location) (Schedule, error) {
+	return fromCron(cron.ParseWithSeconds(spec, zone))
+}
+
+func fromCron(parsed cron.Spec, err error) (Schedule, error) {
 	switch {
 	case err != nil:
 		return nil, err

@@ -19,6 +19,7 @@ const (
 // Calendar is a set of local times in a zone. It is immutable.
 type Calendar struct {
 	zone     *time.Location
+	seconds  uint64
 	minutes  uint64
 	hours    uint32
 	days     uint32
@@ -98,16 +99,16 @@ func (c *Calendar) firstAt(offset, from int64) int64 {
 
 // match returns the first matching time from that one on, on a plain calendar with no zone.
 func (c *Calendar) match(from int64) (int64, bool) {
-	start := time.Unix(from+minute-1, 0).UTC()
+	start := time.Unix(from, 0).UTC()
 	h, m, s := start.Clock()
 	midnight := start.Unix() - int64(h*hour+m*minute+s)
 	for range searchDays {
 		if c.matchesDate(time.Unix(midnight, 0).UTC()) {
-			if sinceMidnight, ok := c.matchClock(h, m); ok {
+			if sinceMidnight, ok := c.matchClock(h, m, s); ok {
 				return midnight + sinceMidnight, true
 			}
 		}
-		midnight, h, m = midnight+day, 0, 0
+		midnight, h, m, s = midnight+day, 0, 0, 0
 	}
 	return 0, false
 }
@@ -118,17 +119,28 @@ func (c *Calendar) matchesDate(date time.Time) bool {
 		return false
 	}
 	byDay, byWeekday := c.days&(1<<dayOfMonth) != 0, c.weekdays&(1<<date.Weekday()) != 0
+	if c.days&lastDayBit != 0 && date.Add(day*time.Second).Day() == 1 {
+		byDay = true
+	}
 	if c.eitherDay {
 		return byDay || byWeekday
 	}
 	return byDay && byWeekday
 }
 
-func (c *Calendar) matchClock(h, m int) (int64, bool) {
-	for ; h < 24; h, m = h+1, 0 {
-		if later := c.minutes >> m; c.hours&(1<<h) != 0 && later != 0 {
-			return int64(h*hour + (m+bits.TrailingZeros64(later))*minute), true
+func (c *Calendar) matchClock(h, m, s int) (int64, bool) {
+	if c.seconds>>s == 0 {
+		m, s = m+1, 0
+	}
+	for ; h < 24; h, m, s = h+1, 0, 0 {
+		later := c.minutes >> m
+		if c.hours&(1<<h) == 0 || later == 0 {
+			continue
 		}
+		if later&1 == 0 {
+			m, s = m+bits.TrailingZeros64(later), 0
+		}
+		return int64(h*hour + m*minute + s + bits.TrailingZeros64(c.seconds>>s)), true
 	}
 	return 0, false
 }

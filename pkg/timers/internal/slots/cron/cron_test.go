@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -59,6 +60,9 @@ func TestSlots(t *testing.T) {
 			[]string{"2026-01-09T00:00:00Z", "2026-01-13T00:00:00Z", "2026-01-16T00:00:00Z"}},
 		"case and spacing are free": {" \t0  6 ? JAN-Mar\u00a0Mon\r\n", "UTC", "2026-03-29T00:00:00Z",
 			[]string{"2026-03-30T06:00:00Z", "2027-01-04T06:00:00Z"}},
+		"7 is Sunday": {"0 0 * * 7", "UTC", "2026-01-01T00:00:00Z", []string{"2026-01-04T00:00:00Z", "2026-01-11T00:00:00Z"}},
+		"L is the last day": {"0 0 15,L * *", "Europe/Berlin", "2028-01-20T00:00:00Z",
+			[]string{"2028-01-31T00:00:00+01:00", "2028-02-15T00:00:00+01:00", "2028-02-29T00:00:00+01:00"}},
 		"a descriptor in capitals": {" @WEEKLY ", "UTC", "2026-01-01T00:00:00Z", []string{"2026-01-04T00:00:00Z"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -100,6 +104,54 @@ func TestRefusals(t *testing.T) {
 		_, err := cron.Parse(text, time.UTC)
 		NewWithT(t).Expect(err).To(MatchError(ContainSubstring(want)), text)
 	}
+}
+
+func TestRangesOfWeekdaysMayEndInSunday(t *testing.T) {
+	for text, same := range map[string]string{
+		"5-7": "0,5,6", "FRI-SUN": "0,5,6", "1-7/2": "0,1,3,5", "2-7/2": "2,4,6", "sun-7": "0-6", "7,3": "0,3", "sun-sun": "0", "1/2": "1,3,5",
+	} {
+		NewWithT(t).Expect(calendar("0 0 1 * "+text, time.UTC)).To(Equal(calendar("0 0 1 * "+same, time.UTC)), text)
+	}
+}
+
+func TestEachErrorNamesItsFieldAndHasAValidExample(t *testing.T) {
+	example := regexp.MustCompile(`as in "([^"]+)"`)
+	check := func(parse func(string, *time.Location) (cron.Spec, error), text, want string) {
+		g := NewWithT(t)
+		_, err := parse(text, time.UTC)
+		g.Expect(err).To(MatchError(And(ContainSubstring(want), MatchRegexp(example.String()))), text)
+		g.Expect(parse(example.FindStringSubmatch(err.Error())[1], time.UTC)).Error().NotTo(HaveOccurred())
+	}
+	for text, want := range refused {
+		check(cron.Parse, text, want)
+	}
+	for text, want := range map[string]string{
+		"60 * * * *": "the minute field", "* 24 * * *": "the hour field", "* * 0 * *": "the day of month field", "* * L-2 * *": "the day of month field",
+		"* * * L *": "the month field", "* * * * 8": "the day of week field", "* * * * 7-2": "the day of week field", "* * * * 5L": "the day of week field",
+		"* TZ=UTC * * *": "the hour field", "* @daily * * *": "the hour field", "0 0 30 2 *": `day of month "30"`,
+	} {
+		check(cron.Parse, text, want)
+		check(cron.ParseWithSeconds, "0 "+text, want)
+	}
+	check(cron.Parse, "0 0 0 * * *", "timers.CronWithSeconds")
+	check(cron.ParseWithSeconds, "0 0 * * *", "use timers.Cron")
+	check(cron.ParseWithSeconds, "60 0 0 * * *", "the second field")
+}
+
+func TestSecondsAgreeWithTheLibraryWhereClocksNeverChange(t *testing.T) {
+	parser := robfig.NewParser(robfig.Second | robfig.Minute | robfig.Hour | robfig.Dom | robfig.Month | robfig.Dow)
+	rapid.Check(t, func(t *rapid.T) {
+		text := strings.Fields(drawText(t))[0] + " " + drawText(t)
+		ours, theirs := must(cron.ParseWithSeconds(text, time.UTC)).Calendar, must(parser.Parse(text))
+		at := time.Unix(rapid.Int64Range(0, 4e9).Draw(t, "unix"), 0).UTC()
+		for range 70 {
+			got, want := ours.Next(at), theirs.Next(at)
+			if !got.Equal(want) {
+				t.Fatalf("%q after %s: got %s, want %s", text, at, got, want)
+			}
+			at = got
+		}
+	})
 }
 
 // allZones lists the database that comes with Go.

@@ -13,60 +13,119 @@ import (
 	robfig "github.com/robfig/cron/v3"
 )
 
-// starBit is how the parser marks a field that was given as * or ?.
-const starBit = 1 << 63
-
 // Spec is a parsed schedule: a Calendar or, for @every, a Period.
 type Spec struct {
 	Calendar *Calendar
 	Period   time.Duration
 }
 
+// dialect is the fields that a schedule must have.
+type dialect struct {
+	fields  []field
+	example string
+	// otherwise is the advice for a schedule in the other dialect.
+	otherwise string
+}
+
+var (
+	withMinutes = dialect{
+		fields: allFields[minuteField:], example: "30 2 * * *",
+		otherwise: "if the first is the second, use timers.CronWithSeconds",
+	}
+	withSeconds = dialect{
+		fields: allFields[:], example: "0 30 2 * * *",
+		otherwise: "if the first is the minute, use timers.Cron",
+	}
+)
+
 // Parse reads five fields or a descriptor such as @daily, in any letter case and spacing.
 // It refuses a schedule that can never fire.
-func Parse(text string, zone *time.Location) (Spec, error) {
-	text = strings.ToLower(strings.Join(strings.Fields(text), " "))
-	if text == "" {
-		return Spec{}, errors.New(`it is empty; give five fields, as in "30 2 * * *", or a descriptor such as @daily`)
-	}
-	if strings.HasPrefix(text, "tz=") || strings.HasPrefix(text, "cron_tz=") {
-		return Spec{}, errors.New("it names a time zone; remove the prefix and give the zone separately")
-	}
-	if duration, ok := strings.CutPrefix(text, "@every "); ok {
-		return parsePeriod(duration)
+func Parse(text string, zone *time.Location) (Spec, error) { return withMinutes.parse(text, zone) }
+
+// ParseWithSeconds is [Parse] for six fields, of which the first is the second.
+func ParseWithSeconds(text string, zone *time.Location) (Spec, error) {
+	return withSeconds.parse(text, zone)
+}
+
+func (d dialect) parse(text string, zone *time.Location) (Spec, error) {
+	words := strings.Fields(strings.ToLower(text))
+	switch {
+	case len(words) == 0:
+		return Spec{}, fmt.Errorf("it is empty; give %d fields, as in %q, or a descriptor such as @daily", len(d.fields), d.example)
+	case strings.HasPrefix(words[0], "tz="), strings.HasPrefix(words[0], "cron_tz="):
+		return Spec{}, fmt.Errorf("its first field names a time zone; give the zone separately, and only the times here, as in %q", d.example)
+	case words[0] == "@every":
+		return parsePeriod(strings.Join(words[1:], ""))
+	case strings.HasPrefix(words[0], "@"):
+		return parseDescriptor(strings.Join(words, " "), zone)
+	case len(words) != len(d.fields):
+		return Spec{}, d.wrongCount(len(words))
 	}
 
-	parsed, err := robfig.ParseStandard(text)
-	if err != nil {
-		return Spec{}, err
+	sets := [len(allFields)]uint64{secondField: 1}
+	for i, f := range d.fields {
+		set, err := f.parse(words[i])
+		if err != nil {
+			return Spec{}, fmt.Errorf("the %s field is %q: %w; it takes %s, as in %q", f.name, words[i], err, f.values, d.exampleWith(i))
+		}
+		sets[len(allFields)-len(d.fields)+i] = set
 	}
-	fields, ok := parsed.(*robfig.SpecSchedule)
-	if !ok {
-		return Spec{}, fmt.Errorf("it parses as an unknown kind of schedule, %T", parsed)
-	}
-	calendar := &Calendar{
-		zone:      zone,
-		minutes:   fields.Minute &^ starBit,
-		hours:     uint32(fields.Hour),
-		days:      uint32(fields.Dom),
-		months:    uint16(fields.Month),
-		weekdays:  uint8(fields.Dow),
-		eitherDay: (fields.Dom|fields.Dow)&starBit == 0,
-	}
+	calendar := newCalendar(sets, zone)
 	if _, fires := calendar.match(0); !fires {
-		return Spec{}, errors.New("it never fires; choose a day that exists in one of its months, and leave no field empty")
+		return Spec{}, fmt.Errorf("it never fires, since none of its months has the day of month %q; choose another, or L for the last, as in %q",
+			words[len(words)-3], d.exampleWith(len(words)-3))
 	}
 	return Spec{Calendar: calendar}, nil
 }
 
+func (d dialect) wrongCount(count int) error {
+	var names []string
+	for _, f := range d.fields {
+		names = append(names, f.name)
+	}
+	err := fmt.Errorf("give %d fields (%s), as in %q, and not %d", len(d.fields), strings.Join(names, ", "), d.example, count)
+	if count == len(withMinutes.fields) || count == len(withSeconds.fields) {
+		return fmt.Errorf("%w; %s", err, d.otherwise)
+	}
+	return err
+}
+
+// exampleWith returns a valid schedule that shows what its field at this index can hold.
+func (d dialect) exampleWith(index int) string {
+	words := strings.Fields(d.example)
+	words[index] = d.fields[index].example
+	return strings.Join(words, " ")
+}
+
+func newCalendar(sets [len(allFields)]uint64, zone *time.Location) *Calendar {
+	return &Calendar{
+		zone:      zone,
+		seconds:   sets[secondField] &^ starBit,
+		minutes:   sets[minuteField] &^ starBit,
+		hours:     uint32(sets[hourField]),
+		days:      uint32(sets[dayField]),
+		months:    uint16(sets[monthField]),
+		weekdays:  uint8(sets[weekdayField]),
+		eitherDay: (sets[dayField]|sets[weekdayField])&starBit == 0,
+	}
+}
+
+func parseDescriptor(text string, zone *time.Location) (Spec, error) {
+	sets, err := parseWith(robfig.Descriptor, text)
+	if err != nil {
+		return Spec{}, errors.New(`the descriptor is unknown; use @hourly, @daily, @weekly, @monthly, @yearly or a period, as in "@every 90m"`)
+	}
+	return Spec{Calendar: newCalendar(sets, zone)}, nil
+}
+
 // parsePeriod does not use the parser, which would turn a zero or negative period into a second.
 func parsePeriod(text string) (Spec, error) {
-	period, err := time.ParseDuration(strings.ReplaceAll(text, " ", ""))
+	period, err := time.ParseDuration(text)
 	if err != nil {
-		return Spec{}, err
+		return Spec{}, fmt.Errorf(`its period is wrong: %w; use the units h, m and s, as in "@every 90m"`, err)
 	}
 	if period <= 0 {
-		return Spec{}, fmt.Errorf("its period is %v; give a positive one", period)
+		return Spec{}, fmt.Errorf(`its period is %v; give a positive one, as in "@every 90m"`, period)
 	}
 	return Spec{Period: period}, nil
 }
