@@ -1,0 +1,69 @@
+package writeback
+
+import (
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+const (
+	// statusHeadStart is how long a removal waits for the object's last status to land.
+	statusHeadStart = 250 * time.Millisecond
+	// restorePause bounds the rate of a fight with another writer that removes the finalizer.
+	restorePause = time.Second
+)
+
+// scheduleLocked queues the jobs that the object needs, and only those.
+func (w *Writer[T]) scheduleLocked(o *Object[T]) {
+	status, finalizer := &o.statusJob, &o.finalizerJob
+	lost := o.trackFinalizerLocked()
+	needsStatus, write := o.needsStatusLocked(), o.finalizerWriteLocked()
+	// A job that failed and is no longer needed still runs once, to report that all is well.
+	needsFinalizer := write != Leave || finalizer.err != nil && !o.finished
+	if write != Remove {
+		o.releaseAt = 0
+	}
+	if !needsStatus && !needsFinalizer && !o.counted {
+		return
+	}
+
+	now := w.now()
+	if lost {
+		o.lost, finalizer.retryAt = true, max(finalizer.retryAt, now+restorePause)
+	}
+	if write == Remove && o.releaseAt == 0 {
+		o.releaseAt, finalizer.retryAt = now+statusHeadStart, 0
+	}
+	for _, j := range []*job[T]{status, finalizer} {
+		if j.state == idle {
+			j.since = now
+		}
+	}
+
+	statusDue, finalizerDue, finalizerQueue := max(status.since, status.retryAt), max(finalizer.since, finalizer.retryAt), &w.additions
+	if write == Remove {
+		finalizerQueue = &w.removals
+		if needsStatus && status.failures == 0 {
+			statusDue, finalizerDue = 0, max(finalizerDue, o.releaseAt)
+		}
+	}
+	place(status, needsStatus, &w.statuses, statusDue)
+	place(finalizer, needsFinalizer, finalizerQueue, finalizerDue)
+
+	if pending := !o.finished && (status.state != idle || finalizer.state != idle); pending && !o.counted {
+		w.pending, o.counted = w.pending+1, true
+	} else if !pending && o.counted {
+		w.pending, o.counted = w.pending-1, false
+	}
+	w.dispatchLocked()
+}
+
+func place[T client.Object](j *job[T], needed bool, l *jobQueue[T], due time.Duration) {
+	switch {
+	case j.state == running:
+	case needed:
+		l.put(j, due)
+	default:
+		j.dequeue()
+	}
+}
