@@ -36,15 +36,16 @@ func Latest[T client.Object](ctx context.Context, obj T) T {
 	if !ok {
 		return obj
 	}
-	r.scheduler.mu.Lock()
+	s := r.task.scheduler
+	s.mu.Lock()
 	state := r.task.viewLocked()
-	r.scheduler.mu.Unlock()
+	s.mu.Unlock()
 	if state.Object.GetUID() != obj.GetUID() {
 		return obj
 	}
-	latest, err := r.scheduler.resolve(state)
+	latest, err := s.resolve(state)
 	if err != nil {
-		return r.scheduler.copyOf(state.Object)
+		return s.copyOf(state.Object)
 	}
 	return latest
 }

@@ -71,6 +71,9 @@ func (d *Daemon[T]) NeedLeaderElection() bool { return true }
 // Restartable is true: peering starts the daemon once per term.
 func (d *Daemon[T]) Restartable() bool { return true }
 
+// Sharded is true: under peering's shards, each replica runs the daemons of its own objects.
+func (d *Daemon[T]) Sharded() bool { return true }
+
 // Task returns the state of one object's daemon. It fails with [ErrNotActive] or [ErrNoTask].
 func (d *Daemon[T]) Task(key types.NamespacedName) (TaskStatus, error) { return d.engine.task(key) }
 

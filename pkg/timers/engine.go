@@ -53,8 +53,8 @@ type engine[T client.Object] struct {
 
 	// warmedEarly is true if the informer may have synced while another replica led.
 	warmedEarly atomic.Bool
-	// current is the scheduler of the latest Start.
-	current atomic.Pointer[scheduler[T]]
+	// current is the supervisor of the latest Start.
+	current atomic.Pointer[supervisor[T]]
 }
 
 func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], daemon *daemonRules) (*engine[T], error) {
@@ -105,21 +105,21 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 }
 
 func (e *engine[T]) start(ctx context.Context) error {
-	s, err := e.open(ctx, nil)
+	v, err := e.open(ctx, nil)
 	if err != nil {
 		return err
 	}
-	return s.serve()
+	return v.supervise()
 }
 
-// open makes the scheduler for one Start. A source passes enqueue.
-func (e *engine[T]) open(ctx context.Context, enqueue func(types.NamespacedName)) (*scheduler[T], error) {
+// open makes the supervisor for one Start. A source passes enqueue.
+func (e *engine[T]) open(ctx context.Context, enqueue func(types.NamespacedName)) (*supervisor[T], error) {
 	previous := e.current.Load()
-	s := newScheduler(ctx, e, previous, enqueue)
-	if previous != nil && previous.snapshot().State != StateInactive || !e.current.CompareAndSwap(previous, s) {
+	v := newSupervisor(ctx, e, previous, enqueue)
+	if previous != nil && previous.isRunning() || !e.current.CompareAndSwap(previous, v) {
 		return nil, fmt.Errorf("timers: %q is running already; add it to one manager or controller, once", e.opts.Name)
 	}
-	return s, nil
+	return v, nil
 }
 
 // warmup follows the manager's setting, as a controller does. A cache that syncs before the election

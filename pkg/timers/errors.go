@@ -32,8 +32,8 @@ var (
 )
 
 var (
-	// ErrNotActive is returned by [Timer.RunNow] and [Timer.Task] on a standby, before the objects are
-	// known and after the stop.
+	// ErrNotActive is returned by [Timer.RunNow] and [Timer.Task] on a standby, for an object of another
+	// replica's shard, before the objects are known and after the stop.
 	ErrNotActive = errors.New("the timer is not active on this replica")
 	// ErrNoTask is returned by [Timer.RunNow] and [Timer.Task] for an object that does not exist, does not
 	// match or is being deleted.

@@ -86,8 +86,8 @@ func (h handler[T]) OnNamespaceLeft(namespace string, why seam.Departure) {
 
 // OnInformerStopped ends every task. The next informer brings back those whose objects still exist.
 func (h handler[T]) OnInformerStopped(err error) {
+	h.s.setLastError(err)
 	h.s.mu.Lock()
-	h.s.lastError = err
 	namespaces := slices.Collect(maps.Keys(h.s.tasks))
 	h.s.mu.Unlock()
 	for _, namespace := range namespaces {

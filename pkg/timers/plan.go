@@ -105,7 +105,7 @@ func (s *scheduler[T]) advanceLocked(t *task[T], now instant) {
 		return
 	}
 	settled := s.syncWritesLocked(t)
-	if due, ok := s.nextRunLocked(t, now); ok && s.mayRunLocked(t) {
+	if due, ok := s.nextRunLocked(t, now); ok && s.state == StateActive && s.mayRunLocked(t) {
 		s.pool.Put(t, due, now)
 		return
 	}

@@ -3,6 +3,7 @@ package timers
 import (
 	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/failure"
@@ -35,7 +36,7 @@ func (s *scheduler[T]) recordFailureLocked(r *run[T], f *failure.Result, now ins
 	default:
 		s.metrics.Failed.Inc()
 	}
-	s.lastError = f.Err
+	s.setLastError(f.Err)
 	s.logLocked(r.obj, f.Err, "Run failed", "attempt", r.attempt, "parked", r.task.failure.Parked())
 	s.reportHealthLocked(r.task)
 }
@@ -53,7 +54,7 @@ func (s *scheduler[T]) setScheduleErrorLocked(t *task[T], err error) {
 		return
 	}
 	if err != nil {
-		s.lastError = err
+		s.setLastError(err)
 	}
 	// Every update of the object finds the error anew, so only the first is logged.
 	if !known {
@@ -75,7 +76,8 @@ func (s *scheduler[T]) reportStuckLocked(r *run[T], err error) {
 	if r.stuck {
 		return
 	}
-	r.stuck, s.lastError = true, err
+	r.stuck = true
+	s.setLastError(err)
 	s.metrics.Stuck.Inc()
 	s.logLocked(r.obj, err, "Run is stuck")
 	s.recordEventLocked(r.obj, "TaskStuck", err)
@@ -101,7 +103,7 @@ func (s *scheduler[T]) countFailingLocked(delta int) {
 	s.metrics.Failing.Add(float64(delta))
 }
 
-func (e *engine[T]) newReporter(held func() bool) *reporter.Reporter {
+func (e *engine[T]) newReporter(held func(types.NamespacedName) bool) *reporter.Reporter {
 	return reporter.New(reporter.Options{
 		Name: e.opts.Name, Type: e.typeMeta, Budget: e.siblings.Budget(), Recorder: e.recorder, MayRecord: held,
 		Logger: func(obj metav1.Object) logr.Logger {

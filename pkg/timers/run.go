@@ -22,8 +22,7 @@ const admissionRetry = 100 * time.Millisecond
 
 // run is one call of the function.
 type run[T client.Object] struct {
-	scheduler *scheduler[T]
-	task      *task[T]
+	task *task[T]
 	// obj names the object, which the task may since have replaced.
 	obj             T
 	scheduled, next time.Time
@@ -140,7 +139,7 @@ func (s *scheduler[T]) claimLocked(t *task[T], now instant) (r *run[T], due time
 		return nil, 0
 	}
 
-	r = &run[T]{scheduler: s, leave: leave, task: t, obj: t.obj, started: s.realAt(now), attempt: 1, scheduled: now.Time, next: t.slot}
+	r = &run[T]{leave: leave, task: t, obj: t.obj, started: s.realAt(now), attempt: 1, scheduled: now.Time, next: t.slot}
 	r.attempt += t.failure.Failures()
 	t.run, t.forced = r, false
 	s.running.Add(&r.entry, r, r.started)

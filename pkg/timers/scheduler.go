@@ -13,11 +13,9 @@ import (
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/informers"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/reporter"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/runcontext"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/runlist"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/shardfeed"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/wallclock"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
@@ -25,24 +23,18 @@ import (
 // returnTimeout is how long runs that are cancelled at the end of the grace have to return and be written.
 const returnTimeout = time.Second
 
-// scheduler runs the tasks during one call of Start.
+// scheduler runs the tasks during one term, or during one call of Start if that is in no term.
 //
 // Methods whose names end in Locked need mu, and never release it. The others must be called without it,
 // unless they only read fields that do not change. The inner packages' locks are taken after mu, and none
 // of them is held during a call back into the scheduler that takes mu.
 type scheduler[T client.Object] struct {
-	*engine[T]
+	*supervisor[T]
 
 	// ctx ends when nothing new may start, work when runs must end, and flush when writes must.
 	ctx, work, flush context.Context
 	// owner admits each run. Outside a term it admits all.
 	owner term.Owner
-	// clock drives the schedules, and may be a fake one. realClock drives timeouts and the watchdog.
-	clock, realClock *duequeue.Clock
-	// verbose is read once, because asking a logger costs a good part of a tick.
-	verbose bool
-	// enqueue takes the place of the function in a source.
-	enqueue func(types.NamespacedName)
 	// previous is kept until its last run has returned.
 	previous *scheduler[T]
 	// mayBeStale reports whether the cache may lack a record that was written just before this scheduler began.
@@ -50,12 +42,10 @@ type scheduler[T client.Object] struct {
 	// progress is signalled when a run or a write ends after the stop has begun.
 	progress chan struct{}
 
-	// Each of these guards its own state.
-	follower  *informers.Follower
-	pool      *duequeue.Pool[*task[T]]
-	contexts  *runcontext.Factory
-	wallClock *wallclock.Monitor
-	reporter  *reporter.Reporter
+	// Each of these guards its own state. subscription is nil if the scheduler has the informer to itself.
+	subscription *shardfeed.Subscription
+	contexts     *runcontext.Factory
+	wallClock    *wallclock.Monitor
 	// running has the runs under way, the abandoned ones included. It changes only under mu.
 	running *runlist.List[*run[T]]
 
@@ -70,29 +60,20 @@ type scheduler[T client.Object] struct {
 	live, failing, abandoned int
 	// nextLagLog is when a run that waits for writes may next be logged.
 	nextLagLog time.Duration
-	lastError  error
 }
 
-func newScheduler[T client.Object](ctx context.Context, e *engine[T], previous *scheduler[T], enqueue func(types.NamespacedName)) *scheduler[T] {
+func newScheduler[T client.Object](ctx context.Context, v *supervisor[T], previous *scheduler[T]) *scheduler[T] {
 	s := &scheduler[T]{
-		engine: e, ctx: ctx, owner: term.OwnerFrom(ctx), enqueue: enqueue, previous: previous,
-		realClock:  duequeue.NewClock(nil),
-		mayBeStale: e.staleness(ctx, previous != nil, enqueue != nil),
-		verbose:    e.log.V(5).Enabled(),
+		supervisor: v, ctx: ctx, owner: term.OwnerFrom(ctx), previous: previous,
+		mayBeStale: v.staleness(ctx, previous != nil),
 		progress:   make(chan struct{}, 1),
-		reporter:   e.newReporter(stop.Held(ctx)),
 		state:      StateActive,
 		tasks:      map[string]map[string]*task[T]{},
 	}
-	if s.clock = s.realClock; e.opts.Clock != nil {
-		s.clock = duequeue.NewClock(e.opts.Clock)
-	}
-	stuckAfter := e.opts.StuckAfter
-	if e.daemon != nil {
+	stuckAfter := v.opts.StuckAfter
+	if v.daemon != nil {
 		stuckAfter = 0 // a daemon is meant to keep running
 	}
-	s.follower = e.informers.NewFollower(handler[T]{s})
-	s.pool = duequeue.NewPool(duequeue.Options[*task[T]]{Clock: s.clock, Workers: e.opts.Workers, MayStart: s.mayStart, Run: s.runTask})
 	s.running = runlist.New(s.realClock, stuckAfter, s.reportOverdue)
 	s.wallClock = wallclock.NewMonitor(s.clock, s.pollWallClock)
 	return s
@@ -100,16 +81,16 @@ func newScheduler[T client.Object](ctx context.Context, e *engine[T], previous *
 
 // staleness returns a scheduler's mayBeStale. It is asked once the informer has objects, since only
 // then does a term know whether the cache has caught up.
-func (e *engine[T]) staleness(ctx context.Context, restarted, isSource bool) func() bool {
+func (v *supervisor[T]) staleness(ctx context.Context, restarted bool) func() bool {
 	current, inTerm := stop.TermFrom(ctx)
 	return sync.OnceValue(func() bool {
 		switch {
-		case isSource, e.opts.LastRun == nil && !e.opts.PatchStatus:
+		case !v.readsOwnWrites():
 			return false
 		case inTerm:
 			return current.CacheCaughtUp == nil || !current.CacheCaughtUp()
 		default:
-			return restarted || e.warmedEarly.Load()
+			return restarted || v.warmedEarly.Load()
 		}
 	})
 }
@@ -148,8 +129,8 @@ func (s *scheduler[T]) wouldAdmit(obj T) bool {
 	return ok
 }
 
-// serve is the body of Start.
-func (s *scheduler[T]) serve() error {
+// serve runs the tasks of the objects that follow announces, until the scheduler's context ends.
+func (s *scheduler[T]) serve(follow func(context.Context) (unwatch func())) error {
 	work, endWork := stop.WithGrace(s.ctx, s.opts.Grace)
 	defer endWork(ErrShuttingDown)
 	flush, endFlush := stop.WithGrace(logr.NewContext(s.ctx, s.log), s.opts.Grace+returnTimeout)
@@ -158,13 +139,13 @@ func (s *scheduler[T]) serve() error {
 	s.contexts = runcontext.NewFactory(work, runcontext.Options{
 		Log: s.log, Kind: s.gvk.Kind, Clock: s.realClock, Timeout: s.opts.Timeout, TimeoutCause: ErrTimeout,
 	})
-	writer := s.newWriter()
+	writer := s.dispatcher.NewWriter(flush, s.written)
 	s.mu.Lock()
 	s.writer = writer
 	s.mu.Unlock()
 	defer s.close()
 
-	// Runs that the last Start gave up on must not overlap new ones.
+	// Runs that the last scheduler gave up on must not overlap new ones.
 	for ; s.previous != nil; s.previous = s.previous.previous {
 		if !s.previous.await(s.ctx.Done(), s.previous.runsReturnedLocked) {
 			return nil
@@ -172,8 +153,10 @@ func (s *scheduler[T]) serve() error {
 	}
 
 	// The handler stays through the grace, so that a deletion still cancels its run.
-	unwatch := s.follower.Run(s.ctx)
-	s.log.Info("Stopping tasks", "cause", stop.Cause(s.ctx).Error())
+	unwatch := follow(s.ctx)
+	if s.division.Len() == 1 { // peering logs the shards that move
+		s.log.Info("Stopping tasks", "cause", stop.Cause(s.ctx).Error())
+	}
 	s.beginStop()
 	s.await(s.flush.Done(), func() bool { return s.runsReturnedLocked() && s.writer.Pending() == 0 })
 	unwatch()
@@ -185,7 +168,6 @@ func (s *scheduler[T]) beginStop() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.state = StateStopping
-	s.pool.Close()
 	if s.daemon != nil {
 		// A daemon only returns when told to, so waiting out the grace first would just delay every stop.
 		for _, r := range s.running.All() {
@@ -193,9 +175,13 @@ func (s *scheduler[T]) beginStop() {
 		}
 	}
 	s.writer.Drain()
-	if s.opts.Finalizer != "" {
+	if s.division == nil {
+		s.pool.Close() // which is quicker than taking each task out
+	}
+	if s.division != nil || s.opts.Finalizer != "" {
+		now := s.clock.Now()
 		for t := range s.allTasksLocked {
-			s.syncWritesLocked(t) // no finalizer is added any more
+			s.advanceLocked(t, now) // it leaves the pool, and no finalizer is added any more
 		}
 	}
 }
@@ -245,11 +231,9 @@ func (s *scheduler[T]) awaitRemainingRuns() error {
 func (s *scheduler[T]) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.pool.Close()
 	s.writer.Close()
 	s.running.Stop()
 	s.wallClock.Stop()
-	s.mu.afterUnlock(s.reporter.Flush)
 	s.metrics.Tasks.Sub(float64(s.live))
 	s.metrics.Failing.Sub(float64(s.failing))
 	s.state, s.tasks, s.live, s.failing = StateInactive, nil, 0, 0

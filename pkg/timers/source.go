@@ -48,13 +48,13 @@ type tickSource[T client.Object] struct {
 }
 
 func (t *tickSource[T]) Start(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
-	s, err := t.engine.open(ctx, func(key types.NamespacedName) { queue.Add(reconcile.Request{NamespacedName: key}) })
+	v, err := t.engine.open(ctx, func(key types.NamespacedName) { queue.Add(reconcile.Request{NamespacedName: key}) })
 	if err != nil {
 		return err
 	}
 	go func() {
-		if err := s.serve(); err != nil {
-			s.log.Error(err, "Source did not stop cleanly")
+		if err := v.supervise(); err != nil {
+			v.log.Error(err, "Source did not stop cleanly")
 		}
 	}()
 	return nil

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 )
 
 // State is the state of a [Timer] or [Daemon] as a whole.
@@ -23,7 +25,8 @@ const (
 	StateStopping State = "Stopping"
 )
 
-// Status is a snapshot of a [Timer] or [Daemon].
+// Status is a snapshot of a [Timer] or [Daemon]. Under shards it covers those of this replica, and is
+// active if any of them is.
 type Status struct {
 	State State
 	// Tasks counts the objects that have a task, and Failing those whose last run, schedule or write failed.
@@ -54,8 +57,8 @@ type TaskStatus struct {
 
 func (e *engine[T]) status() Status {
 	status := Status{State: StateInactive}
-	if s := e.current.Load(); s != nil {
-		status = s.snapshot()
+	if v := e.current.Load(); v != nil {
+		status = v.summarize()
 	}
 	if err := e.informers.Err(); err != nil {
 		status.LastError = err
@@ -63,33 +66,54 @@ func (e *engine[T]) status() Status {
 	return status
 }
 
-func (s *scheduler[T]) snapshot() Status {
-	synced := s.follower.HasSynced()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	status := Status{
-		State: s.state, Tasks: s.live, Failing: s.failing, Running: s.running.Len(),
-		LastError: s.lastError,
-	}
-	if s.writer != nil && s.state != StateInactive {
-		status.PendingWrites = s.writer.Pending()
-	}
-	if s.state == StateActive && !synced {
-		status.State = StateSyncing
-	}
-	for _, r := range s.running.All() {
-		if r.stuck {
-			status.Stuck = append(status.Stuck, r.key())
+// statesByActivity decides the state of a timer whose shards are in several.
+var statesByActivity = []State{StateInactive, StateStopping, StateSyncing, StateActive}
+
+func (v *supervisor[T]) summarize() Status {
+	status := Status{State: StateInactive, LastError: ptr.Deref(v.lastError.Load(), nil)}
+	informerSynced := v.follower.HasSynced()
+	for i := range v.schedulers {
+		if s := v.schedulers[i].Load(); s != nil {
+			s.addTo(&status, informerSynced && s.hasSynced())
 		}
 	}
 	return status
 }
 
+// hasSynced may be asked once the informer has synced.
+func (s *scheduler[T]) hasSynced() bool { return s.subscription == nil || s.subscription.HasSynced() }
+
+func (s *scheduler[T]) addTo(status *Status, synced bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	state := s.state
+	if state == StateActive && !synced {
+		state = StateSyncing
+	}
+	if slices.Index(statesByActivity, state) > slices.Index(statesByActivity, status.State) {
+		status.State = state
+	}
+	status.Tasks += s.live
+	status.Failing += s.failing
+	if s.writer != nil && state != StateInactive {
+		status.PendingWrites += s.writer.Pending()
+	}
+	for _, r := range s.running.All() {
+		if status.Running++; r.stuck {
+			status.Stuck = append(status.Stuck, r.key())
+		}
+	}
+}
+
 // withTask calls fn under the lock, if the object has a task.
 func (e *engine[T]) withTask(key types.NamespacedName, fn func(*scheduler[T], *task[T])) error {
+	var s *scheduler[T]
+	if v := e.current.Load(); v != nil {
+		s = v.schedulers[v.division.Of(key)].Load()
+	}
 	reason := ErrNotActive
-	if s := e.current.Load(); s != nil {
-		synced := s.follower.HasSynced()
+	if s != nil {
+		synced := s.follower.HasSynced() && s.hasSynced()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		switch t := s.tasks[key.Namespace][key.Name]; {

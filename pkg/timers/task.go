@@ -19,6 +19,7 @@ import (
 // There may be millions, so what most tasks do not need is behind pointers.
 type task[T client.Object] struct {
 	duequeue.Item
+	scheduler *scheduler[T]
 	// obj is the cache's own object.
 	obj    T
 	timing slots.Timing
@@ -70,7 +71,7 @@ func (s *scheduler[T]) observeLocked(obj T, v evaluation, c changes.Change, inIn
 		t = s.newTaskLocked(obj)
 		s.trackWritesLocked(t, obj, false)
 		t.writes.DoubtFinalizer()
-	case t == nil && v.unwanted != nil && !s.hasFinalizer(obj):
+	case t == nil && v.unwanted != nil && !s.writer.HasFinalizer(obj):
 		return
 	case t == nil:
 		t = s.newTaskLocked(obj)
@@ -103,7 +104,7 @@ func (s *scheduler[T]) observeLocked(obj T, v evaluation, c changes.Change, inIn
 }
 
 func (s *scheduler[T]) newTaskLocked(obj T) *task[T] {
-	t := &task[T]{obj: obj}
+	t := &task[T]{scheduler: s, obj: obj}
 	names := s.tasks[obj.GetNamespace()]
 	if names == nil {
 		names = map[string]*task[T]{}

@@ -54,6 +54,9 @@ func (t *Timer[T]) NeedLeaderElection() bool { return true }
 // Restartable is true: peering starts the timer once per term.
 func (t *Timer[T]) Restartable() bool { return true }
 
+// Sharded is true: under peering's shards, each replica runs the timer for its own objects.
+func (t *Timer[T]) Sharded() bool { return true }
+
 // RunNow asks for one run of an object as soon as a worker is free, or after the run under way, even if
 // the object is parked or not idle. It moves no slot, except that [FixedDelay] counts from every run.
 // It does not wait, and fails with [ErrNotActive] or [ErrNoTask].

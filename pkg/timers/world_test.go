@@ -105,7 +105,7 @@ type call struct {
 func simulate(t *testing.T, test func(w *world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{WithT: NewWithT(t), t: t, name: uniqueName(), began: time.Now(), store: &fakeInformer{objects: map[string]*widget{}}}
-		w.cache = &scopedCache{Cache: &offline.Cache{Informer: w.store}}
+		w.cache = &scopedCache{Cache: &offline.Cache{Informer: w.store}, store: w.store}
 		w.mgr = &offline.Manager{
 			Manager: offline.Recording(&w.events), Scheme: scheme, Cache: w.cache,
 			Logger: funcr.New(func(_, line string) { w.logs.add(line) }, funcr.Options{}),
@@ -315,6 +315,8 @@ func (f *fakeInformer) RemoveEventHandler(r toolscache.ResourceEventHandlerRegis
 // scopedCache adds namespace selection to a cache. It selects all namespaces or none.
 type scopedCache struct {
 	cache.Cache
+	store      *fakeInformer
+	reads      atomic.Int64
 	deselected atomic.Bool
 	holds      journal[string]
 	// failure is returned in place of an informer.

@@ -1,8 +1,8 @@
 package timers
 
 import (
+	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
@@ -14,23 +14,18 @@ const lagLogInterval = time.Minute
 var errWritesLag = errors.New("the runs change statuses faster than the API server or the client's rate limit takes them; " +
 	"raise the limit, run less often, or change the status less often")
 
-func (s *scheduler[T]) newWriter() *writeback.Writer[T] {
+func (e *engine[T]) newDispatcher(ctx context.Context) *writeback.Dispatcher[T] {
 	opts := writeback.Options[T]{
-		Finalizer: s.opts.Finalizer, Runs: s.opts.Workers, Grace: s.opts.Grace,
-		Matches: func(obj T) bool { return s.evaluate(obj).unwanted == nil },
-		Notify:  s.written,
+		Finalizer: e.opts.Finalizer, Runs: e.opts.Workers, Grace: e.opts.Grace,
+		Matches: func(obj T) bool { return e.evaluate(obj).unwanted == nil },
 	}
-	if s.writesAnything() {
-		opts.Sharers = s.siblings.Sharers()
+	if e.writesAnything() {
+		opts.Sharers = e.siblings.Sharers()
 	}
-	return writeback.NewWriter(s.flush, s.api, opts)
+	return writeback.NewDispatcher(ctx, e.api, opts)
 }
 
-func (s *scheduler[T]) hasFinalizer(obj T) bool {
-	return s.opts.Finalizer != "" && slices.Contains(obj.GetFinalizers(), s.opts.Finalizer)
-}
-
-func (s *scheduler[T]) writesAnything() bool { return s.opts.PatchStatus || s.opts.Finalizer != "" }
+func (e *engine[T]) writesAnything() bool { return e.opts.PatchStatus || e.opts.Finalizer != "" }
 
 // trackWritesLocked gives a task the write state for a new UID, if it needs one.
 func (s *scheduler[T]) trackWritesLocked(t *task[T], obj T, mayBeStale bool) {
@@ -89,7 +84,7 @@ func (s *scheduler[T]) written(writes *writeback.Object[T], result writeback.Res
 	t := s.tasks[result.Object.GetNamespace()][result.Object.GetName()]
 	if result.Err != nil && s.state != StateInactive {
 		s.countWriteError(result.Operation)
-		s.lastError = result.Err
+		s.setLastError(result.Err)
 		s.logLocked(result.Object, result.Err, "Write failed", "failures", result.Failures, "givingUp", result.GaveUp)
 	}
 	if t == nil || t.writes != writes {

@@ -124,7 +124,7 @@ func (r *Reporter) releaseEventsLocked() (singly []Event, summarized heldEvents)
 }
 
 func (r *Reporter) record(event Event, suffix string) {
-	if !r.opts.MayRecord() {
+	if !r.opts.MayRecord(keyOf(event.Object)) {
 		return
 	}
 	eventType, note := corev1.EventTypeNormal, r.opts.Name+" has recovered"

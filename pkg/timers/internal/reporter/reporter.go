@@ -25,7 +25,7 @@ type Options struct {
 	// Recorder is nil if there are to be no Events.
 	Recorder events.EventRecorder
 	// MayRecord is asked just before each Event is sent.
-	MayRecord func() bool
+	MayRecord func(types.NamespacedName) bool
 }
 
 // Reporter logs and records for one timer. It is safe for concurrent use. It keeps the objects that it

@@ -17,6 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenure-operator/tenure/pkg/timers/internal/reporter"
 )
@@ -40,7 +41,7 @@ func simulate(t *testing.T, test func(*fixture)) {
 		f.Reporter = reporter.New(reporter.Options{
 			Name: "ping", Budget: reporter.NewBudget(), Recorder: f,
 			Logger:    func(obj metav1.Object) logr.Logger { return log.WithValues("name", obj.GetName()) },
-			MayRecord: func() bool { return !f.leaseLost.Load() },
+			MayRecord: func(types.NamespacedName) bool { return !f.leaseLost.Load() },
 		})
 		test(f)
 	})

@@ -51,7 +51,7 @@ func (w *Writer[T]) work(l *jobQueue[T], j *job[T], limited bool) {
 	leftLimiter()
 
 	result := w.finish(j, operation, err)
-	w.opts.Notify(j.object, result)
+	w.notify(j.object, result)
 	if result.Failures > 0 && classify(err) != outdated && !apierrors.IsForbidden(err) {
 		backoff.Sleep(w.ctx, outagePause)
 	}

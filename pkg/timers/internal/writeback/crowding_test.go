@@ -18,8 +18,8 @@ import (
 func (r *rig) sibling(sharers *Sharers) *rig {
 	other := &rig{WithT: r.WithT, server: r.server, goals: map[*Object[*widget]]Goal{}}
 	opts := r.writer.opts
-	opts.Notify, opts.Sharers = other.notified, sharers
-	other.writer = NewWriter(r.writer.ctx, NewKind(r.server, &widget{}, gvk), opts)
+	opts.Sharers = sharers
+	other.writer = NewDispatcher(r.writer.ctx, NewKind(r.server, &widget{}, gvk), opts).NewWriter(r.writer.ctx, other.notified)
 	return other
 }
 

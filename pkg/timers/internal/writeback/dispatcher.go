@@ -1,7 +1,13 @@
 package writeback
 
 import (
+	"context"
+	"math"
+	"sync"
+	"sync/atomic"
 	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 const (
@@ -14,76 +20,131 @@ const (
 	heldPoll = 100 * time.Millisecond
 )
 
-func (w *Writer[T]) now() time.Duration { return time.Since(w.epoch) }
+// Dispatcher decides when the jobs of its Writers start. However many of them there are, they share one
+// bound on requests, one back-pressure and the lists that check the cache.
+type Dispatcher[T client.Object] struct {
+	kind  *Kind[T]
+	opts  Options[T]
+	epoch time.Time
+	// checkCtx ends when no run will start any more.
+	checkCtx  context.Context
+	endChecks context.CancelFunc
+	// bookable bounds the unsent writes of all the dispatchers that share a rate limiter, and sharers counts
+	// those. It is zero if the limit is too high to matter.
+	bookable int
+	sharers  *atomic.Int32
 
-// maxUnsent is this writer's part of bookable.
-func (w *Writer[T]) maxUnsent() int { return max(w.bookable/int(max(w.sharers.Load(), 1)), 1) }
+	mu sync.Mutex
+	// writers counts those that were ever made.
+	writers                       int
+	removals, statuses, additions jobQueue[T]
+	// additionsNext makes additions and statuses take turns at the rate limit.
+	additionsNext bool
+	// unsent counts the statuses and additions that are still waiting in the client's rate limiter.
+	unsent   int
+	timer    *time.Timer
+	timerAt  time.Duration
+	pressure pressure[T]
+	checks   checks[T]
+}
+
+// NewDispatcher returns a Dispatcher whose checks of the cache end with ctx. The caller must call Stop.
+func NewDispatcher[T client.Object](ctx context.Context, kind *Kind[T], opts Options[T]) *Dispatcher[T] {
+	d := &Dispatcher[T]{kind: kind, opts: opts, epoch: time.Now().Add(-time.Second)}
+	d.checkCtx, d.endChecks = context.WithCancel(ctx)
+	d.removals.width, d.additions.width, d.statuses.width = minWidth, minWidth, min(max(opts.Runs, minWidth), maxWidth)
+	limit, limiter := kind.rateLimit()
+	d.sharers = opts.Sharers.counter(limiter)
+	d.sharers.Add(1)
+	if booked := math.Ceil(limit * limiterQueue.Seconds()); booked < float64(d.statuses.width+d.additions.width) {
+		d.bookable = int(booked)
+	}
+	d.pressure = newPressure[T](limit, d.sharers, d.statuses.width, opts.Grace)
+	return d
+}
+
+// Stop must be called once, after every Writer was closed.
+func (d *Dispatcher[T]) Stop() {
+	d.endChecks()
+	d.sharers.Add(-1)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.checks.dropListings()
+}
+
+func (d *Dispatcher[T]) now() time.Duration { return time.Since(d.epoch) }
+
+// maxUnsent is this dispatcher's part of bookable.
+func (d *Dispatcher[T]) maxUnsent() int { return max(d.bookable/int(max(d.sharers.Load(), 1)), 1) }
 
 // dispatchLocked starts every job that is due and has a worker, and sets the timer for the next.
-func (w *Writer[T]) dispatchLocked() {
-	if w.phase == closed || w.ctx.Err() != nil {
-		return
-	}
-	now := w.now()
-	for l := w.nextQueueLocked(now); l != nil; l = w.nextQueueLocked(now) {
-		if !w.mayWrite(l.jobs[0].object.cached) {
-			w.setTimerLocked(now + heldPoll)
+func (d *Dispatcher[T]) dispatchLocked() {
+	now := d.now()
+	for l := d.nextQueueLocked(now); l != nil; l = d.nextQueueLocked(now) {
+		o := l.jobs[0].object
+		w := o.writer
+		if w.ctx.Err() != nil {
+			l.jobs[0].dequeue() // the writes of other terms go on
+			continue
+		}
+		if !w.mayWrite(o.cached) {
+			d.setTimerLocked(now + heldPoll)
 			return
 		}
-		limited := l != &w.removals && w.bookable > 0
+		limited := l != &d.removals && d.bookable > 0
 		if limited {
-			w.unsent++
-			w.additionsNext = l == &w.statuses
+			d.unsent++
+			d.additionsNext = l == &d.statuses
 		}
-		if l == &w.statuses {
-			w.pressure.started(now)
+		if l == &d.statuses {
+			d.pressure.started(now)
 		}
 		j := l.take()
 		w.goLocked(func() { w.work(l, j, limited) })
 	}
 
 	var next time.Duration
-	for _, l := range []*jobQueue[T]{&w.removals, &w.statuses, &w.additions} {
+	for _, l := range []*jobQueue[T]{&d.removals, &d.statuses, &d.additions} {
 		if len(l.jobs) > 0 && l.jobs[0].due > now && (next == 0 || l.jobs[0].due < next) {
 			next = l.jobs[0].due
 		}
 	}
-	w.setTimerLocked(next)
-	if !w.statuses.hasDue(now) {
-		w.pressure.relieve()
+	d.setTimerLocked(next)
+	if !d.statuses.hasDue(now) {
+		d.pressure.relieve()
 	}
 }
 
 // nextQueueLocked returns the most urgent queue that can start a job, or nil.
-func (w *Writer[T]) nextQueueLocked(now time.Duration) *jobQueue[T] {
+func (d *Dispatcher[T]) nextQueueLocked(now time.Duration) *jobQueue[T] {
 	switch {
-	case w.removals.canStart(now):
-		return &w.removals
-	case w.bookable > 0 && w.unsent >= w.maxUnsent():
+	case d.removals.canStart(now):
+		return &d.removals
+	case d.bookable > 0 && d.unsent >= d.maxUnsent():
 		return nil
-	case w.additions.canStart(now) && (w.additionsNext || !w.statuses.canStart(now)):
-		return &w.additions
-	case w.statuses.canStart(now):
-		return &w.statuses
+	case d.additions.canStart(now) && (d.additionsNext || !d.statuses.canStart(now)):
+		return &d.additions
+	case d.statuses.canStart(now):
+		return &d.statuses
 	default:
 		return nil
 	}
 }
 
 // setTimerLocked stops the timer if at is zero.
-func (w *Writer[T]) setTimerLocked(at time.Duration) {
-	if at == w.timerAt {
+func (d *Dispatcher[T]) setTimerLocked(at time.Duration) {
+	if at == d.timerAt {
 		return
 	}
-	if w.timer != nil {
-		w.timer.Stop()
+	if d.timer != nil {
+		d.timer.Stop()
 	}
-	if w.timerAt = at; at != 0 {
-		w.timer = time.AfterFunc(at-w.now(), func() {
-			w.mu.Lock()
-			defer w.mu.Unlock()
-			w.setTimerLocked(0)
-			w.dispatchLocked()
+	if d.timerAt = at; at != 0 {
+		d.timer = time.AfterFunc(at-d.now(), func() {
+			d.mu.Lock()
+			defer d.mu.Unlock()
+			d.setTimerLocked(0)
+			d.dispatchLocked()
 		})
 	}
 }

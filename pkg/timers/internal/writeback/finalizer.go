@@ -33,7 +33,7 @@ func (w *Writer[T]) tryFinalizer(ctx context.Context, o *Object[T]) error {
 		obj = live
 	}
 
-	w.opts.Notify(o, Result[T]{Object: obj}) // the goal may rest on something that changed without notice
+	w.notify(o, Result[T]{Object: obj}) // the goal may rest on something that changed without notice
 	write, newest := o.beginFinalizerWrite(needsRead)
 	if write == Leave {
 		return nil
@@ -41,7 +41,7 @@ func (w *Writer[T]) tryFinalizer(ctx context.Context, o *Object[T]) error {
 	if !needsRead {
 		obj = newest
 	}
-	if add := write == Add; add != w.carriesFinalizer(obj) {
+	if add := write == Add; add != w.HasFinalizer(obj) {
 		var err error
 		if obj, err = w.patch(ctx, obj, finalizerPatch(obj, w.opts.Finalizer, add), false); err != nil {
 			return err
@@ -101,7 +101,7 @@ func (o *Object[T]) endFinalizerWrite(write Goal, reply T) error {
 	if o.finalizerWriteLocked() != write {
 		return nil
 	}
-	if write == Add && w.carriesFinalizer(reply) && isNewer(o.newest, reply) {
+	if write == Add && w.HasFinalizer(reply) && isNewer(o.newest, reply) {
 		o.finalizer = held // it landed, and another writer has already removed it
 		return nil
 	}

@@ -24,6 +24,8 @@ const (
 type listing struct {
 	version string
 	objects map[types.UID]string
+	// writers is how many had been made when the list began. It says nothing to a later one.
+	writers int
 }
 
 // versionFor returns the version that the cache must reach for an object. If the list lacks it, the
@@ -56,7 +58,7 @@ func (o *Object[T]) RequireFresh() {
 	defer w.mu.Unlock()
 	c, namespace := &w.checks, o.cached.GetNamespace()
 	for _, scope := range []string{namespace, ""} {
-		if l := c.listings[scope]; l != nil {
+		if l := c.listings[scope]; l != nil && l.writers >= w.serial {
 			o.awaitLocked(l.versionFor(o.cached.GetUID()))
 			return
 		}
@@ -67,14 +69,14 @@ func (o *Object[T]) RequireFresh() {
 	o.freshness, c.waiting[namespace] = unchecked, append(c.waiting[namespace], o)
 	if !c.active && w.phase == serving {
 		c.active = true
-		w.goLocked(w.checkAll)
+		go w.checkAll()
 	}
 }
 
 // checkAll makes lists until no object waits.
-func (w *Writer[T]) checkAll() {
+func (d *Dispatcher[T]) checkAll() {
 	for failures := 0; ; {
-		scopes := w.nextScopes()
+		scopes, writers := d.nextScopes()
 		if len(scopes) == 0 {
 			return
 		}
@@ -83,7 +85,7 @@ func (w *Writer[T]) checkAll() {
 		group.SetLimit(minWidth)
 		for _, scope := range scopes {
 			group.Go(func() error {
-				if !w.check(scope, failures+1) {
+				if !d.check(scope, writers, failures+1) {
 					failed.Store(true)
 				}
 				return nil
@@ -92,22 +94,23 @@ func (w *Writer[T]) checkAll() {
 		_ = group.Wait() // each check has reported its own error
 		if failed.Load() {
 			failures++
-			backoff.Sleep(w.checkCtx, retryPace.Jittered(failures))
+			backoff.Sleep(d.checkCtx, retryPace.Jittered(failures))
 		}
 	}
 }
 
-// nextScopes returns the smallest lists that cover the waiting objects, as long as those are few.
-func (w *Writer[T]) nextScopes() (scopes []types.NamespacedName) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	c := &w.checks
+// nextScopes returns the smallest lists that cover the waiting objects, as long as those are few, and
+// the number of writers that they will serve.
+func (d *Dispatcher[T]) nextScopes() (scopes []types.NamespacedName, writers int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	c := &d.checks
 	switch {
-	case len(c.waiting) == 0 || w.checkCtx.Err() != nil:
+	case len(c.waiting) == 0 || d.checkCtx.Err() != nil:
 		c.active = false
-		return nil
+		return nil, 0
 	case c.lists+len(c.waiting) > narrowLists && !c.clusterForbidden:
-		return []types.NamespacedName{{}}
+		return []types.NamespacedName{{}}, d.writers
 	}
 	for namespace, objects := range c.waiting {
 		scope := types.NamespacedName{Namespace: namespace}
@@ -117,51 +120,54 @@ func (w *Writer[T]) nextScopes() (scopes []types.NamespacedName) {
 		scopes = append(scopes, scope)
 	}
 	c.lists += len(scopes)
-	return scopes
+	return scopes, d.writers
 }
 
 // check makes one list, and tells the objects that it covers. It returns false if it should be retried later.
-func (w *Writer[T]) check(scope types.NamespacedName, attempt int) bool {
-	l, err := w.kind.listVersions(w.checkCtx, scope)
-	if w.checkCtx.Err() != nil || apierrors.IsForbidden(err) && w.fallBackFrom(scope) {
+func (d *Dispatcher[T]) check(scope types.NamespacedName, writers, attempt int) bool {
+	l, err := d.kind.listVersions(d.checkCtx, scope)
+	if d.checkCtx.Err() != nil || apierrors.IsForbidden(err) && d.fallBackFrom(scope) {
 		return true
 	}
 	if err != nil {
 		err = fmt.Errorf("%s: %w", CheckCache, err)
+	} else {
+		l.writers = writers
 	}
-	for i, o := range w.applyListing(scope, l, err) {
+	for i, o := range d.applyListing(scope, l, err) {
 		result := Result[T]{Object: o.View().Object, Operation: CheckCache}
 		if i == 0 && err != nil { // one request failed, however many objects wait for it
 			result.Err, result.Failures = err, attempt
 		}
-		w.opts.Notify(o, result)
+		o.writer.notify(o, result)
 	}
 	return err == nil
 }
 
 // fallBackFrom reports whether lists of single namespaces can take the place of a forbidden one.
-func (w *Writer[T]) fallBackFrom(scope types.NamespacedName) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if scope.Namespace != "" || w.checks.clusterForbidden {
+func (d *Dispatcher[T]) fallBackFrom(scope types.NamespacedName) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if scope.Namespace != "" || d.checks.clusterForbidden {
 		return false
 	}
-	w.checks.clusterForbidden = true
+	d.checks.clusterForbidden = true
 	return true
 }
 
 // applyListing returns the waiting objects in the scope. They go on waiting if the list failed.
-func (w *Writer[T]) applyListing(scope types.NamespacedName, l *listing, err error) (covered []*Object[T]) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	c := &w.checks
+func (d *Dispatcher[T]) applyListing(scope types.NamespacedName, l *listing, err error) (covered []*Object[T]) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	c := &d.checks
 	apply := func(namespace string) {
 		var left []*Object[T]
 		for _, o := range c.waiting[namespace] {
 			switch {
 			case o.finished && !o.inCache: // it was forgotten, or given up
 				o.freshness, o.checkErr = fresh, nil
-			case scope.Name != "" && scope.Name != o.cached.GetName():
+			case o.writer.phase != serving: // it will not run
+			case scope.Name != "" && scope.Name != o.cached.GetName(), err == nil && l.writers < o.writer.serial:
 				left = append(left, o)
 			case err != nil:
 				o.checkErr, left, covered = err, append(left, o), append(covered, o)
@@ -182,12 +188,12 @@ func (w *Writer[T]) applyListing(scope types.NamespacedName, l *listing, err err
 		}
 	}
 
-	if err == nil && scope.Name == "" && w.phase != closed {
+	if err == nil && scope.Name == "" && d.checkCtx.Err() == nil {
 		if c.listings == nil {
 			c.listings = map[string]*listing{}
 			c.expiry = time.AfterFunc(listingLife, func() {
-				w.mu.Lock()
-				defer w.mu.Unlock()
+				d.mu.Lock()
+				defer d.mu.Unlock()
 				c.dropListings()
 			})
 		}

@@ -27,7 +27,7 @@ const (
 	listTimeout = 70 * time.Second
 )
 
-// Kind makes the requests for one kind. It outlives each [Writer], and is safe for concurrent use.
+// Kind makes the requests for one kind. It outlives each [Dispatcher], and is safe for concurrent use.
 type Kind[T client.Object] struct {
 	codec[T]
 	cluster cluster.Cluster

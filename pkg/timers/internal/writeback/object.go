@@ -53,7 +53,7 @@ type Object[T client.Object] struct {
 	inCache, isAhead bool
 	// finished is true once nothing can or need be written to this UID.
 	finished bool
-	// counted is true while the object is in the writer's count of pending ones.
+	// counted is true while the object is among the writer's pending ones.
 	counted bool
 
 	freshness freshness
@@ -124,7 +124,7 @@ func (o *Object[T]) Uncache() {
 func (o *Object[T]) DoubtFinalizer() {
 	o.writer.mu.Lock()
 	defer o.writer.mu.Unlock()
-	if !o.hasFinalizerLocked() {
+	if !o.finalizerStoredLocked() {
 		o.finalizer = doubtful
 	}
 }
@@ -225,14 +225,14 @@ func (o *Object[T]) learnLocked(stored T) {
 		o.compareFinalizersLocked(o.cached, stored)
 	default:
 		o.newest, o.isAhead = stored, true
-		o.hidden = o.hidden && o.writer.carriesFinalizer(stored)
+		o.hidden = o.hidden && o.writer.HasFinalizer(stored)
 	}
 }
 
 // compareFinalizersLocked finds out from two views of one version whether the cache strips finalizers.
 func (o *Object[T]) compareFinalizersLocked(cached, stored T) {
 	w := o.writer
-	if o.hidden = w.carriesFinalizer(stored) && !w.carriesFinalizer(cached); o.hidden {
+	if o.hidden = w.HasFinalizer(stored) && !w.HasFinalizer(cached); o.hidden {
 		w.kind.hidesFinalizers.Store(true)
 	}
 }
@@ -245,13 +245,18 @@ func (o *Object[T]) awaitLocked(version string) {
 	}
 }
 
-func (o *Object[T]) hasFinalizerLocked() bool { return o.hidden || o.writer.carriesFinalizer(o.newest) }
+// finalizerStoredLocked also knows of a finalizer that the cache hides.
+func (o *Object[T]) finalizerStoredLocked() bool { return o.hidden || o.writer.HasFinalizer(o.newest) }
 
 func (o *Object[T]) runnableLocked() bool {
 	if o.finished || o.freshness != fresh || o.newest.GetDeletionTimestamp() != nil {
 		return false
 	}
-	return o.writer.opts.Finalizer == "" || o.finalizer != doubtful && o.hasFinalizerLocked()
+	return o.writer.opts.Finalizer == "" || o.finalizer != doubtful && o.finalizerStoredLocked()
+}
+
+func (o *Object[T]) jobsLocked(yield func(*job[T]) bool) {
+	_ = yield(&o.statusJob) && yield(&o.finalizerJob)
 }
 
 func (o *Object[T]) needsStatusLocked() bool {
@@ -260,7 +265,7 @@ func (o *Object[T]) needsStatusLocked() bool {
 
 // finalizerWriteLocked returns the write that the finalizer needs: Add, Remove, or Leave for none.
 func (o *Object[T]) finalizerWriteLocked() Goal {
-	has, inDoubt := o.hasFinalizerLocked(), o.finalizer == doubtful
+	has, inDoubt := o.finalizerStoredLocked(), o.finalizer == doubtful
 	switch {
 	case o.finished, o.goal == Leave, o.goal == RemoveIfUnmatched && o.freshness == behind && o.newest.GetDeletionTimestamp() == nil:
 		return Leave
@@ -277,7 +282,7 @@ func (o *Object[T]) finalizerWriteLocked() Goal {
 func (o *Object[T]) trackFinalizerLocked() (lost bool) {
 	switch {
 	case o.finalizer == doubtful:
-	case o.goal == Add && o.hasFinalizerLocked():
+	case o.goal == Add && o.finalizerStoredLocked():
 		o.finalizer = held
 	default:
 		lost = o.finalizer == held && o.finalizerWriteLocked() == Add

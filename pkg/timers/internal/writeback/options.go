@@ -6,20 +6,17 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Options configure a [Writer].
+// Options configure a [Dispatcher].
 type Options[T client.Object] struct {
 	// Finalizer is the one that goals are about. It may be empty if they are all Leave.
 	Finalizer string
 	// Runs is how many runs may be under way at once, and Grace how long a stop waits for writes.
 	Runs  int
 	Grace time.Duration
-	// Sharers is shared by the writers of one manager. It may be nil.
+	// Sharers is shared by the dispatchers of one manager. It may be nil.
 	Sharers *Sharers
 	// Matches reports whether an object from the server should keep its finalizer.
 	Matches func(T) bool
-	// Notify is called when an object's [State] may have changed, and just before its finalizer is
-	// written. It should call [Object.Want].
-	Notify func(*Object[T], Result[T])
 }
 
 // Operation is a kind of job.

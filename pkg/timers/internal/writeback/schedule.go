@@ -23,7 +23,7 @@ func (w *Writer[T]) scheduleLocked(o *Object[T]) {
 	if write != Remove {
 		o.releaseAt = 0
 	}
-	if !needsStatus && !needsFinalizer && !o.counted {
+	if w.phase == closed || !needsStatus && !needsFinalizer && !o.counted {
 		return
 	}
 
@@ -34,7 +34,7 @@ func (w *Writer[T]) scheduleLocked(o *Object[T]) {
 	if write == Remove && o.releaseAt == 0 {
 		o.releaseAt, finalizer.retryAt = now+statusHeadStart, 0
 	}
-	for _, j := range []*job[T]{status, finalizer} {
+	for j := range o.jobsLocked {
 		if j.state == idle {
 			j.since = now
 		}
@@ -51,9 +51,10 @@ func (w *Writer[T]) scheduleLocked(o *Object[T]) {
 	place(finalizer, needsFinalizer, finalizerQueue, finalizerDue)
 
 	if pending := !o.finished && (status.state != idle || finalizer.state != idle); pending && !o.counted {
-		w.pending, o.counted = w.pending+1, true
+		w.pending[o], o.counted = struct{}{}, true
 	} else if !pending && o.counted {
-		w.pending, o.counted = w.pending-1, false
+		o.counted = false
+		delete(w.pending, o)
 	}
 	w.dispatchLocked()
 }

@@ -226,10 +226,12 @@ func simulate(t *testing.T, qps float32, runs int, test func(*rig)) {
 		r := &rig{WithT: NewWithT(t), server: s, goals: map[*Object[*widget]]Goal{}}
 
 		ctx, cancel := context.WithCancel(term.WithOwner(t.Context(), rigOwner{rig: r}))
-		r.writer = NewWriter(ctx, NewKind(s, &widget{}, gvk), Options[*widget]{
-			Finalizer: finalizer, Runs: runs, Grace: grace, Notify: r.notified,
+		dispatcher := NewDispatcher(ctx, NewKind(s, &widget{}, gvk), Options[*widget]{
+			Finalizer: finalizer, Runs: runs, Grace: grace,
 			Matches: func(obj *widget) bool { return obj.Spec.Value == "" },
 		})
+		defer dispatcher.Stop()
+		r.writer = dispatcher.NewWriter(ctx, r.notified)
 		defer func() { cancel(); <-r.writer.Close() }()
 		test(r)
 	})

@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// Sharers counts the open Writers of one manager that use each of its client's rate limiters, so
+// Sharers counts the Dispatchers of one manager that use each of its client's rate limiters, so
 // that together they book no more of a limiter than one would. The zero value is ready.
 type Sharers struct {
 	counts sync.Map // from schema.GroupVersionKind to *atomic.Int32

@@ -1,0 +1,131 @@
+package timers
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/kinds"
+	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/informers"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/reporter"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/shardfeed"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
+)
+
+// supervisor serves one call of Start. It has one scheduler or, if the call outlasts terms, one for each term
+// of each shard. They share its workers and its bounds on requests, Events and log lines.
+type supervisor[T client.Object] struct {
+	*engine[T]
+
+	// life is the context of the call.
+	life context.Context
+	// clock drives the schedules, and may be a fake one. realClock drives timeouts and the watchdog.
+	clock, realClock *duequeue.Clock
+	// verbose is read once, because asking a logger costs a good part of a tick.
+	verbose bool
+	// enqueue takes the place of the function in a source.
+	enqueue func(types.NamespacedName)
+
+	// Each of these guards its own state. division and router are nil if there is only one scheduler, and
+	// dispatcher until supervise has begun.
+	division   *shardfeed.Division
+	router     *shardfeed.Router
+	follower   *informers.Follower
+	pool       *duequeue.Pool[*task[T]]
+	dispatcher *writeback.Dispatcher[T]
+	reporter   *reporter.Reporter
+
+	// schedulers has the latest of each shard, or nil.
+	schedulers []atomic.Pointer[scheduler[T]]
+	lastError  atomic.Pointer[error]
+	finished   atomic.Bool
+}
+
+func newSupervisor[T client.Object](ctx context.Context, e *engine[T], previous *supervisor[T], enqueue func(types.NamespacedName)) *supervisor[T] {
+	v := &supervisor[T]{
+		engine: e, life: ctx, enqueue: enqueue, division: shardfeed.DivisionFrom(ctx),
+		realClock: duequeue.NewClock(nil), verbose: e.log.V(5).Enabled(),
+	}
+	if v.clock = v.realClock; e.opts.Clock != nil {
+		v.clock = duequeue.NewClock(e.opts.Clock)
+	}
+	v.pool = duequeue.NewPool(duequeue.Options[*task[T]]{
+		Clock: v.clock, Workers: e.opts.Workers, MayStart: func() bool { return ctx.Err() == nil },
+		Run: func(t *task[T], now instant) instant { return t.scheduler.runTask(t, now) },
+	})
+	v.schedulers = make([]atomic.Pointer[scheduler[T]], v.division.Len())
+	if previous != nil && len(previous.schedulers) == len(v.schedulers) {
+		for i := range v.schedulers {
+			v.schedulers[i].Store(previous.schedulers[i].Load())
+		}
+	}
+
+	if v.division == nil {
+		held := stop.Held(ctx)
+		v.reporter = e.newReporter(func(types.NamespacedName) bool { return held() })
+		s := newScheduler(ctx, v, v.schedulers[0].Load())
+		v.schedulers[0].Store(s)
+		v.follower = e.informers.NewFollower(handler[T]{s})
+		return v
+	}
+	var version shardfeed.VersionFunc
+	if v.readsOwnWrites() {
+		version = e.cachedVersion
+	}
+	v.reporter, v.router = e.newReporter(v.division.Held), shardfeed.NewRouter(v.division, version)
+	v.follower = e.informers.NewFollower(v.router)
+	return v
+}
+
+// supervise is the body of Start.
+func (v *supervisor[T]) supervise() error {
+	v.dispatcher = v.newDispatcher(logr.NewContext(v.life, v.log))
+	defer func() {
+		v.pool.Close()
+		v.dispatcher.Stop()
+		v.reporter.Flush()
+		v.finished.Store(true)
+	}()
+	if v.division == nil {
+		return v.schedulers[0].Load().serve(v.follower.Run)
+	}
+
+	unwatch := make(chan func(), 1)
+	go func() { unwatch <- v.follower.Run(v.life) }()
+	v.division.EachTerm(v.life, func(ctx context.Context, shard int) {
+		s := newScheduler(ctx, v, v.schedulers[shard].Load())
+		s.subscription = v.router.Subscribe(shard, handler[T]{s})
+		v.schedulers[shard].Store(s)
+		_ = s.serve(s.subscription.Run) // in a term it does not fail
+	})
+	(<-unwatch)()
+	return nil
+}
+
+// isRunning reports whether another Start must be refused.
+func (v *supervisor[T]) isRunning() bool {
+	if v.division == nil {
+		return v.summarize().State != StateInactive
+	}
+	return !v.finished.Load()
+}
+
+// readsOwnWrites reports whether a run depends on what the object's last owner wrote to it.
+func (v *supervisor[T]) readsOwnWrites() bool {
+	return v.enqueue == nil && (v.opts.LastRun != nil || v.opts.PatchStatus)
+}
+
+func (v *supervisor[T]) setLastError(err error) { v.lastError.Store(&err) }
+
+func (e *engine[T]) cachedVersion(ctx context.Context, key types.NamespacedName) (string, error) {
+	obj := kinds.Empty(e.kind)
+	if err := e.mgr.GetCache().Get(ctx, key, obj, client.UnsafeDisableDeepCopy); err != nil {
+		return "", err
+	}
+	return obj.GetResourceVersion(), nil
+}
