@@ -73,7 +73,7 @@ func (managerWithServer) GetRESTMapper() meta.RESTMapper { return forbiddenMappe
 
 func (w *world) serve() *frozenServer {
 	server := &frozenServer{obj: w.store.objects["a"]}
-	w.mgr.Manager = managerWithServer{server: server}
+	w.mgr.Manager = managerWithServer{Manager: w.mgr.Manager, server: server}
 	return server
 }
 
