@@ -8,6 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/channels"
 )
 
 // Feed is the events that the tracked cache has for one leader-only controller. A stock controller's
@@ -19,9 +21,13 @@ type Feed struct {
 
 	mu        sync.Mutex
 	followers sets.Set[*follower]
-	// termOver is that of the last term, and nil before the first.
-	termOver <-chan struct{}
+	termOver  termEnd
 }
+
+// termEnd closes when the latest term is over. It is nil before the first term.
+type termEnd <-chan struct{}
+
+func (e termEnd) isPending() bool { return e != nil && !channels.IsClosed(e) }
 
 // NewFeed returns a Feed that has no effect until [Feed.Bind].
 func (t *Tracker) NewFeed() *Feed { return &Feed{tracker: t, followers: sets.New[*follower]()} }

@@ -25,9 +25,8 @@ type follower struct {
 	objects      func() []client.Object
 
 	// mu also keeps calls of next apart, as an informer promises. Only events and announce wait for it.
-	mu sync.Mutex
-	// termOver is that of the last term, and nil before the first.
-	termOver <-chan struct{}
+	mu       sync.Mutex
+	termOver termEnd
 	// held has one entry for each object that has changed since that term.
 	held map[types.NamespacedName]heldChange
 	// announced has the objects of the last announcement, until an event shows that the informer has
@@ -43,7 +42,7 @@ type heldChange struct {
 	deletion any
 }
 
-func (f *follower) inTermLocked() bool { return f.termOver != nil && !channels.IsClosed(f.termOver) }
+func (f *follower) inTermLocked() bool { return f.termOver.isPending() }
 
 func (f *follower) OnAdd(obj any, inInitialList bool) {
 	f.mu.Lock()
