@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -18,6 +19,8 @@ import (
 // term, and announces every object when one begins.
 type Feed struct {
 	tracker *Tracker
+	// OnObject, if set before Bind, is called after a handler like that of For has had an event.
+	OnObject func(key types.NamespacedName, deleted bool)
 
 	mu        sync.Mutex
 	followers sets.Set[*follower]
@@ -50,7 +53,13 @@ func (t *Tracker) Follow(handler toolscache.ResourceEventHandler, objects func()
 	f := found.(*Feed)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	added := &follower{next: handler, onlyEnqueues: onlyEnqueues(handler), objects: objects, termOver: f.termOver}
+	added := &follower{
+		handler: handler, next: handler, objects: objects, termOver: f.termOver,
+		enqueuesOwnKey: enqueuesOwnKey(handler), onlyEnqueues: onlyEnqueues(handler),
+	}
+	if added.enqueuesOwnKey && f.OnObject != nil {
+		added.next = observedHandler{next: handler, observe: f.OnObject}
+	}
 	f.followers.Insert(added)
 	return added, func() {
 		f.mu.Lock()
@@ -65,7 +74,7 @@ func (f *Feed) Sources() int {
 	defer f.mu.Unlock()
 	handlers := sets.New[toolscache.ResourceEventHandler]() // one source may add its handler to many informers
 	for each := range f.followers {
-		handlers.Insert(each.next)
+		handlers.Insert(each.handler)
 	}
 	return handlers.Len()
 }

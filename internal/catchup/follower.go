@@ -20,9 +20,10 @@ const headStart = 256
 
 // follower stands between one informer and one event handler of a controller.
 type follower struct {
-	next         toolscache.ResourceEventHandler
-	onlyEnqueues bool
-	objects      func() []client.Object
+	// handler is the controller's, and next is that or an observedHandler around it.
+	handler, next                toolscache.ResourceEventHandler
+	enqueuesOwnKey, onlyEnqueues bool
+	objects                      func() []client.Object
 
 	// mu also keeps calls of next apart, as an informer promises. Only events and announce wait for it.
 	mu       sync.Mutex
@@ -72,10 +73,7 @@ func (f *follower) OnDelete(deletion any) {
 		f.next.OnDelete(deletion)
 		return
 	}
-	last := deletion
-	if tombstone, ok := deletion.(toolscache.DeletedFinalStateUnknown); ok {
-		last = tombstone.Obj
-	}
+	last := lastStateOf(deletion)
 	key, ok := f.holdLocked(last, last)
 	switch change := f.held[key]; {
 	case !ok:
@@ -85,6 +83,13 @@ func (f *follower) OnDelete(deletion any) {
 		change.deletion = deletion
 		f.held[key] = change
 	}
+}
+
+func lastStateOf(deletion any) any {
+	if tombstone, ok := deletion.(toolscache.DeletedFinalStateUnknown); ok {
+		return tombstone.Obj
+	}
+	return deletion
 }
 
 // holdLocked notes a change. Before the first term there is nothing to note: the handler knows no object.

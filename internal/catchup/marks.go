@@ -67,13 +67,16 @@ func digestOf(views []View) (digest uint64) {
 }
 
 // PrepareMarks must be called while the cache still runs. The function that it returns gives the
-// marks for a successor, or "", and must be called after the last work of the term.
-func (t *Tracker) PrepareMarks() func() string {
+// marks for a successor, or "", and must be called after the last work of the term. own are the
+// Replies of the terms that end, if they have any.
+func (t *Tracker) PrepareMarks(own ...*Replies) func() string {
 	views := t.views()
 	return func() string {
-		replied, ok := t.replies.snapshot()
-		if !ok {
-			return ""
+		replied := map[Scope]version{}
+		for _, replies := range append([]*Replies{&t.replies}, own...) {
+			if !replies.mergeInto(replied) {
+				return ""
+			}
 		}
 		return newMarks(views, replied).encode()
 	}

@@ -46,14 +46,18 @@ func queueFedBy(handler toolscache.ResourceEventHandler) queueID {
 	return idOf(sourceField(handler, "queue"))
 }
 
-// onlyEnqueues reports whether handler is sure to run none of the adopter's code: it is what For or
-// Owns sets up, with no predicate but those like GenerationChangedPredicate.
+// enqueuesOwnKey reports whether handler requests the key of the event's own object, as that of For does.
+func enqueuesOwnKey(handler toolscache.ResourceEventHandler) bool {
+	enqueuer := concrete(sourceField(handler, "handler"))
+	return enqueuer.IsValid() && enqueuer.Type().PkgPath() == controllerRuntime+"handler" &&
+		strings.HasPrefix(enqueuer.Type().Name(), "TypedEnqueueRequestForObject[")
+}
+
+// onlyEnqueues reports whether handler is sure to run none of the adopter's code: it is what For
+// sets up, with no predicate but those like GenerationChangedPredicate.
 func onlyEnqueues(handler toolscache.ResourceEventHandler) bool {
-	enqueuer, predicates := concrete(sourceField(handler, "handler")), sourceField(handler, "predicates")
-	if !enqueuer.IsValid() || enqueuer.Type().PkgPath() != controllerRuntime+"handler" || predicates.Kind() != reflect.Slice {
-		return false
-	}
-	if name, _, _ := strings.Cut(enqueuer.Type().Name(), "["); name != "TypedEnqueueRequestForObject" && name != "enqueueRequestForOwner" {
+	predicates := sourceField(handler, "predicates")
+	if !enqueuesOwnKey(handler) || predicates.Kind() != reflect.Slice {
 		return false
 	}
 	for _, each := range predicates.Seq2() {

@@ -2,10 +2,11 @@ package catchup
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
-	"maps"
 	"math"
 	"net/http"
 	"strings"
@@ -13,7 +14,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 const (
@@ -21,12 +21,15 @@ const (
 	unknowable version = math.MaxUint64
 	// maxScopes bounds what namespaces that come and go can make the log grow to.
 	maxScopes = 50_000
+	// maxShardScopes is that for one shard's term, of which a replica may have a thousand.
+	maxShardScopes = 2_000
 )
 
-// replyLog keeps the newest version that the server has shown this process outside its cache, in
+// Replies keeps the newest version that the server has shown this process outside its cache, in
 // the reply to a write or to a live read. It looks only at the resources that are cached.
-type replyLog struct {
-	resources sync.Map // of schema.GroupResource
+type Replies struct {
+	// limit is the most scopes that are kept, or 0 for maxScopes.
+	limit int
 
 	mu      sync.Mutex
 	newest  map[Scope]version
@@ -35,30 +38,40 @@ type replyLog struct {
 	overflowed bool
 }
 
-func (l *replyLog) expect(resource schema.GroupResource) { l.resources.Store(resource, nil) }
+type repliesKey struct{ tracker *Tracker }
 
-func (l *replyLog) reset() {
+// WithReplies returns a context whose requests are noted apart from all others, so that a shard's marks
+// do not depend on the writes of shards that stay.
+func (t *Tracker) WithReplies(ctx context.Context) (context.Context, *Replies) {
+	replies := &Replies{limit: maxShardScopes}
+	return context.WithValue(ctx, repliesKey{t}, replies), replies
+}
+
+// ForgetReplies drops what was noted outside [Tracker.WithReplies]. Call it only while no term needs marks.
+func (t *Tracker) ForgetReplies() {
+	l := &t.replies
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.newest, l.overflowed = nil, false
 }
 
-// snapshot returns the newest version in each scope. ok is false if that is not known.
-func (l *replyLog) snapshot() (newest map[Scope]version, ok bool) {
+// mergeInto raises the version of each scope in newest. It returns false if the versions are not known.
+func (l *Replies) mergeInto(newest map[Scope]version) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	newest = map[Scope]version{}
-	maps.Copy(newest, l.newest)
+	for scope, v := range l.newest {
+		newest[scope] = max(newest[scope], v)
+	}
 	for scope := range l.writing {
 		newest[scope] = unknowable
 	}
-	return newest, !l.overflowed
+	return !l.overflowed
 }
 
-func (l *replyLog) note(scope Scope, v version) {
+func (l *Replies) note(scope Scope, v version) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.newest) >= maxScopes {
+	if len(l.newest) >= cmp.Or(l.limit, maxScopes) {
 		l.newest, l.overflowed = nil, true
 	}
 	if l.newest == nil {
@@ -67,7 +80,7 @@ func (l *replyLog) note(scope Scope, v version) {
 	l.newest[scope] = max(l.newest[scope], v)
 }
 
-func (l *replyLog) countWrite(scope Scope, delta int) {
+func (l *Replies) countWrite(scope Scope, delta int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.writing == nil {
@@ -78,7 +91,7 @@ func (l *replyLog) countWrite(scope Scope, delta int) {
 	}
 }
 
-func (l *replyLog) observe(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+func (t *Tracker) observeReply(r *http.Request, next http.RoundTripper) (*http.Response, error) {
 	target, ok := parseTarget(r.URL)
 	read := r.Method == http.MethodGet || r.Method == http.MethodHead
 	// Other subresources reply with another kind, or with a stream.
@@ -86,12 +99,16 @@ func (l *replyLog) observe(r *http.Request, next http.RoundTripper) (*http.Respo
 	if !ok || target.dryRun || read && (!showsObject || isFromCache(r)) {
 		return next.RoundTrip(r)
 	}
+	l, ok := r.Context().Value(repliesKey{t}).(*Replies)
+	if !ok {
+		l = &t.replies
+	}
 	if !read {
 		l.countWrite(target.Scope, 1)
 		defer l.countWrite(target.Scope, -1)
 	}
 	response, err := next.RoundTrip(r)
-	if _, cached := l.resources.Load(target.Resource); !cached {
+	if _, cached := t.cached.Load(target.Resource); !cached {
 		return response, err // an informer that starts later lists after this
 	}
 

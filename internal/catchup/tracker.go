@@ -18,7 +18,9 @@ import (
 // Tracker follows the cache and the requests of one manager. The zero value is ready, and its
 // methods are safe for concurrent use.
 type Tracker struct {
-	replies replyLog
+	// replies are those to requests that have no Replies of their own.
+	replies Replies
+	cached  sync.Map // of schema.GroupResource
 	standby standby
 	feeds   sync.Map // from queueID to *Feed
 	foreign foreignCache
@@ -47,8 +49,8 @@ func (t *Tracker) Install(cfg *rest.Config, opts *manager.Options) *rest.Config 
 		t.foreign.set(made, opts)
 		return made, err
 	}
-	opts.Client.HTTPClient = wrapClient(opts.Client.HTTPClient, t.replies.observe)
-	return wrapConfig(cfg, t.replies.observe)
+	opts.Client.HTTPClient = wrapClient(opts.Client.HTTPClient, t.observeReply)
+	return wrapConfig(cfg, t.observeReply)
 }
 
 // From returns the Tracker that made these options, or nil, and the NewInformer that the adopter
@@ -79,7 +81,7 @@ func (t *Tracker) Adopt(views func() []View) {
 }
 
 // Expect must be called before an adopted view of the resource makes its first request.
-func (t *Tracker) Expect(resource schema.GroupResource) { t.replies.expect(resource) }
+func (t *Tracker) Expect(resource schema.GroupResource) { t.cached.Store(resource, nil) }
 
 // VersionsWentBack says that the server was restored to an earlier state. A watch from a version
 // that was lost stays silent, so the next [Tracker.Wait] first makes the views start over.

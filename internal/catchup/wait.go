@@ -51,7 +51,6 @@ type WaitOptions struct {
 func (t *Tracker) Wait(ctx context.Context, opts WaitOptions) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	t.replies.reset()
 	if t.rewound.Swap(false) {
 		t.restartViews()
 	}

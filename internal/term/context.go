@@ -3,7 +3,6 @@ package term
 import (
 	"container/list"
 	"context"
-	"sync/atomic"
 
 	"github.com/tenure-operator/tenure/internal/stop"
 )
@@ -43,19 +42,7 @@ func (t *Term) RunnableContext(caller context.Context) context.Context {
 	return t.merge(t.open, caller)
 }
 
-// Binder makes the contexts of one controller's reconciles. The zero value is ready.
-type Binder struct {
-	shared atomic.Pointer[sharedLifetime]
-}
-
-// sharedLifetime is a context that ends with a term's work or with a controller.
-type sharedLifetime struct {
-	term       *Term
-	controller <-chan struct{}
-	ctx        context.Context
-}
-
-// Binding is a context from [Binder.Bind].
+// Binding is a context from [Bind].
 type Binding struct {
 	Context context.Context
 
@@ -65,11 +52,11 @@ type Binding struct {
 }
 
 // Bind returns a context that has the values of both, and ends with either. work must come from
-// a [Sequence]'s Enter. Call Release when the reconcile has returned.
-func (b *Binder) Bind(work, caller context.Context) Binding {
+// an [Owner]'s Enter. Call Release when the reconcile has returned.
+func Bind(work, caller context.Context) Binding {
 	t := work.Value(termKey{}).(*Term)
 	if _, timed := caller.Deadline(); !timed {
-		return Binding{Context: t.merge(b.lifetime(caller, t), caller)}
+		return Binding{Context: t.merge(t.lifetime(caller), caller)}
 	}
 	own, cancel := context.WithCancelCause(caller)
 	return Binding{Context: t.merge(own, caller), term: t, cancel: cancel, follower: t.follow(cancel)}
@@ -85,13 +72,16 @@ func (b Binding) Release() {
 }
 
 // lifetime returns one context for all of a controller's reconciles in a term, which is cheaper than one each.
-func (b *Binder) lifetime(controller context.Context, t *Term) context.Context {
-	if shared := b.shared.Load(); shared != nil && shared.term == t && shared.controller == controller.Done() {
-		return shared.ctx
+func (t *Term) lifetime(controller context.Context) context.Context {
+	if shared, ok := t.lifetimes.Load(controller.Done()); ok {
+		return shared.(context.Context)
 	}
 	ctx, cancel := context.WithCancelCause(t.work)
 	unhook := context.AfterFunc(controller, func() { cancel(stop.Cause(controller)) })
-	context.AfterFunc(ctx, func() { unhook() })
-	b.shared.Store(&sharedLifetime{term: t, controller: controller.Done(), ctx: ctx})
+	t.lifetimes.Store(controller.Done(), ctx)
+	context.AfterFunc(ctx, func() {
+		unhook()
+		t.lifetimes.Delete(controller.Done())
+	})
 	return ctx
 }

@@ -91,5 +91,8 @@ func (s *Sequence) Join(ctx context.Context, _ types.NamespacedName) (func(), bo
 	return t.leave, t.Enter()
 }
 
+// Covers reports whether ctx belongs to a term of the same peer as s.
+func (s *Sequence) Covers(ctx context.Context) bool { return ctx.Value(peerKey{s.peer}) != nil }
+
 // Gained implements [Owner].
 func (s *Sequence) Gained() <-chan struct{} { return s.Current().replaced }

@@ -1,6 +1,7 @@
 package term
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"errors"
@@ -21,6 +22,8 @@ type Config struct {
 	OnChange func()
 	// CacheCaughtUp, if set, reports whether the cache shows all that earlier terms did.
 	CacheCaughtUp func() bool
+	// Values, if set, has further values for the term's contexts. It must never end.
+	Values context.Context
 }
 
 // Term counts the work of one term, and holds its contexts. It is open, then closed while its work
@@ -41,6 +44,8 @@ type Term struct {
 	drained, replaced chan struct{}
 	// leave is the method value of Leave, so that admitting work allocates nothing.
 	leave func()
+	// lifetimes maps a controller's Done channel to the context that its reconciles share.
+	lifetimes sync.Map
 
 	mu       sync.Mutex
 	running  int
@@ -57,7 +62,7 @@ func (s *Sequence) NewTerm(cfg Config) *Term {
 	}
 	t.lease, t.endLease = context.WithCancelCause(context.Background())
 
-	ctx := stop.WithTerm(context.Background(), stop.Term{Number: cfg.Number, Abort: t.lease, Held: t.Held, CacheCaughtUp: cfg.CacheCaughtUp})
+	ctx := stop.WithTerm(cmp.Or(cfg.Values, context.Background()), stop.Term{Number: cfg.Number, Abort: t.lease, Held: t.Held, CacheCaughtUp: cfg.CacheCaughtUp})
 	ctx = context.WithValue(WithOwner(ctx, s), peerKey{s.peer}, t)
 	t.open, t.endOpen = context.WithCancelCause(context.WithValue(ctx, termKey{}, t))
 	t.work, t.endWork = stop.WithGrace(t.open, cfg.Grace)
@@ -71,6 +76,9 @@ func (t *Term) Number() int64 { return t.number }
 
 // Open returns a context that ends, with the cause, when the term closes.
 func (t *Term) Open() context.Context { return t.open }
+
+// IsOpen reports whether new work may start at this instant.
+func (t *Term) IsOpen() bool { return t.open.Err() == nil && t.Held() }
 
 // Over returns a channel that closes when the term has drained or is aborted.
 func (t *Term) Over() <-chan struct{} { return t.lease.Done() }
