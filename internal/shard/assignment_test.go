@@ -1,0 +1,78 @@
+package shard_test
+
+import (
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+
+	"github.com/tenure-operator/tenure/internal/shard"
+)
+
+// storedV1 is in clusters. Every release must read it.
+const storedV1 = `{"version":1,"count":4,"by":"object","hash":"xxh64","singletons":"ipam","group":"g.1","lockUID":"uid","term":8,` +
+	`"members":[{"instance":"a","identity":"pod-a","seat":2,"seconds":15,"available":true,"shards":{"7":[-1,0],"8":[3]}},` +
+	`{"instance":"b","identity":"pod-b","seat":1,"seconds":15}],"marks":{"8":"marks"}}`
+
+func TestTheStoredAssignmentIsReadAndWrittenUnchanged(t *testing.T) {
+	g := NewWithT(t)
+	a, err := shard.DecodeAssignment(storedV1)
+	g.Expect(err).To(Succeed())
+	g.Expect(a.Settings.String()).To(Equal("4 shards by object with singletons ipam"))
+	g.Expect(a.Member("a")).To(Equal(&shard.Member{Instance: "a", Identity: "pod-a", Seat: 2, Duration: 15 * time.Second, Available: true}))
+	g.Expect(a.Grant(3)).To(Equal(shard.Grant{Owner: "a", Term: 8}))
+	g.Expect(a.Owned("")).To(Equal([]int{1, 2}))
+	g.Expect(a.Encode()).To(Equal(storedV1))
+}
+
+func TestAnAssignmentThatCouldMisleadIsRefused(t *testing.T) {
+	for _, edit := range [][2]string{
+		{`"version":1`, `"version":2`}, {"xxh64", "fnv"}, {`"object"`, `"uid"`}, {`"count":4`, `"count":1000000000`}, {`"count":4`, `"count":3`},
+		{"[3]", "[0]"}, {"[3]", "[-2]"}, {`"term":8`, `"term":7`}, {`"term":8`, `"closed":true,"term":8`}, {`"instance":"b"`, `"instance":"a"`},
+		{`"seconds":15,`, ""}, {"}}", ""},
+	} {
+		if _, err := shard.DecodeAssignment(strings.Replace(storedV1, edit[0], edit[1], 1)); err == nil {
+			t.Errorf("no error with %s in place of %s", edit[1], edit[0])
+		}
+	}
+}
+
+func TestMarksAreBounded(t *testing.T) {
+	a := shard.NewAssignment(shard.Settings{})
+	for _, size := range []int{10, 10_000, 40_000} {
+		for range 20 {
+			a.NextTerm(strings.Repeat("m", size))
+		}
+		NewWithT(t).Expect(a.Marks).To(HaveLen(min(8, 32<<10/size)))
+	}
+}
+
+func TestGivingUpEverySurplusEvensTheSharesWithTheFewestMoves(t *testing.T) {
+	for seed := range uint64(500) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		a := shard.NewAssignment(shard.Settings{Layout: shard.Layout{Count: 1 + random.IntN(100)}})
+		var members []string
+		for i := range 1 + random.IntN(20) {
+			members = append(members, strconv.Itoa(i))
+		}
+		for number := range a.Count {
+			a.GrantTo(members[random.IntN(1+random.IntN(len(members)))], number)
+		}
+		needed, moved := 0, 0
+		for _, member := range members {
+			needed += a.Surplus(member, members)
+		}
+		for _, i := range slices.Concat(random.Perm(len(members)), random.Perm(len(members))) {
+			surplus := a.Surplus(members[i], members)
+			a.Spread(a.Owned(members[i])[:surplus], members)
+			moved += surplus
+		}
+		if shares := a.Shares(members); slices.Max(shares)-slices.Min(shares) > 1 || moved != needed {
+			t.Fatalf("seed %d: after %d moves, where %d were needed, the shares are %v", seed, moved, needed, shares)
+		}
+	}
+}
