@@ -10,6 +10,8 @@ import (
 type candidacy struct {
 	listed bool
 	rivals []*rival
+	// rivalChanges grows whenever a rival may have been added or removed.
+	rivalChanges int
 	// unlistable is true from when a list of the candidates fails or is slow until one arrives.
 	unlistable bool
 	// rechecked is the last free lock for which the candidates were listed again.
@@ -52,7 +54,7 @@ func (m *Machine) SetNotReady(reason string) {
 // SawCandidates gives the machine a list of all the candidates.
 func (m *Machine) SawCandidates(now Instant, all []*Candidate) {
 	m.listed, m.unlistable = true, false
-	m.rivals = slices.DeleteFunc(m.rivals, func(r *rival) bool {
+	m.dropRivals(func(r *rival) bool {
 		return !slices.ContainsFunc(all, func(c *Candidate) bool { return c.Name == r.Name })
 	})
 	for _, candidate := range all {
@@ -73,6 +75,7 @@ func (m *Machine) SawCandidate(now Instant, candidate *Candidate) {
 	i := slices.IndexFunc(m.rivals, func(r *rival) bool { return r.Name == candidate.Name })
 	if i < 0 {
 		m.rivals = append(m.rivals, &rival{Candidate: candidate, expires: now + candidate.Duration})
+		m.rivalChanges++
 		return
 	}
 	r := m.rivals[i]
@@ -90,7 +93,12 @@ func (m *Machine) SawCandidateGone(name string) {
 	if name == m.self.Name {
 		m.heartbeatAt, m.echoed = 0, m.written
 	}
-	m.rivals = slices.DeleteFunc(m.rivals, func(r *rival) bool { return r.Name == name })
+	m.dropRivals(func(r *rival) bool { return r.Name == name })
+}
+
+func (m *Machine) dropRivals(drop func(*rival) bool) {
+	m.rivals = slices.DeleteFunc(m.rivals, drop)
+	m.rivalChanges++
 }
 
 // CandidateWritten answers [Actions.Announce], with the stored version, and [Actions.Withdraw].
@@ -114,7 +122,7 @@ func (m *Machine) Removed(now Instant, outcome Outcome) {
 	m.settleOptional(&m.removals, now, outcome)
 	m.actions.RereadCandidates = outcome == Conflicted
 	if outcome == Written {
-		m.rivals = slices.DeleteFunc(m.rivals, func(r *rival) bool { return r.Candidate == m.removing })
+		m.dropRivals(func(r *rival) bool { return r.Candidate == m.removing })
 	}
 }
 

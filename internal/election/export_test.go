@@ -12,3 +12,35 @@ func (l *Lock) Bare() *Lock {
 	bare.stored = nil
 	return &bare
 }
+
+// WithVersion returns a copy of c.
+func (c *Candidate) WithVersion(version string) *Candidate {
+	changed := *c
+	changed.Version = version
+	return &changed
+}
+
+// AssumeLockRenewed leaves the heartbeat as the only bound on the member's work.
+func (m *Member) AssumeLockRenewed(now Instant) {
+	if m.covered != longAgo {
+		m.covered = now
+	}
+}
+
+// AssumeMissingHaveStopped makes the member take a deleted heartbeat for a fenced one.
+func (m *Member) AssumeMissingHaveStopped() {
+	for i := range m.colleagues {
+		if m.colleagues[i].missingSince != Never {
+			m.colleagues[i].missingSince = longAgo
+		}
+	}
+}
+
+// ForgetFinishedTerms makes the member begin a term again while it is giving it up.
+func (m *Member) ForgetFinishedTerms() {
+	for _, number := range m.finished {
+		if h := m.holding(number); h.phase == Standby && m.assignmentWrites.busy {
+			*h, m.rescan = holding{}, true
+		}
+	}
+}

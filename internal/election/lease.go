@@ -2,6 +2,7 @@ package election
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"math"
@@ -23,9 +24,10 @@ const (
 	// Label is on every Lease of an election, so it finds all the elections in a namespace.
 	Label = "tenure.dev/election"
 
-	roleLabel     = "tenure.dev/role"
-	roleLock      = "lock"
-	roleCandidate = "candidate"
+	roleLabel      = "tenure.dev/role"
+	roleLock       = "lock"
+	roleCandidate  = "candidate"
+	roleAssignment = "assignment"
 
 	electionKey = "tenure.dev/election"
 	holderKey   = "tenure.dev/holder"
@@ -35,6 +37,11 @@ const (
 	freezeKey   = "tenure.dev/freeze"
 	claimKey    = "tenure.dev/claim"
 	marksKey    = "tenure.dev/marks"
+
+	followsKey       = "tenure.dev/follows"
+	assignmentUIDKey = "tenure.dev/assignment-uid"
+	heartbeatKey     = "tenure.dev/heartbeat"
+	assignmentKey    = "tenure.dev/assignment"
 )
 
 // claimFormat is the holder's instance, term, lease duration in seconds, and the serial of the write.
@@ -88,6 +95,9 @@ func DecodeLock(lease *coordinationv1.Lease) (*Lock, error) {
 	case lock.Holder != "" && claim.Holder == lock.Holder:
 		lock.Instance, lock.Serial = claim.Instance, serial
 		lock.Reason, lock.Frozen = lease.Annotations[freezeKey]
+		if lock.Holder == GroupHolder {
+			lock.Follows, lock.AssignmentUID = lease.Annotations[followsKey], lease.Annotations[assignmentUIDKey]
+		}
 	case claim.Holder != "" && claim.Instance != "":
 		lock.Former = &claim
 		if lock.Evicted() && claim.Term != 0 {
@@ -138,7 +148,8 @@ func (l *Lock) Encode(key types.NamespacedName, extra map[string]string, now tim
 	lease.Labels = labels.Merge(labels.Merge(lease.Labels, extra), labelsFor(key.Name, roleLock))
 
 	maps.DeleteFunc(lease.Annotations, func(key, _ string) bool {
-		return key == holderKey || key == instanceKey || key == freezeKey || key == claimKey || key == marksKey
+		return key == holderKey || key == instanceKey || key == freezeKey || key == claimKey || key == marksKey ||
+			key == followsKey || key == assignmentUIDKey
 	})
 	if l.Instance != "" {
 		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, holderKey, l.Holder)
@@ -149,6 +160,16 @@ func (l *Lock) Encode(key types.NamespacedName, extra map[string]string, now tim
 	}
 	if l.Frozen {
 		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, freezeKey, l.Reason)
+	}
+	if l.Follows != "" {
+		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, followsKey, l.Follows)
+		// A stock replica compares times in whole seconds, and must see every renewal as one, whichever member's clock it shows.
+		if next := l.Renewed.Add(time.Second); now.Before(next) && next.Sub(now) < time.Hour {
+			now = next
+		}
+	}
+	if l.AssignmentUID != "" {
+		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, assignmentUIDKey, l.AssignmentUID)
 	}
 
 	lease.Spec = spec(l.Holder, l.Duration, l.Acquired, now)
@@ -185,6 +206,9 @@ func DecodeCandidate(election string, lease *coordinationv1.Lease) (*Candidate, 
 	candidate.Reason, candidate.Freeze = lease.Annotations[freezeKey]
 	priority, err := strconv.ParseInt(lease.Annotations[priorityKey], 10, 32)
 	candidate.Priority = int32(priority)
+	if beat := (Heartbeat{UID: string(lease.UID)}); json.Unmarshal([]byte(lease.Annotations[heartbeatKey]), &beat) == nil {
+		candidate.Heartbeat = &beat
+	}
 
 	var flaw string
 	switch {
@@ -217,7 +241,7 @@ func (c *Candidate) Encode(key types.NamespacedName, now time.Time) *coordinatio
 	if c.Freeze {
 		annotations[freezeKey] = c.Reason
 	}
-	return &coordinationv1.Lease{
+	lease := &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace:   key.Namespace,
 			Name:        c.Name,
@@ -226,6 +250,12 @@ func (c *Candidate) Encode(key types.NamespacedName, now time.Time) *coordinatio
 		},
 		Spec: spec(c.Identity, c.Duration, c.Joined, now),
 	}
+	if c.Heartbeat != nil {
+		text, _ := json.Marshal(c.Heartbeat) //nolint:errchkjson // strings and integers always encode
+		annotations[heartbeatKey] = string(text)
+		lease.UID, lease.ResourceVersion = types.UID(c.Heartbeat.UID), c.Version
+	}
+	return lease
 }
 
 func spec(holder string, duration time.Duration, since, now time.Time) coordinationv1.LeaseSpec {

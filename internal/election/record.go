@@ -37,6 +37,9 @@ type Lock struct {
 	// Marks is opaque text that the last holder left for its successor when it released the lock.
 	// It is empty unless the lock is free and nobody can have held it since.
 	Marks string
+	// Follows and AssignmentUID are set only for [GroupHolder]. Follows is the newest version of a candidate
+	// that the writer had seen, and AssignmentUID ties the lock to the Lease that stores the assignment.
+	Follows, AssignmentUID string
 	// Acquired and Renewed come from the writer's clock. They are for people; no decision uses them.
 	Acquired, Renewed time.Time
 
@@ -78,6 +81,8 @@ type Candidate struct {
 	Duration time.Duration
 	// Joined and Renewed are for people; no decision uses them.
 	Joined, Renewed time.Time
+	// Heartbeat is nil unless the peer is sharded.
+	Heartbeat *Heartbeat
 }
 
 // Outranks reports whether other must give way to c.

@@ -21,6 +21,8 @@ type slot struct {
 	freeze time.Duration
 	// essential is set for one slot, which always restarts.
 	essential bool
+	// shards is the count of a sharded replica.
+	shards int
 }
 
 const (
@@ -36,6 +38,8 @@ type replica struct {
 	born     time.Duration
 	rate     float64
 	dead     bool
+	// replaced is true if the process is not restarted.
+	replaced bool
 
 	cutUntil, pausedUntil, forbiddenUntil time.Duration
 
@@ -53,6 +57,7 @@ type replica struct {
 	}
 
 	stockState
+	memberState
 }
 
 func (r *replica) String() string {
@@ -62,7 +67,7 @@ func (r *replica) String() string {
 func (w *world) start(s slot) {
 	r := &replica{slot: s, world: w, instance: w.next(), born: w.now, rate: 1 + drift*(2*w.rng.Float64()-1), wake: election.Never}
 	r.timing = election.Timing{LeaseDuration: s.duration, RenewInterval: s.interval}.WithDefaults()
-	if w.chance(0.5) {
+	if w.chance(0.5) || s.shards > 0 && w.trouble == 0 {
 		r.timing = r.timing.AsHardyAsStock(r.timing.RenewDeadline, s.interval)
 	}
 	w.replicas = append(w.replicas, r)
@@ -78,12 +83,19 @@ func (w *world) start(s slot) {
 	switch w.flaw {
 	case noFencing:
 		timing.RenewDeadline = time.Hour
+		if s.shards > 0 {
+			timing = r.timing
+			timing.Slack = time.Hour
+		}
 	case noInstances:
 		r.self.Instance = "same"
 	}
-	if s.freeze > 0 {
+	switch {
+	case s.freeze > 0:
 		r.machine = election.NewFreeze(r.self, timing, s.freeze)
-	} else {
+	case s.shards > 0:
+		r.becomeMember(timing)
+	default:
 		r.machine = election.New(r.self, timing)
 	}
 	if w.chance(0.2) {
@@ -109,7 +121,7 @@ func (r *replica) exit() {
 	r.endWork(r)
 	r.log(r, "exits")
 	r.replicas = slices.DeleteFunc(r.replicas, func(other *replica) bool { return other == r })
-	if r.essential || r.freeze == 0 && r.chance(0.7) {
+	if r.essential || r.freeze == 0 && !r.replaced && r.chance(0.7) {
 		r.at(r.faultEnd(lease), func() { r.start(r.slot) })
 	}
 }
@@ -120,7 +132,12 @@ func (r *replica) stop() {
 		r.stopStock()
 		return
 	}
-	r.tell(r.now, func(election.Instant) { r.machine.Stop() })
+	r.tell(r.now, func(election.Instant) {
+		if r.member != nil {
+			r.member.Stop()
+		}
+		r.machine.Stop()
+	})
 }
 
 // resign is what a holder does when its cache cannot catch up.
@@ -132,6 +149,9 @@ func (r *replica) resign() {
 		if r.phase == election.Active {
 			r.resignations++
 			r.log(r, "resigns")
+		}
+		if r.member != nil {
+			r.decline()
 		}
 		r.machine.Resign()
 		r.machine.SetNotReady("the cache is behind")
@@ -164,6 +184,9 @@ func (r *replica) pause(until time.Duration) {
 		r.step()
 		if !r.dead && (r.phase == election.Active || r.phase == election.Draining) {
 			r.beginWork(r)
+		}
+		if !r.dead && r.member != nil {
+			r.resumeShards()
 		}
 	})
 }
@@ -209,6 +232,7 @@ func (r *replica) slowed(arrives, latency time.Duration) time.Duration {
 // request runs serve on the server, perhaps late or never, and gives the replica either the reply
 // that serve returns or, at its timeout, failed.
 func (r *replica) request(serve func() func(election.Instant), failed func(election.Instant)) {
+	r.requests++
 	sent, timeout := r.now, r.when(r.clock()+r.timing.RequestTimeout())
 	arrives, ok := r.transit(r.now)
 	arrives = r.slowed(arrives, r.slowRequest)
@@ -243,6 +267,7 @@ func (r *replica) notify(which int, input func(election.Instant)) {
 	if !watch.open {
 		return
 	}
+	r.events++
 	arrives, _ := r.transit(r.now)
 	watch.busyUntil = max(watch.busyUntil, arrives)
 	generation := watch.generation
@@ -271,17 +296,21 @@ func (r *replica) list(which int) {
 	if r.poller {
 		return
 	}
+	r.requests += 2
 	arrives, _ := r.transit(r.now)
 	r.at(r.slowed(arrives, r.slowRequest+r.slowReply), func() {
 		if generation != watch.generation {
 			return
 		}
 		watch.open = true
-		lock, all := r.lock, slices.Clone(r.candidates)
+		lock, all, assignment := r.lock, slices.Clone(r.candidates), r.assignment
 		r.notify(which, func(now election.Instant) {
 			answered = true
 			if which == candidateWatch {
 				r.machine.SawCandidates(now, all)
+				if r.member != nil {
+					r.member.ListedAssignment(now, sent, assignment)
+				}
 				return
 			}
 			r.read(lock, func() { r.machine.ListedLock(now, sent, lock) })
@@ -311,10 +340,18 @@ func (r *replica) read(lock *election.Lock, give func()) {
 }
 
 func (r *replica) step() {
+	if r.member != nil {
+		r.stepMember()
+		return
+	}
 	actions := r.machine.Step(r.clock())
 	if phase := r.machine.Phase(); phase != r.phase {
 		r.enter(phase)
 	}
+	r.perform(actions)
+}
+
+func (r *replica) perform(actions election.Actions) {
 	if actions.Abandon && r.flaw != noAbandon {
 		r.abandoned++
 		r.exit()
@@ -372,8 +409,8 @@ func (r *replica) enter(phase election.Phase) {
 			r.pollerTerms++
 		}
 		r.beginWork(r)
-		if r.machine.Term() <= r.lastTerm && !r.deletesLock && r.err == nil && r.flaw == intact {
-			r.err = fmt.Errorf("term %d follows term %d", r.machine.Term(), r.lastTerm)
+		if last := max(int64(r.lastTerm), r.highestShardTerm); int64(r.machine.Term()) <= last && !r.deletesLock && r.err == nil && r.flaw == intact {
+			r.err = fmt.Errorf("term %d follows term %d", r.machine.Term(), last)
 		}
 		r.lastTerm = r.machine.Term()
 		if marks := r.machine.Inherited(); marks != "" {
@@ -432,7 +469,7 @@ func (r *replica) sendLock(write *election.Lock) {
 		pending++
 		r.request(func() func(election.Instant) {
 			// The guarantee assumes that no replica that has never seen the lock finds it just deleted.
-			if r.now < r.forbiddenUntil || createsFirst && r.now < r.deletedAt+lease {
+			if r.now < r.forbiddenUntil || createsFirst && r.now < r.deletedAt+r.deletedFor {
 				return answer(election.Forbidden, nil)
 			}
 			if stored := r.writeLock(write); stored != nil {

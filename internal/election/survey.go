@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+
+	"github.com/tenure-operator/tenure/internal/shard"
 )
 
 // Election is what the Leases of one election say.
@@ -16,6 +18,8 @@ type Election struct {
 	Lock *Lock
 	// Candidates are sorted best first. Some may be dead: one reading cannot tell.
 	Candidates []*Candidate
+	// Assignment is nil unless sharded replicas hold the lock, and their assignment can be read.
+	Assignment *shard.Assignment
 	// Problems has an error for each malformed Lease.
 	Problems []error
 }
@@ -31,8 +35,15 @@ func Survey(leases []coordinationv1.Lease) []*Election {
 		return elections[name]
 	}
 
+	assignments := map[*Election]*AssignmentLease{}
 	for i := range leases {
 		switch lease := &leases[i]; lease.Labels[roleLabel] {
+		case roleAssignment:
+			election := named(cmp.Or(lease.Annotations[electionKey], lease.Labels[Label]))
+			var err error
+			if assignments[election], err = DecodeAssignment(lease); err != nil {
+				election.Problems = append(election.Problems, err)
+			}
 		case roleLock:
 			named(lease.Name)
 		case roleCandidate:
@@ -53,6 +64,9 @@ func Survey(leases []coordinationv1.Lease) []*Election {
 		}
 	}
 	for _, election := range elections {
+		if stored := assignments[election]; stored != nil && stored.IsInForce(election.Lock) {
+			election.Assignment = stored.Plan
+		}
 		slices.SortFunc(election.Candidates, func(a, b *Candidate) int {
 			return cmp.Or(cmp.Compare(b.rank(), a.rank()), cmp.Compare(a.Identity, b.Identity), cmp.Compare(a.Name, b.Name))
 		})
@@ -84,7 +98,16 @@ func (e *Election) Why(c *Candidate) string {
 			holder = other
 		}
 	}
-	return why(c, e.Lock, best, holder)
+	switch {
+	case e.Lock.Holder != GroupHolder || best != nil || c.Heartbeat == nil || c.NotReady != "":
+		return why(c, e.Lock, best, holder)
+	case e.Assignment == nil:
+		return whyNoAssignment
+	case c.Heartbeat.Settings != e.Assignment.String():
+		return whySettingsDiffer(e.Assignment.String(), c.Heartbeat.Settings)
+	default:
+		return whyNoShare
+	}
 }
 
 // why quotes all that others wrote, since the result goes to terminals. best is the best candidate
@@ -107,6 +130,8 @@ func why(c *Candidate, lock *Lock, best, holder *Candidate) string {
 		return "taking the free lock"
 	case lock.Holder == UnknownHolder || c.Holds(lock):
 		return "the lock was deleted and put back; waiting for it to expire"
+	case lock.Holder == GroupHolder:
+		return "sharded replicas hold the lock; waiting until they have all drained or left"
 	case lock.Instance == "":
 		return fmt.Sprintf("held by %q, which is not a Tenure peer and does not hand over", lock.Holder)
 	case lock.Holder == c.Identity:

@@ -12,6 +12,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 
 	"github.com/tenure-operator/tenure/internal/election"
+	"github.com/tenure-operator/tenure/internal/shard"
 )
 
 const (
@@ -41,6 +42,10 @@ const (
 	noInstances
 	noMemory
 	noEvictionWait
+	noLockDeadline
+	noHeartbeatFence
+	noWaitForMissing
+	noTermMemory
 )
 
 // tally proves that the faults happened.
@@ -48,6 +53,9 @@ type tally struct {
 	terms, stockTerms, drains, fences, abandoned, crashes, partitions, pauses            int
 	lostReplies, lateWrites, freezes, deletedLocks, silences, resignations, inheritances int
 	slowReplies, resentWrites, polls, pollerTerms, evictions                             int
+	shardTerms, moves, fencedHeartbeats, deletedAssignments, deletedHeartbeats           int
+	rollouts, rollbacks, changesOfSettings, balances                                     int
+	requests, events, assignmentWrites, failures                                         int
 }
 
 // world is an API server, its replicas and the network between them, in simulated time.
@@ -70,15 +78,18 @@ type world struct {
 	// lock is also in stockLease, with its annotations, if a stock replica wrote it last.
 	stockLease *coordinationv1.Lease
 	lock       *election.Lock
-	deletedAt  time.Duration
-	candidates []*election.Candidate
-	serial     int
+	// The lock was last deleted at deletedAt, and would have lasted for up to deletedFor.
+	deletedAt, deletedFor time.Duration
+	candidates            []*election.Candidate
+	serial                int
 
 	replicas  []*replica
 	worker    *replica
 	lastTerm  int32
 	lastWork  string
 	recovered bool
+
+	shardState
 }
 
 type event struct {
@@ -182,6 +193,10 @@ func (w *world) beginWork(r *replica) {
 	if w.worker != nil && w.worker != r && w.err == nil {
 		w.err = fmt.Errorf("%w at %s: %s and %s", errOverlap, w.now, w.worker, r)
 	}
+	if w.shardWork != nil {
+		w.checkNoShardWork(r.String())
+		w.shardWork, w.busy = nil, 0
+	}
 	w.worker = r
 	w.log(r, "works")
 }
@@ -190,6 +205,9 @@ func (w *world) endWork(r *replica) {
 	if w.worker == r {
 		w.worker = nil
 		w.log(r, "rests")
+	}
+	for number := shard.Leader; number < r.shards; number++ {
+		w.endShardWork(r, number)
 	}
 }
 
@@ -244,7 +262,10 @@ func (w *world) slowDown(until, latency time.Duration) {
 func (w *world) deleteLease() {
 	if w.deletesLock && w.lock.Exists() {
 		w.deletedLocks++
-		w.deletedAt = w.now
+		w.deletedAt, w.deletedFor = w.now, max(w.deletedFor, lease)
+		if w.lock.Holder == election.GroupHolder {
+			w.deletedFor = w.lock.Duration
+		}
 		w.storeLock(&election.Lock{})
 		if w.chance(0.5) {
 			w.at(w.faultEnd(lease), w.deleteLease)
@@ -281,6 +302,7 @@ func (w *world) writeLock(write *election.Lock) *election.Lock {
 	}
 	if stored.Frozen && stored.Holder != "" {
 		w.freezes++
+		w.checkNoShardWork("a freeze")
 		if w.worker != nil && w.err == nil {
 			w.err = fmt.Errorf("%w at %s: %s and a freeze", errOverlap, w.now, w.worker)
 		}

@@ -1,0 +1,193 @@
+package election
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/tenure-operator/tenure/internal/shard"
+)
+
+// holdings is the terms that a Member has begun.
+type holdings struct {
+	// held has the last term of shard.Leader, and then of each shard.
+	held []holding
+	// running counts the terms whose work has not returned, working those of them that are not
+	// aborted, and draining those of these that are ending.
+	running, working, draining int
+	// deadline is when the working terms must be aborted, and abandonAt when aborted work must have returned.
+	deadline, abandonWorkAt Instant
+	drainBegan              Instant
+
+	// rescan says that held must be compared with the assignment again.
+	rescan bool
+	// finished has the shards that are still granted to this member for a term that is over.
+	finished []int
+
+	// balanced is true from finding no surplus until something changes.
+	balanced bool
+	// moves counts the steps of the current rebalancing, of which the last was at movedAt.
+	moves   int
+	movedAt Instant
+}
+
+// holding is one term. The same grant never begins a second, because a write that gives it up may still land.
+type holding struct {
+	group string
+	term  int64
+	phase Phase
+	// aborted is true if the member did not choose to end the term.
+	aborted bool
+	marks   string
+}
+
+// settleTime is how long the members must stay the same before shares are evened out. A rollout ends an
+// old replica about one readiness probe after a new one is up, and its shards then go straight there.
+func (t Timing) settleTime() time.Duration {
+	return min(max(t.LeaseDuration*2/3, 4*time.Second), 10*time.Second)
+}
+
+func (t Timing) moveEvery() time.Duration { return t.settleTime() / 10 }
+
+func (m *Member) holding(number int) *holding { return &m.held[number-shard.Leader] }
+
+// Deadline returns when every term must be aborted, unless a later call says otherwise.
+func (m *Member) Deadline() Instant { return m.deadline }
+
+// Drained says that the work of terms has returned, or that they will never begin. marks are for the
+// shards' next owners.
+func (m *Member) Drained(numbers []int, marks string) {
+	for _, number := range numbers {
+		h := m.holding(number)
+		if h.phase != Fenced {
+			h.marks = marks
+		}
+		m.setPhase(h, Standby)
+	}
+	m.rescan = true
+}
+
+// Abort ends every term as if the deadline had passed. The next step names them.
+func (m *Member) Abort(now Instant) {
+	if m.working > 0 {
+		m.abortAll(now)
+	}
+}
+
+func (m *Member) setPhase(h *holding, phase Phase) {
+	for _, change := range [...]struct {
+		phase Phase
+		delta int
+	}{{h.phase, -1}, {phase, 1}} {
+		if change.phase != Standby {
+			m.running += change.delta
+		}
+		if change.phase == Active || change.phase == Draining {
+			m.working += change.delta
+		}
+		if change.phase == Draining {
+			m.draining += change.delta
+		}
+	}
+	h.phase = phase
+}
+
+func (m *Member) inPhase(phase Phase) (numbers []int) {
+	for i := range m.held {
+		if m.held[i].phase == phase {
+			numbers = append(numbers, i+shard.Leader)
+		}
+	}
+	return numbers
+}
+
+func (m *Member) abortAll(now Instant) {
+	if m.running == m.working {
+		m.abandonWorkAt = m.deadline - m.timing.Deadline() + m.timing.LeaseDuration - m.timing.margin()
+		if now > m.abandonWorkAt {
+			m.abandonWorkAt = now + wakingMoment // as in Machine.Fence
+		}
+	}
+	for i := range m.held {
+		if h := &m.held[i]; h.phase == Active || h.phase == Draining {
+			h.aborted = true
+			m.setPhase(h, Fenced)
+			m.orders.Abort = append(m.orders.Abort, i+shard.Leader)
+		}
+	}
+}
+
+func (m *Member) drain(now Instant, number int) {
+	if m.draining == 0 {
+		m.drainBegan = now
+	}
+	m.setPhase(m.holding(number), Draining)
+	m.orders.Drain = append(m.orders.Drain, number)
+}
+
+func (m *Member) stepHoldings(now Instant) {
+	if m.running > m.working {
+		m.actions.Abandon = m.due(now, m.abandonWorkAt)
+	}
+	if m.rescan {
+		m.followGrants(now)
+	}
+	m.rebalance(now)
+	if m.working > 0 {
+		m.due(now, m.deadline)
+	}
+}
+
+// followGrants begins the terms that have been granted, and ends them all if the member yields.
+func (m *Member) followGrants(now Instant) {
+	m.rescan, m.finished = false, m.finished[:0]
+	if m.joinedPlan == nil {
+		return
+	}
+	for number, grant := range m.joinedPlan.Grants {
+		h := m.holding(number)
+		granted := grant.Owner == m.self.Instance
+		known := h.group == m.joined.name && h.term >= grant.Term
+		switch {
+		case (h.phase == Active || h.phase == Draining) && !(granted && known):
+			m.abortAll(now) // only a person can have done this
+		case h.phase == Active && m.yielding:
+			m.drain(now, number)
+		case h.phase != Standby || !granted:
+		case known:
+			m.finished = append(m.finished, number)
+		case m.yielding:
+			*h = holding{group: m.joined.name, term: grant.Term}
+			m.finished = append(m.finished, number)
+		case now >= m.deadline || m.running > m.working:
+			m.rescan = true // the process may yet have to exit for work that was aborted
+		default:
+			*h = holding{group: m.joined.name, term: grant.Term}
+			m.setPhase(h, Active)
+			m.orders.Begin = append(m.orders.Begin, ShardTerm{Shard: number, Number: grant.Term, Marks: m.joinedPlan.Marks[grant.Term]})
+		}
+	}
+}
+
+// rebalance drains a few shards if this member has too many. The steps start small, in case a
+// replica is about to leave, and grow to a sixteenth of all shards.
+func (m *Member) rebalance(now Instant) {
+	if m.balanced || m.own == nil || m.yielding || len(m.finished)+len(m.unowned) > 0 ||
+		!m.due(now, max(m.stableSince+m.timing.settleTime(), m.movedAt+m.timing.moveEvery())) {
+		return
+	}
+	surplus := m.joinedPlan.Surplus(m.self.Instance, m.recipients)
+	m.balanced = surplus == 0
+	// A shard that is slow to drain holds up no other.
+	if surplus -= m.draining; surplus <= 0 {
+		return
+	}
+	// Those that have been here longest go, so that no shard moves again before the others have.
+	numbers := slices.DeleteFunc(m.inPhase(Active), func(number int) bool { return number == shard.Leader })
+	slices.SortStableFunc(numbers, func(a, b int) int { return cmp.Compare(m.holding(a).term, m.holding(b).term) })
+	step := (m.settings.Count + 63) / 64 << min(m.moves, 2)
+	for _, number := range numbers[:min(surplus, step, len(numbers))] {
+		m.drain(now, number)
+	}
+	m.moves, m.movedAt = m.moves+1, now
+}

@@ -1,0 +1,159 @@
+package election
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tenure-operator/tenure/internal/shard"
+)
+
+// roster joins the members of the assignment to their heartbeats.
+type roster struct {
+	// joinedPlan and joinedRivals are what colleagues was made from.
+	joinedPlan   *shard.Assignment
+	joinedRivals int
+	colleagues   []colleague
+	// own is nil unless this replica is a member.
+	own *shard.Member
+	// unowned has the shards with no owner.
+	unowned []int
+
+	// yielding is true if this member must give up every shard, and available if it takes more.
+	yielding, available bool
+	// recipients are the members that take shards, in the order in which they joined.
+	recipients []string
+	// rank is how many members that seem alive come before this one. The first does what any could do.
+	rank int
+	// stableSince is when recipients last changed, or a member last seemed silent.
+	stableSince Instant
+	ownSettings string
+}
+
+// colleague is a member of the assignment.
+type colleague struct {
+	*shard.Member
+	// rival is nil for this member itself, and if the heartbeat is gone.
+	rival *rival
+	// missingSince is when the heartbeat of its seat was found gone, or Never.
+	missingSince Instant
+}
+
+// heartbeat returns nil if the Lease is gone or has another seat. The assignment and the heartbeats come
+// through one watch, and a seat is stored in its heartbeat first, so such a seat has ended for good.
+func (c *colleague) heartbeat() *Heartbeat {
+	if c.rival == nil || c.rival.Heartbeat == nil || c.rival.Heartbeat.Seat != c.Seat {
+		return nil
+	}
+	return c.rival.Heartbeat
+}
+
+// isLively reports whether the replica's heartbeat is recent enough for it to be at work.
+func (r *rival) isLively(now Instant) bool {
+	return r != nil && r.Heartbeat != nil && !r.Heartbeat.Fenced && now < r.expires-r.Duration/3
+}
+
+func (m *Member) settingsText() string {
+	if m.ownSettings == "" {
+		m.ownSettings = m.settings.String()
+	}
+	return m.ownSettings
+}
+
+func (m *Member) stepRoster(now Instant) {
+	var plan *shard.Assignment
+	if m.joined != (groupID{}) {
+		plan = m.assignment.Plan
+	}
+	if plan != m.joinedPlan || m.rivalChanges != m.joinedRivals {
+		m.joinRoster(plan)
+	}
+
+	best := m.best(now)
+	// A member that can write heartbeats but cannot get the lock renewed must not sit on its shards.
+	stranded := m.own != nil && m.hasHeartbeat(now) && now >= m.coveredUntil() &&
+		m.due(now, max(m.coveredUntil(), m.steadySince, m.joinedAt)+m.timing.RenewDeadline)
+	if yielding := m.stopping || best != nil || stranded; yielding != m.yielding {
+		m.yielding, m.rescan = yielding, true
+	}
+	m.available = !m.yielding && m.self.NotReady == ""
+	if m.available {
+		best = m.self
+	}
+
+	recipients, stable, rank := 0, true, len(m.colleagues)
+	alive := 0
+	for i := range m.colleagues {
+		c := &m.colleagues[i]
+		receives := m.available
+		if c.Member == m.own {
+			rank = alive
+		} else {
+			if c.heartbeat() != nil {
+				c.missingSince = Never
+			} else {
+				c.missingSince = min(c.missingSince, now)
+			}
+			if c.missingSince != Never || !c.rival.isLively(now) {
+				stable = false
+				continue
+			}
+			receives = c.Available && c.rival.NotReady == "" && (best == nil || !best.Outranks(c.rival.Candidate))
+		}
+		alive++
+		if !receives {
+			continue
+		}
+		if recipients == len(m.recipients) || m.recipients[recipients] != c.Instance {
+			m.recipients, stable = append(m.recipients[:recipients], c.Instance), false
+		}
+		recipients++
+	}
+	if !stable || recipients != len(m.recipients) {
+		m.recipients, m.stableSince, m.moves, m.balanced = m.recipients[:recipients], now, 0, false
+	}
+	m.rank = rank
+}
+
+func (m *Member) joinRoster(plan *shard.Assignment) {
+	old := m.colleagues
+	if plan != m.joinedPlan {
+		m.own, m.unowned, m.rescan, m.balanced = nil, nil, true, false
+		if plan != nil {
+			m.own, m.unowned = plan.Member(m.self.Instance), plan.Owned("")
+		}
+	}
+	m.joinedPlan, m.joinedRivals, m.colleagues = plan, m.rivalChanges, nil
+	if plan == nil {
+		return
+	}
+	m.colleagues = make([]colleague, len(plan.Members))
+	for i := range plan.Members {
+		c := colleague{Member: &plan.Members[i], missingSince: Never}
+		if j := slices.IndexFunc(m.rivals, func(r *rival) bool { return r.Instance == c.Instance }); j >= 0 {
+			c.rival = m.rivals[j]
+		}
+		if j := slices.IndexFunc(old, func(o colleague) bool { return o.Instance == c.Instance && o.Seat == c.Seat }); j >= 0 {
+			c.missingSince = old[j].missingSince
+		}
+		m.colleagues[i] = c
+	}
+}
+
+// turn is how long this member leaves a chore to those before it.
+func (m *Member) turn() time.Duration { return time.Duration(min(m.rank, 8)) * m.timing.briefly() / 2 }
+
+// othersAreJoining reports whether a new group still lacks replicas that will want a share.
+func (m *Member) othersAreJoining(now Instant) bool {
+	return !m.due(now, m.joinedAt+m.timing.briefly()) && slices.ContainsFunc(m.rivals, func(r *rival) bool {
+		return r.isLively(now) && r.NotReady == "" && r.Heartbeat.Settings == m.settingsText() &&
+			!m.self.Outranks(r.Candidate) && m.joinedPlan.Member(r.Instance) == nil
+	})
+}
+
+// hostOf returns what an identity keeps when its process restarts. A default one is the host's name,
+// an underscore and a random suffix.
+func hostOf(identity string) string {
+	host, _, _ := strings.Cut(identity, "_")
+	return host
+}
