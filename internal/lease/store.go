@@ -62,10 +62,18 @@ func (s *Store) ReadLock(ctx context.Context) (*election.Lock, error) {
 	return lock, nil
 }
 
-// WriteLock sends the write again on the spare connection if no reply has come after patience, and
-// calls hung. It cannot tell a slow request from a lost one, so it keeps waiting for both; the
-// precondition lets at most one land.
+// WriteLock sends the write again if no reply has come after patience, and calls hung.
 func (s *Store) WriteLock(ctx context.Context, lock *election.Lock, patience time.Duration, hung func()) (*election.Lock, error) {
+	stored, err := s.putUrgently(ctx, func() *coordinationv1.Lease { return lock.Encode(s.Key, s.LockLabels, time.Now()) }, patience, hung)
+	if err != nil {
+		return nil, err
+	}
+	return election.DecodeLock(stored)
+}
+
+// putUrgently sends the write again on the spare connection if no reply has come after patience. It cannot
+// tell a slow request from a lost one, so it keeps waiting for both; the precondition lets at most one land.
+func (s *Store) putUrgently(ctx context.Context, encode func() *coordinationv1.Lease, patience time.Duration, hung func()) (*coordinationv1.Lease, error) {
 	type reply struct {
 		link  *link
 		lease *coordinationv1.Lease
@@ -73,7 +81,7 @@ func (s *Store) WriteLock(ctx context.Context, lock *election.Lock, patience tim
 	}
 	replies := make(chan reply, len(s.links))
 	send := func(l *link) {
-		lease, err := s.put(ctx, l, lock.Encode(s.Key, s.LockLabels, time.Now()))
+		lease, err := s.put(ctx, l, encode())
 		replies <- reply{l, lease, err}
 	}
 
@@ -97,10 +105,7 @@ func (s *Store) WriteLock(ctx context.Context, lock *election.Lock, patience tim
 			}
 		}
 	}
-	if r.err != nil {
-		return nil, r.err
-	}
-	return election.DecodeLock(r.lease)
+	return r.lease, r.err
 }
 
 // CheckDeletable returns the denial if this peer may not delete its candidate. No other answer, or

@@ -52,9 +52,14 @@ func newCandidate(electionName, identity string) election.Candidate {
 
 // startCampaign starts the watches. They outlive ctx, so that the peer can leave, and end with close.
 func startCampaign(ctx context.Context, store *lease.Store, machine *election.Machine, self election.Candidate) *campaign {
+	c := newCampaign(ctx, store, machine, self)
+	c.rereadLock, c.rereadCandidates = c.followLock(), store.Follow(c.ctx, c.candidateFollower())
+	return c
+}
+
+func newCampaign(ctx context.Context, store *lease.Store, machine *election.Machine, self election.Candidate) *campaign {
 	c := &campaign{machine: machine, store: store, self: self, epoch: time.Now(), inbox: make(chan func()), timer: time.NewTimer(pollInterval)}
 	c.ctx, c.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	c.rereadLock, c.rereadCandidates = c.followLock(), c.followCandidates()
 	return c
 }
 
@@ -92,6 +97,13 @@ func (c *campaign) step() election.Actions {
 	if actions.WriteLock != nil {
 		c.sends = slices.DeleteFunc(c.sends, func(sent time.Time) bool { return now.Sub(sent) > c.store.Timing.Deadline() })
 		c.sends = append(c.sends, now)
+	}
+	c.perform(actions)
+	return actions
+}
+
+func (c *campaign) perform(actions election.Actions) {
+	if actions.WriteLock != nil {
 		go c.writeLock(actions.WriteLock, c.machine.Patience())
 	}
 	if actions.GetLock {
@@ -112,7 +124,6 @@ func (c *campaign) step() election.Actions {
 	if actions.RereadCandidates {
 		c.rereadCandidates()
 	}
-	return actions
 }
 
 // trackRenewal keeps renewed in step with the machine, for which any reading may confirm a write.
@@ -125,12 +136,14 @@ func (c *campaign) trackRenewal() {
 }
 
 func (c *campaign) writeLock(lock *election.Lock, patience time.Duration) {
-	stored, err := c.store.WriteLock(c.ctx, lock, patience, func() {
-		c.post(func() {
-			c.problems.set(lockWrite, "", fmt.Errorf("a write of the Lease %s has no reply yet, and was sent again", c.store.Key))
-		})
-	})
+	stored, err := c.store.WriteLock(c.ctx, lock, patience, func() { c.reportHung(lockWrite, c.store.Key.Name) })
 	c.post(func() { c.machine.LockWritten(c.now(), c.outcome(lockWrite, err), stored) })
+}
+
+func (c *campaign) reportHung(from source, name string) {
+	c.post(func() {
+		c.problems.set(from, "", fmt.Errorf("a write of the Lease %s/%s has no reply yet, and was sent again", c.store.Key.Namespace, name))
+	})
 }
 
 func (c *campaign) announce(candidate *election.Candidate, onlyIfDeletable bool) {
@@ -202,8 +215,8 @@ func (c *campaign) followLock() (reread func()) {
 	})
 }
 
-func (c *campaign) followCandidates() (reread func()) {
-	return c.store.Follow(c.ctx, lease.Follower{
+func (c *campaign) candidateFollower() lease.Follower {
+	return lease.Follower{
 		Selector: metav1.ListOptions{LabelSelector: election.CandidateSelector(c.store.Key.Name).String()},
 		Retry:    c.store.WatchRetry(),
 		Refused: func(verb string) backoff.Exponential {
@@ -221,7 +234,7 @@ func (c *campaign) followCandidates() (reread func()) {
 				c.post(c.machine.CannotListCandidates)
 			}
 		},
-	})
+	}
 }
 
 func (c *campaign) getLock() {

@@ -14,10 +14,13 @@ import (
 // reads through. Work may write with its own context until its term has drained or is lost, and
 // never in a later one. Any other context needs the peer to be active. The Lease is not released while a
 // write is in flight.
+//
+// With Options.Shards, work may write any object while its own shard's term lasts, and any other
+// context only objects for which [Peer.Owns] is true.
 func (p *Peer) FencedClient(c client.Client) client.Client { return &fencedClient{Client: c, peer: p} }
 
 func (p *Peer) fenced(ctx context.Context, key types.NamespacedName, write func() error) error {
-	leave, ok := p.owner().Join(ctx, key)
+	leave, ok := p.ownerOf(p.shards != nil).Join(ctx, key)
 	if !ok {
 		return ErrNotActive
 	}

@@ -2,6 +2,7 @@ package peering
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -19,6 +20,8 @@ import (
 // r's context ends with [ErrPaused] or [ErrShuttingDown] once Options.Grace has passed, and with
 // [ErrLeaseLost] at once. The Lease is not released until r has returned.
 //
+// With Options.Shards it calls r only for the keys that this replica owns, and drops other requests.
+//
 // A gate alone cannot reach its controller's queue. To have every object reconciled again when a
 // later term begins, pass the controller to [Peer.Add] instead, or use [NewManager].
 func (p *Peer) Gate(r reconcile.Reconciler) reconcile.Reconciler { return GateTyped(p, r) }
@@ -26,23 +29,31 @@ func (p *Peer) Gate(r reconcile.Reconciler) reconcile.Reconciler { return GateTy
 // GateTyped is [Peer.Gate] for any request type. A [Manager] cannot gate such a controller by
 // itself, and needs its reconciler to be the result of this function.
 func GateTyped[request comparable](p *Peer, r reconcile.TypedReconciler[request]) reconcile.TypedReconciler[request] {
-	return &gate[request]{peer: p, next: r}
+	_, takesKeys := any(r).(reconcile.Reconciler)
+	sharded := takesKeys && p.shards != nil
+	return &gate[request]{peer: p, next: r, owner: p.ownerOf(sharded), sharded: sharded}
 }
 
 type gate[request comparable] struct {
-	peer   *Peer
-	next   reconcile.TypedReconciler[request]
-	binder term.Binder
-	// These are nil unless the peer was given the gate's controller.
+	peer  *Peer
+	next  reconcile.TypedReconciler[request]
+	owner term.Owner
+	// sharded is true if owner is the peer's shards.
+	sharded bool
+	// refiller is nil unless the peer was given the gate's controller. remember is nil too if that is sharded.
 	refiller *refiller
-	memory   *rememberedRequests[request]
+	remember func(request)
+	warned   sync.Once
 }
 
 // attach returns a gate like g that belongs to the controller of f.
 func (g *gate[request]) attach(f *refiller) anyGate {
-	memory := &rememberedRequests[request]{needed: sync.OnceValue(f.mustRemember), requests: sets.New[request]()}
-	f.memory = memory
-	return &gate[request]{peer: g.peer, next: g.next, refiller: f, memory: memory}
+	attached := &gate[request]{peer: g.peer, next: g.next, owner: g.peer.ownerOf(f.sharded()), sharded: f.sharded(), refiller: f}
+	if !f.sharded() {
+		memory := &rememberedRequests[request]{needed: sync.OnceValue(f.mustRemember), requests: sets.New[request]()}
+		f.memory, attached.remember = memory, memory.add
+	}
+	return attached
 }
 
 func (g *gate[request]) gatedBy() *Peer { return g.peer }
@@ -51,10 +62,16 @@ func (g *gate[request]) Reconcile(ctx context.Context, req request) (reconcile.R
 	// Unlike an error, this neither counts as a failure nor backs off.
 	again := reconcile.Result{RequeueAfter: time.Nanosecond}
 
-	owner := g.peer.owner()
-	gained := owner.Gained() // asked first, or a term that begins just after Enter would be missed
-	work, leave, ok := owner.Enter(keyOfRequest(req))
-	if !ok {
+	if g.peer.shards != nil && g.refiller == nil && g.peer.terms.Covers(ctx) {
+		return g.next.Reconcile(ctx, req) // the controller's own gate has admitted it, and knows if it is a singleton
+	}
+	gained := g.owner.Gained() // asked first, or a term that begins just after Enter would be missed
+	work, leave, ok := g.owner.Enter(keyOfRequest(req))
+	switch {
+	case !ok && g.sharded:
+		g.warnIfUnattached()
+		return reconcile.Result{}, nil // whoever gains the key's shard queues it
+	case !ok:
 		park(ctx, gained)
 		return again, nil
 	}
@@ -65,11 +82,11 @@ func (g *gate[request]) Reconcile(ctx context.Context, req request) (reconcile.R
 		return again, nil
 	}
 	defer leave()
-	if g.memory != nil {
-		g.memory.add(req)
+	if g.remember != nil {
+		g.remember(req)
 	}
 
-	binding := g.binder.Bind(work, ctx)
+	binding := term.Bind(work, ctx)
 	defer binding.Release()
 	result, err := g.next.Reconcile(binding.Context, req)
 	if work.Err() != nil {
@@ -77,6 +94,15 @@ func (g *gate[request]) Reconcile(ctx context.Context, req request) (reconcile.R
 		return again, nil
 	}
 	return result, err
+}
+
+func (g *gate[request]) warnIfUnattached() {
+	if g.refiller == nil {
+		g.warned.Do(func() {
+			g.peer.log.Error(errors.New("the peer cannot reach the controller's queue"),
+				"A gated reconciler will miss the keys of shards that this replica gains; add its controller to the manager")
+		})
+	}
 }
 
 // keyOfRequest returns the zero key for a custom request type.

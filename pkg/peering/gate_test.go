@@ -235,7 +235,7 @@ func TestAControllerWithTooManyRequestsToRememberCannotBePaused(t *testing.T) {
 	p.workload.jobs = []*job{{name: "controller", kind: gated, refiller: f, started: true}}
 	for request := range maxRemembered + 1 {
 		g.Expect(f.memory.overflowed()).To(BeFalse())
-		attached.(*gate[int]).memory.add(request)
+		attached.(*gate[int]).remember(request)
 	}
 	names, started := p.workload.singleUse()
 	g.Expect(names).To(ConsistOf("controller"))

@@ -171,7 +171,7 @@ var _ = Describe("Handing over", func() {
 
 	It("settles on one of two equals, tells each standby who blocks it, and leaves another election alone", func() {
 		one, five, alsoFive := a.start("one", priority(1)), a.start("five", priority(5)), a.start("also-five", priority(5))
-		other := &arena{key: a.key, user: a.user, working: map[string]int{}}
+		other := &arena{key: a.key, user: a.user, working: map[worker]int{}}
 		other.key.Name += "-other"
 		unrelated := other.lead("unrelated", priority(100))
 

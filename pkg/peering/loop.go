@@ -5,12 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/election"
-	"github.com/tenure-operator/tenure/internal/term"
 )
 
 // stage is how far a term has come.
@@ -26,7 +24,9 @@ const (
 	ending
 )
 
-// loop keeps a peer's work in line with its campaign. It calls none of the adopter's code.
+var errAbandoned = fmt.Errorf("peering: work ignores its context and is about to outlast the Lease, so the process must exit: %w", ErrLeaseLost)
+
+// loop keeps an unsharded peer's work in line with its campaign. It calls none of the adopter's code.
 type loop struct {
 	*campaign
 	peer *Peer
@@ -34,8 +34,9 @@ type loop struct {
 	life context.Context
 
 	stage stage
-	// succession is that of the current or the last term, and nil before the first.
+	// These are for the current or the last term, and nil before the first.
 	*succession
+	cache         *cacheWait
 	began, fenced bool
 	// exit is set when the process must exit without waiting for anything.
 	exit error
@@ -49,9 +50,12 @@ func (p *Peer) takePart(ctx context.Context) error {
 
 	self := newCandidate(p.opts.Name, p.opts.Identity)
 	self.Priority = p.opts.Priority
+	defer p.looped.Store(nil)
+	if p.shards != nil {
+		return p.shareWork(life, self)
+	}
 	l := &loop{peer: p, life: life, campaign: startCampaign(ctx, p.store, election.New(self, p.store.Timing), self)}
 	defer l.close()
-	defer p.looped.Store(nil)
 	l.problems.observe = p.reporter.failed
 
 	for {
@@ -65,10 +69,10 @@ func (p *Peer) takePart(ctx context.Context) error {
 		case l.exit != nil:
 			return l.exit
 		case actions.Abandon:
-			return fmt.Errorf("peering: work ignores its context and is about to outlast the Lease, so the process must exit: %w", ErrLeaseLost)
+			return errAbandoned
 		case actions.Done:
 			if !l.machine.Left() {
-				p.reporter.logError(l.problems.last(), "Could not leave the election, so the others must wait for this replica's Leases to expire")
+				p.reporter.couldNotLeave(l.problems.last())
 			}
 			return nil
 		case l.stage == ending && (channels.IsClosed(l.managerStuck) || channels.IsClosed(p.overdue) && l.workRuns()):
@@ -103,15 +107,10 @@ func (l *loop) inform() {
 	}
 
 	notReady := p.readiness.whyNot()
-	if l.stalled() {
-		progress := l.state()
-		notReady = clip("the cache cannot catch up: "+progress.Reason, maxText)
+	if l.cache.stalled() {
+		notReady = l.cache.whyNotReady()
 		if l.stage == catchingUp && l.machine.Phase() == election.Active {
-			why := errors.Join(errors.New(progress.Reason), progress.Err)
-			p.reporter.gaveUpLock(why)
-			if l.hopeless() {
-				p.quit(fmt.Errorf("peering: the cache has not caught up within the CacheSyncTimeout of %s: %w", p.cacheSyncTimeout, why))
-			}
+			l.cache.giveUp("The cache cannot catch up, so this replica gives up the lock")
 			l.machine.Resign()
 		}
 	}
@@ -125,17 +124,13 @@ func (l *loop) obey() {
 	switch {
 	case phase == election.Standby || l.stage != noTerm && l.fenced:
 	case l.stage == noTerm && phase == election.Active:
-		cfg := term.Config{Number: int64(l.machine.Term()), Grace: p.opts.Grace, OnChange: p.poke}
-		if p.tracker != nil {
-			cfg.CacheCaughtUp = p.tracker.SeesCache
-		}
-		t := p.terms.NewTerm(cfg)
+		t := p.terms.NewTerm(p.termConfig(int64(l.machine.Term())))
 		t.Extend(deadline)
 		if l.rewound && p.tracker != nil {
 			p.tracker.VersionsWentBack()
 		}
 		l.rewound = false
-		l.succession = p.startSuccession(l.life, t, l.machine.Inherited(), l.succession)
+		l.succession, l.cache = newSuccession(t), p.waitForCache(l.life, l.machine.Inherited(), nil, l.cache)
 		l.stage, l.began, l.fenced = catchingUp, false, false
 	case l.stage == noTerm: // the lock was lost or given up as soon as it was taken
 		l.machine.Drained()
@@ -147,7 +142,7 @@ func (l *loop) obey() {
 		l.report()
 	case phase == election.Active:
 		l.term.Extend(deadline)
-		if l.stage == catchingUp && channels.IsClosed(l.caughtUp) && l.term.Held() {
+		if l.stage == catchingUp && channels.IsClosed(l.cache.caughtUp) && l.term.Held() {
 			l.stage, l.began = working, true
 			p.begin(l.term)
 		}
@@ -168,89 +163,63 @@ func (l *loop) end(cause error) {
 	l.stage = ending
 	if !l.began {
 		if first {
-			l.skipSettling()
+			l.cache.abandon()
+			close(l.settled)
 			l.peer.poke()
 		}
 		return
 	}
 	// The peer must have quit by the time that the term settles.
 	if errors.Is(cause, ErrLeaseLost) {
-		l.afterLoss()
+		l.exit = cmp.Or(l.exit, l.peer.afterLoss())
 	} else if first && errors.Is(cause, ErrPaused) {
-		l.afterPause()
+		l.peer.afterPause()
 	}
 	if first {
-		go l.settle()
-	}
-}
-
-func (l *loop) afterLoss() {
-	p := l.peer
-	if p.exitsOnLoss() && p.quitting.Err() == nil {
-		l.exit = fmt.Errorf("peering: the term has ended and %s, so the process must exit: %w", l.whyNotPausable(), ErrLeaseLost)
-		return
-	}
-	l.quitIfSingleUse(ErrLeaseLost)
-}
-
-func (l *loop) afterPause() {
-	p, cause := l.peer, fmt.Errorf("%w: %w", ErrPaused, ErrLeaseLost)
-	if p.opts.OnTermEnd == TermEndExit {
-		p.quit(fmt.Errorf("peering: the term has ended and %s: %w", l.whyNotPausable(), cause))
-		return
-	}
-	if l.quitIfSingleUse(cause); p.exitsOnLoss() && p.quitting.Err() == nil {
-		p.reporter.logError(errors.New(l.whyNotPausable()),
-			"Pausing, but code that waits for Elected goes on beside the next holder; set Options.OnTermEnd to TermEndExit, or use EachTerm")
-	}
-}
-
-func (l *loop) whyNotPausable() string {
-	if l.peer.opts.OnTermEnd == TermEndExit {
-		return "Options.OnTermEnd is TermEndExit"
-	}
-	return "the caller of " + strings.Join(l.peer.electedCallers.names(), ", ") + " cannot be paused"
-}
-
-func (l *loop) quitIfSingleUse(cause error) {
-	if names, started := l.peer.workload.singleUse(); started {
-		l.peer.quit(fmt.Errorf("peering: the term has ended and %s cannot be restarted: %w", strings.Join(names, ", "), cause))
+		go l.settle(l.peer)
 	}
 }
 
 func (l *loop) report() {
 	view := l.machine.View(l.now())
-	status := Status{State: StateStandby, Reason: view.Why, LastError: l.problems.last()}
-	if view.Lock != nil {
-		status.Holder = view.Lock.Holder
-	}
-	if view.Best != nil {
-		status.OutrankedBy = view.Best.Identity
-	}
-	if l.stage == catchingUp || l.stalled() {
-		status.LastError = cmp.Or(l.state().Err, status.LastError)
+	status := l.idleStatus(view, l.cache)
+	if l.stage == catchingUp || l.cache.stalled() {
+		status.LastError = cmp.Or(l.cache.state().Err, status.LastError)
 	}
 
 	switch {
 	case l.stage == working:
-		status.State = StateActive
+		status.State, status.Reason, status.Leader = StateActive, view.Why, true
 	case l.stage == ending && l.fenced:
 		status.State, status.Reason = StateFenced, ErrLeaseLost.Error()
 	case l.stage == ending && l.began:
 		status.State, status.Reason = StateDraining, context.Cause(l.term.Open()).Error()
 	case l.stage != noTerm:
-		status.State, status.Reason = StateCatchingUp, l.state().Reason
-	case view.Lock == nil:
-		status.State = StateStarting
-	case view.Lock.Frozen:
-		status.State = StateFrozen
-	case l.machine.Stopping():
-		status.Reason = "leaving the election"
-	case l.stalled() && view.Best == nil:
-		status.Reason = "not ready: the cache cannot catch up: " + l.state().Reason
+		status.State, status.Reason = StateCatchingUp, l.cache.state().Reason
 	}
 	if l.stage != noTerm {
 		status.Term = l.term.Number()
 	}
 	l.peer.reporter.publish(status, view.Lock)
+}
+
+// idleStatus returns the Status of a peer that has no term. last is its last wait for the cache, or nil.
+func (c *campaign) idleStatus(view election.View, last *cacheWait) Status {
+	status := Status{State: StateStandby, Reason: view.Why, LastError: c.problems.last()}
+	if view.Best != nil {
+		status.OutrankedBy = view.Best.Identity
+	}
+	if view.Lock == nil {
+		status.State = StateStarting
+		return status
+	}
+	switch status.Holder = view.Lock.Holder; {
+	case view.Lock.Frozen:
+		status.State = StateFrozen
+	case c.machine.Stopping():
+		status.Reason = "leaving the election"
+	case last.stalled() && view.Best == nil:
+		status.Reason = "not ready: the cache cannot catch up: " + last.state().Reason
+	}
+	return status
 }

@@ -106,7 +106,8 @@ func (m *Manager) Peer() *Peer { return m.peer }
 
 // Add passes a leader-only Runnable to [Peer.Add]. Any other runs on every replica, as usual.
 func (m *Manager) Add(r manager.Runnable) error {
-	if runsOnEveryReplica(r) {
+	// A gate needs its controller's queue to take up the keys of a shard.
+	if runsOnEveryReplica(r) && (m.peer.shards == nil || !isGatedBy(r, m.peer)) {
 		return m.ungated.Add(r)
 	}
 	return m.peer.Add(r)

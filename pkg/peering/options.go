@@ -48,6 +48,17 @@ type Options struct {
 	// manager's GetConfig or GetHTTPClient, since the peer cannot tell its successor of those writes.
 	AlwaysList bool
 
+	// Shards divides the keys into this many shards, at most 1024, and has every ready replica of the
+	// highest priority work on its share. 0 means one active replica. It needs [NewManager]. Read
+	// docs/sharding.md first: some reconcilers must be Singletons.
+	Shards int
+	// ShardBy says what part of a key decides its shard. It has no effect without Shards.
+	ShardBy ShardBy
+	// Singletons names the controllers that run only on the leader, for every key, although there are
+	// Shards, as in "ipam,quota". A builder names a controller after its kind, in lower case, unless
+	// Named is called.
+	Singletons string
+
 	// LeaseDuration is how long the others wait for a holder that has gone silent. It is rounded up
 	// to whole seconds. It defaults to the manager's, else 15s.
 	LeaseDuration time.Duration
@@ -84,6 +95,9 @@ func (o *Options) BindFlags(fs *flag.FlagSet) {
 	fs.Var((*priorityFlag)(&o.Priority), "peering-priority", "The replica with the highest `number` is active. Equals never displace one another.")
 	fs.Var((*termEndFlag)(&o.OnTermEnd), "peering-on-term-end", "What the end of a term does: `exit` stops the process as the built-in election does, and pause keeps it as a standby.")
 	fs.BoolVar(&o.AlwaysList, "peering-always-list", o.AlwaysList, "Check the cache against a list of each kind before every term, even after a graceful hand-over.")
+	fs.IntVar(&o.Shards, "peering-shards", o.Shards, "Divide the keys into this many shards, and have every replica work on its share. If 0, one replica is active.")
+	fs.Var((*shardByFlag)(&o.ShardBy), "peering-shard-by", "What decides a key's shard: its `namespace`, or for object also its name.")
+	fs.Var((*singletonsFlag)(&o.Singletons), "peering-singletons", "Further controllers that run only on the leader although there are shards: `names` with commas between.")
 	fs.DurationVar(&o.LeaseDuration, "peering-lease-duration", o.LeaseDuration, "How long others wait for a silent holder. If 0, the manager's, else 15s.")
 	fs.DurationVar(&o.RenewDeadline, "peering-renew-deadline", o.RenewDeadline, "How long the holder works on without a renewal. If 0, the manager's, else 2/3 of the lease duration.")
 	fs.DurationVar(&o.RenewInterval, "peering-renew-interval", o.RenewInterval, "Time between renewals. If 0, the manager's retry period, else 3/8 of the renew deadline.")
@@ -113,7 +127,7 @@ func (o Options) complete() (Options, error) {
 	if o.Identity == "" {
 		o.Identity = hostname() + "_" + newInstance()
 	}
-	if err := errors.Join(checkText("Options.Identity", o.Identity), o.completeTiming()); err != nil {
+	if err := errors.Join(checkText("Options.Identity", o.Identity), o.completeTiming(), o.completeSharding()); err != nil {
 		return o, err
 	}
 

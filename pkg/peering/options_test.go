@@ -19,18 +19,22 @@ func electing() manager.Options {
 
 func TestBadOptionsAreNamed(t *testing.T) {
 	for want, spoil := range map[string]func(*manager.Options, *Options){
-		"Options.Name is empty":              func(m *manager.Options, _ *Options) { m.LeaderElectionID = "" },
-		`Options.Name "a,b"`:                 func(_ *manager.Options, o *Options) { o.Name = "a,b" },
-		`Options.Namespace "a/b"`:            func(_ *manager.Options, o *Options) { o.Namespace = "a/b" },
-		`Options.Identity is "\x1b[2J"`:      func(_ *manager.Options, o *Options) { o.Identity = "\x1b[2J" },
-		`Options.Identity is "xxx`:           func(_ *manager.Options, o *Options) { o.Identity = strings.Repeat("x", maxText+1) },
-		"Options.LeaseDuration is -1s":       func(_ *manager.Options, o *Options) { o.LeaseDuration = -time.Second },
-		"Options.LeaseDuration is 2562047h":  func(_ *manager.Options, o *Options) { o.LeaseDuration = math.MaxInt64 },
-		"Options.RenewDeadline":              func(m *manager.Options, _ *Options) { m.RenewDeadline = new(15 * time.Second) },
-		"Options.RenewInterval":              func(_ *manager.Options, o *Options) { o.RenewInterval = 10 * time.Second },
-		"Options.Priority is set":            func(m *manager.Options, o *Options) { m.LeaderElection, o.Priority = false, 1 },
-		"Options.Standalone and Options.Dev": func(_ *manager.Options, o *Options) { o.Standalone, o.Dev = true, true },
-		"LeaderElectionResourceLock is":      func(m *manager.Options, _ *Options) { m.LeaderElectionResourceLock = "configmaps" },
+		"Options.Name is empty":                           func(m *manager.Options, _ *Options) { m.LeaderElectionID = "" },
+		`Options.Name "a,b"`:                              func(_ *manager.Options, o *Options) { o.Name = "a,b" },
+		`Options.Namespace "a/b"`:                         func(_ *manager.Options, o *Options) { o.Namespace = "a/b" },
+		`Options.Identity is "\x1b[2J"`:                   func(_ *manager.Options, o *Options) { o.Identity = "\x1b[2J" },
+		`Options.Identity is "xxx`:                        func(_ *manager.Options, o *Options) { o.Identity = strings.Repeat("x", maxText+1) },
+		"Options.LeaseDuration is -1s":                    func(_ *manager.Options, o *Options) { o.LeaseDuration = -time.Second },
+		"Options.LeaseDuration is 2562047h":               func(_ *manager.Options, o *Options) { o.LeaseDuration = math.MaxInt64 },
+		"Options.RenewDeadline":                           func(m *manager.Options, _ *Options) { m.RenewDeadline = new(15 * time.Second) },
+		"Options.RenewInterval":                           func(_ *manager.Options, o *Options) { o.RenewInterval = 10 * time.Second },
+		"Options.Priority is set":                         func(m *manager.Options, o *Options) { m.LeaderElection, o.Priority = false, 1 },
+		"Options.Standalone and Options.Dev":              func(_ *manager.Options, o *Options) { o.Standalone, o.Dev = true, true },
+		"(--peering-shards) is -1":                        func(_ *manager.Options, o *Options) { o.Shards = -1 },
+		"set it from 1 to 1024":                           func(_ *manager.Options, o *Options) { o.Shards = 1025 },
+		"Options.ShardBy is 2":                            func(_ *manager.Options, o *Options) { o.ShardBy = 2 },
+		"Options.Shards is set, but there is no election": func(m *manager.Options, o *Options) { m.LeaderElection, o.Shards = false, 4 },
+		"LeaderElectionResourceLock is":                   func(m *manager.Options, _ *Options) { m.LeaderElectionResourceLock = "configmaps" },
 		"LeaderElectionResourceLockInterface": func(m *manager.Options, _ *Options) {
 			m.LeaderElectionResourceLockInterface = &resourcelock.LeaseLock{}
 		},
@@ -72,6 +76,24 @@ func TestFlagsSetEveryOptionAndKeepTheirDefaults(t *testing.T) {
 		--peering-shutdown-timeout=1ns --peering-standalone --peering-dev`)).To(Equal(all))
 	g.Expect(parse(all, "")).To(Equal(all))
 	g.Expect(parse(Options{}, "--peering-priority=2147483648")).Error().To(MatchError(ContainSubstring("to 2147483647")))
+}
+
+func TestShardFlagsTakeWhatPeopleType(t *testing.T) {
+	g := NewWithT(t)
+	parse := func(args ...string) (Options, error) {
+		opts, flags := Options{ShardBy: ShardByObject, Singletons: "quota"}, flag.NewFlagSet("", flag.ContinueOnError)
+		flags.SetOutput(io.Discard)
+		opts.BindFlags(flags)
+		if err := flags.Parse(args); err != nil {
+			return opts, err
+		}
+		return opts.inherit(electing()).complete()
+	}
+	g.Expect(parse("--peering-shards=64", "--peering-shard-by= Namespace", "--peering-singletons=ipam, quota,")).To(And(
+		HaveField("Shards", 64), HaveField("ShardBy", ShardByNamespace), HaveField("Singletons", "ipam,quota")))
+	g.Expect(parse("--peering-shard-by=", "--peering-singletons=")).To(And(HaveField("ShardBy", ShardByObject), HaveField("Singletons", "quota")))
+	_, err := parse("--peering-shard-by=name")
+	g.Expect(err).To(MatchError(ContainSubstring(`use "namespace" or "object"`)))
 }
 
 func TestOnTermEndTakesWhatPeopleType(t *testing.T) {

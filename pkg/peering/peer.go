@@ -18,6 +18,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/election"
 	"github.com/tenure-operator/tenure/internal/lease"
 	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/internal/shard"
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
 )
@@ -39,7 +40,10 @@ type Peer struct {
 	// electedCallers are the places that have called Manager.Elected.
 	electedCallers callSites
 
+	// terms are the leader's. shards is nil without Options.Shards, and share unless the cache follows them.
 	terms   *term.Sequence
+	shards  *term.Shards
+	share   *share
 	started atomic.Bool
 	// looped is when the election loop last ran, and nil while it is not meant to.
 	looped atomic.Pointer[time.Time]
@@ -66,6 +70,9 @@ func New(mgr manager.Manager, opts Options) (*Peer, error) {
 	if mgr == nil {
 		return nil, errors.New("peering: the manager is nil")
 	}
+	if opts.Shards != 0 {
+		return nil, errors.New("peering: Options.Shards is set, but a peer from New cannot reach the cache and the queues that a moving shard needs; use NewManager")
+	}
 	completed, err := opts.complete()
 	if err != nil {
 		return nil, err
@@ -89,7 +96,13 @@ func newPeer(mgr manager.Manager, cfg *rest.Config, opts Options, timing electio
 	p.readiness.servesConversion = func() bool { return conversion.Served(mgr.GetScheme(), mgr) }
 	p.readiness.recheck = make(chan struct{}, 1)
 
-	var err error
+	follower, err := shareFollowerOf(mgr, opts)
+	if err != nil {
+		return nil, err
+	}
+	if opts.Shards > 0 {
+		p.shards, p.share = term.NewShards(opts.layout(), p.terms), newShare(follower, opts.layout())
+	}
 	if !opts.Standalone {
 		if p.store, err = lease.NewStore(cfg, types.NamespacedName{Namespace: opts.Namespace, Name: opts.Name}, timing); err != nil {
 			return nil, fmt.Errorf("peering: %w", err)
@@ -105,15 +118,14 @@ func newPeer(mgr manager.Manager, cfg *rest.Config, opts Options, timing electio
 // stops, so its work drains while the caches and webhooks still serve.
 func (p *Peer) NeedLeaderElection() bool { return false }
 
-// Active reports whether this replica may start work at this instant.
-func (p *Peer) Active() bool {
-	t := p.terms.Current()
-	return t.Open().Err() == nil && t.Held()
-}
+// Active reports whether this replica may start work at this instant. With Options.Shards it is true
+// only on the leader; see [Peer.Owns].
+func (p *Peer) Active() bool { return p.terms.Current().IsOpen() }
 
 // TermFrom returns the number of the term that a work context belongs to. It grows with every term
 // of an election, across replicas, so another system can refuse a write that carries a lower one
-// than it has seen. It is 0 for a standalone replica.
+// than it has seen. It is 0 for a standalone replica. With Options.Shards each shard has its own
+// terms, so compare only numbers that were given for the same key.
 func TermFrom(ctx context.Context) (number int64, ok bool) {
 	current, ok := stop.TermFrom(ctx)
 	return current.Number, ok
@@ -130,6 +142,9 @@ func (p *Peer) Start(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { p.quit(ErrShuttingDown) })()
 	if ctx.Err() != nil {
 		p.quit(ErrShuttingDown)
+	}
+	if err := p.checkSingletons(); err != nil {
+		p.quit(err)
 	}
 	go p.timeShutdown()
 
@@ -180,15 +195,45 @@ func (p *Peer) timeShutdown() {
 	}
 }
 
-// owner admits all work. Only the election uses the terms behind it.
-func (p *Peer) owner() term.Owner { return p.terms }
+// ownerOf returns what admits sharded work, or the leader's.
+func (p *Peer) ownerOf(sharded bool) term.Owner {
+	if sharded {
+		return p.shards
+	}
+	return p.terms
+}
+
+// sequence returns the terms of a shard, or of shard.Leader.
+func (p *Peer) sequence(number int) *term.Sequence {
+	if number == shard.Leader {
+		return p.terms
+	}
+	return p.shards.Sequence(number)
+}
+
+// latestTerms yields the term that began last, of the leader and of each shard.
+func (p *Peer) latestTerms(yield func(*term.Term) bool) {
+	for number := shard.Leader; number < p.opts.Shards; number++ {
+		if !yield(p.sequence(number).Current()) {
+			return
+		}
+	}
+}
+
+func (p *Peer) termConfig(number int64) term.Config {
+	cfg := term.Config{Number: number, Grace: p.opts.Grace, OnChange: p.poke}
+	if p.tracker != nil {
+		cfg.CacheCaughtUp = p.tracker.SeesCache
+	}
+	return cfg
+}
 
 func (p *Peer) poke() { channels.Signal(p.poked) }
 
 func (p *Peer) standAlone() error {
 	t := p.terms.NewTerm(term.Config{Grace: p.opts.Grace})
 	p.begin(t)
-	p.reporter.publish(Status{State: StateActive, Holder: p.opts.Identity}, nil)
+	p.reporter.publish(Status{State: StateActive, Leader: true, Holder: p.opts.Identity}, nil)
 	<-p.quitting.Done()
 	t.Close(ErrShuttingDown)
 	p.reporter.publish(Status{State: StateDraining, Holder: p.opts.Identity, Reason: ErrShuttingDown.Error()}, nil)
@@ -201,6 +246,8 @@ func (p *Peer) standAlone() error {
 }
 
 func (p *Peer) giveUp() error {
-	p.terms.Current().Abort(ErrShuttingDown)
+	for t := range p.latestTerms {
+		t.Abort(ErrShuttingDown)
+	}
 	return fmt.Errorf("peering: work was still running %s after the shutdown began: %w", p.opts.ShutdownTimeout, context.DeadlineExceeded)
 }

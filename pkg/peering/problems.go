@@ -6,12 +6,13 @@ import "slices"
 type source string
 
 const (
-	lockWrite      source = "lock_write"
-	lockWatch      source = "lock_watch"
-	candidateWrite source = "candidate_write"
-	candidateWatch source = "candidate_watch"
-	cleanup        source = "cleanup"
-	malformed      source = "malformed"
+	lockWrite       source = "lock_write"
+	lockWatch       source = "lock_watch"
+	candidateWrite  source = "candidate_write"
+	candidateWatch  source = "candidate_watch"
+	assignmentWrite source = "assignment_write"
+	cleanup         source = "cleanup"
+	malformed       source = "malformed"
 )
 
 // problems holds the errors that have not been resolved, oldest first, so that one source's success

@@ -53,7 +53,11 @@ func (r *rememberedRequests[request]) requeue(queue reflect.Value) {
 	requests := r.requests.UnsortedList()
 	r.requests.Clear()
 	r.mu.Unlock()
+	enqueue(queue, requests)
+}
 
+// enqueue adds the requests that a term begins with to a controller's queue.
+func enqueue[request comparable](queue reflect.Value, requests []request) {
 	switch queue := queue.Interface().(type) {
 	case priorityqueue.PriorityQueue[request]:
 		// As for an informer's first list, so that real changes go first.

@@ -12,8 +12,8 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/internal/channels"
-	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/internal/usercode"
+	"github.com/tenure-operator/tenure/pkg/peering/internal/shardqueue"
 )
 
 // refiller fills one controller's queue at the start of each term, as a new leader's informers would.
@@ -22,8 +22,10 @@ type refiller struct {
 	name string
 	// syncTimeout is the controller's CacheSyncTimeout.
 	syncTimeout time.Duration
-	// feed is nil if the peer has no access to the cache, and memory unless the controller is gated.
-	feed   *catchup.Feed
+	// feed is nil if the peer has no access to the cache.
+	feed *catchup.Feed
+	// A gated controller has a filter if it is sharded, and otherwise a memory.
+	filter *shardqueue.Filter
 	memory requestMemory
 
 	// started is nil until the controller has made its queue.
@@ -44,11 +46,19 @@ func (p *Peer) newRefiller(r manager.Runnable) *refiller {
 	if p.tracker != nil {
 		f.feed = p.tracker.NewFeed()
 	}
-	found := onNewQueue(r, func(queue reflect.Value, sources int) {
+	if p.isSharded(r) {
+		f.filter = shardqueue.New(p.shards)
+		f.feed.OnObject = f.filter.SawObject
+	}
+	found := onNewQueue(r, func(queue reflect.Value, sources int) reflect.Value {
+		if f.sharded() {
+			queue = reflect.ValueOf(f.filter.Wrap(queue.Interface().(shardqueue.Queue)))
+		}
 		if f.feed != nil {
 			f.feed.Bind(queue)
 		}
 		f.started.Store(&startedController{queue: queue, sources: sources})
+		return queue
 	})
 	if !found {
 		return nil
@@ -65,39 +75,71 @@ func (f *refiller) mustRemember() bool {
 	return f.feed == nil || started == nil || started.sources < 0 || f.feed.Sources() < max(started.sources, 1)
 }
 
-// begin starts to fill the queue for t. It does not block, since event handlers may.
-func (f *refiller) begin(t *term.Term) {
+// sharded reports whether the controller works on every replica. f may be nil.
+func (f *refiller) sharded() bool { return f != nil && f.filter != nil }
+
+// begin prepares for a period of work that follows none. The function that it returns, if any, fills
+// the queue. Call it on a goroutine of its own once the terms have begun, since event handlers may block.
+func (f *refiller) begin(over <-chan struct{}, numbers []int) (fill func()) {
 	var announcement catchup.Announcement
 	if f.feed != nil {
-		announcement = f.feed.BeginTerm(t.Over())
+		announcement = f.feed.BeginTerm(over)
 	}
 	started := f.started.Load()
 	if started == nil {
-		return // its sources start in this term
+		return nil // its sources start in this term
 	}
 	filled := make(chan struct{})
 	f.filled.Store(&filled)
 
-	p := f.peer
-	timeout := time.AfterFunc(f.syncTimeout, func() {
-		p.quit(fmt.Errorf("peering: the event handlers of %s had not seen every object after its CacheSyncTimeout of %s: %w", f.name, f.syncTimeout, context.DeadlineExceeded))
-	})
-	mayReconcile := sync.OnceFunc(func() {
-		timeout.Stop()
-		close(filled)
-	})
-	go func() {
-		defer mayReconcile()
-		err := usercode.Call(func() error {
-			if f.memory != nil {
+	return func() {
+		f.callHandlers(func(inTime func()) error {
+			mayReconcile := sync.OnceFunc(func() {
+				inTime()
+				close(filled)
+			})
+			defer mayReconcile()
+			if f.sharded() {
+				enqueue(started.queue, f.filter.BeginFill(numbers).End())
+			} else if f.memory != nil {
 				f.memory.requeue(started.queue)
 			}
 			return announcement.Deliver(mayReconcile)
 		})
-		if err != nil {
-			usercode.WithStack(p.log, err).Error(err, "Event handler panicked", "runnable", f.name)
-		}
-	}()
+	}
+}
+
+// gain is begin for shards that join others. The workers go on meanwhile.
+func (f *refiller) gain(numbers []int) (fill func()) {
+	collected := f.filter.BeginFill(numbers)
+	return func() {
+		f.callHandlers(func(func()) error {
+			defer func() {
+				// Only a queue that has been made can have had requests.
+				if requests := collected.End(); len(requests) > 0 {
+					enqueue(f.started.Load().queue, requests)
+				}
+			}()
+			forgot := f.filter.Forgot()
+			if forgot {
+				f.peer.log.Info("A controller has had more keys than can be remembered, so a gained shard may miss those that are not in the cache",
+					"runnable", f.name, "limit", shardqueue.MaxLasting)
+			}
+			return f.feed.AnnounceKeys(collected.Matches, forgot)
+		})
+	}
+}
+
+// callHandlers stops the peer unless call returns, or calls inTime, within the controller's CacheSyncTimeout.
+func (f *refiller) callHandlers(call func(inTime func()) error) {
+	p := f.peer
+	timeout := time.AfterFunc(f.syncTimeout, func() {
+		p.quit(fmt.Errorf("peering: the event handlers of %s had not seen every object after its CacheSyncTimeout of %s: %w", f.name, f.syncTimeout, context.DeadlineExceeded))
+	})
+	defer timeout.Stop()
+	if err := usercode.Call(func() error { return call(func() { timeout.Stop() }) }); err != nil {
+		usercode.WithStack(p.log, err).Error(err, "Event handler panicked", "runnable", f.name)
+	}
 }
 
 // filling returns a channel to wait for before reconciling, or nil. f may be nil.

@@ -24,8 +24,9 @@ func controllerField(r manager.Runnable, name string) reflect.Value {
 }
 
 // onNewQueue has made called with a controller's queue and the number of its sources, or -1, before
-// any of those starts. It reports whether r is a controller that allows that.
-func onNewQueue(r manager.Runnable, made func(queue reflect.Value, sources int)) bool {
+// any of those starts. The controller uses the queue that made returns. onNewQueue reports whether r
+// is a controller that allows that.
+func onNewQueue(r manager.Runnable, made func(queue reflect.Value, sources int) reflect.Value) bool {
 	field := controllerField(r, "NewQueue")
 	if !field.CanSet() || field.Kind() != reflect.Func || field.IsNil() || field.Type().NumOut() != 1 {
 		return false
@@ -37,8 +38,7 @@ func onNewQueue(r manager.Runnable, made func(queue reflect.Value, sources int))
 		if list := controllerField(r, "startWatches"); list.Kind() == reflect.Slice {
 			sources = list.Len()
 		}
-		made(results[0], sources)
-		return results
+		return []reflect.Value{made(results[0], sources)}
 	}))
 	return true
 }
@@ -48,6 +48,29 @@ func cacheSyncTimeoutOf(r manager.Runnable) time.Duration {
 		return time.Duration(field.Int())
 	}
 	return defaultCacheSyncTimeout
+}
+
+func controllerName(r manager.Runnable) (name string, isController bool) {
+	if field := controllerField(r, "Name"); field.Kind() == reflect.String {
+		return field.String(), true
+	}
+	return "", false
+}
+
+// takesObjectKeys reports whether r is a controller whose request type is reconcile.Request.
+func takesObjectKeys(r manager.Runnable) bool {
+	field := controllerField(r, "Do")
+	return field.IsValid() && field.Type() == reflect.TypeFor[reconcile.Reconciler]()
+}
+
+// isGatedBy reports whether r is a controller whose reconciler is one of p's gates.
+func isGatedBy(r manager.Runnable, p *Peer) bool {
+	field := controllerField(r, "Do")
+	if !field.CanSet() {
+		return false
+	}
+	g, ok := reflect.TypeAssert[anyGate](field)
+	return ok && g.gatedBy() == p
 }
 
 // anyGate is a gate, whatever its request type.
@@ -62,8 +85,8 @@ func (p *Peer) gateInPlace(r manager.Runnable, f *refiller) bool {
 	if !field.CanSet() {
 		return false
 	}
-	g, ok := reflect.TypeAssert[anyGate](field)
-	if !ok || g.gatedBy() != p {
+	g, _ := reflect.TypeAssert[anyGate](field)
+	if !isGatedBy(r, p) {
 		// Reflection cannot instantiate a gate for another request type.
 		reconciler, ok := reflect.TypeAssert[*reconcile.Reconciler](field.Addr())
 		if !ok {
@@ -77,8 +100,8 @@ func (p *Peer) gateInPlace(r manager.Runnable, f *refiller) bool {
 
 // describe names a Runnable for logs and Status.
 func describe(r manager.Runnable) string {
-	if name := controllerField(r, "Name"); name.Kind() == reflect.String {
-		return "controller " + name.String()
+	if name, isController := controllerName(r); isController {
+		return "controller " + name
 	}
 	if stringer, ok := r.(fmt.Stringer); ok {
 		return stringer.String()

@@ -1,6 +1,8 @@
 package peering
 
 import (
+	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -37,6 +39,8 @@ type reporter struct {
 
 	catchUpSeconds prometheus.Observer
 	catchUpLists   prometheus.Counter
+	// shards is nil without Options.Shards.
+	shards *shardMetrics
 }
 
 type published struct {
@@ -63,7 +67,7 @@ func newReporter(opts Options, log logr.Logger, recorder events.EventRecorder) (
 		opts:     opts,
 		log:      log,
 		recorder: recorder,
-		active:   gauge("tenure_peering_active", "1 while this replica is active, else 0.").WithLabelValues(),
+		active:   gauge("tenure_peering_active", "1 while this replica is active, or with shards is the leader, else 0.").WithLabelValues(),
 		states:   gauge("tenure_peering_state", "1 for the state that this replica is in, 0 for the others.", "state"),
 		terms:    counter("tenure_peering_terms_total", "Terms that this replica has begun.").WithLabelValues(),
 		lost:     counter("tenure_peering_leases_lost_total", "Terms that were aborted because the Lease was lost.").WithLabelValues(),
@@ -80,7 +84,11 @@ func newReporter(opts Options, log logr.Logger, recorder events.EventRecorder) (
 		r.errors.WithLabelValues(string(from))
 	}
 	r.errors.WithLabelValues(string(catchUp))
-	r.count(StateStarting, 1)
+	if opts.Shards > 0 {
+		r.errors.WithLabelValues(string(assignmentWrite))
+		r.shards = newShardMetrics(gauge, counter)
+	}
+	r.count(Status{State: StateStarting}, 1)
 	r.latest.Store(&published{
 		status:   Status{State: StateStarting, Since: time.Now(), Reason: "the peer has not started", Identity: opts.Identity, Priority: opts.Priority},
 		replaced: make(chan struct{}),
@@ -92,8 +100,8 @@ func newReporter(opts Options, log logr.Logger, recorder events.EventRecorder) (
 func (r *reporter) publish(status Status, lock *election.Lock) {
 	latest := r.latest.Load()
 	old := latest.status
-	moved := status.State != old.State || status.Term != old.Term
-	if !moved && status.Reason == old.Reason && status.Holder == old.Holder && status.OutrankedBy == old.OutrankedBy &&
+	moved := status.State != old.State || status.Term != old.Term || status.Leader != old.Leader
+	if !moved && slices.Equal(status.Shards, old.Shards) && status.Reason == old.Reason && status.Holder == old.Holder && status.OutrankedBy == old.OutrankedBy &&
 		status.LastError == old.LastError { //nolint:errorlint // a problem keeps its error for as long as it lasts
 		return
 	}
@@ -101,18 +109,23 @@ func (r *reporter) publish(status Status, lock *election.Lock) {
 	status.Identity, status.Priority, status.Since = old.Identity, old.Priority, old.Since
 	if moved {
 		status.Since = time.Now()
-		r.count(old.State, -1)
-		r.count(status.State, 1)
-		switch status.State {
-		case StateActive:
+		r.count(old, -1)
+		r.count(status, 1)
+		if status.Leader {
 			r.terms.Inc()
-		case StateFenced:
+		}
+		if status.State == StateFenced && old.State != StateFenced {
 			r.lost.Inc()
 		}
 	}
 	r.latest.Store(&published{status: status, replaced: make(chan struct{})})
 	close(latest.replaced)
 
+	if !slices.Equal(status.Shards, old.Shards) {
+		r.outbox.send(func() {
+			r.log.Info("Share of the shards changed", "shards", len(status.Shards), "before", len(old.Shards))
+		})
+	}
 	if !moved && status.Reason == old.Reason {
 		return
 	}
@@ -128,9 +141,9 @@ func (r *reporter) publish(status Status, lock *election.Lock) {
 	})
 }
 
-func (r *reporter) count(state State, delta float64) {
-	r.states.WithLabelValues(string(state)).Add(delta)
-	if state == StateActive {
+func (r *reporter) count(status Status, delta float64) {
+	r.states.WithLabelValues(string(status.State)).Add(delta)
+	if status.Leader {
 		r.active.Add(delta)
 	}
 }
@@ -144,13 +157,17 @@ func (r *reporter) record(status Status, lock *election.Lock) {
 	}
 	const action = "Elect"
 	who, reason := status.Identity, clip(status.Reason, maxNote-maxText-64)
+	what := fmt.Sprintf("term %d", status.Term)
+	if r.shards != nil && status.Term == 0 {
+		what = "its work on shards"
+	}
 	switch status.State {
 	case StateActive:
-		r.recorder.Eventf(lease, nil, corev1.EventTypeNormal, "TermStarted", action, "%s began term %d with priority %d", who, status.Term, status.Priority)
+		r.recorder.Eventf(lease, nil, corev1.EventTypeNormal, "TermStarted", action, "%s began %s with priority %d", who, what, status.Priority)
 	case StateDraining:
-		r.recorder.Eventf(lease, nil, corev1.EventTypeNormal, "TermEnding", action, "%s drains term %d: %s", who, status.Term, reason)
+		r.recorder.Eventf(lease, nil, corev1.EventTypeNormal, "TermEnding", action, "%s drains %s: %s", who, what, reason)
 	case StateFenced:
-		r.recorder.Eventf(lease, nil, corev1.EventTypeWarning, "LeaseLost", action, "%s aborted term %d", who, status.Term)
+		r.recorder.Eventf(lease, nil, corev1.EventTypeWarning, "LeaseLost", action, "%s aborted %s", who, what)
 	case StateFrozen:
 		r.recorder.Eventf(lease, nil, corev1.EventTypeNormal, "Frozen", action, "%s waits: %s", who, reason)
 	}
@@ -186,7 +203,6 @@ func (r *reporter) listed(err error) {
 	}
 }
 
-func (r *reporter) gaveUpLock(why error) {
-	r.errors.WithLabelValues(string(catchUp)).Inc()
-	r.logError(why, "The cache cannot catch up, so this replica gives up the lock")
+func (r *reporter) couldNotLeave(why error) {
+	r.logError(why, "Could not leave the election, so the others must wait for this replica's Leases to expire")
 }

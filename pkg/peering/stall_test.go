@@ -29,14 +29,14 @@ func TestAWaitThatWasCalledOffDoesNotLeaveThePeerStalled(t *testing.T) {
 	NewWithT(t).Expect(err).To(Succeed())
 	synctest.Test(t, func(t *testing.T) {
 		g := NewWithT(t)
-		p, begin := gateOnly(t)
+		p, _ := gateOnly(t)
 		p.reporter, p.tracker = reporter, &catchup.Tracker{}
 		p.tracker.Adopt(func() []catchup.View { return []catchup.View{unlistableView{}} })
-		s := p.startSuccession(t.Context(), begin(), "", nil)
+		s := p.waitForCache(t.Context(), "", nil, nil)
 		time.Sleep(firstPatience + time.Second)
 		g.Expect(s.stalled()).To(BeTrue())
 
-		s.stopCatchingUp()
+		s.cancel()
 		synctest.Wait()
 		g.Expect(s.stalled()).To(BeFalse())
 	})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"net/http"
+	"slices"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
@@ -25,7 +26,7 @@ const (
 	// StateCatchingUp means that the peer holds the lock, and starts no work until its cache shows
 	// all that the last holder did.
 	StateCatchingUp State = "CatchingUp"
-	// StateActive means that the peer holds the lock and works.
+	// StateActive means that the peer holds the lock and works, or works on at least one shard.
 	StateActive State = "Active"
 	// StateDraining means that the peer starts nothing new, and holds the lock until its work has returned.
 	StateDraining State = "Draining"
@@ -48,10 +49,17 @@ type Status struct {
 	// Identity and Priority are this peer's, with their defaults applied.
 	Identity string
 	Priority int32
-	// Term is the number of this peer's term until that has drained, else 0.
+	// Term is the number of this peer's term until that has drained, else 0. With Options.Shards it is
+	// that of the leader's term, and 0 on other replicas.
 	Term int64
+	// Leader is true while the peer may start work that only one replica does. Without shards that is
+	// whenever it is active.
+	Leader bool
+	// Shards has the numbers of the shards that the peer may start work on, in order.
+	Shards []int
 
-	// Holder is the identity in the lock when it was last seen; empty if it was free.
+	// Holder is the identity in the lock when it was last seen; empty if it was free. Sharded replicas
+	// hold it together, as "tenure.dev/shards".
 	Holder string
 	// OutrankedBy is the identity of the best candidate above this peer, if there is one.
 	OutrankedBy string
@@ -90,6 +98,7 @@ func (p *Peer) Changes(ctx context.Context) iter.Seq[Status] {
 func (p *Peer) snapshot() (Status, <-chan struct{}) {
 	latest := p.reporter.latest.Load()
 	status := latest.status
+	status.Shards = slices.Clone(status.Shards)
 	if !p.opts.Standalone {
 		status.Unpausable, _ = p.workload.singleUse()
 		status.Unpausable = append(status.Unpausable, p.electedCallers.names()...)
@@ -103,9 +112,10 @@ func (p *Peer) snapshot() (Status, <-chan struct{}) {
 func (p *Peer) LivenessCheck() healthz.Checker {
 	patience := 3 * p.opts.LeaseDuration
 	return func(*http.Request) error {
-		t := p.terms.Current()
-		if waited := t.ClosedFor(); waited > p.opts.Grace+patience && !channels.IsClosed(t.Drained()) {
-			return fmt.Errorf("peering: work of term %d still runs %s after it was told to stop", t.Number(), waited.Round(time.Second))
+		for t := range p.latestTerms {
+			if waited := t.ClosedFor(); waited > p.opts.Grace+patience && !channels.IsClosed(t.Drained()) {
+				return fmt.Errorf("peering: work of term %d still runs %s after it was told to stop", t.Number(), waited.Round(time.Second))
+			}
 		}
 		if looped := p.looped.Load(); looped != nil && time.Since(*looped) > patience {
 			return fmt.Errorf("peering: the election loop has been stuck for %s", time.Since(*looped).Round(time.Second))

@@ -84,13 +84,15 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// arena is one election in a namespace of its own. Its spec fails if two replicas ever work at once.
+// arena is one election in a namespace of its own. Its spec fails if two replicas ever work at once
+// or, if it is sharded, on one key.
 type arena struct {
-	key  types.NamespacedName
-	user *tenuretest.User
+	key     types.NamespacedName
+	user    *tenuretest.User
+	sharded bool
 
 	mu       sync.Mutex
-	working  map[string]int
+	working  map[worker]int
 	overlaps []string
 	// turns has a replica's name for each time that the work passed to it.
 	turns []string
@@ -99,7 +101,7 @@ type arena struct {
 func newArena(ctx context.Context) *arena {
 	GinkgoHelper()
 	namespace := must(cluster.NewNamespace(ctx, "peering", nil))
-	a := &arena{key: types.NamespacedName{Namespace: namespace, Name: namespace + ".example.com"}, working: map[string]int{}}
+	a := &arena{key: types.NamespacedName{Namespace: namespace, Name: namespace + ".example.com"}, working: map[worker]int{}}
 	a.user = must(cluster.NewUser(ctx, "operator", a.grant(leaseRule, eventRule, widgetRule)))
 	DeferCleanup(func() {
 		a.mu.Lock()
@@ -113,23 +115,32 @@ func (a *arena) grant(rules ...rbacv1.PolicyRule) tenuretest.Grant {
 	return tenuretest.Grant{Namespace: a.key.Namespace, Rules: rules}
 }
 
+// worker is a replica, and in a sharded arena the name of an object.
+type worker struct{ replica, object string }
+
 // work records that a replica works until the returned function is called.
-func (a *arena) work(name string) (done func()) {
+func (a *arena) work(name string) (done func()) { return a.workOn(name, "") }
+
+func (a *arena) workOn(name, object string) (done func()) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	this := worker{replica: name}
+	if a.sharded {
+		this.object = object
+	}
 	for other, count := range a.working {
-		if other != name && count > 0 {
-			a.overlaps = append(a.overlaps, name+" began while "+other+" worked")
+		if other.replica != name && other.object == this.object && count > 0 {
+			a.overlaps = append(a.overlaps, fmt.Sprintf("%v began while %v worked", this, other))
 		}
 	}
-	a.working[name]++
+	a.working[this]++
 	if len(a.turns) == 0 || a.turns[len(a.turns)-1] != name {
 		a.turns = append(a.turns, name)
 	}
 	return func() {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		a.working[name]--
+		a.working[this]--
 	}
 }
 
@@ -204,7 +215,9 @@ type replica struct {
 	opts    peering.Options
 	// onReconcile runs in each reconcile, and onDrain when a term's context has ended.
 	onReconcile, onDrain func(context.Context)
-	setup                func(*peering.Manager)
+	// onRequest takes the place of onReconcile.
+	onRequest func(context.Context, reconcile.Request) reconcile.Result
+	setup     func(*peering.Manager)
 
 	*peering.Peer
 	mgr    *peering.Manager
@@ -304,8 +317,11 @@ func (r *replica) result() error {
 }
 
 func (r *replica) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-	defer r.arena.work(r.name)()
+	defer r.arena.workOn(r.name, req.Name)()
 	r.locked(func() { r.reconciles[req.Name]++ })
+	if r.onRequest != nil {
+		return r.onRequest(ctx, req), nil
+	}
 	if r.onReconcile != nil {
 		r.onReconcile(ctx)
 	}

@@ -35,6 +35,41 @@ func (p *Peer) exitsOnLoss() bool {
 // releasesLast reports whether work may go on outside the peer's sight until the manager has stopped.
 func (p *Peer) releasesLast() bool { return p.host != nil && !p.opts.Standalone && p.exitsOnLoss() }
 
+// afterLoss follows the loss of the leader's term. It returns an error if the process must exit at once.
+func (p *Peer) afterLoss() error {
+	if p.exitsOnLoss() && p.quitting.Err() == nil {
+		return fmt.Errorf("peering: the term has ended and %s, so the process must exit: %w", p.whyNotPausable(), ErrLeaseLost)
+	}
+	p.quitIfSingleUse(ErrLeaseLost)
+	return nil
+}
+
+// afterPause follows the closing of the leader's term for another replica or a freeze.
+func (p *Peer) afterPause() {
+	cause := fmt.Errorf("%w: %w", ErrPaused, ErrLeaseLost)
+	if p.opts.OnTermEnd == TermEndExit {
+		p.quit(fmt.Errorf("peering: the term has ended and %s: %w", p.whyNotPausable(), cause))
+		return
+	}
+	if p.quitIfSingleUse(cause); p.exitsOnLoss() && p.quitting.Err() == nil {
+		p.reporter.logError(errors.New(p.whyNotPausable()),
+			"Pausing, but code that waits for Elected goes on beside the next holder; set Options.OnTermEnd to TermEndExit, or use EachTerm")
+	}
+}
+
+func (p *Peer) whyNotPausable() string {
+	if p.opts.OnTermEnd == TermEndExit {
+		return "Options.OnTermEnd is TermEndExit"
+	}
+	return "the caller of " + strings.Join(p.electedCallers.names(), ", ") + " cannot be paused"
+}
+
+func (p *Peer) quitIfSingleUse(cause error) {
+	if names, started := p.workload.singleUse(); started {
+		p.quit(fmt.Errorf("peering: the term has ended and %s cannot be restarted: %w", strings.Join(names, ", "), cause))
+	}
+}
+
 // callSites is a set of places in the adopter's code.
 type callSites struct {
 	mu    sync.Mutex

@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/internal/shard"
 	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/internal/usercode"
 )
@@ -23,6 +26,9 @@ const (
 	restartable
 	// singleUse starts with the first term, whose end stops the peer.
 	singleUse
+	// perKey divides its work by key, as a timer does. It starts with the first term of any shard,
+	// and runs until the peer stops.
+	perKey
 )
 
 type job struct {
@@ -36,6 +42,8 @@ type job struct {
 	endWarmup context.CancelCauseFunc
 }
 
+func (j *job) sharded() bool { return j.kind == perKey || j.refiller.sharded() }
+
 // workload is the Runnables of a peer.
 type workload struct {
 	mu   sync.Mutex
@@ -45,6 +53,7 @@ type workload struct {
 	warming int
 	// background counts what no term waits for: controllers and warm-ups.
 	background sync.WaitGroup
+	period     workPeriod
 }
 
 // Add runs r only while this replica is active, in one of three ways:
@@ -59,12 +68,21 @@ type workload struct {
 // If r has a method `Warmup(context.Context) error`, that is called first, on every replica, and the
 // peer outranks nobody until it has returned. An error from either method stops the peer.
 // Do not add r to the manager as well.
+//
+// With Options.Shards, controllers and timers run on every replica that has a shard. Controllers that
+// are Options.Singletons or have their own request type, and all other Runnables, run on the leader.
 func (p *Peer) Add(r manager.Runnable) error {
 	if r == nil {
 		return errors.New("peering: the Runnable is nil")
 	}
 	j := &job{Runnable: r, name: describe(r), kind: singleUse}
-	if again, ok := r.(seam.Restartable); ok && again.Restartable() {
+	_, isController := controllerName(r)
+	if isController && p.share != nil && !p.isSharded(r) {
+		return fmt.Errorf("peering: %s has its own request type and so runs only on the leader, whose cache has only its own namespaces; unset FollowShards", j.name)
+	}
+	if !isController && p.isSharded(r) {
+		j.kind = perKey
+	} else if again, ok := r.(seam.Restartable); ok && again.Restartable() {
 		j.kind = restartable
 	} else if j.refiller = p.newRefiller(r); j.refiller != nil && p.gateInPlace(r, j.refiller) {
 		j.kind = gated
@@ -81,14 +99,32 @@ func (p *Peer) Add(r manager.Runnable) error {
 	}
 	w.jobs = append(w.jobs, j)
 	if w.life != nil {
-		t := p.terms.Current()
-		if j.refiller != nil && t.Open().Err() == nil {
-			j.refiller.begin(t)
+		if over := p.workingUntil(j); j.refiller != nil && over != nil {
+			fillAll(j.refiller.begin(over, nil))
 		}
 		p.warmUpLocked(j)
-		p.launchLocked(j, t)
+		p.launchLocked(j)
 	}
 	return nil
+}
+
+// workingUntil returns a channel that closes when j may no longer work, or nil if it may not now.
+func (p *Peer) workingUntil(j *job) <-chan struct{} {
+	if j.sharded() {
+		return p.workload.period.current()
+	}
+	if t := p.terms.Current(); t.IsOpen() {
+		return t.Over()
+	}
+	return nil
+}
+
+func fillAll(fills ...func()) {
+	for _, fill := range fills {
+		if fill != nil {
+			go fill()
+		}
+	}
 }
 
 func (p *Peer) startWorkload(life context.Context) {
@@ -101,24 +137,44 @@ func (p *Peer) startWorkload(life context.Context) {
 	}
 }
 
-// begin opens the gates and starts the term's Runnables.
-func (p *Peer) begin(t *term.Term) {
+// begin begins a term of the leader.
+func (p *Peer) begin(t *term.Term) { p.beginTerms(termsByShard{shard.Leader: t}) }
+
+// beginTerms opens the gates, fills the queues and starts the Runnables.
+func (p *Peer) beginTerms(terms termsByShard) {
 	w := &p.workload
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	leader, numbers := terms[shard.Leader], slices.Collect(maps.Keys(terms))
+	over, wasIdle := w.period.extend(terms)
 	if p.tracker != nil {
-		p.tracker.BeginTerm(t.Over())
+		p.tracker.BeginTerm(over)
 	}
+	var fills []func()
 	for _, j := range w.jobs {
-		if j.refiller != nil {
-			j.refiller.begin(t)
+		switch f := j.refiller; {
+		case f.sharded() && wasIdle:
+			fills = append(fills, f.begin(over, numbers))
+		case f.sharded():
+			fills = append(fills, f.gain(numbers))
+		case f != nil && leader != nil:
+			fills = append(fills, f.begin(leader.Over(), nil))
 		}
 	}
-	p.terms.Begin(t)
-	for _, j := range w.jobs {
-		p.launchLocked(j, t)
+
+	for number, t := range terms {
+		p.sequence(number).Begin(t)
 	}
-	if !channels.IsClosed(p.elected) {
+	if p.shards != nil {
+		p.shards.Announce()
+	}
+	fillAll(fills...)
+	for _, j := range w.jobs {
+		if leader != nil || j.sharded() {
+			p.launchLocked(j)
+		}
+	}
+	if leader != nil && !channels.IsClosed(p.elected) {
 		close(p.elected)
 	}
 }
@@ -132,7 +188,7 @@ func (p *Peer) warmUpLocked(j *job) {
 	w.warming++
 	channels.Signal(p.readiness.recheck)
 	var ctx context.Context
-	ctx, j.endWarmup = context.WithCancelCause(w.life)
+	ctx, j.endWarmup = context.WithCancelCause(p.lifeOfLocked(j))
 	w.background.Go(func() {
 		if err := usercode.Call(func() error { return warmer.Warmup(ctx) }); err != nil {
 			p.returned(ctx, "warming up "+j.name, err)
@@ -145,20 +201,33 @@ func (p *Peer) warmUpLocked(j *job) {
 	})
 }
 
-func (p *Peer) launchLocked(j *job, t *term.Term) {
-	if j.started && j.kind != restartable || !t.Enter() {
+// lifeOfLocked tells work that outlasts a term, such as a controller's sources, whom to ask about a key.
+func (p *Peer) lifeOfLocked(j *job) context.Context {
+	return term.WithOwner(p.workload.life, p.ownerOf(j.sharded()))
+}
+
+func (p *Peer) launchLocked(j *job) {
+	if j.started && j.kind != restartable || p.workingUntil(j) == nil {
 		return
 	}
-	j.started = true
 	w := &p.workload
 	run := func(ctx context.Context) {
 		p.returned(ctx, "running "+j.name, usercode.Call(func() error { return j.Start(ctx) }))
 	}
-	if j.kind == gated {
-		t.Leave()
-		w.background.Go(func() { run(w.life) })
+	if j.kind == gated || j.kind == perKey {
+		j.started = true
+		ctx := p.lifeOfLocked(j)
+		if j.kind == perKey {
+			ctx = p.untilQuitting(ctx)
+		}
+		w.background.Go(func() { run(ctx) })
 		return
 	}
+	t := p.terms.Current()
+	if !t.Enter() {
+		return
+	}
+	j.started = true
 	if j.kind == singleUse && j.endWarmup != nil {
 		// A controller's workers run until its queue shuts down, and that follows the warm-up's context.
 		context.AfterFunc(t.Open(), func() { j.endWarmup(context.Cause(t.Open())) })
@@ -174,6 +243,12 @@ func (p *Peer) launchLocked(j *job, t *term.Term) {
 		}
 		run(t.RunnableContext(w.life))
 	}()
+}
+
+func (p *Peer) untilQuitting(ctx context.Context) context.Context {
+	ctx, cancel := context.WithCancelCause(ctx)
+	context.AfterFunc(p.quitting, func() { cancel(ErrShuttingDown) })
+	return ctx
 }
 
 // returned stops the peer for an error, as a manager would, unless the Runnable was told to stop.
@@ -199,11 +274,22 @@ func (w *workload) singleUse() (names []string, started bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, j := range w.jobs {
-		if j.kind == singleUse || j.kind == gated && j.refiller.memory.overflowed() {
+		if j.kind == singleUse || j.kind == gated && !j.sharded() && j.refiller.memory.overflowed() {
 			names, started = append(names, j.name), started || j.started
 		}
 	}
 	return names, started
+}
+
+func (w *workload) controllerNames() (names []string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, j := range w.jobs {
+		if name, isController := controllerName(j.Runnable); isController {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 func (w *workload) warm() bool {

@@ -24,7 +24,7 @@ var (
 		flags: []string{
 			"peering-always-list", "peering-dev", "peering-grace", "peering-identity", "peering-lease-duration", "peering-name", "peering-namespace",
 			"peering-on-term-end", "peering-priority", "peering-renew-deadline", "peering-renew-interval",
-			"peering-shutdown-timeout", "peering-standalone",
+			"peering-shard-by", "peering-shards", "peering-shutdown-timeout", "peering-singletons", "peering-standalone",
 		},
 		note: "--leader-elect now runs Tenure's election, on the same Lease. Rank replicas with --peering-priority. One that loses its term exits, as before.",
 	}

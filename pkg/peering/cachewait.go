@@ -1,0 +1,142 @@
+package peering
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/internal/catchup"
+	"github.com/tenure-operator/tenure/internal/channels"
+)
+
+const (
+	catchUp source = "catch_up"
+
+	// A peer keeps the lock for its lease duration, or firstPatience if that is less, while its cache
+	// makes no progress. That doubles each time in a row, so that a slow cluster gets a leader in the end.
+	firstPatience = 15 * time.Second
+	// defaultCacheSyncTimeout is that of a controller.
+	defaultCacheSyncTimeout = 2 * time.Minute
+)
+
+// cacheWait waits until the cache has caught up for terms that are about to begin. It has a goroutine
+// of its own, because a cache may block, and pokes the peer at each change.
+type cacheWait struct {
+	peer *Peer
+	// stalls counts the waits in a row before this one that stalled, and firstAttempt is when those began.
+	stalls       int
+	firstAttempt time.Time
+
+	progress atomic.Pointer[catchup.Progress]
+	// cancel has no effect once caughtUp is closed.
+	cancel context.CancelFunc
+	// shareGrown closes when a cache that follows shards has been told of the new ones.
+	shareGrown, caughtUp chan struct{}
+}
+
+// waitForCache starts a wait, and cancels previous, which may be nil. inherited is the marks of the
+// last owner, and shards is nil for the leader's term.
+func (p *Peer) waitForCache(ctx context.Context, inherited string, shards []int, previous *cacheWait) *cacheWait {
+	w := &cacheWait{peer: p, firstAttempt: time.Now(), shareGrown: make(chan struct{}), caughtUp: make(chan struct{})}
+	if previous != nil {
+		if previous.state().Stalled {
+			w.stalls = previous.stalls + 1
+		}
+		if previous.stalled() {
+			w.firstAttempt = previous.firstAttempt
+		}
+		previous.cancel()
+	}
+	ctx, w.cancel = context.WithCancel(ctx)
+	go w.run(ctx, inherited, shards)
+	return w
+}
+
+func (w *cacheWait) state() catchup.Progress {
+	return ptr.Deref(w.progress.Load(), catchup.Progress{Reason: "checking the cache"})
+}
+
+// stalled reports whether the peer should leave the work to others for now. w may be nil.
+func (w *cacheWait) stalled() bool {
+	return w != nil && w.state().Stalled && !channels.IsClosed(w.caughtUp)
+}
+
+func (w *cacheWait) whyNotReady() string {
+	return clip("the cache cannot catch up: "+w.state().Reason, maxText)
+}
+
+// giveUp reports a stall. It stops the peer if that has tried in vain more than once, and for as long as
+// a stock leader waits for its cache. A restart may help, as when a kind that was once read is now forbidden.
+func (w *cacheWait) giveUp(message string) {
+	p, progress := w.peer, w.state()
+	why := errors.Join(errors.New(progress.Reason), progress.Err)
+	p.reporter.errors.WithLabelValues(string(catchUp)).Inc()
+	p.reporter.logError(why, message)
+	if w.stalls > 0 && time.Since(w.firstAttempt) > p.cacheSyncTimeout {
+		p.quit(fmt.Errorf("peering: the cache has not caught up within the CacheSyncTimeout of %s: %w", p.cacheSyncTimeout, why))
+	}
+}
+
+// abandon is for terms that end before they begin. A wait that has stalled goes on, since that is how
+// the peer turns ready again.
+func (w *cacheWait) abandon() {
+	if !w.state().Stalled {
+		w.cancel()
+	}
+}
+
+func (w *cacheWait) setProgress(progress catchup.Progress) {
+	w.progress.Store(&progress)
+	w.peer.poke()
+}
+
+func (w *cacheWait) run(ctx context.Context, inherited string, shards []int) {
+	defer w.cancel()
+	p, began := w.peer, time.Now()
+	err := w.awaitShare(ctx, shards)
+	if err == nil && p.tracker != nil {
+		err = w.awaitViews(ctx, inherited)
+	}
+	if err != nil {
+		// Only a wait that goes on can end a stall. The next one begins when the peer is given work again.
+		w.setProgress(catchup.Progress{Reason: w.state().Reason})
+		return
+	}
+	p.reporter.catchUpSeconds.Observe(time.Since(began).Seconds())
+	close(w.caughtUp)
+	p.poke()
+}
+
+func (w *cacheWait) awaitShare(ctx context.Context, shards []int) error {
+	p := w.peer
+	p.share.add(shards)
+	close(w.shareGrown)
+	if p.share == nil || len(shards) == 0 {
+		return nil
+	}
+	w.setProgress(catchup.Progress{Reason: "listing the namespaces of new shards"})
+	limited, cancel := context.WithTimeout(ctx, p.cacheSyncTimeout)
+	defer cancel()
+	err := p.share.await(limited, shards)
+	if err != nil && ctx.Err() == nil {
+		p.quit(fmt.Errorf("peering: the cache has not listed the namespaces of new shards within the CacheSyncTimeout of %s: %w", p.cacheSyncTimeout, err))
+	}
+	return err
+}
+
+func (w *cacheWait) awaitViews(ctx context.Context, inherited string) error {
+	p := w.peer
+	if p.opts.AlwaysList {
+		inherited = ""
+	}
+	if p.shards == nil {
+		p.tracker.ForgetReplies()
+	}
+	patience := backoff.Exponential{Initial: min(p.opts.LeaseDuration, firstPatience), Max: defaultCacheSyncTimeout}.Delay(w.stalls + 1)
+	return p.tracker.Wait(ctx, catchup.WaitOptions{Marks: inherited, Patience: patience, OnProgress: w.setProgress, OnList: p.reporter.listed})
+}

@@ -1,0 +1,87 @@
+package shardqueue
+
+import (
+	"iter"
+	"maps"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+const (
+	// recently covers the time in which a shard's last owner may not have got to a request: a
+	// crash, or a queue that was not empty at a move.
+	recently = time.Minute
+	// maxRecent bounds the keys that are kept only for being recent, and MaxLasting the others.
+	maxRecent  = 5_000
+	MaxLasting = 50_000
+)
+
+// memory is the keys that a shard's new owner must reconcile although the cache may not announce them.
+type memory struct {
+	requests map[types.NamespacedName]request
+	// The next prune is when the map has grown to pruneAtSize, or at pruneAt.
+	pruneAtSize int
+	pruneAt     time.Time
+	// forgot is set once a lasting key had to go.
+	forgot bool
+}
+
+type request struct {
+	at time.Time
+	// lasting is false if the key's own object had an event since. Whether such a key is reconciled
+	// again is for the controller's predicates to say, when the object is announced.
+	lasting bool
+	// deleted keeps the deletions of an object's children from making its key last.
+	deleted bool
+}
+
+func (r request) isWanted(now time.Time, recent time.Duration) bool {
+	return r.lasting || now.Sub(r.at) < recent
+}
+
+func (m *memory) add(key types.NamespacedName, now time.Time) {
+	if len(m.requests) >= m.pruneAtSize || now.After(m.pruneAt) {
+		m.prune(now)
+	}
+	deleted := m.requests[key].deleted
+	m.requests[key] = request{at: now, lasting: !deleted, deleted: deleted}
+}
+
+func (m *memory) sawObject(key types.NamespacedName, deleted bool) {
+	if known, ok := m.requests[key]; ok {
+		m.requests[key] = request{at: known.at, deleted: deleted}
+	}
+}
+
+func (m *memory) keys(now time.Time) iter.Seq[types.NamespacedName] {
+	return func(yield func(types.NamespacedName) bool) {
+		for key, r := range m.requests {
+			if r.isWanted(now, recently) && !yield(key) {
+				return
+			}
+		}
+	}
+}
+
+// prune restores both bounds. Until the next one the map may grow by half, so its cost is constant for each key.
+func (m *memory) prune(now time.Time) {
+	if m.requests == nil {
+		m.requests = map[types.NamespacedName]request{}
+	}
+	lasting := 0
+	maps.DeleteFunc(m.requests, func(_ types.NamespacedName, r request) bool {
+		if r.lasting {
+			lasting++
+		}
+		return r.lasting && lasting > MaxLasting
+	})
+	m.forgot = m.forgot || lasting > MaxLasting
+	for recent := recently; ; recent /= 4 {
+		maps.DeleteFunc(m.requests, func(_ types.NamespacedName, r request) bool { return !r.isWanted(now, recent) })
+		if len(m.requests) <= min(lasting, MaxLasting)+maxRecent || recent == 0 {
+			break
+		}
+	}
+	m.pruneAtSize, m.pruneAt = len(m.requests)+max(len(m.requests)/2, maxRecent), now.Add(recently)
+}

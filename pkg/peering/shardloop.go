@@ -1,0 +1,293 @@
+package peering
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/tenure-operator/tenure/internal/catchup"
+	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/election"
+	"github.com/tenure-operator/tenure/internal/shard"
+	"github.com/tenure-operator/tenure/internal/term"
+)
+
+// shardLoop keeps a sharded peer's work in line with its campaign. It calls none of the adopter's code.
+type shardLoop struct {
+	*shardCampaign
+	peer *Peer
+	// life ends when the peer has left.
+	life context.Context
+
+	// terms has each term from its grant until it has settled, by its shard or shard.Leader.
+	terms map[int]*shardTerm
+	// arrivals have not caught up yet. stalled is the last wait that could not, or nil.
+	arrivals []*arrival
+	stalled  *cacheWait
+
+	managerStuck bool
+	// exit is set when the process must exit without waiting for anything.
+	exit error
+}
+
+// arrival is shards that were granted together, and so wait for the cache together.
+type arrival struct {
+	*cacheWait
+	terms map[int]*shardTerm
+	at    time.Time
+}
+
+type shardTerm struct {
+	*term.Term
+	arrival *arrival
+	// replies are the versions that this term's work was shown.
+	replies *catchup.Replies
+	// A term is closed when nothing new may start, and settling once its work has returned.
+	began, closed, aborted, settling bool
+}
+
+// shareWork is takePart with Options.Shards.
+func (p *Peer) shareWork(life context.Context, self election.Candidate) error {
+	member := election.NewMember(self, p.store.Timing, shard.Settings{Layout: p.opts.layout(), Singletons: p.opts.Singletons})
+	l := &shardLoop{peer: p, life: life, terms: map[int]*shardTerm{}, shardCampaign: startShardCampaign(life, p.store, member, self)}
+	defer l.close()
+	defer p.reporter.shards.set(shardCounts{})
+	l.problems.observe = p.reporter.failed
+
+	for {
+		p.looped.Store(new(time.Now()))
+		l.inform()
+		actions := l.step()
+		l.obey(actions)
+		l.report()
+
+		switch {
+		case l.exit != nil:
+			return l.exit
+		case actions.Abandon:
+			return errAbandoned
+		case actions.Done:
+			if !member.Left() {
+				p.reporter.couldNotLeave(l.problems.last())
+			}
+			return nil
+		case l.managerStuck || channels.IsClosed(p.overdue) && l.workRuns():
+			return p.giveUp()
+		}
+		l.wait(actions.Wake, p.poked)
+	}
+}
+
+// workRuns reports whether any term waits for more than its marks.
+func (l *shardLoop) workRuns() bool {
+	for _, t := range l.terms {
+		if !channels.IsClosed(t.Drained()) {
+			return true
+		}
+	}
+	leader := l.terms[shard.Leader]
+	return leader != nil && leader.began && l.peer.releasesLast() && !channels.IsClosed(l.peer.host.stopped)
+}
+
+// inform tells the member what has become of the work.
+func (l *shardLoop) inform() {
+	for _, t := range l.terms {
+		if !t.aborted && t.Lost() {
+			l.member.Abort(l.now())
+			break
+		}
+	}
+	if l.peer.quitting.Err() != nil {
+		l.member.Stop()
+	}
+
+	for _, a := range l.arrivals {
+		if a.stalled() && a.closeAll() {
+			a.giveUp("The cache cannot catch up, so this replica gives up its new shards")
+			if l.stalled != nil {
+				l.stalled.cancel()
+			}
+			l.stalled = a.cacheWait
+		}
+	}
+	if l.stalled.stalled() {
+		l.member.SetNotReady(l.stalled.whyNotReady())
+	} else {
+		l.member.SetNotReady(l.peer.readiness.whyNot())
+	}
+}
+
+// closeAll ends the terms before they begin, and reports whether any was still open.
+func (a *arrival) closeAll() (wasOpen bool) {
+	for _, t := range a.terms {
+		wasOpen, t.closed = wasOpen || !t.closed, true
+		t.Close(ErrPaused)
+	}
+	return wasOpen
+}
+
+// obey brings the work in line with the member's decisions.
+func (l *shardLoop) obey(actions election.MemberActions) {
+	l.receive(actions.Begin)
+	l.abort(actions.Abort)
+	l.drain(actions.Drain)
+	for _, t := range l.terms {
+		if !t.aborted && !channels.IsClosed(t.Over()) {
+			t.Extend(l.deadline)
+		}
+	}
+	l.arrivals = slices.DeleteFunc(l.arrivals, l.beginIfCaughtUp)
+	l.settleDrained()
+}
+
+// receive starts one wait for the shards of each former owner.
+func (l *shardLoop) receive(granted []election.ShardTerm) {
+	p := l.peer
+	if len(granted) == 0 {
+		return
+	}
+	if l.rewound {
+		p.tracker.VersionsWentBack()
+	}
+	if l.rewound = false; len(l.terms) == 0 {
+		p.tracker.ForgetReplies()
+	}
+
+	byMarks := map[string]*arrival{}
+	for _, grant := range granted {
+		if byMarks[grant.Marks] == nil {
+			byMarks[grant.Marks] = &arrival{terms: map[int]*shardTerm{}, at: time.Now()}
+		}
+		t, cfg := &shardTerm{arrival: byMarks[grant.Marks]}, p.termConfig(grant.Number)
+		cfg.Values, t.replies = p.tracker.WithReplies(context.Background())
+		t.Term = p.sequence(grant.Shard).NewTerm(cfg)
+		l.terms[grant.Shard], t.arrival.terms[grant.Shard] = t, t
+	}
+	for marks, a := range byMarks {
+		a.cacheWait, l.stalled = p.waitForCache(l.life, marks, shardsAmong(a.terms), l.stalled), nil
+		l.arrivals = append(l.arrivals, a)
+	}
+}
+
+func shardsAmong(terms map[int]*shardTerm) []int {
+	return slices.DeleteFunc(slices.Collect(maps.Keys(terms)), func(number int) bool { return number == shard.Leader })
+}
+
+// beginIfCaughtUp reports whether the arrival needs no more attention.
+func (l *shardLoop) beginIfCaughtUp(a *arrival) bool {
+	open := termsByShard{}
+	for number, t := range a.terms {
+		if t.IsOpen() {
+			open[number] = t.Term
+		}
+	}
+	if len(open) == 0 {
+		if a.cacheWait != l.stalled {
+			a.cancel()
+		}
+		return true
+	}
+	if !channels.IsClosed(a.caughtUp) {
+		return false
+	}
+	for number := range open {
+		if a.terms[number].began = true; number != shard.Leader {
+			l.peer.reporter.shards.terms.Inc()
+		}
+	}
+	l.peer.beginTerms(open)
+	return true
+}
+
+func (l *shardLoop) abort(numbers []int) {
+	for _, number := range numbers {
+		t := l.terms[number]
+		t.closed, t.aborted = true, true
+		t.Abort(ErrLeaseLost)
+	}
+	if l.endsProcess(numbers) {
+		l.exit = cmp.Or(l.exit, l.peer.afterLoss())
+	}
+}
+
+func (l *shardLoop) drain(numbers []int) {
+	cause := ErrPaused
+	if l.member.Stopping() {
+		cause = ErrShuttingDown
+	}
+	for _, number := range numbers {
+		l.terms[number].closed = true
+		l.terms[number].Close(cause)
+	}
+	// A move that evens out the shares is not the end of the replica's term.
+	if !l.member.Stopping() && l.member.Yields() && l.endsProcess(numbers) {
+		l.peer.afterPause()
+	}
+}
+
+// endsProcess reports whether Options.OnTermEnd has a say in the end of these terms. Only the leader
+// runs what cannot be paused, but TermEndExit promises that no process outlives its right to work.
+func (l *shardLoop) endsProcess(numbers []int) bool {
+	return slices.ContainsFunc(numbers, func(number int) bool {
+		return l.terms[number].began && (number == shard.Leader || l.peer.opts.OnTermEnd == TermEndExit)
+	})
+}
+
+// settleDrained settles the terms whose work has returned. Those of which there is nothing to tell go
+// apart from the rest, and so does a leader that must first wait for the manager.
+func (l *shardLoop) settleDrained() {
+	p := l.peer
+	worked, other, last := map[int]*shardTerm{}, map[int]*shardTerm{}, map[int]*shardTerm{}
+	for number, t := range l.terms {
+		switch {
+		case t.settling || !t.closed || !channels.IsClosed(t.Drained()) || !t.aborted && t.Lost():
+			continue
+		case number == shard.Leader && t.began && p.quitting.Err() != nil && p.releasesLast():
+			if len(l.terms) > 1 {
+				continue // the cache stops with the manager, and the shards need it
+			}
+			last[number] = t
+		case t.began && !t.aborted:
+			worked[number] = t
+		default:
+			other[number] = t
+		}
+		if t.settling = true; t.began {
+			p.reporter.drained(t.ClosedFor())
+		}
+	}
+	if len(worked) > 0 {
+		go l.settle(worked, true, false)
+	}
+	if len(other) > 0 {
+		go l.settle(other, false, false)
+	}
+	if len(last) > 0 {
+		go l.settle(last, !last[shard.Leader].aborted, true)
+	}
+}
+
+// settle does what may block between the end of some terms' work and the hand-over of their shards.
+func (l *shardLoop) settle(terms map[int]*shardTerm, leavesMarks, awaitsManager bool) {
+	p, finishMarks := l.peer, noMarks
+	var replies []*catchup.Replies
+	for _, t := range terms {
+		replies = append(replies, t.replies)
+		<-t.arrival.shareGrown
+	}
+	if leavesMarks {
+		finishMarks = p.prepareMarks(replies...)
+	}
+	if awaitsManager && !p.host.awaitManager() {
+		l.post(func() { l.managerStuck = true })
+		return
+	}
+	marks := finishMarks()
+	p.share.remove(shardsAmong(terms))
+	l.post(func() {
+		maps.DeleteFunc(l.terms, func(number int, _ *shardTerm) bool { return terms[number] != nil })
+		l.member.Drained(slices.Collect(maps.Keys(terms)), marks)
+	})
+}
