@@ -11,6 +11,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 
 	"github.com/tenure-operator/tenure/internal/election"
+	"github.com/tenure-operator/tenure/internal/shard"
 )
 
 // state is the state of one peer. An election has the state of its holder.
@@ -41,10 +42,12 @@ type electionStatus struct {
 	Holder    string `json:"holder,omitempty"`
 	Term      int32  `json:"term"`
 	// Since is when the holder took the lock.
-	Since    time.Time     `json:"since,omitzero"`
-	Freeze   *freezeStatus `json:"freeze,omitempty"`
-	Peers    []peerStatus  `json:"peers"`
-	Problems []string      `json:"problems,omitempty"`
+	Since  time.Time     `json:"since,omitzero"`
+	Freeze *freezeStatus `json:"freeze,omitempty"`
+	// Shards is the count in the assignment, if sharded replicas hold the lock.
+	Shards   int          `json:"shards,omitempty"`
+	Peers    []peerStatus `json:"peers"`
+	Problems []string     `json:"problems,omitempty"`
 }
 
 type freezeStatus struct {
@@ -56,11 +59,14 @@ type peerStatus struct {
 	Identity string `json:"identity"`
 	State    state  `json:"state"`
 	// Priority is absent for a freeze, and for a holder that has no candidate Lease.
-	Priority *int32    `json:"priority,omitempty"`
-	Reason   string    `json:"reason,omitempty"`
-	Lease    string    `json:"lease"`
-	Joined   time.Time `json:"joined,omitzero"`
-	Renewed  time.Time `json:"renewed,omitzero"`
+	Priority *int32 `json:"priority,omitempty"`
+	Reason   string `json:"reason,omitempty"`
+	// Shards is how many the peer has, and Leader is true if it also runs what only one replica does.
+	Shards  *int      `json:"shards,omitempty"`
+	Leader  bool      `json:"leader,omitempty"`
+	Lease   string    `json:"lease"`
+	Joined  time.Time `json:"joined,omitzero"`
+	Renewed time.Time `json:"renewed,omitzero"`
 }
 
 // electionStatuses returns the status of each election in leases. Given a name, it returns only that
@@ -127,7 +133,11 @@ func statusOf(namespace string, e *election.Election, now time.Time) electionSta
 	if lock.Holder != "" {
 		holder := holderOf(e, live, lock, now)
 		status.State, status.Holder, status.Since = holder.State, holder.Identity, timestamp(lock.Acquired)
-		status.Peers = append(status.Peers, holder)
+		if e.Assignment == nil {
+			status.Peers = append(status.Peers, holder)
+		} else {
+			status.Shards = e.Assignment.Count
+		}
 	}
 	if lock.Frozen {
 		status.Freeze = freezeOf(lock)
@@ -144,9 +154,24 @@ func statusOf(namespace string, e *election.Election, now time.Time) electionSta
 		default:
 			peer.State, peer.Reason = stateStandby, live.Why(c)
 		}
+		if e.Assignment != nil {
+			peer.addShare(e.Assignment, c)
+		}
 		status.Peers = append(status.Peers, peer)
 	}
 	return status
+}
+
+func (p *peerStatus) addShare(assignment *shard.Assignment, c *election.Candidate) {
+	p.Shards, p.Leader = &assignment.Shares([]string{c.Instance})[0], assignment.Grant(shard.Leader).Owner == c.Instance
+	if p.State != stateStandby || *p.Shards == 0 && !p.Leader {
+		return
+	}
+	if p.State = stateActive; assignment.Member(c.Instance).Available {
+		p.Reason = ""
+	} else {
+		p.Reason = "handing over its shards: " + p.Reason
+	}
 }
 
 func holds(lock *election.Lock) func(*election.Candidate) bool {
@@ -205,6 +230,8 @@ func holderOf(e, live *election.Election, lock *election.Lock, now time.Time) pe
 		peer.State, peer.Reason = stateExpired, "has stopped renewing the lock, and nobody has taken it"
 	case lock.Holder == election.UnknownHolder:
 		peer.State, peer.Reason = stateVacant, "the lock was deleted and put back, and has yet to expire"
+	case lock.Holder == election.GroupHolder && e.Assignment == nil:
+		peer.State, peer.Reason = stateVacant, "the lock is held for shards, but their assignment is missing or unreadable"
 	case lock.Instance == "":
 		peer.Reason = "not a Tenure peer: it has no priority and does not hand over"
 	case successor != nil:
@@ -216,12 +243,27 @@ func holderOf(e, live *election.Election, lock *election.Lock, now time.Time) pe
 	return peer
 }
 
+func (p *peerStatus) share(of int) string {
+	switch {
+	case p.Shards == nil:
+		return "-"
+	case p.Leader:
+		return fmt.Sprintf("%d/%d,leader", *p.Shards, of)
+	default:
+		return fmt.Sprintf("%d/%d", *p.Shards, of)
+	}
+}
+
 func (r electionsReport) describe(to *page) {
 	if len(r.Items) == 0 {
 		return
 	}
 	var rows [][]string
-	add := func(namespace string, usual, wide []string, reason string) {
+	sharded := slices.ContainsFunc(r.Items, func(e electionStatus) bool { return e.Shards > 0 })
+	add := func(namespace string, usual []string, share string, wide []string, reason string) {
+		if sharded {
+			usual = append(usual, share)
+		}
 		if r.showNamespace {
 			usual = slices.Insert(usual, 0, namespace)
 		}
@@ -230,20 +272,25 @@ func (r electionsReport) describe(to *page) {
 		}
 		rows = append(rows, append(usual, clip(reason, maxSentence)))
 	}
-	add("NAMESPACE", []string{"ELECTION", "PEER", "STATE", "PRIORITY", "AGE"}, []string{"TERM", "HELD", "RENEWED", "LEASE"}, "REASON")
+	add("NAMESPACE", []string{"ELECTION", "PEER", "STATE", "PRIORITY", "AGE"}, "SHARDS", []string{"TERM", "HELD", "RENEWED", "LEASE"}, "REASON")
 	for _, e := range r.Items {
+		none := func(reason string) {
+			add(e.Namespace, []string{e.Name, "<none>", string(e.State), "-", "-"}, "-", []string{"-", "-", "-", e.Name}, reason)
+		}
 		if e.Holder == "" {
-			add(e.Namespace, []string{e.Name, "<none>", string(e.State), "-", "-"}, []string{"-", "-", "-", e.Name}, "nobody holds the lock")
+			none("nobody holds the lock")
+		} else if len(e.Peers) == 0 {
+			none("the lock is held for shards, but no replica is left")
 		}
 		for i, peer := range e.Peers {
 			priority, term, held := "-", "-", "-"
 			if peer.Priority != nil {
 				priority = strconv.Itoa(int(*peer.Priority))
 			}
-			if i == 0 && e.Holder != "" {
+			if i == 0 && e.Holder != "" && e.Shards == 0 {
 				term, held = strconv.Itoa(int(e.Term)), age(e.Since, r.now)
 			}
-			add(e.Namespace, []string{e.Name, peer.Identity, string(peer.State), priority, age(peer.Joined, r.now)},
+			add(e.Namespace, []string{e.Name, peer.Identity, string(peer.State), priority, age(peer.Joined, r.now)}, peer.share(e.Shards),
 				[]string{term, held, age(peer.Renewed, r.now), peer.Lease}, peer.Reason)
 		}
 	}

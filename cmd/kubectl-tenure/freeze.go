@@ -100,6 +100,8 @@ func (p *plugin) freeze(ctx context.Context, name string, opts peering.FreezeOpt
 		p.note("Someone else freed the lock of %q. Waiting until that peer has stopped working.", lock.Former.Holder)
 	case lock.Holder != "" && lock.Instance == "":
 		p.note("%q is not a Tenure peer and does not hand over. Waiting up to %s for it to stop.", lock.Holder, timeout)
+	case lock.Holder == election.GroupHolder:
+		p.note("Waiting for every shard to finish its work.")
 	case lock.Holder != "":
 		p.note("Waiting for %q to finish its work.", lock.Holder)
 	}

@@ -60,7 +60,7 @@ func (p *plugin) root() *cobra.Command {
 	timeout := root.PersistentFlags().Lookup("request-timeout")
 	timeout.DefValue, timeout.Usage = requestTimeout.String(), "How long to wait for the answer to one request"
 	root.PersistentFlags().VarP(&p.format, "output", "o", "Output format: json, yaml or wide")
-	root.AddCommand(p.peersCommand(), p.freezeCommand(), p.resumeCommand(), p.namespacesCommand())
+	root.AddCommand(p.peersCommand(), p.shardsCommand(), p.freezeCommand(), p.resumeCommand(), p.namespacesCommand())
 	return root
 }
 

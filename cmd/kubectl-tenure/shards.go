@@ -1,0 +1,108 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+
+	"github.com/tenure-operator/tenure/internal/election"
+	"github.com/tenure-operator/tenure/internal/shard"
+)
+
+func (p *plugin) shardsCommand() *cobra.Command {
+	var ownerOf []string
+	command := &cobra.Command{
+		Use:   "shards [NAME]",
+		Short: "Show which replica has which shards, and who owns a namespace or an object",
+		Long: "Show which replica has which shards, and who owns a namespace or an object.\n\n" +
+			"NAME is the operator's leader election ID. It may be left out if the namespace has one sharded election.",
+		Example: `  kubectl tenure shards -n tenure-system
+  kubectl tenure shards -n tenure-system --owner-of team-a --owner-of team-b/front-door`,
+		RunE: func(command *cobra.Command, args []string) (err error) {
+			var name string
+			if len(args) > 0 {
+				if name, err = electionName(args); err != nil {
+					return err
+				}
+			}
+			keys := make([]types.NamespacedName, len(ownerOf))
+			for i, text := range ownerOf {
+				if keys[i], err = parseKey(text); err != nil {
+					return err
+				}
+			}
+			return p.shards(command.Context(), name, keys)
+		},
+	}
+	command.Flags().StringArrayVar(&ownerOf, "owner-of", nil, "Show only who owns NAMESPACE, NAMESPACE/NAME, or /NAME of a cluster-scoped object; may be repeated")
+	return command
+}
+
+func parseKey(text string) (types.NamespacedName, error) {
+	namespace, name, hasName := strings.Cut(text, "/")
+	if text == "" || hasName && (name == "" || strings.Contains(name, "/")) || namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0 {
+		return types.NamespacedName{}, fmt.Errorf("--owner-of is %q; use NAMESPACE, NAMESPACE/NAME, or /NAME for a cluster-scoped object, with no kind", text)
+	}
+	return types.NamespacedName{Namespace: namespace, Name: name}, nil
+}
+
+func (p *plugin) shards(ctx context.Context, name string, keys []types.NamespacedName) error {
+	cfg, namespace, err := p.connect(ctx)
+	if err != nil {
+		return err
+	}
+	client, err := coordinationclient.NewForConfig(cfg)
+	if err != nil {
+		return err
+	}
+	list, err := client.Leases(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return explain(err, "list on leases.coordination.k8s.io in namespace "+namespace)
+	}
+
+	found, err := chooseSharded(electionsIn(list.Items, name), name, namespace)
+	if err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(keys, func(key types.NamespacedName) bool { return key.Name == "" }); i >= 0 && found.Assignment.By == shard.ByObject {
+		return failure{fmt.Errorf("the election is sharded by object, so namespace %s has no one owner", keys[i].Namespace), exitUsage,
+			"Name an object, as in --owner-of " + keys[i].Namespace + "/NAME."}
+	}
+	return p.print(shardsReportOn(namespace, found, keys, time.Now()))
+}
+
+// chooseSharded returns the one election whose lock sharded replicas hold.
+func chooseSharded(elections []*election.Election, name, namespace string) (*election.Election, error) {
+	if name != "" && len(elections) == 0 {
+		return nil, noSuchElection(name, "namespace "+namespace)
+	}
+	sharded := slices.DeleteFunc(elections, func(e *election.Election) bool { return e.Assignment == nil })
+	switch len(sharded) {
+	case 0:
+		return nil, failure{fmt.Errorf("no sharded replicas hold %s in namespace %s", lockNamed(name), namespace), exitNotFound,
+			fmt.Sprintf("See who does with `kubectl tenure peers -n %s`. An operator is sharded with --peering-shards.", namespace)}
+	case 1:
+		return sharded[0], nil
+	default:
+		var names []string
+		for _, e := range sharded {
+			names = append(names, e.Name)
+		}
+		return nil, failure{fmt.Errorf("namespace %s has %d sharded elections", namespace, len(names)), exitUsage, "Name one of them: " + listSome(names, false)}
+	}
+}
+
+func lockNamed(name string) string {
+	if name == "" {
+		return "a lock"
+	}
+	return "the lock of " + name
+}
