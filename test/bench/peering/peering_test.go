@@ -167,30 +167,33 @@ func BenchmarkGate(b *testing.B) {
 	<-mgr.Elected()
 
 	var bare reconcile.Reconciler = reconcile.Func(func(context.Context, ctrl.Request) (ctrl.Result, error) { return ctrl.Result{}, nil })
-	// As a controller does, each call gets a logger and, if that is configured, a timeout.
 	nanos := func(r reconcile.Reconciler, timeout time.Duration) float64 {
-		const calls = 50_000
-		var samples []float64
-		for range 21 {
-			began := time.Now()
-			for range calls {
-				ctx, cancel := ctrl.LoggerInto(b.Context(), mgr.GetLogger()), func() {}
-				if timeout > 0 {
-					ctx, cancel = context.WithTimeout(ctx, timeout)
-				}
-				if !new(must(r.Reconcile(ctx, ctrl.Request{}))).IsZero() {
-					b.Fatal("the gate is closed")
-				}
-				cancel()
-			}
-			samples = append(samples, float64(time.Since(began))/calls)
-		}
-		return report.Quantile(samples, 0.5)
+		return nanosPerCall(b, r, ctrl.Request{}, timeout)
 	}
-
 	gated := mgr.Peer().Gate(bare)
 	table := report.New("Peering: the gate", "no gate")
 	table.Alone("added to a reconcile", "ns", nanos(gated, 0)-nanos(bare, 0), 1000)
 	table.Alone("added to a reconcile with a timeout", "ns", nanos(gated, time.Hour)-nanos(bare, time.Hour), 1000)
 	table.Print()
+}
+
+// nanosPerCall gives each call a logger and, if that is set, a timeout, as a controller does.
+func nanosPerCall(b *testing.B, r reconcile.Reconciler, req ctrl.Request, timeout time.Duration) float64 {
+	const calls = 50_000
+	var samples []float64
+	for range 21 {
+		began := time.Now()
+		for range calls {
+			ctx, cancel := ctrl.LoggerInto(b.Context(), ctrl.Log), func() {}
+			if timeout > 0 {
+				ctx, cancel = context.WithTimeout(ctx, timeout)
+			}
+			if !new(must(r.Reconcile(ctx, req))).IsZero() {
+				b.Fatal("the gate is closed")
+			}
+			cancel()
+		}
+		samples = append(samples, float64(time.Since(began))/calls)
+	}
+	return report.Quantile(samples, 0.5)
 }

@@ -47,7 +47,11 @@ func TestMain(m *testing.M) {
 	ctrl.SetLogger(logr.Discard())
 	klog.SetLogger(logr.Discard())
 	if kubeconfig := os.Getenv(childVariable); kubeconfig != "" {
-		runReplica(kubeconfig)
+		if os.Args[1] == workerCommand {
+			runWorker(kubeconfig)
+		} else {
+			runReplica(kubeconfig)
+		}
 		return
 	}
 	m.Run()
@@ -171,10 +175,14 @@ func (a *arena) spawn(priority int) *replica {
 }
 
 func (a *arena) spawnUnready(priority int) *replica {
+	return a.start("--kind", a.kind, "--peering-namespace", a.namespace, "--peering-name", a.lock,
+		"--peering-priority", strconv.Itoa(priority), "--deletes="+strconv.FormatBool(a.deletes), "--peering-on-term-end="+string(a.onTermEnd))
+}
+
+func (a *arena) start(args ...string) *replica {
 	kubeconfig := filepath.Join(a.b.TempDir(), "kubeconfig")
 	check(tenuretest.WriteKubeconfig(kubeconfig, a.cfg))
-	cmd := exec.Command(must(os.Executable()), "--kind", a.kind, "--peering-namespace", a.namespace, "--peering-name", a.lock,
-		"--peering-priority", strconv.Itoa(priority), "--deletes="+strconv.FormatBool(a.deletes), "--peering-on-term-end="+string(a.onTermEnd))
+	cmd := exec.Command(must(os.Executable()), args...)
 	cmd.Env, cmd.Stderr = append(os.Environ(), childVariable+"="+kubeconfig), os.Stderr
 	r := &replica{input: must(cmd.StdinPipe()), exited: make(chan struct{}), said: map[string][]time.Time{}}
 	lines := bufio.NewScanner(must(cmd.StdoutPipe()))

@@ -19,17 +19,22 @@ func New(title, peer string) *Table { return &Table{title: title, peer: peer} }
 
 // Ratio adds a measure whose target is that tenure/peer is at most limit.
 func (t *Table) Ratio(measure, unit string, tenure, peer, limit float64) {
-	t.add(measure, amount(tenure, unit), amount(peer, unit), ratio(tenure, peer), "ratio <= "+amount(limit, ""), verdict(tenure <= peer*limit))
+	t.add(measure, amount(tenure, unit), amount(peer, unit), ratio(tenure, peer), "ratio <= "+amount(limit, ""), outcome(tenure <= peer*limit))
 }
 
 // Limit adds a measure whose target is that tenure is at most limit, whatever the peer does.
 func (t *Table) Limit(measure, unit string, tenure, peer, limit float64) {
-	t.add(measure, amount(tenure, unit), amount(peer, unit), ratio(tenure, peer), "<= "+amount(limit, unit), verdict(tenure <= limit))
+	t.add(measure, amount(tenure, unit), amount(peer, unit), ratio(tenure, peer), "<= "+amount(limit, unit), outcome(tenure <= limit))
+}
+
+// AtLeast adds a measure whose target is that tenure is at least floor, whatever the peer does.
+func (t *Table) AtLeast(measure, unit string, tenure, peer, floor float64) {
+	t.add(measure, amount(tenure, unit), amount(peer, unit), ratio(tenure, peer), ">= "+amount(floor, unit), outcome(tenure >= floor))
 }
 
 // Alone adds a measure that has a target and no peer.
 func (t *Table) Alone(measure, unit string, tenure, limit float64) {
-	t.add(measure, amount(tenure, unit), "-", "-", "<= "+amount(limit, unit), verdict(tenure <= limit))
+	t.add(measure, amount(tenure, unit), "-", "-", "<= "+amount(limit, unit), outcome(tenure <= limit))
 }
 
 // Info adds a measure that has no target.
@@ -48,8 +53,8 @@ func (t *Table) Print() {
 	_ = out.Flush()
 }
 
-func (t *Table) add(measure, tenure, peer, ratio, target, verdict string) {
-	t.rows = append(t.rows, fmt.Sprintf("  %s\t%s\t%s\t%s\t%s\t%s", measure, tenure, peer, ratio, target, verdict))
+func (t *Table) add(measure, tenure, peer, ratio, target, outcome string) {
+	t.rows = append(t.rows, fmt.Sprintf("  %s\t%s\t%s\t%s\t%s\t%s", measure, tenure, peer, ratio, target, outcome))
 }
 
 func amount(value float64, unit string) string {
@@ -70,7 +75,7 @@ func ratio(tenure, peer float64) string {
 	return amount(tenure/peer, "")
 }
 
-func verdict(met bool) string {
+func outcome(met bool) string {
 	if met {
 		return "met"
 	}
