@@ -119,7 +119,7 @@ func statusOf(namespace string, e *election.Election, now time.Time) electionSta
 
 	// The peers ignore a candidate that has stopped renewing, so it must not appear in their reasons.
 	silent := func(c *election.Candidate) bool { return overdue(c.Renewed, c.Duration, now) }
-	live := &election.Election{Name: e.Name, Lock: e.Lock, Candidates: slices.DeleteFunc(slices.Clone(e.Candidates), silent)}
+	live := &election.Election{Name: e.Name, Lock: e.Lock, Assignment: e.Assignment, Candidates: slices.DeleteFunc(slices.Clone(e.Candidates), silent)}
 
 	// Among candidates of equal priority, put the holder first, so that the others' reasons name it.
 	for i := slices.IndexFunc(live.Candidates, holds(e.Lock)); i > 0 && !live.Candidates[i-1].Outranks(live.Candidates[i]); i-- {
