@@ -39,8 +39,7 @@ type reporter struct {
 
 	catchUpSeconds prometheus.Observer
 	catchUpLists   prometheus.Counter
-	// shards is nil without Options.Shards.
-	shards *shardMetrics
+	shards         *shardMetrics
 }
 
 type published struct {
@@ -76,18 +75,15 @@ func newReporter(opts Options, log logr.Logger, recorder events.EventRecorder) (
 		drainSeconds:   histogram("tenure_peering_drain_duration_seconds", "Time from the end of a term until its last work returned."),
 		catchUpSeconds: histogram("tenure_peering_catch_up_duration_seconds", "Time from taking the lock until the cache had caught up."),
 		catchUpLists:   counter("tenure_peering_catch_up_lists_total", "Lists that were made to check that the cache had caught up.").WithLabelValues(),
+		shards:         newShardMetrics(gauge, counter),
 	}
 	for _, state := range []State{StateStarting, StateStandby, StateCatchingUp, StateActive, StateDraining, StateFenced, StateFrozen, StateStopped} {
 		r.states.WithLabelValues(string(state))
 	}
-	for _, from := range []source{lockWrite, lockWatch, candidateWrite, candidateWatch, cleanup, malformed} {
+	for _, from := range []source{lockWrite, lockWatch, candidateWrite, candidateWatch, assignmentWrite, cleanup, malformed} {
 		r.errors.WithLabelValues(string(from))
 	}
 	r.errors.WithLabelValues(string(catchUp))
-	if opts.Shards > 0 {
-		r.errors.WithLabelValues(string(assignmentWrite))
-		r.shards = newShardMetrics(gauge, counter)
-	}
 	r.count(Status{State: StateStarting}, 1)
 	r.latest.Store(&published{
 		status:   Status{State: StateStarting, Since: time.Now(), Reason: "the peer has not started", Identity: opts.Identity, Priority: opts.Priority},
@@ -158,7 +154,7 @@ func (r *reporter) record(status Status, lock *election.Lock) {
 	const action = "Elect"
 	who, reason := status.Identity, clip(status.Reason, maxNote-maxText-64)
 	what := fmt.Sprintf("term %d", status.Term)
-	if r.shards != nil && status.Term == 0 {
+	if r.opts.Shards > 0 && status.Term == 0 {
 		what = "its work on shards"
 	}
 	switch status.State {

@@ -34,6 +34,20 @@ spec:
       annotations:
         summary: '{{ $labels.job }} has been frozen for two hours.'
         description: Run `kubectl tenure resume {{ $labels.election }} -n {{ $labels.namespace }}` to end the freeze.
+    - alert: TenureShardUnowned
+      expr: min by (namespace, job, election) (tenure_peering_shards_unowned) > 0
+      for: 2m
+      labels: {severity: critical}
+      annotations:
+        summary: No replica of {{ $labels.job }} works on some of its shards.
+        description: Run `kubectl tenure shards {{ $labels.election }} -n {{ $labels.namespace }}` to see which, and `kubectl tenure peers` to see why.
+    - alert: TenureShardMoveStuck
+      expr: max by (namespace, job, election, pod) (tenure_peering_shard_move_age_seconds) > 60
+      for: 2m
+      labels: {severity: warning}
+      annotations:
+        summary: A shard of {{ $labels.job }} has been moving for minutes, and no new work starts in it.
+        description: In {{ $labels.pod }}, work does not return or the cache does not catch up. Read its log, and run `kubectl tenure shards {{ $labels.election }} -n {{ $labels.namespace }}`.
 
   - name: tenure-timers
     rules:

@@ -24,6 +24,25 @@ tests:
   - {expr: *firing, eval_time: 110m, exp_samples: []}
   - {expr: *firing, eval_time: 125m, exp_samples: [{labels: '{alertname="TenureFrozenTooLong", job="op"}', value: 1}]}
 
+- name: a shard that stays unowned fires, but a crash and one replica's poor view do not
+  interval: 1m
+  input_series:
+  - {series: 'tenure_peering_shards_unowned{job="unowned", pod="a", election="e"}', values: 3+0x10}
+  - {series: 'tenure_peering_shards_unowned{job="crash", pod="a", election="e"}', values: 0 0 0 0 16 0+0x5}
+  - {series: 'tenure_peering_shards_unowned{job="view", pod="a", election="e"}', values: 48+0x10}
+  - {series: 'tenure_peering_shards_unowned{job="view", pod="b", election="e"}', values: 0+0x10}
+  promql_expr_test:
+  - {expr: *firing, eval_time: 4m, exp_samples: [{labels: '{alertname="TenureShardUnowned", job="unowned"}', value: 1}]}
+
+- name: a move that is stuck, beside many that are not
+  interval: 1m
+  input_series:
+  - {series: 'tenure_peering_shard_move_age_seconds{job="stuck", pod="a", election="e"}', values: 0+60x10}
+  - {series: 'tenure_peering_shard_move_age_seconds{job="busy", pod="a", election="e"}', values: 20+0x10}
+  promql_expr_test:
+  - {expr: *firing, eval_time: 2m, exp_samples: []}
+  - {expr: *firing, eval_time: 5m, exp_samples: [{labels: '{alertname="TenureShardMoveStuck", job="stuck"}', value: 1}]}
+
 - name: a replaced Pod is quiet, and the loss of all is not
   interval: 1m
   input_series:
