@@ -70,6 +70,10 @@ type history struct {
 	values     []secretValue
 	slots      map[types.UID]slots
 	naive      naiveHistory
+	// assignments are the writes of each election's assignment, by the name of its lock.
+	assignments map[string][]assignmentWrite
+	// keys has those of the objects whose creation the server answered.
+	keys map[types.UID]types.NamespacedName
 }
 
 // lockWrite is a write of the election's Lease that the server did not refuse.
@@ -110,7 +114,10 @@ func (a auditLog) read() (history, error) {
 	}
 	defer func() { _ = file.Close() }()
 
-	h := history{slots: map[types.UID]slots{}, naive: naiveHistory{deleted: map[string]time.Time{}, recorded: map[types.UID]time.Time{}}}
+	h := history{
+		slots: map[types.UID]slots{}, assignments: map[string][]assignmentWrite{}, keys: map[types.UID]types.NamespacedName{},
+		naive: naiveHistory{deleted: map[string]time.Time{}, recorded: map[types.UID]time.Time{}},
+	}
 	lines := bufio.NewScanner(file)
 	lines.Buffer(nil, 1<<24)
 	for lines.Scan() {
@@ -127,6 +134,11 @@ func (h *history) add(e auditEvent) {
 	code := e.ResponseStatus.Code
 	landed := code == http.StatusOK || code == http.StatusCreated
 	refused := code >= http.StatusBadRequest && code < http.StatusInternalServerError
+	if landed && e.Verb == "create" {
+		if obj, ok := decode[metav1.PartialObjectMetadata](e.ResponseObject); ok {
+			h.keys[obj.UID] = types.NamespacedName{Namespace: obj.Namespace, Name: obj.Name}
+		}
+	}
 	switch e.ObjectRef.Resource {
 	case "leases":
 		if lease, ok := decode[coordinationv1.Lease](e.RequestObject); ok && !refused {
@@ -139,6 +151,8 @@ func (h *history) add(e auditEvent) {
 				h.lockWrites = append(h.lockWrites, write)
 			case naiveLock.Name:
 				h.naive.lockWrites = append(h.naive.lockWrites, write)
+			default:
+				h.addAssignment(&lease, write)
 			}
 		}
 	case "gadgets", "widgets":

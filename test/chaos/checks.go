@@ -167,7 +167,7 @@ func checkExits(processes []processRecord) finding {
 		if p.terminated {
 			took = append(took, p.exitTook)
 		}
-		if terms := termsOf(p); p.exitsWithTerm && len(terms) > 1 {
+		if terms := termsOf(p); p.exitsWithTerm && !p.sharded && len(terms) > 1 {
 			f.violate("%s should have exited with term %d, and worked in term %d", p.name, terms[0].number, terms[1].number)
 		}
 		leaseLost := strings.Contains(exitLine(p.lastWords), peering.ErrLeaseLost.Error())

@@ -28,7 +28,10 @@ type deployment struct {
 	// program and user are nil for the reference operator.
 	program   *rig.Program
 	user      *tenuretest.User
-	templates [3]podTemplate
+	templates []podTemplate
+	// args are for every process, visitors too.
+	args    []string
+	sharded bool
 	// These are parts of paths: of the kind that it reconciles, the kind that it creates, and the
 	// one of those whose watch can get a 410.
 	primary, owned, uncached string
@@ -40,12 +43,13 @@ type podTemplate struct {
 	args      []string
 }
 
-func referenceDeployment() deployment {
+func referenceDeployment(opts options) deployment {
 	template := podTemplate{priority: basePriority, args: []string{
 		"--namespaces=stable-*,churn-*", "--namespace-labels=" + servedLabel, "--namespace-record=" + rig.Namespace + "/served-namespaces",
+		"--namespace-watch=" + opts.watch,
 	}}
 	return deployment{
-		lock: referenceLock, podPrefix: "pod", templates: [3]podTemplate{template, template, template},
+		lock: referenceLock, podPrefix: "pod", templates: []podTemplate{template, template, template},
 		primary: "/rotations", owned: "/secrets", uncached: "/rotations",
 	}
 }
@@ -68,10 +72,10 @@ func naiveDeployment(ctx context.Context, r *rig.Rig, opts options) (deployment,
 	return deployment{
 		lock: naiveLock, podPrefix: "naive", user: user,
 		program: &rig.Program{
-			Path: path, Args: []string{"--outage-file=" + outageFile(r)},
+			Path: path, Args: []string{"--outage-file=" + outageFile(r), "--namespace-watch=" + opts.watch},
 			Work: []rig.WorkKind{naive.Reconciling, naive.Running, naive.Created, naive.Acting},
 		},
-		templates: [3]podTemplate{
+		templates: []podTemplate{
 			{basePriority, peering.TermEndPause, []string{stepGap}},
 			{basePriority + 1, peering.TermEndExit, []string{stepGap, "--use-elected"}},
 			{basePriority, peering.TermEndPause, []string{stepGap, "--namespaces=" + namespaces}},

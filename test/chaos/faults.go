@@ -147,7 +147,7 @@ func (w *world) lagWatches(ctx context.Context, f *fleet, s step) (bool, error) 
 		_, err = w.createParent(ctx, s)
 	}
 	backoff.Sleep(ctx, 150*time.Millisecond)
-	if leader := lastToWork(f.pods[:]); leader != f.pods[0] {
+	if leader := lastToWork(f.pods); leader != f.pods[0] {
 		leader.signal((*process).terminate)
 	} else {
 		_, freezeErr := w.freeze(ctx, f, step{lasts: time.Second, dice: [3]uint32{2: 1}})

@@ -20,13 +20,14 @@ const (
 	basePriority  = 5
 )
 
-// fleet keeps three pods of one deployment running, as a kubelet would.
+// fleet keeps the pods of one deployment running, as a kubelet would.
 type fleet struct {
 	deployment
 	// The first pod is never told to end, or a leak would have no time to show.
-	pods [3]*pod
+	pods []*pod
 	// visitors have run one process each, and are not restarted.
-	visitors []*pod
+	visitors   []*pod
+	visitorsMu sync.Mutex
 
 	cancel      context.CancelFunc
 	supervising sync.WaitGroup
@@ -53,7 +54,7 @@ type process struct {
 
 func startFleet(r *rig.Rig, journal *journal, d deployment) *fleet {
 	ctx, cancel := context.WithCancel(context.Background())
-	f := &fleet{deployment: d, cancel: cancel}
+	f := &fleet{deployment: d, pods: make([]*pod, len(d.templates)), cancel: cancel}
 	for i := range f.pods {
 		p := &pod{template: d.templates[i], priority: d.templates[i].priority}
 		f.pods[i] = p
@@ -78,15 +79,15 @@ func (p *pod) run(ctx context.Context, r *rig.Rig, d deployment, name string) er
 	p.mu.Lock()
 	priority := p.priority
 	p.mu.Unlock()
-	replica, err := r.StartReplica(rig.ReplicaOptions{Name: name, TokenTTL: tokenTTL, User: d.user, Program: d.program, Args: append([]string{
+	replica, err := r.StartReplica(rig.ReplicaOptions{Name: name, TokenTTL: tokenTTL, User: d.user, Program: d.program, Args: slices.Concat([]string{
 		"--peering-name=" + d.lock.Name, fmt.Sprint("--peering-priority=", priority), fmt.Sprint("--peering-lease-duration=", leaseDuration),
 		"--peering-on-term-end=" + string(p.template.onTermEnd), "--pprof-bind-address=" + profiler,
-	}, p.template.args...)})
+	}, p.template.args, d.args)})
 	if err != nil {
 		return err
 	}
 	proc := &process{Replica: replica, profiler: profiler, started: time.Now()}
-	proc.record.exitsWithTerm = p.template.onTermEnd == peering.TermEndExit
+	proc.record.exitsWithTerm, proc.record.sharded = p.template.onTermEnd == peering.TermEndExit, d.sharded
 	p.mu.Lock()
 	p.processes = append(p.processes, proc)
 	p.mu.Unlock()
@@ -126,7 +127,7 @@ func (p *process) terminate() {
 	p.record.terminated, p.record.exitTook = true, time.Since(start)
 }
 
-func (f *fleet) anyPod(s step) *pod    { return choose(s.dice[0], f.pods[:]) }
+func (f *fleet) anyPod(s step) *pod    { return choose(s.dice[0], f.pods) }
 func (f *fleet) mortalPod(s step) *pod { return choose(s.dice[0], f.pods[1:]) }
 
 // choose returns the pod that worked last half of the time, because faults matter most there.
@@ -180,8 +181,10 @@ func (f *fleet) running() []*process {
 // visit starts one more process. leave terminates it.
 func (f *fleet) visit(ctx context.Context, r *rig.Rig, template podTemplate) (visitor *pod, leave func()) {
 	visitor = &pod{template: template, priority: template.priority}
+	f.visitorsMu.Lock()
 	name := fmt.Sprintf("%s-visitor-%04d", f.podPrefix, len(f.visitors))
 	f.visitors = append(f.visitors, visitor)
+	f.visitorsMu.Unlock()
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	running.Go(func() { _ = visitor.run(ctx, r, f.deployment, name) }) // checkExits judges the exit
@@ -196,7 +199,7 @@ func (f *fleet) stop() []processRecord {
 	f.cancel()
 	f.supervising.Wait()
 	var records []processRecord
-	for _, p := range slices.Concat(f.pods[:], f.visitors) {
+	for _, p := range slices.Concat(f.pods, f.visitors) {
 		for _, proc := range p.processes {
 			records = append(records, proc.complete())
 		}

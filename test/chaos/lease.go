@@ -10,6 +10,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/internal/election"
+	"github.com/tenure-operator/tenure/internal/shard"
 	"github.com/tenure-operator/tenure/internal/testing/rig"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )
@@ -22,7 +24,7 @@ func delayLeaseReplies(proxy *tenuretest.Proxy) *tenuretest.Fault {
 	return proxy.DelayReply(tenuretest.Match{Verbs: []string{"create", "update"}, Path: "/leases"}, slowLeaseReply)
 }
 
-// holding is who holds a lock, and in which term.
+// holding is who holds a lock, or leads the shards, and in which term.
 type holding struct {
 	holder string
 	term   int32
@@ -31,6 +33,13 @@ type holding struct {
 func (w *world) holding(ctx context.Context, f *fleet) (holding, error) {
 	var lease coordinationv1.Lease
 	err := w.Client.Get(ctx, f.lock, &lease)
+	if ptr.Deref(lease.Spec.HolderIdentity, "") == election.GroupHolder {
+		plan, err := w.Assignment(ctx, f.lock.Name)
+		if err != nil {
+			return holding{}, err
+		}
+		return holding{rig.OwnerOf(plan, shard.Leader), int32(plan.Grant(shard.Leader).Term)}, nil
+	}
 	return holding{ptr.Deref(lease.Spec.HolderIdentity, ""), ptr.Deref(lease.Spec.LeaseTransitions, 0)}, err
 }
 

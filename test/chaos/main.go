@@ -31,6 +31,9 @@ type options struct {
 	population int
 	operator   string
 	naive      string
+	watch      string
+	// sharding is empty for one active replica.
+	sharding sharding
 }
 
 func main() {
@@ -41,6 +44,8 @@ func main() {
 	flags.IntVar(&opts.population, "population", 300, "How many bulk parents the naive operator has. Use thousands in a long run.")
 	flags.StringVar(&opts.operator, "operator", "", "The path of the reference operator. It is built if this is empty.")
 	flags.StringVar(&opts.naive, "naive", "", "The path of the naive operator. It is built if this is empty.")
+	flags.StringVar(&opts.watch, "watch", "per-namespace", "The operators' --namespace-watch: per-namespace, shared or auto.")
+	flags.Func("shards", "Run four sharded processes of each operator: by namespace, by object, or follow, which is by namespace with FollowShards.", opts.sharding.set)
 	_ = flags.Parse(os.Args[1:])
 	ctrl.SetLogger(logr.Discard())
 	klog.SetLogger(logr.Discard())
@@ -86,7 +91,8 @@ func run(ctx context.Context, opts options) error {
 	}
 	r.KillReplicas()
 	return errors.Join(err, os.Rename(r.Dir, filepath.Join(evidence, "replicas")), r.Stop(),
-		fmt.Errorf("the logs are in %s; `make chaos SEED=%d DURATION=%s POPULATION=%d` repeats the schedule", evidence, opts.seed, opts.duration, opts.population))
+		fmt.Errorf("the logs are in %s; `make chaos SEED=%d DURATION=%s POPULATION=%d WATCH=%s SHARDS=%s` repeats the schedule",
+			evidence, opts.seed, opts.duration, opts.population, opts.watch, opts.sharding))
 }
 
 func play(ctx context.Context, r *rig.Rig, audit auditLog, opts options) error {
@@ -100,6 +106,9 @@ func play(ctx context.Context, r *rig.Rig, audit auditLog, opts options) error {
 	}
 	if err := w.populateParents(ctx); err != nil {
 		return err
+	}
+	if opts.sharding != "" {
+		return w.playSharded(ctx, audit, opts)
 	}
 	baseline, err := w.measureBaseline(ctx)
 	if err != nil {

@@ -28,8 +28,12 @@ func pick[T any](die uint32, items ...T) T { return items[int(die)%len(items)] }
 // plan returns the steps of a run, in order. Faults last about as long as the gap between them, so
 // some overlap, and some leave the operator time to work.
 func plan(seed uint64, duration time.Duration) []step {
+	return planWith(faults(), 3*time.Second, seed, duration)
+}
+
+func planWith(faults []action, meanGap time.Duration, seed uint64, duration time.Duration) []step {
 	steps := slices.Concat(
-		deal(rand.New(rand.NewPCG(seed, 1)), faults(), 3*time.Second, duration),
+		deal(rand.New(rand.NewPCG(seed, 1)), faults, meanGap, duration),
 		deal(rand.New(rand.NewPCG(seed, 2)), changes(), 700*time.Millisecond, duration),
 		deal(rand.New(rand.NewPCG(seed, 4)), bulkActions(), 15*time.Second, duration),
 	)

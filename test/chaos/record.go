@@ -22,9 +22,9 @@ type processRecord struct {
 	suspensions []span
 
 	// exitsWithTerm is true under TermEndExit.
-	exitsWithTerm      bool
-	killed, terminated bool
-	exitTook           time.Duration
+	exitsWithTerm, sharded bool
+	killed, terminated     bool
+	exitTook               time.Duration
 	// exitErr is nil for exit code 0. lastWords is then empty, and otherwise the end of the log.
 	exitErr   error
 	lastWords string

@@ -77,7 +77,7 @@ func (w *world) runTrial(ctx context.Context, promise string, fault func(*findin
 // awaitUsualLeaders waits until no hand-over is due: the reference operator's pods are equals, and
 // the naive operator's second pod outranks the others.
 func (w *world) awaitUsualLeaders(ctx context.Context) error {
-	if err := w.awaitLeader(ctx, w.reference, w.reference.pods[:]...); err != nil {
+	if err := w.awaitLeader(ctx, w.reference, w.reference.pods...); err != nil {
 		return err
 	}
 	return w.awaitLeader(ctx, w.naive, w.naive.pods[1])

@@ -42,13 +42,17 @@ func newWorld(ctx context.Context, r *rig.Rig, opts options) (*world, error) {
 	if err != nil {
 		return nil, err
 	}
+	reference := referenceDeployment(opts)
+	if opts.sharding != "" {
+		reference, naive = opts.sharding.apply(reference, naive, opts.population)
+	}
 	journal, err := newJournal(r.Dir)
 	if err != nil {
 		return nil, err
 	}
 	return &world{
 		Rig: r, journal: journal, parents: parents, population: opts.population,
-		reference: startFleet(r, journal, referenceDeployment()), naive: startFleet(r, journal, naive),
+		reference: startFleet(r, journal, reference), naive: startFleet(r, journal, naive),
 	}, nil
 }
 

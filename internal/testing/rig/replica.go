@@ -125,6 +125,9 @@ func (r *Replica) start() error {
 	return nil
 }
 
+// PID returns the id of the process.
+func (r *Replica) PID() int { return r.cmd.Process.Pid }
+
 // Exited is closed once the process has ended.
 func (r *Replica) Exited() <-chan struct{} { return r.exited }
 
