@@ -11,9 +11,14 @@ GO_APIDIFF := bin/go-apidiff
 PACKAGES ?= ./...
 BENCH ?= ./test/bench/...
 
+REPLICAS ?= 1
+
 DURATION ?= 2m
 SEED ?= 1
 POPULATION ?= 300
+WATCH ?= per-namespace
+# Empty for one active replica, or namespace, object or follow.
+SHARDS ?=
 
 IMG ?= tenure:dev
 CONTAINER_TOOL ?= docker
@@ -30,12 +35,12 @@ help: ## Show this list.
 ##@ Try it
 
 .PHONY: demo
-demo: build-demo ## Play five failures against real operator processes, and check each.
+demo: build-demo ## Play six scenes against real operator processes, and check each.
 	@exec bin/demo --operator bin/manager
 
 .PHONY: dev
-dev: build-demo ## Run a local cluster and the operator until Ctrl-C.
-	@exec bin/demo --operator bin/manager --dev
+dev: build-demo ## Run a local cluster and REPLICAS of the operator until Ctrl-C.
+	@exec bin/demo --operator bin/manager --dev --replicas $(REPLICAS)
 
 ##@ Check it
 
@@ -48,6 +53,11 @@ test: control-plane $(GINKGO) ## Run every test, on a real control plane and wit
 test-vault: ## Test tokensource against a real Vault, which it installs.
 	vault="$(VAULT)"; TENURE_TEST_VAULT="$$vault" go test -race -ldflags=-w -count 1 -v -run '^TestVault$$' ./pkg/tokensource
 
+.PHONY: test-upgrade
+test-upgrade: control-plane ## Roll from the reference operator of the commit BASE to shards, and back.
+	hack/build-released.sh "$(BASE)" bin/released-manager
+	TENURE_TEST_RELEASED_OPERATOR="$(CURDIR)/bin/released-manager" go test -race -ldflags=-w -count 1 ./test/e2e -ginkgo.label-filter upgrade
+
 .PHONY: bench
 bench: control-plane ## Measure each package beside its peer, and print the ratios.
 	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 30m $(BENCH)
@@ -56,7 +66,7 @@ bench: control-plane ## Measure each package beside its peer, and print the rati
 chaos: build control-plane ## Run two operators and POPULATION objects under faults for DURATION, as SEED decides.
 	@go build -o bin/chaos ./test/chaos
 	@go build -o bin/naive ./test/naive/cmd
-	@exec bin/chaos --operator bin/manager --naive bin/naive --duration $(DURATION) --seed $(SEED) --population $(POPULATION)
+	@exec bin/chaos --operator bin/manager --naive bin/naive --duration $(DURATION) --seed $(SEED) --population $(POPULATION) --watch $(WATCH) --shards "$(SHARDS)"
 
 .PHONY: lint
 lint: $(GOLANGCI_LINT) ## Compile, vet and lint all code, tests too.

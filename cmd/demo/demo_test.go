@@ -62,7 +62,14 @@ var _ = Describe("The demo", func() {
 	It("fails when its cases do", func() {
 		session := start("--operator", "/nonexistent")
 		Eventually(session).Should(gexec.Exit(1))
-		Expect(session).To(gbytes.Say("0 passed, 5 failed"))
+		Expect(session).To(gbytes.Say("0 passed, 6 failed"))
+	})
+
+	It("leaves a fleet running that shares the work", func() {
+		session := start("--operator", operator, "--dev", "--replicas=3")
+		Eventually(session).Should(gbytes.Say(`(?s)3 replicas share 12 shards.*tenure shards.*Ctrl-C stops`))
+		Expect(testkit.ProcessesMentioning(temp)).To(ContainElements(ContainSubstring("operator-1"), ContainSubstring("operator-2"), ContainSubstring("operator-3")))
+		Eventually(session.Interrupt()).Should(gexec.Exit(0))
 	})
 
 	It("leaves a cluster running that the printed lines can use", func(ctx SpecContext) {

@@ -28,16 +28,46 @@ The operator is running, and serves the namespaces "default" and "team-*". In an
 Ctrl-C stops the cluster and removes it.
 `
 
-// serve keeps the cluster and one replica running until ctx ends.
-func serve(ctx context.Context, r *rig.Rig) error {
+const fleetGuide = `
+%d replicas share %d shards by object. With the lines below in effect:
+
+  go run -C %s ./cmd/kubectl-tenure shards -n %s
+  kill %d    # the first replica hands over its shards
+`
+
+const devShards = 12
+
+// startFleet starts the replicas, and waits until they share the work if there are several.
+func startFleet(ctx context.Context, r *rig.Rig, count int) (replicas []*rig.Replica, err error) {
+	for i := range count {
+		opts := rig.ReplicaOptions{Name: "operator", Args: []string{"--namespaces=default,team-*", "--zap-encoder=console", "--zap-log-level=info"}}
+		if count > 1 {
+			opts.Name, opts.Args = fmt.Sprint("operator-", i+1), append(opts.Args, fmt.Sprint("--peering-shards=", devShards), "--peering-shard-by=object")
+		}
+		replica, err := r.StartReplica(opts)
+		if err != nil {
+			return nil, err
+		}
+		replicas = append(replicas, replica)
+	}
+	if count > 1 {
+		fmt.Println("Waiting for the shares to even out")
+		_, err = r.WaitForEvenShares(ctx, "rotation.tenure.dev", replicas...)
+	}
+	return replicas, err
+}
+
+// serve keeps the cluster running until ctx ends, or the last replica has.
+func serve(ctx context.Context, r *rig.Rig, count int) error {
 	root, err := rig.Root()
 	if err != nil {
 		return err
 	}
-	replica, err := r.StartReplica(rig.ReplicaOptions{Name: "operator", Args: []string{"--namespaces=default,team-*", "--zap-encoder=console", "--zap-log-level=info"}})
+	replicas, err := startFleet(ctx, r, count)
 	if err != nil {
 		return err
 	}
+	replica := replicas[count-1]
 	example := rig.Every("default", "example", 10*time.Second)
 	if err := r.Client.Create(ctx, example); err != nil {
 		return err
@@ -45,16 +75,21 @@ func serve(ctx context.Context, r *rig.Rig) error {
 	if err := r.WaitForRotations(ctx, example, 1); err != nil {
 		return fmt.Errorf("%w\n%s", err, replica.Log.Tail())
 	}
+	if count > 1 {
+		fmt.Printf(fleetGuide, count, devShards, quote(root), rig.Namespace, replicas[0].PID())
+	}
 	fmt.Printf(devGuide, quote(r.Kubeconfig()), quote(filepath.Dir(r.Cluster.Kubectl())), quote(filepath.Join(root, "config", "samples")),
 		rig.Namespace, quote(replica.Log.Path))
 
-	select {
-	case <-ctx.Done():
-		fmt.Println("\nStopping")
-		return nil
-	case <-replica.Exited():
-		return errors.Join(fmt.Errorf("the operator exited; its log ends with:\n%s", replica.Log.Tail()), replica.ExitError())
+	for _, each := range replicas {
+		select {
+		case <-ctx.Done():
+			fmt.Println("\nStopping")
+			return nil
+		case <-each.Exited():
+		}
 	}
+	return errors.Join(fmt.Errorf("the operator exited; its log ends with:\n%s", replica.Log.Tail()), replica.ExitError())
 }
 
 // quote makes a path safe to paste into a shell.

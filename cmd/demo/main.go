@@ -1,4 +1,4 @@
-// Command demo starts a local control plane and the reference operator. It then plays five failures
+// Command demo starts a local control plane and the reference operator. It then plays six scenes
 // and checks each, or with --dev leaves both running. It never touches another cluster.
 package main
 
@@ -25,7 +25,12 @@ func main() {
 	flags := flag.NewFlagSet("demo", flag.ExitOnError)
 	operator := flags.String("operator", "", "The path of the reference operator. It is built if this is empty.")
 	dev := flags.Bool("dev", false, "Leave the cluster and the operator running until Ctrl-C.")
+	replicas := flags.Int("replicas", 1, "With --dev, how many replicas to run. Several share the work as shards.")
 	_ = flags.Parse(os.Args[1:])
+	if *replicas < 1 || *replicas > devShards {
+		fmt.Fprintf(os.Stderr, "--replicas (REPLICAS) is %d; set it from 1 to %d\n", *replicas, devShards)
+		os.Exit(2)
+	}
 	ctrl.SetLogger(logr.Discard())
 	klog.SetLogger(logr.Discard())
 
@@ -33,7 +38,7 @@ func main() {
 	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	show := playCases
 	if *dev {
-		show = serve
+		show = func(ctx context.Context, r *rig.Rig) error { return serve(ctx, r, *replicas) }
 	}
 	switch err := run(ctx, *operator, show); {
 	case err == nil:

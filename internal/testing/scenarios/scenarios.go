@@ -1,4 +1,4 @@
-// Package scenarios plays the five failures that Tenure exists to prevent, against real operator
+// Package scenarios plays five failures that Tenure exists to prevent, and a fleet that shares its work, against real operator
 // processes. The demo prints them and the end-to-end suite runs them as tests.
 package scenarios
 
@@ -19,7 +19,7 @@ type Case struct {
 	play   func(context.Context, *scene) error
 }
 
-// Cases returns the five. They share nothing but the rig, so any order works.
+// Cases returns them all. They share nothing but the rig, so any order works.
 func Cases() []Case {
 	return []Case{
 		{"A timer stops when its object is deleted", "deletion", timerStopsOnDeletion},
@@ -27,6 +27,7 @@ func Cases() []Case {
 		{"A higher priority takes over, and leaves cleanly with an expired token", "handover", handOverWithExpiredToken},
 		{"A deleted namespace with a finalized object really goes", "leaving", namespaceReallyGoes},
 		{"A wait survives a 410 and a token expiry, and returns when its waiter closes", "waiting", waitSurvives},
+		{"Three replicas share the work, and one leaves", "shards", replicasShareTheWork},
 	}
 }
 
