@@ -39,12 +39,22 @@ func summary(result scaffold.Result, before map[string]string) string {
 		}
 		lines = append(lines, verb+name)
 	}
-	if len(lines) == 0 {
+	switch {
+	case len(lines) > 0:
+		lines = append(lines, "", "Next, run:", "  go get "+scaffold.Module+"@"+version(), "  "+strings.Join(result.Commands, "\n  "), "")
+	case len(result.Grants) > 0:
+		lines = append(lines, "Nothing to change in the project's files.", "")
+	default:
 		return "Nothing to change: the project has all of that.\n"
 	}
-	lines = append(lines, "", "Next, run:", "  go get "+scaffold.Module+"@"+version(), "  go mod tidy", "  make manifests test", "")
 	for _, note := range result.Notes {
 		lines = append(lines, "- "+note)
+	}
+	if len(result.Grants) > 0 {
+		lines = append(lines, "", "Grant these rules to the operator's ServiceAccount.")
+	}
+	for _, grant := range result.Grants {
+		lines = append(lines, "", "# "+grant.Where+", for: "+grant.Purpose, strings.TrimSuffix(grant.Rules, "\n"))
 	}
 	return strings.Join(lines, "\n") + "\n"
 }

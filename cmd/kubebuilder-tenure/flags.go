@@ -17,7 +17,7 @@ var flags = []flagSpec{
 }
 
 var help = metadata{
-	Description: `Add Tenure to this project: wire cmd/main.go, bind the flags, add the RBAC and write timers.
+	Description: `Add Tenure to this project: wire main.go, bind the flags, add the RBAC and write timers.
 
 Give the flags together or in separate runs. What is already there is left alone.
 `,

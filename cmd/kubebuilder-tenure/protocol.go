@@ -11,7 +11,8 @@ type request struct {
 	Args       []string `json:"args"`
 	// Universe has every file below the working directory. Bytes that are not UTF-8 arrive as U+FFFD.
 	Universe map[string]string `json:"universe"`
-	Config   scaffold.Project  `json:"config"`
+	// Config is PROJECT. kubebuilder sends it since v4.10.
+	Config scaffold.Project `json:"config"`
 }
 
 type response struct {

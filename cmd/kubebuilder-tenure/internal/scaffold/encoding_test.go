@@ -2,6 +2,7 @@ package scaffold
 
 import (
 	"encoding/json"
+	"fmt"
 	"maps"
 	"strings"
 	"testing"
@@ -17,10 +18,10 @@ var readFiles = map[string]string{
 	"cmd/more.go":                    "package main\n",
 	rbacDir + "service_account.yaml": "metadata:\n  name: robot\n",
 	"hack/boilerplate.go.txt":        "// Copyright.\n",
-	suitePath:                        "package controller\n\nimport \"k8s.io/client-go/rest\"\n\nvar cfg *rest.Config\n\nfunc init() { RunSpecs() }\n",
+	suitePath:                        "package controller\n\nimport \"k8s.io/client-go/rest\"\n\nvar cfg *rest.Config\n\nfunc init() { cfg = start(); RunSpecs() }\n",
 
 	"internal/controller/widget_controller.go":       "package controller\n",
-	"config/crd/bases/apps.example.com_widgets.yaml": "spec:\n  names:\n    kind: Widget\n    plural: widgetz\n",
+	"config/crd/bases/apps.example.com_widgets.yaml": fmt.Sprintf(widgetCRD, "widgetz"),
 }
 
 func newFullFixture(t *testing.T) *fixture {

@@ -77,9 +77,13 @@ type Widget struct {
 func (w *Widget) DeepCopyObject() runtime.Object { return w }
 `
 
-	timerPath = "internal/controller/widget_timer.go"
-	specPath  = "internal/controller/widget_timer_test.go"
-	suitePath = "internal/controller/suite_test.go"
+	// widgetCRD takes the plural.
+	widgetCRD = "kind: CustomResourceDefinition\nmetadata: {name: widgets.apps.example.com}\nspec:\n  group: apps.example.com\n  names:\n    kind: Widget\n    plural: %s\n"
+
+	defaultPath = "config/default/kustomization.yaml"
+	timerPath   = "internal/controller/widget_timer.go"
+	specPath    = "internal/controller/widget_timer_test.go"
+	suitePath   = "internal/controller/suite_test.go"
 )
 
 var (
@@ -99,6 +103,8 @@ func newFixture(t *testing.T) *fixture {
 		mainPath:                 plainMain,
 		"api/v1/widget_types.go": widgetTypes,
 		kustomizationPath:        "resources:\n# about the role\n- role.yaml\n",
+		defaultPath:              "namespace: shop-system\nnamePrefix: shop-\nresources:\n- ../rbac\n- ../rbac/service_account.yaml\n",
+		accountPath:              "apiVersion: v1\nkind: ServiceAccount\nmetadata:\n  name: controller-manager\n  namespace: system\n",
 	}}
 }
 

@@ -15,7 +15,6 @@ func instructions(parts []part) (string, error) {
 	in := scope{names: newNames(usual, nil), Manager: "mgr", Config: "restConfig", Options: "mgrOptions", logger: "setupLog"}
 	var flags, before, create, after []string
 	for _, p := range parts {
-		in.Timer = p.timer
 		c, err := p.code(in)
 		if err != nil {
 			return "", err

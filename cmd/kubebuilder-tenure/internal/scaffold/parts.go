@@ -16,6 +16,8 @@ type part struct {
 	flags []string
 	note  string
 	timer *timer
+	// withoutReadiness leaves out a readiness check that waits for the cache.
+	withoutReadiness bool
 }
 
 var (
@@ -42,6 +44,11 @@ var (
 		note:  "Run the operator with --token-file=PATH to use a rotating token. Without it the credentials are as before.",
 	}
 )
+
+func (p part) beside(conversionWebhook bool) part {
+	p.withoutReadiness = conversionWebhook
+	return p
+}
 
 func (p part) isIn(s *source) bool {
 	return s.nameOf(p.pkg) != "" && s.contains(func(node ast.Node) bool { return s.is(node, p.pkg, p.symbols...) })

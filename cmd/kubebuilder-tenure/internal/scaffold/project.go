@@ -1,9 +1,12 @@
 package scaffold
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+
+	"sigs.k8s.io/yaml"
 )
 
 // Project is what matters here of kubebuilder's PROJECT file.
@@ -31,11 +34,30 @@ type Resource struct {
 	Core        bool       `json:"core"`
 	Controller  bool       `json:"controller"`
 	Controllers []struct{} `json:"controllers"`
+	Webhooks    Webhooks   `json:"webhooks"`
 }
 
 // API describes a kind that the project defines.
 type API struct {
 	Namespaced bool `json:"namespaced"`
+}
+
+// Webhooks are those that a kind has.
+type Webhooks struct {
+	Conversion bool `json:"conversion"`
+}
+
+// readProject is for kubebuilder before v4.10, whose request has PROJECT only among the files.
+func (w *workspace) readProject() (Project, error) {
+	text, _ := w.read("PROJECT")
+	var project Project
+	if err := yaml.Unmarshal([]byte(text), &project); err != nil {
+		return Project{}, fmt.Errorf("PROJECT is not valid; fix it: %w", err)
+	}
+	if project.Repo == "" {
+		return Project{}, errors.New("there is no PROJECT file with a repo; run this in the root of a kubebuilder project")
+	}
+	return project, nil
 }
 
 func (r Resource) qualifiedGroup() string { return strings.Trim(r.Group+"."+r.Domain, ".") }

@@ -4,7 +4,6 @@ package scaffold
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 )
@@ -25,25 +24,27 @@ type Result struct {
 	Files map[string]string
 	// Notes are what the user must know or do about them.
 	Notes []string
+	// Grants are the permissions that are needed and that no file grants.
+	Grants []Grant
+	// Commands are what to run once the library is in go.mod.
+	Commands []string
 }
 
-// UnrecognisedError says that cmd/main.go must be wired by hand.
+// UnrecognisedError says that the program must be wired by hand.
 type UnrecognisedError struct {
 	// Lines are what to add, and where.
 	Lines  string
+	file   string
 	reason error
 }
 
 func (e *UnrecognisedError) Error() string {
-	return fmt.Sprintf("%s is not recognised: %v", mainPath, e.reason)
+	return fmt.Sprintf("%s is not recognised: %v", e.file, e.reason)
 }
 
 // Apply adds the features that the project lacks. It does not modify files, and after an error
-// there is nothing to write.
+// there is nothing to write. If project is empty, it is read from the file PROJECT.
 func Apply(project Project, files map[string]string, features Features) (Result, error) {
-	if project.Repo == "" {
-		return Result{}, errors.New("there is no PROJECT file with a repo; run this in the root of a kubebuilder project")
-	}
 	w := newWorkspace(files)
 	failure := w.add(project, features)
 	// A file that could not be read is the likely cause of any other failure.
@@ -54,18 +55,25 @@ func Apply(project Project, files map[string]string, features Features) (Result,
 }
 
 func (w *workspace) add(project Project, features Features) error {
+	if project.Repo == "" {
+		var err error
+		if project, err = w.readProject(); err != nil {
+			return err
+		}
+	}
+	converts := w.hasConversionWebhook(project)
 	var parts []part
 	if features.TokenFile {
 		parts = append(parts, tokenPart)
 	}
 	if features.Namespaces {
-		parts = append(parts, namespacesPart)
+		parts = append(parts, namespacesPart.beside(converts))
 		if err := w.addRole(namespacesRole, project); err != nil {
 			return err
 		}
 	}
 	if features.Peering {
-		parts = append(parts, peeringPart)
+		parts = append(parts, peeringPart.beside(converts))
 		if err := w.addRole(peeringRole, project); err != nil {
 			return err
 		}
@@ -80,11 +88,12 @@ func (w *workspace) add(project Project, features Features) error {
 			continue
 		}
 		kinds = append(kinds, kind)
-		t := newTimer(project, kind)
+		t := w.newTimer(project, kind)
 		if err := w.addTimer(t); err != nil {
 			return err
 		}
 		parts = append(parts, t.part())
 	}
+	w.commands = w.nextCommands()
 	return w.wire(parts)
 }

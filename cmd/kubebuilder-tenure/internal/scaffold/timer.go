@@ -3,7 +3,6 @@ package scaffold
 import (
 	"cmp"
 	"fmt"
-	"go/format"
 	"path"
 	"regexp"
 	"strconv"
@@ -11,7 +10,7 @@ import (
 	"time"
 )
 
-// timer is the template data for one kind's timer. Its files go where kubebuilder puts the kind's
+// timer is the template data for one kind's timer. Its files go beside the kind's
 // controller. It names packages as kubebuilder does, so that a later create api finds the imports that
 // it expects.
 type timer struct {
@@ -22,30 +21,41 @@ type timer struct {
 	Name, Type                         string
 	Package, PackageAlias, PackagePath string
 	APIAlias, APIGroup                 string
-	// Root is the relative path from dir to the project's root, as arguments of filepath.Join.
-	Root string
 
 	// These come from the project's files.
+	crd         *crd // nil if there is none
 	Header      string
-	Scope       string // of RBAC markers
+	Scopes      []string // of RBAC markers
 	PatchStatus bool
 	RESTConfig  string // the suite's variable
-	Sample      string // a file in config/samples
+	Constraint  string // the suite's go:build line
+	// Sample and CRDs are paths from dir, as arguments of filepath.Join.
+	Sample, CRDs string
 }
 
-func newTimer(project Project, kind Resource) *timer {
+func (w *workspace) newTimer(project Project, kind Resource) *timer {
 	t := &timer{
-		Resource: kind, project: project, dir: "internal/controller", Root: `"..", ".."`,
-		Name: strings.ToLower(kind.Kind), Type: kind.Kind + "Timer", Package: "controller", PackageAlias: "controller",
+		Resource: kind, project: project, dir: w.controllerDir(project, kind), crd: w.findCRD(kind),
+		Name: strings.ToLower(kind.Kind), Type: kind.Kind + "Timer",
 		APIAlias: identifier(cmp.Or(kind.Group, kind.Domain) + kind.Version), APIGroup: kind.qualifiedGroup(),
 	}
+	t.Package, t.PackagePath = identifier(path.Base(t.dir)), path.Join(project.Repo, t.dir)
+	t.PackageAlias = t.Package
 	if project.MultiGroup && kind.Group != "" {
-		t.dir, t.Root, t.Name = t.dir+"/"+kind.Group, t.Root+`, ".."`, kind.Group+"-"+t.Name
-		t.Package = identifier(kind.Group)
-		t.PackageAlias = t.Package + "controller"
+		t.Name, t.PackageAlias = kind.Group+"-"+t.Name, identifier(kind.Group)+"controller"
 	}
-	t.PackagePath = project.Repo + "/" + t.dir
+	t.Plural = w.plural(t)
+	t.Scopes, t.PatchStatus = w.markerScopes(t), t.API != nil && w.hasStatus(t)
 	return t
+}
+
+// pathTo returns the way from the timer's folder to a file of the project, as arguments of filepath.Join.
+func (t *timer) pathTo(name string) string {
+	var segments []string
+	for segment := range strings.SplitSeq(strings.Repeat("../", strings.Count(t.dir, "/")+1)+name, "/") {
+		segments = append(segments, strconv.Quote(segment))
+	}
+	return strings.Join(segments, ", ")
 }
 
 func (t *timer) part() part {
@@ -57,6 +67,7 @@ func (t *timer) file(suffix string) string { return path.Join(t.dir, strings.ToL
 // addTimer writes the timer and its test. It never overwrites them, because the user edits them
 // afterwards.
 func (w *workspace) addTimer(t *timer) error {
+	w.grantTimer(t)
 	file := t.file("_timer.go")
 	for _, s := range w.sources(codeIn(t.dir)) {
 		t.Package = s.file.Name.Name
@@ -78,61 +89,28 @@ func (w *workspace) addTimer(t *timer) error {
 		return err
 	}
 	t.Header = yearPlaceholder.ReplaceAllString(header, strconv.Itoa(time.Now().Year()))
-	t.Plural, t.Scope = w.plural(t), w.markerScope(t)
-	t.PatchStatus = t.API != nil && w.hasStatus(t)
-	if err := w.generate(file, "timer.go.tmpl", t); err != nil {
+	s, err := generate(file, "timer.go.tmpl", t)
+	if err != nil {
 		return err
 	}
-	w.note("Put the periodic work for each %s into Tick, in %s.", t.Kind, file)
-	if t.project.Namespaced && t.API != nil && !t.API.Namespaced {
-		w.note("%s is cluster-scoped, so the project's Role cannot cover it. Grant the rights of the markers in %s with a ClusterRole.", t.Kind, file)
+	if clash := s.clashWith(w.sources(codeIn(t.dir))); clash != "" {
+		return fmt.Errorf("%s would not compile, because %s; rename that", file, clash)
 	}
+	w.changed[file] = s.text
+	w.note("Put the periodic work for each %s into Tick, in %s.", t.Kind, file)
 	return w.addSpec(t)
 }
 
 var yearPlaceholder = regexp.MustCompile(`\bYEAR\b`)
 
-func (w *workspace) addSpec(t *timer) error {
-	spec, suite := t.file("_timer_test.go"), path.Join(t.dir, "suite_test.go")
-	switch {
-	case w.exists(spec):
-		return nil
-	case t.API == nil:
-		w.note("%s has no spec: the project does not define %s, so a valid one is not known.", t.Type, t.Kind)
-		return nil
-	}
-	hasSuite := w.exists(suite)
-	for _, s := range w.sources(testsIn(t.dir)) {
-		hasSuite = hasSuite || strings.Contains(s.text, "RunSpecs(")
-		if name := s.restConfig(); name != "" && s.file.Name.Name == t.Package && (t.RESTConfig == "" || s.name == suite) {
-			t.RESTConfig = name
-		}
-	}
-	switch {
-	case !hasSuite:
-		t.RESTConfig = "cfg"
-		if err := w.generate(suite, "suite_test.go.tmpl", t); err != nil {
-			return err
-		}
-	case t.RESTConfig == "":
-		w.note("%s has no spec: the suite in %s has no package-level *rest.Config for it to use.", t.Type, t.dir)
-		return nil
-	}
-	if sample := strings.TrimPrefix(t.Group+"_"+t.Version+"_"+strings.ToLower(t.Kind)+".yaml", "_"); w.exists("config/samples/" + sample) {
-		t.Sample = sample
-	}
-	return w.generate(spec, "timer_test.go.tmpl", t)
-}
-
-func (w *workspace) generate(name, template string, t *timer) error {
+func generate(name, template string, t *timer) (*source, error) {
 	text, err := render(template, t)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	formatted, err := format.Source([]byte(text))
+	s, err := parseFormatted(name, text)
 	if err != nil {
-		return fmt.Errorf("%s would not be valid Go; check hack/boilerplate.go.txt and the kind in PROJECT: %w", name, err)
+		return nil, fmt.Errorf("%s would not be valid Go; check hack/boilerplate.go.txt and the kind in PROJECT: %w", name, err)
 	}
-	w.changed[name] = string(formatted)
-	return nil
+	return s, nil
 }

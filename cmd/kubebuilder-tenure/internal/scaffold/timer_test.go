@@ -1,6 +1,7 @@
 package scaffold
 
 import (
+	"fmt"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -63,7 +64,7 @@ func TestTheTimerFollowsTheProject(t *testing.T) {
 		"a plural in PROJECT": {func(f *fixture) { f.project.Resources[0].Plural = "widgetry" }, ContainSubstring("resources=widgetry,")},
 		"a plural in the CRD": {
 			func(f *fixture) {
-				f.files["config/crd/bases/apps.example.com_w.yaml"] = "  names:\n    kind: Widget\n    listKind: WidgetList\n    plural: w\n"
+				f.files["config/crd/bases/apps.example.com_w.yaml"] = fmt.Sprintf(widgetCRD, "w")
 			},
 			ContainSubstring("resources=w,"),
 		},
@@ -102,7 +103,7 @@ func TestRegularPlurals(t *testing.T) {
 
 func TestTheSpecUsesTheSuiteThatIsThere(t *testing.T) {
 	f := newFixture(t)
-	f.files[suitePath] = `package controller; import r "k8s.io/client-go/rest"; var config *r.Config`
+	f.files[suitePath] = `package controller; import r "k8s.io/client-go/rest"; var config *r.Config; func init() { config = start(); RunSpecs() }`
 	f.Expect(f.apply(timerOnly).Files).To(And(HaveKeyWithValue(specPath, ContainSubstring("ctrl.NewManager(config, ")), Not(HaveKey(suitePath))))
 
 	f = newFixture(t)

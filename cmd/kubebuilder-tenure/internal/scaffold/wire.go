@@ -11,39 +11,41 @@ import (
 	"strings"
 )
 
-const mainPath = "cmd/main.go"
-
 // wire adds the parts to main.go.
 func (w *workspace) wire(parts []part) error {
-	siblings := w.sources(codeIn(path.Dir(mainPath)))
+	main := w.mainFile()
+	siblings := w.sources(codeIn(path.Dir(main)))
 	if parts = missing(parts, siblings); len(parts) == 0 {
 		return nil
 	}
-	text, reason := w.wired(parts, siblings)
+	text, reason := w.wired(main, parts, siblings)
 	if reason != nil {
 		// A project of another shape may have been wired by hand, anywhere.
 		if parts = missing(parts, w.sources(ownCode)); len(parts) == 0 {
 			return nil
 		}
 		lines, err := instructions(parts)
-		return cmp.Or[error](err, &UnrecognisedError{Lines: lines, reason: reason})
+		return cmp.Or[error](err, &UnrecognisedError{Lines: lines, file: main, reason: reason})
 	}
-	w.changed[mainPath] = text
+	w.changed[main] = text
 	for _, p := range parts {
 		if p.note != "" {
 			w.note("%s", p.note)
+		}
+		if p.withoutReadiness {
+			w.note("No readiness check that waits for the cache was added: the cache needs the conversion webhook, which only a ready replica serves.")
 		}
 	}
 	return nil
 }
 
-func (w *workspace) wired(parts []part, siblings []*source) (string, error) {
-	text, exists := w.read(mainPath)
+func (w *workspace) wired(name string, parts []part, siblings []*source) (string, error) {
+	text, exists := w.read(name)
 	if !exists {
 		return "", errors.New("there is no such file")
 	}
 	for _, p := range parts {
-		main, err := parseFormatted(text)
+		main, err := parseFormatted(name, text)
 		if err != nil {
 			return "", err
 		}
@@ -51,7 +53,7 @@ func (w *workspace) wired(parts []part, siblings []*source) (string, error) {
 			return "", err
 		}
 	}
-	main, err := parseFormatted(text)
+	main, err := parseFormatted(name, text)
 	if err != nil {
 		return "", err
 	}
@@ -59,15 +61,15 @@ func (w *workspace) wired(parts []part, siblings []*source) (string, error) {
 }
 
 // parseFormatted formats first, so that each statement has lines of its own.
-func parseFormatted(text string) (*source, error) {
-	if _, err := parse(mainPath, text); err != nil {
+func parseFormatted(name, text string) (*source, error) {
+	if _, err := parse(name, text); err != nil {
 		return nil, err
 	}
 	formatted, err := format.Source([]byte(text))
 	if err != nil {
 		return nil, err
 	}
-	return parse(mainPath, string(formatted))
+	return parse(name, string(formatted))
 }
 
 // scope is what the templates of main.go may refer to.
@@ -75,6 +77,7 @@ type scope struct {
 	*names
 	Manager, Config, Options string
 	Timer                    *timer
+	Readiness                bool
 	logger                   string
 }
 
@@ -99,6 +102,7 @@ func (s scope) Fail(texts ...string) string {
 type code struct{ flags, before, after, builder string }
 
 func (p part) code(in scope) (code, error) {
+	in.Timer, in.Readiness = p.timer, !p.withoutReadiness
 	var c code
 	var err error
 	section := func(place string) string {
@@ -130,7 +134,7 @@ func (p part) addTo(main *source, siblings []*source) (string, error) {
 	if err = cmp.Or(err, p.checkClashes(siblings)); err != nil {
 		return "", err
 	}
-	in := scope{names: newNames(main, siblings), Manager: at.manager, Timer: p.timer, logger: main.logger(at)}
+	in := scope{names: newNames(main, siblings), Manager: at.manager, logger: main.logger(at)}
 	var splices []splice
 	// variable returns the name of an argument of NewManager. If the argument is an expression, it is
 	// first moved into a new variable.
@@ -169,10 +173,10 @@ func (p part) addTo(main *source, siblings []*source) (string, error) {
 	if c.builder != "" {
 		splices = append(splices, main.builder(at, c.builder))
 	}
-	if main, err = parse(mainPath, main.spliced(append(splices, in.importSplices()...))); err != nil {
+	if main, err = parse(main.name, main.spliced(append(splices, in.importSplices()...))); err != nil {
 		return "", err
 	}
-	if main, err = parse(mainPath, main.withoutUnused(managerPackage)); err != nil {
+	if main, err = parse(main.name, main.withoutUnused(managerPackage)); err != nil {
 		return "", err
 	}
 	return main.withoutUnused(controllerRuntime), nil

@@ -15,13 +15,15 @@ const byteOrderMark = "\ufeff"
 // and no byte-order mark, and restores each file's line ends and mark in the result.
 type workspace struct {
 	original, changed map[string]string
-	notes             []string
+	parsed            map[string]*source
+	notes, commands   []string
+	grants            []Grant
 	// encodingErr is about the first file that was read and is not UTF-8 text.
 	encodingErr error
 }
 
 func newWorkspace(files map[string]string) *workspace {
-	return &workspace{original: files, changed: map[string]string{}}
+	return &workspace{original: files, changed: map[string]string{}, parsed: map[string]*source{}}
 }
 
 func (w *workspace) read(name string) (text string, exists bool) {
@@ -69,19 +71,33 @@ func (w *workspace) note(format string, args ...any) {
 	}
 }
 
-// sources returns the Go files that parse and whose path is wanted, in order.
-func (w *workspace) sources(wanted func(name string) bool) []*source {
+// names returns the paths of all files, in order.
+func (w *workspace) names() []string {
 	names := slices.AppendSeq(slices.Collect(maps.Keys(w.original)), maps.Keys(w.changed))
 	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// named returns the project's own files with this base name.
+func (w *workspace) named(base string) []string {
+	return slices.DeleteFunc(w.names(), func(name string) bool { return path.Base(name) != base || !isOwn(name) })
+}
+
+// sources returns the Go files that parse and whose path is wanted, in order.
+func (w *workspace) sources(wanted func(name string) bool) []*source {
 	var sources []*source
-	for _, name := range slices.Compact(names) {
+	for _, name := range w.names() {
 		if path.Ext(name) != ".go" || !wanted(name) {
 			continue
 		}
-		text, _ := w.read(name)
-		if s, err := parse(name, text); err == nil {
-			sources = append(sources, s)
+		if text, _ := w.read(name); w.parsed[name] == nil || w.parsed[name].text != text {
+			s, err := parse(name, text)
+			if err != nil {
+				continue
+			}
+			w.parsed[name] = s
 		}
+		sources = append(sources, w.parsed[name])
 	}
 	return sources
 }
@@ -96,8 +112,10 @@ func testsIn(dir string) func(string) bool {
 	return func(name string) bool { return path.Dir(name) == dir && isTest(name) }
 }
 
-func ownCode(name string) bool {
-	return !isTest(name) && !strings.HasPrefix(name, "vendor/") && !strings.HasPrefix(name, ".") && !strings.Contains("/"+name, "/testdata/")
+func ownCode(name string) bool { return !isTest(name) && isOwn(name) }
+
+func isOwn(name string) bool {
+	return !strings.HasPrefix(name, "vendor/") && !strings.HasPrefix(name, ".") && !strings.Contains("/"+name, "/testdata/")
 }
 
 func (w *workspace) result() (Result, error) {
@@ -113,5 +131,5 @@ func (w *workspace) result() (Result, error) {
 		}
 		files[name] = text
 	}
-	return Result{Files: files, Notes: w.notes}, nil
+	return Result{Files: files, Notes: w.notes, Grants: w.grants, Commands: w.commands}, nil
 }
