@@ -11,6 +11,10 @@ GO_APIDIFF := bin/go-apidiff
 PACKAGES ?= ./...
 BENCH ?= ./test/bench/...
 
+# go.mod has the oldest supported versions, and this file the newest. `make test-newest` runs LIBRARY with it.
+NEWEST := hack/newest.mod
+LIBRARY ?= ./pkg/... ./internal/... ./test/pairs ./test/parity
+
 REPLICAS ?= 1
 
 DURATION ?= 2m
@@ -47,7 +51,13 @@ dev: build-demo ## Run a local cluster and REPLICAS of the operator until Ctrl-C
 .PHONY: test
 test: control-plane $(GINKGO) ## Run every test, on a real control plane and with the race detector.
 	@echo "Running the tests (a first build takes a few minutes)"
-	hack/test.sh $(GINKGO) $(PACKAGES)
+	hack/test.sh $(GINKGO) --race $(PACKAGES)
+
+# The race detector would need every dependency compiled once more. `list -export` compiles and does not link.
+.PHONY: test-newest
+test-newest: control-plane $(GINKGO) ## Compile everything with the newest supported controller-runtime, and test the library with it.
+	go list -modfile=$(NEWEST) -export -test ./... >/dev/null
+	hack/test.sh $(GINKGO) "--modfile=$(CURDIR)/$(NEWEST)" $(LIBRARY)
 
 .PHONY: test-vault
 test-vault: ## Test tokensource against a real Vault, which it installs.
@@ -75,7 +85,7 @@ lint: $(GOLANGCI_LINT) ## Compile, vet and lint all code, tests too.
 	$(GOLANGCI_LINT) run
 
 .PHONY: verify
-verify: ## Check that generated files and go.mod are up to date.
+verify: ## Check that generated files, go.mod and hack/newest.mod are up to date.
 	hack/verify-generated.sh
 	go mod tidy -diff
 
@@ -122,6 +132,10 @@ generate: $(CONTROLLER_GEN) ## Generate the DeepCopy methods.
 manifests: $(CONTROLLER_GEN) ## Generate the CRD and the operator's role.
 	$(CONTROLLER_GEN) crd paths=./api/... output:crd:artifacts:config=config/crd/bases
 	$(CONTROLLER_GEN) rbac:roleName=manager-role paths=./controllers
+
+.PHONY: newest
+newest: ## Generate hack/newest.mod from go.mod.
+	hack/update-newest.sh
 
 .PHONY: control-plane
 control-plane: ## Install etcd, kube-apiserver, kube-controller-manager and kubectl.

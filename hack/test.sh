@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
-# Runs the tests of the given packages with the race detector. The long suites mostly wait, so Ginkgo
-# spreads their specs over several processes, while `go test` runs the other packages beside them.
+# Runs the tests of the given packages. The long suites mostly wait, so Ginkgo spreads their specs over
+# several processes, while `go test` runs the other packages beside them.
+# Usage: test.sh GINKGO BUILD-FLAG PACKAGE...
 set -euo pipefail
 ginkgo=$1
-shift
+build=("$2" --ldflags=-w --vet=off) # make lint vets
+shift 2
 
 imports='{{.ImportPath}} {{join .TestImports " "}} {{join .XTestImports " "}} '
 packages=$(go list -f "{{if or .TestGoFiles .XTestGoFiles}}$imports{{end}}" "$@" | sed "s|^$(go list -m)|.|")
@@ -19,13 +21,13 @@ done <<<"$packages"
 
 status=0
 if ((${#plain[@]})); then
-  go test -race -ldflags=-w -p 3 -timeout 20m "${plain[@]}" &
+  go test "${build[@]}" -p 3 -timeout 20m "${plain[@]}" &
   others=$!
 fi
 if ((${#parallel[@]})); then
   TENURE_TEST_OUTPUT=$(mktemp -d)
   export TENURE_TEST_OUTPUT
-  "$ginkgo" --race --ldflags=-w --procs="${PROCS:-8}" --compilers=1 --keep-going --timeout=20m --succinct "${parallel[@]}" || status=1
+  "$ginkgo" "${build[@]}" --procs="${PROCS:-8}" --compilers=1 --keep-going --timeout=20m --succinct "${parallel[@]}" || status=1
   find "$TENURE_TEST_OUTPUT" -type f -print -exec cat {} \;
   rm -r "$TENURE_TEST_OUTPUT"
 fi

@@ -3,15 +3,15 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-generated=(api config internal/testing/testapi)
+generated=(api config internal/testing/testapi hack/newest.mod hack/newest.sum)
 before=$(mktemp -d)
 trap 'rm -rf "$before"' EXIT
 tar -c "${generated[@]}" | tar -x -C "$before"
 
-make --no-print-directory generate manifests
-for folder in "${generated[@]}"; do
-  if ! diff -ru "$before/$folder" "$folder"; then
-    echo "Generated files were out of date. Commit what 'make generate manifests' has just written." >&2
+make --no-print-directory generate manifests newest
+for path in "${generated[@]}"; do
+  if ! diff -ru "$before/$path" "$path"; then
+    echo "Generated files were out of date. Commit what 'make generate manifests newest' has just written." >&2
     exit 1
   fi
 done
