@@ -38,7 +38,7 @@ func (p *project) start(r replica) *gexec.Session {
 	GinkgoHelper()
 	dir := GinkgoT().TempDir()
 	kubeconfig, token := filepath.Join(dir, "kubeconfig"), filepath.Join(dir, "token")
-	config := cluster.UserFor(types.NamespacedName{Namespace: p.namespace(), Name: p.name + "-controller-manager"}).Config()
+	config := cluster.UserFor(p.account).Config()
 	args := append([]string{"--kubeconfig", kubeconfig, "--health-probe-bind-address=127.0.0.1:0", "--webhook-port=-1"}, r.flags...)
 	if r.tokenFile {
 		Expect(os.WriteFile(token, []byte(config.BearerToken), 0o600)).To(Succeed())
@@ -75,7 +75,7 @@ type widget struct{ *unstructured.Unstructured }
 func (p *project) createWidget(ctx context.Context, namespace, name string) widget {
 	GinkgoHelper()
 	obj := &unstructured.Unstructured{Object: map[string]any{
-		"apiVersion": "apps." + p.name + ".example.com/v1",
+		"apiVersion": p.group() + "/" + p.version,
 		"kind":       "Widget",
 		"metadata":   map[string]any{"namespace": namespace, "name": name},
 		"spec":       map[string]any{},
@@ -117,7 +117,7 @@ func (w widget) expectNoTick(ctx context.Context) {
 
 // holder returns who holds the Lease that the scaffold's LeaderElectionID names.
 func (p *project) holder(ctx context.Context) (string, error) {
-	id := regexp.MustCompile(`LeaderElectionID: +"(.*)"`).FindStringSubmatch(p.files()["cmd/main.go"])[1]
+	id := regexp.MustCompile(`LeaderElectionID: +"(.*)"`).FindStringSubmatch(p.files()[p.main])[1]
 	var lease coordinationv1.Lease
 	err := cluster.Client().Get(ctx, types.NamespacedName{Namespace: p.namespace(), Name: id}, &lease)
 	return ptr.Deref(lease.Spec.HolderIdentity, ""), err

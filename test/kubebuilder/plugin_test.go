@@ -9,10 +9,8 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
-	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 var (
@@ -84,7 +82,7 @@ var _ = Describe("The default scaffold", Ordered, func() {
 
 	It("passes its own tests", func(ctx context.Context) {
 		p.deploy(ctx)
-		Expect(p.test(ctx)).To(And(ContainSubstring("Widget Timer ticks"), ContainSubstring("Person Timer ticks")))
+		Expect(p.test(ctx)).To(And(ContainSubstring("Widget Timer ticks"), ContainSubstring("Person Timer ticks"), Not(ContainSubstring("[SKIPPED]"))))
 	})
 
 	It("builds", func(ctx context.Context) { p.build(ctx, "internal/controller/widget_timer.go") })
@@ -100,8 +98,7 @@ var _ = Describe("The default scaffold", Ordered, func() {
 
 	It("elects by priority, and follows a glob to new namespaces", func(ctx context.Context) {
 		widgetIn := func(namespace string) widget {
-			Expect(cluster.Client().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}})).To(Succeed())
-			return p.createWidget(ctx, namespace, "working")
+			return p.createWidget(ctx, createNamespace(ctx, namespace), "working")
 		}
 		excluded := widgetIn("team-legacy")
 		p.expectHandOvers(ctx, widgetIn("team-a"), replica{flags: []string{"--namespaces=team-*,!team-legacy"}})
@@ -133,7 +130,8 @@ var _ = Describe("The namespaced scaffold, with several groups", Ordered, func()
 
 	It("passes its own tests", func(ctx context.Context) {
 		p.deploy(ctx)
-		Expect(p.test(ctx)).To(And(ContainSubstring("Widget Timer ticks"), ContainSubstring("Crab Timer ticks"), ContainSubstring("Eel Controller")))
+		Expect(p.test(ctx)).To(And(ContainSubstring("Widget Timer ticks"), ContainSubstring("Crab Timer ticks"), ContainSubstring("Eel Controller"),
+			Not(ContainSubstring("[SKIPPED]"))))
 	})
 
 	It("has gained no cluster-wide right", func(ctx context.Context) {

@@ -2,30 +2,50 @@ package kubebuilder_test
 
 import (
 	"context"
-	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"k8s.io/apimachinery/pkg/types"
 )
 
-// project is an adopter's. Its Widgets are in the group apps.<name>.example.com.
-type project struct{ name, dir, operator string }
+// project is an adopter's.
+type project struct {
+	name, dir string
+	// main is the program's source, and operator its binary.
+	main, operator string
+	// account is the one that the project's manifests run the operator as.
+	account types.NamespacedName
+	// version is that in which the tests use Widgets.
+	version string
+}
+
+func emptyProject(name string) *project {
+	GinkgoHelper()
+	parent := GinkgoT().TempDir()
+	p := &project{
+		name: name, dir: filepath.Join(parent, name), main: "cmd/main.go", operator: filepath.Join(parent, "manager"),
+		account: types.NamespacedName{Namespace: name + "-system", Name: name + "-controller-manager"}, version: "v1",
+	}
+	Expect(os.Mkdir(p.dir, 0o755)).To(Succeed())
+	return p
+}
 
 func newProject(ctx context.Context, name string, flags ...string) *project {
 	GinkgoHelper()
-	parent := GinkgoT().TempDir()
-	p := &project{name: name, dir: filepath.Join(parent, name), operator: filepath.Join(parent, "manager")}
-	Expect(os.Mkdir(p.dir, 0o755)).To(Succeed())
+	p := emptyProject(name)
 	p.kubebuilder(ctx, append([]string{"init", "--domain", name + ".example.com", "--repo", "example.com/" + name}, flags...)...)
 	p.createAPI(ctx, "apps", "Widget", "--resource", "--controller")
 	return p
 }
 
 // namespace is where the project's manifests put the operator.
-func (p *project) namespace() string { return p.name + "-system" }
+func (p *project) namespace() string { return p.account.Namespace }
+
+func (p *project) group() string { return "apps." + p.name + ".example.com" }
 
 func (p *project) kubebuilder(ctx context.Context, args ...string) {
 	GinkgoHelper()
@@ -48,25 +68,46 @@ func (p *project) plugin(ctx context.Context, flags ...string) string {
 	return output
 }
 
-// useCheckout stands in for go get.
+var requirement = regexp.MustCompile(`(?m)^\t(\S+) (v\S+)`)
+
+// useCheckout stands in for go get. It also takes the newest supported versions, whose packages CI
+// compiles anyway.
 func (p *project) useCheckout(ctx context.Context) {
 	GinkgoHelper()
-	run(ctx, p.dir, "go", "mod", "edit", "-replace", "github.com/tenure-operator/tenure="+checkout)
+	edit := []string{"mod", "edit", "-replace", library + "=" + checkout}
+	for _, module := range requirement.FindAllStringSubmatch(readTree(os.DirFS(checkout), "hack/newest.mod")["hack/newest.mod"], -1) {
+		edit = append(edit, "-require="+module[1]+"@"+module[2])
+	}
+	run(ctx, p.dir, "go", edit...)
 	run(ctx, p.dir, "go", "mod", "tidy")
 }
 
-// deploy runs the project's own generators, with the controller-gen that is already built, and
-// applies its manifests. The cluster runs no Pods.
-func (p *project) deploy(ctx context.Context) {
+// generate runs the project's own generators, with the controller-gen that is already built.
+func (p *project) generate(ctx context.Context) {
 	GinkgoHelper()
 	run(ctx, p.dir, "make", "generate", "manifests", "--old-file=controller-gen", "CONTROLLER_GEN="+filepath.Join(tools, "controller-gen"))
-	run(ctx, p.dir, cluster.Kubectl(), "--cache-dir", tools, "apply", "-k", "config/default")
+}
+
+// deploy generates the project's manifests and applies them. The cluster runs no Pods.
+func (p *project) deploy(ctx context.Context) {
+	GinkgoHelper()
+	p.generate(ctx)
+	p.apply(ctx, "-k", "config/default")
+}
+
+func (p *project) apply(ctx context.Context, args ...string) {
+	GinkgoHelper()
+	run(ctx, p.dir, cluster.Kubectl(), append([]string{"--cache-dir", tools, "apply"}, args...)...)
 	run(ctx, p.dir, cluster.Kubectl(), "--cache-dir", tools, "wait", "--for=condition=Established", "--timeout=1m", "crd", "--all")
 }
 
 func (p *project) test(ctx context.Context) string {
 	GinkgoHelper()
-	return run(ctx, p.dir, "go", "test", quickLink, "-vet=off", "-p=1", "-timeout=5m", "./internal/controller/...", "-v", "-ginkgo.v", "-ginkgo.no-color")
+	controllers := "./internal/controller/..."
+	if p.main == "main.go" {
+		controllers = "./controllers/..."
+	}
+	return run(ctx, p.dir, "go", "test", quickLink, "-vet=off", "-p=1", "-timeout=5m", controllers, "-v", "-ginkgo.v", "-ginkgo.no-color")
 }
 
 // build fills in the Widget timer as its owner would, and builds the operator as its Makefile does.
@@ -81,29 +122,28 @@ func (p *project) build(ctx context.Context, timerFile string) {
 	obj.Status.Conditions = []metav1.Condition{{
 		Type: "Ticked", Status: "True", Reason: os.Getenv("REPLICA"), Message: time.Now().String(), LastTransitionTime: metav1.Now(),
 	}}`)
-	run(ctx, p.dir, "go", "build", quickLink, "-o", p.operator, "cmd/main.go")
+	run(ctx, p.dir, "go", "build", quickLink, "-o", p.operator, p.main)
 }
 
 func (p *project) edit(name, from, to string) {
 	GinkgoHelper()
 	text := p.files()[name]
 	Expect(text).To(ContainSubstring(from))
-	Expect(os.WriteFile(filepath.Join(p.dir, name), []byte(strings.Replace(text, from, to, 1)), 0o644)).To(Succeed())
+	p.write(name, strings.Replace(text, from, to, 1))
 }
 
-func (p *project) files() map[string]string {
+func (p *project) write(name, text string) {
 	GinkgoHelper()
-	files, root := map[string]string{}, os.DirFS(p.dir)
-	Expect(fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
-		}
-		content, err := fs.ReadFile(root, name)
-		files[name] = string(content)
-		return err
-	})).To(Succeed())
-	return files
+	Expect(os.MkdirAll(filepath.Dir(filepath.Join(p.dir, name)), 0o755)).To(Succeed())
+	Expect(os.WriteFile(filepath.Join(p.dir, name), []byte(text), 0o644)).To(Succeed())
 }
+
+func (p *project) remove(name string) {
+	GinkgoHelper()
+	Expect(os.RemoveAll(filepath.Join(p.dir, name))).To(Succeed())
+}
+
+func (p *project) files() map[string]string { return readTree(os.DirFS(p.dir), ".") }
 
 // changedSince returns the files that are new, gone or different.
 func (p *project) changedSince(before map[string]string) []string {

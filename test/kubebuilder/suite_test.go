@@ -17,6 +17,8 @@ import (
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )
 
+const library = "github.com/tenure-operator/tenure"
+
 // quickLink leaves out debug data. Unlike a compiler flag, it keeps the build cache's packages.
 const quickLink = "-ldflags=-s -w"
 
@@ -50,7 +52,7 @@ var _ = BeforeSuite(func(ctx context.Context) {
 
 	tools = GinkgoT().TempDir()
 	environment = append(os.Environ(),
-		"EXTERNAL_PLUGINS_PATH="+filepath.Join(tools, "my plugins"),
+		"EXTERNAL_PLUGINS_PATH="+pluginsDir(),
 		"TEST_ASSET_ETCD="+programs.Etcd,
 		"TEST_ASSET_KUBE_APISERVER="+programs.APIServer,
 		"TEST_ASSET_KUBECTL="+programs.Kubectl,
@@ -65,6 +67,8 @@ var _ = BeforeSuite(func(ctx context.Context) {
 	cluster = tenuretest.New(GinkgoT(), tenuretest.Options{})
 	Expect(tenuretest.WriteKubeconfig(filepath.Join(tools, "admin.kubeconfig"), cluster.Config())).To(Succeed())
 })
+
+func pluginsDir() string { return filepath.Join(tools, "my plugins") }
 
 func try(ctx context.Context, dir, program string, args ...string) (string, error) {
 	command := exec.CommandContext(ctx, program, args...)

@@ -11,12 +11,8 @@ const crdDir = "config/crd/bases"
 
 // crd is what matters here of the spec of a CustomResourceDefinition.
 type crd struct {
-	Group    string
-	Names    struct{ Kind, Plural string }
-	Versions []struct {
-		Name    string
-		Storage bool
-	}
+	Group string
+	Names struct{ Kind, Plural string }
 
 	file string
 }

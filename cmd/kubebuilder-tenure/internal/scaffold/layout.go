@@ -39,7 +39,7 @@ func (w *workspace) mainFile() string {
 func (w *workspace) controllerDir(project Project, kind Resource) string {
 	sources := w.sources(ownCode)
 	for _, s := range sources {
-		if _, declared := s.declared()[kind.Kind+"Reconciler"]; declared && s.nameOf(kind.Path) != "" && s.file.Name.Name != "main" {
+		if _, declared := s.declared()[kind.Kind+"Reconciler"]; declared && s.nameOf(kind.Path) != "" && s.file.Name.Name != "main" && path.Dir(s.name) != "." {
 			return path.Dir(s.name)
 		}
 	}

@@ -73,13 +73,16 @@ func TestASpecThatCouldNotPassIsLeftOutWithTheReason(t *testing.T) {
 		"has taken the name TestControllers":           {crdDir + "/w.yaml": crd, "internal/controller/plain_test.go": "package controller\nfunc TestControllers() {}"},
 		"no plain manifest":                            {"chart/Chart.yaml": "", "chart/templates/crd.yaml": crd},
 		"needs the conversion webhook": {
-			suitePath: ginkgoSuite, crdDir + "/w.yaml": crd + "  versions: [{name: v1}, {name: v2, storage: true}]\n",
+			suitePath:       strings.Replace(ginkgoSuite, "import (", `import ("`+repo+`/api/v2"; `, 1),
 			"api/v2/hub.go": "package v2\nfunc (*Widget) Hub() {}",
 		},
 	} {
 		f := newFixture(t)
+		v2 := widget
+		v2.Version, v2.Path = "v2", repo+"/api/v2"
+		f.project.Resources = append(f.project.Resources, v2)
 		maps.Copy(f.files, files)
-		result := f.apply(timerOnly)
+		result := f.apply(Features{Timers: []string{"Widget.v1"}})
 		f.Expect(result.Files).To(And(HaveKey(timerPath), Not(HaveKey(specPath)), Not(HaveKey(suitePath))), reason)
 		f.Expect(result.Notes).To(ContainElement(And(HavePrefix("WidgetTimer has no spec"), ContainSubstring(reason))))
 	}

@@ -27,7 +27,7 @@ func (w *workspace) addSpec(t *timer) error {
 	switch {
 	case t.API == nil:
 		obstacle = "the project does not define " + t.Kind + ", so a valid one is not known"
-	case w.needsConversion(t):
+	case w.needsConversion(t, tests):
 		obstacle = "version " + t.Version + " is not the stored one, so it needs the conversion webhook, which the suite does not serve"
 	case runner >= 0 || w.exists(suite):
 		obstacle = t.join(tests, runner)

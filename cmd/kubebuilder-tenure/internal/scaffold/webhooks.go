@@ -28,17 +28,12 @@ func showsConversion(node ast.Node) bool {
 	}
 }
 
-// needsConversion reports whether the API server may call a webhook to serve the timer's version.
-func (w *workspace) needsConversion(t *timer) bool {
+// needsConversion reports whether these tests' API server would call a webhook to serve the timer's
+// version. envtest sets one up if the suite's scheme has several versions of the kind.
+func (w *workspace) needsConversion(t *timer, tests []*source) bool {
 	hasOthers := slices.ContainsFunc(t.project.Resources, func(r Resource) bool {
-		return r.Kind == t.Kind && r.qualifiedGroup() == t.APIGroup && r.Version != t.Version
+		return r.Kind == t.Kind && r.qualifiedGroup() == t.APIGroup && r.Version != t.Version &&
+			slices.ContainsFunc(tests, func(s *source) bool { return s.nameOf(r.Path) != "" })
 	})
-	isStored := strings.Contains(w.typeMarkers(t), "+kubebuilder:storageversion")
-	if t.crd != nil {
-		for _, version := range t.crd.Versions {
-			hasOthers = hasOthers || version.Name != t.Version
-			isStored = isStored || version.Name == t.Version && version.Storage
-		}
-	}
-	return hasOthers && !isStored && w.hasConversionWebhook(t.project)
+	return hasOthers && !strings.Contains(w.typeMarkers(t), "+kubebuilder:storageversion") && w.hasConversionWebhook(t.project)
 }

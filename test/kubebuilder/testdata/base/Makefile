@@ -1,0 +1,10 @@
+CONTROLLER_GEN ?= controller-gen
+
+manifests:
+	$(CONTROLLER_GEN) rbac:roleName=manager-role crd paths="./..." output:crd:artifacts:config=config/crd/bases
+
+generate:
+	$(CONTROLLER_GEN) object paths="./api/..."
+
+test: manifests generate
+	go test ./...

@@ -1,0 +1,2 @@
+resources:
+- bases/apps.fixture.example.com_widgets.yaml

@@ -1,0 +1,6 @@
+namespace: fixture-system
+namePrefix: fixture-
+resources:
+- ../crd
+- ../rbac
+- ../manager

@@ -1,0 +1,6 @@
+apiVersion: apps.fixture.example.com/v1
+kind: Widget
+metadata:
+  name: sample
+spec:
+  colour: red

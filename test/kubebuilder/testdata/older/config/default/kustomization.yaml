@@ -1,0 +1,6 @@
+namespace: fixture-system
+namePrefix: fixture-
+bases:
+- ../crd
+- ../rbac
+- ../manager

@@ -1,0 +1,4 @@
+resources:
+- ../crd
+- ../rbac
+- ../manager

@@ -1,0 +1,3 @@
+resources:
+- ../default
+- ../samples/apps_v1_widget.yaml
