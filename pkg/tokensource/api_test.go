@@ -42,7 +42,7 @@ func vaultNodes(g *WithT, r *rig) http.RoundTripper {
 				resp.Header.Set("Location", api+req.URL.Path)
 				return resp, nil
 			}
-			switch resp, _ := r.serve(req); { //nolint:bodyclose // it has no body
+			switch resp, _ := r.serve(req); {
 			case resp.StatusCode == http.StatusUnauthorized:
 				return answer(http.StatusForbidden, strings.NewReader(revoked)), nil
 			case req.URL.Path == "/denied":
