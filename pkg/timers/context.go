@@ -2,6 +2,7 @@ package timers
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -12,12 +13,19 @@ import (
 // Run describes one call of a [Func].
 type Run struct {
 	// Scheduled is the slot that the run serves: the last one, if several were missed. A retry keeps its
-	// slot. For [Timer.RunNow] it is the time of the run. Record it for [Options.LastRun].
+	// slot. For [Timer.RunNow], a request and a next run that was set, it is the time of the run.
+	// Record it for [Options.LastRun].
 	Scheduled time.Time
 	// Next is the slot after that, or zero if there is none. For [FixedDelay] it is the earliest possible.
 	Next time.Time
 	// Attempt is 1, plus the number of failures since the object's last success.
 	Attempt int
+	// Request is the value of [RunNowAnnotation] if that asked for this run, and otherwise empty. A run that is
+	// interrupted is made again with the same value, so store it with an effect that must not be repeated.
+	Request string
+	// WindowCloses is when [Options.Windows] next close. The run is not cancelled then. It is zero if there
+	// are no windows, or the run began outside them.
+	WindowCloses time.Time
 }
 
 // RunFrom returns the run that ctx belongs to, or the zero Run outside a [Func].
@@ -26,6 +34,15 @@ func RunFrom(ctx context.Context) Run {
 		return r.describe()
 	}
 	return Run{}
+}
+
+// SetNextRun is [Timer.SetNextRun] for the object of the run that ctx belongs to. It fails with [ErrNoTask]
+// outside a timer's [Func], and once the object's task has ended.
+func SetNextRun(ctx context.Context, at time.Time) error {
+	if r, ok := runcontext.RunFrom[interface{ setNextRun(time.Time) bool }](ctx); !ok || !r.setNextRun(at) {
+		return fmt.Errorf("timers: SetNextRun needs the context of a timer's run that is under way: %w", ErrNoTask)
+	}
+	return nil
 }
 
 // Latest returns a copy of the newest known state of obj, the object that a [Func] was called with.

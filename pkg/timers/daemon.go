@@ -38,6 +38,7 @@ func NewDaemon[T client.Object](mgr manager.Manager, kind T, fn Func[T], opts Da
 	shared := Options[T]{
 		Name: opts.Name, When: opts.When, Selector: opts.Selector, Finalizer: opts.Finalizer,
 		InitialDelay: opts.InitialDelay, InitialDelayFor: opts.InitialDelayFor,
+		Controls: opts.Controls, Limiter: opts.Limiter, LimiterFor: opts.LimiterFor,
 		Retry: opts.Retry, Grace: opts.Grace, DisableEvents: opts.DisableEvents, Clock: opts.Clock,
 	}
 	if err := cmp.Or(shared.validate(), notNegative("StopTimeout", opts.StopTimeout)); err != nil {

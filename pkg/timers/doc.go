@@ -8,6 +8,9 @@
 // The work for one object is its task. A task ends when the object is being deleted, stops matching,
 // leaves the cache or its namespace is deselected; a run that is under way is then cancelled, and [context.Cause] says why.
 //
+// With [Options.Controls], annotations on an object pause its task or ask for a run. [Options.Windows] and
+// [Options.Limiter] bound when and how often runs start.
+//
 // Typed, unstructured and metadata-only kinds all work, and share the manager's informers.
 package timers
 

@@ -22,6 +22,7 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers/internal/instruments"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/siblings"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/unitcheck"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/windows"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
@@ -34,6 +35,8 @@ type engine[T client.Object] struct {
 	typeMeta metav1.TypeMeta
 	fn       Func[T]
 	opts     Options[T]
+	// windows is Options.Windows, and nil for none.
+	windows *windows.Set
 	// daemon is nil for timers and sources.
 	daemon *daemonRules
 	// scope is nil unless the namespaces in which the kind is cached change at run time.
@@ -73,6 +76,9 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 	}
 
 	e := &engine[T]{mgr: mgr, kind: kinds.Empty(kind), gvk: gvk, opts: opts, daemon: daemon}
+	if e.windows, err = parseWindows(opts.Windows); err != nil {
+		return nil, fmt.Errorf("timers: Options.Windows%w", err)
+	}
 	e.typeMeta.SetGroupVersionKind(gvk)
 	e.api = writeback.NewKind(mgr, kind, gvk)
 	e.filtered, e.deletionChecks = informers.MayFilter(mgr.GetCache(), gvk), semaphore.NewWeighted(maxDeletionChecks)
@@ -82,6 +88,9 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 	}
 	e.log = mgr.GetLogger().WithValues(role, opts.Name)
 	e.siblings, e.units = siblings.Of(mgr.GetCache()), unitcheck.New(e.log)
+	if opts.Controls {
+		e.siblings.MarkControlled(opts.Name)
+	}
 	e.warnOfOptions()
 	e.opts.setDefaults()
 	if !opts.DisableEvents {

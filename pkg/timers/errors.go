@@ -23,6 +23,10 @@ var (
 	ErrTimeout = failure.ErrTimeout
 	// ErrChanged means that a daemon is being restarted for [DaemonOptions.RestartOnChange].
 	ErrChanged = errors.New("the object's spec changed")
+	// ErrSuspended means that a daemon is being stopped because its object has [PausedAnnotation].
+	ErrSuspended = errors.New("the object was paused")
+	// ErrRequested means that a daemon is being restarted for a new value of [RunNowAnnotation].
+	ErrRequested = errors.New("a new run was asked for")
 	// ErrPaused means that this replica is handing over to another.
 	ErrPaused = stop.ErrPaused
 	// ErrLeaseLost means that this replica lost its Lease, and another may start at any moment.

@@ -3,8 +3,10 @@ package timers_test
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -22,6 +24,9 @@ var (
 	mgr        ctrl.Manager
 	reconciler reconcile.Reconciler
 	backUp     func(context.Context, *v1.Widget) error
+	renew      func(context.Context, *v1.Widget) (expiry time.Time, err error)
+	accountOf  func(*v1.Widget) string
+	renewAtOf  func(*v1.Widget) time.Time
 )
 
 func ExampleNew() {
@@ -66,6 +71,95 @@ func ExampleNew_scheduleFromTheSpec() {
 		panic(err)
 	}
 	if err := mgr.Add(backup); err != nil {
+		panic(err)
+	}
+}
+
+// People on call can pause this timer for one Widget, or run it now.
+func ExampleOptions_controls() {
+	backup, err := timers.New(mgr, &v1.Widget{}, backUp, timers.Options[*v1.Widget]{
+		Name: "backup", Schedule: timers.Every(24 * time.Hour), Controls: true,
+	})
+	if err != nil {
+		panic(err)
+	}
+	if err := mgr.Add(backup); err != nil {
+		panic(err)
+	}
+}
+
+// Backups start at night, though not on the last day of a month, and end with their window.
+func ExampleWindow() {
+	backup, err := timers.New(mgr, &v1.Widget{}, func(ctx context.Context, widget *v1.Widget) error {
+		if closes := timers.RunFrom(ctx).WindowCloses; !closes.IsZero() {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithDeadline(ctx, closes)
+			defer cancel()
+		}
+		return backUp(ctx, widget)
+	}, timers.Options[*v1.Widget]{
+		Name: "backup", Schedule: timers.Every(24 * time.Hour),
+		Windows: []timers.Window{
+			{Start: "0 22 * * *", Length: 8 * time.Hour, Zone: time.UTC},
+			{Start: "0 0 L * *", Length: 24 * time.Hour, Zone: time.UTC, Deny: true},
+		},
+	})
+	if err != nil {
+		panic(err)
+	}
+	if err := mgr.Add(backup); err != nil {
+		panic(err)
+	}
+}
+
+// Each external account has a limiter, which two timers share.
+func ExampleOptions_limiter() {
+	var limiters sync.Map
+	limiterFor := func(widget *v1.Widget) *rate.Limiter {
+		limiter, _ := limiters.LoadOrStore(accountOf(widget), rate.NewLimiter(rate.Every(2*time.Second), 5))
+		return limiter.(*rate.Limiter)
+	}
+	backup := timers.Options[*v1.Widget]{Name: "backup", Schedule: timers.Every(time.Hour), LimiterFor: limiterFor}
+	verify := timers.Options[*v1.Widget]{Name: "verify", Schedule: timers.Every(24 * time.Hour), LimiterFor: limiterFor}
+
+	for _, opts := range []timers.Options[*v1.Widget]{backup, verify} {
+		timer, err := timers.New(mgr, &v1.Widget{}, backUp, opts)
+		if err != nil {
+			panic(err)
+		}
+		if err := mgr.Add(timer); err != nil {
+			panic(err)
+		}
+	}
+}
+
+// A certificate is renewed a month before it expires.
+func ExampleSetNextRun() {
+	renewal, err := timers.New(mgr, &v1.Widget{}, func(ctx context.Context, widget *v1.Widget) error {
+		expiry, err := renew(ctx, widget)
+		if err != nil {
+			return err
+		}
+		return timers.SetNextRun(ctx, expiry.AddDate(0, -1, 0))
+	}, timers.Options[*v1.Widget]{Name: "renew", Schedule: timers.Every(24 * time.Hour)})
+	if err != nil {
+		panic(err)
+	}
+	if err := mgr.Add(renewal); err != nil {
+		panic(err)
+	}
+}
+
+// The reconciler records when to renew, and is called again then, also after a restart.
+func ExampleNewTickSource() {
+	renewals, err := timers.NewTickSource(mgr, &v1.Widget{}, timers.Options[*v1.Widget]{
+		Name: "renew", NextRun: renewAtOf, // such as status.renewAt, or the zero time
+	})
+	if err != nil {
+		panic(err)
+	}
+	err = ctrl.NewControllerManagedBy(mgr).For(&v1.Widget{}).WatchesRawSource(renewals).Complete(reconciler)
+	if err != nil {
 		panic(err)
 	}
 }

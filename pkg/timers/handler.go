@@ -1,19 +1,14 @@
 package timers
 
 import (
-	"fmt"
 	"maps"
 	"slices"
-	"time"
 
-	"k8s.io/apimachinery/pkg/labels"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/internal/usercode"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/changes"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
 )
 
 // handler feeds a scheduler from an informer. It may be called from several goroutines.
@@ -35,7 +30,11 @@ func (h handler[T]) OnAdd(obj any, inInitialList bool) {
 func (h handler[T]) OnUpdate(oldObj, newObj any) {
 	before, okBefore := oldObj.(T)
 	after, okAfter := newObj.(T)
-	if okBefore && okAfter {
+	switch {
+	case !okBefore || !okAfter:
+	case h.s.opts.Controls:
+		h.observe(after, changes.BetweenControlled(before, after), false)
+	default:
 		h.observe(after, changes.Between(before, after), false)
 	}
 }
@@ -100,7 +99,10 @@ func (h handler[T]) OnPoll() { h.s.followWallClock() }
 
 func (h handler[T]) observe(obj T, c changes.Change, inInitialList bool) {
 	v := h.s.evaluate(obj)
-	h.withLock(func(s *scheduler[T], now instant) { s.observeLocked(obj, v, c, inInitialList, now) })
+	if set := v.settings.Windows; set != nil {
+		set.At(h.s.clock.Now().Time) // the set remembers the answer, so the search is not made under the lock
+	}
+	h.withLock(func(s *scheduler[T], now instant) { s.observeLocked(obj, &v, c, inInitialList, now) })
 }
 
 func (h handler[T]) eachIn(namespace string, fn func(*task[T], instant)) {
@@ -118,49 +120,4 @@ func (h handler[T]) withLock(fn func(*scheduler[T], instant)) {
 	if h.s.state != StateInactive {
 		fn(h.s, h.s.clock.Now())
 	}
-}
-
-// evaluation is what the options say about one state of an object.
-type evaluation struct {
-	// unwanted is why the object should have no task, or nil.
-	unwanted error
-	schedule Schedule
-	record   slots.Record
-	delay    time.Duration
-	// err is why the object cannot be scheduled.
-	err error
-}
-
-// evaluate applies the options to obj. It calls the adopter's functions, so the lock must not be held.
-func (e *engine[T]) evaluate(obj T) (v evaluation) {
-	defer usercode.Recover(&v.err)
-	o := &e.opts
-	switch {
-	case obj.GetDeletionTimestamp() != nil:
-		return evaluation{unwanted: ErrDeleted}
-	case o.Selector != nil && !o.Selector.Matches(labels.Set(obj.GetLabels())), o.When != nil && !o.When(obj):
-		return evaluation{unwanted: ErrUnmatched}
-	}
-
-	v.schedule, v.delay = o.Schedule, o.InitialDelay
-	if o.ScheduleFor != nil {
-		schedule, err := o.ScheduleFor(obj)
-		if err == nil {
-			err = checkSchedule(schedule)
-		}
-		if err != nil {
-			return evaluation{err: fmt.Errorf("invalid schedule: %w", err)}
-		}
-		v.schedule = schedule
-		e.warnOfSchedule("ScheduleFor", schedule)
-	}
-	if o.InitialDelayFor != nil {
-		v.delay = o.InitialDelayFor(obj)
-		e.units.Check("InitialDelayFor", v.delay)
-	}
-	v.delay = min(max(v.delay, 0), farFuture)
-	if o.LastRun != nil {
-		v.record = e.recordOf(obj)
-	}
-	return v
 }

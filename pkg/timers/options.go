@@ -8,11 +8,13 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/controls"
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
 )
@@ -40,7 +42,7 @@ type Options[T client.Object] struct {
 	// Name identifies the timer in logs, metrics and Events. It is required.
 	Name string
 
-	// Schedule is the schedule of every object. Set it, ScheduleFor or Idle.
+	// Schedule is the schedule of every object. Set it, ScheduleFor, NextRun or Idle.
 	Schedule Schedule
 	// ScheduleFor derives the schedule from the object. A nil Schedule is never. An error stops the
 	// object's runs, and is reported, until the object changes.
@@ -48,6 +50,10 @@ type Options[T client.Object] struct {
 	// LastRun reads the last run that the object records, or the zero time. It carries the schedule
 	// across restarts: if slots were missed since, the object runs once.
 	LastRun func(T) time.Time
+	// NextRun reads a time that only the work knows, such as when to renew a certificate, or the zero time.
+	// Each new value is as a call of [Timer.SetNextRun], unless LastRun shows that it has had its run.
+	// With no schedule, an object that has no such time runs once, so that it can get one.
+	NextRun func(T) time.Time
 	// MaxLateness skips a slot that cannot start within this time of being due. Default: no limit.
 	MaxLateness time.Duration
 	// InitialDelay holds back an object's first run until this long after it was first seen.
@@ -60,6 +66,21 @@ type Options[T client.Object] struct {
 	// Spread shifts each object's slots by a stable hash of its UID, by less than this. For [Every], set
 	// it to the interval or more for an even load; the first run then waits for the object's slot.
 	Spread time.Duration
+
+	// Windows limit when runs start: in no Deny window, and in one of the others if there are any. Slots and
+	// retries wait for the next opening. Default: at any time.
+	Windows []Window
+	// WindowsFor is Windows from the object. Set at most one of the two. An error is as one of ScheduleFor.
+	WindowsFor func(T) ([]Window, error)
+	// Limiter gives each run a token, retries too. Objects wait for it in turn, and hold no worker meanwhile.
+	// Several timers may share one. Default: no limit.
+	Limiter *rate.Limiter
+	// LimiterFor is Limiter from the object, and may return nil. Set at most one of the two. It must return
+	// a limiter that is kept, and not a new one for each call.
+	LimiterFor func(T) *rate.Limiter
+	// Controls obeys [PausedAnnotation] and [RunNowAnnotation]. The timer records each request's result in
+	// an annotation, so it needs permission to patch the kind, and Name must be valid as a label's value.
+	Controls bool
 
 	// When limits the timer to objects for which it is true. Default: every object.
 	When func(T) bool
@@ -109,6 +130,12 @@ type DaemonOptions[T client.Object] struct {
 	InitialDelay time.Duration
 	// InitialDelayFor is InitialDelay from the object. Set at most one of the two.
 	InitialDelayFor func(T) time.Duration
+	// Limiter and LimiterFor give each start and restart a token, as in [Options].
+	Limiter    *rate.Limiter
+	LimiterFor func(T) *rate.Limiter
+	// Controls is as in [Options]. A pause cancels the daemon with [ErrSuspended] until it ends. A request
+	// starts it, after cancelling it with [ErrRequested] if it is running.
+	Controls bool
 	// RestartOnChange cancels the daemon with [ErrChanged] and starts it again when the object's generation
 	// changes, even if it had returned. Status changes never count.
 	RestartOnChange bool
@@ -146,9 +173,9 @@ func (o *Options[T]) validateSchedule() error {
 		if err := checkSchedule(o.Schedule); err != nil {
 			return badField("Schedule", "is invalid: %w", err)
 		}
-	case o.ScheduleFor != nil:
+	case o.ScheduleFor != nil, o.NextRun != nil:
 	case o.Idle == 0:
-		return badField("Schedule", "is nil; set it, ScheduleFor or Idle")
+		return badField("Schedule", "is nil; set it, ScheduleFor, NextRun or Idle")
 	case o.LastRun != nil || o.Spread != 0:
 		return badField("Idle", "alone has no slots to catch up or spread; set a Schedule, or unset LastRun and Spread")
 	}
@@ -162,12 +189,22 @@ func (o *Options[T]) validate() error {
 		return badField("Name", `is empty or not text; set it to a word for logs and metrics, such as "ping"`)
 	case o.InitialDelay != 0 && o.InitialDelayFor != nil:
 		return badField("InitialDelay", "and InitialDelayFor are both set; keep one")
+	case len(o.Windows) > 0 && o.WindowsFor != nil:
+		return badField("Windows", "and WindowsFor are both set; keep one")
+	case o.Limiter != nil && o.LimiterFor != nil:
+		return badField("Limiter", "and LimiterFor are both set; keep one")
 	case o.Workers < 0:
 		return badField("Workers", "is %d; set a positive number, or zero for the default", o.Workers)
 	case o.Retry.MaxDelay > 0 && o.Retry.MaxDelay < o.Retry.Delay:
 		return badField("Retry.MaxDelay", "is %v; set it to at least Retry.Delay, %v", o.Retry.MaxDelay, o.Retry.Delay)
 	case o.Finalizer != "" && (!strings.Contains(o.Finalizer, "/") || len(validation.IsQualifiedName(o.Finalizer)) > 0):
 		return badField("Finalizer", `is %q; set it to a name with a domain, such as "example.com/ping"`, o.Finalizer)
+	}
+	if err := checkLimiter(o.Limiter); err != nil {
+		return badField("Limiter", "is invalid: %w", err)
+	}
+	if err := controls.CheckName(o.Name); o.Controls && err != nil {
+		return badField("Name", "does not suit Controls: %w; choose one such as \"backup\"", err)
 	}
 	return cmp.Or(
 		notNegative("MaxLateness", o.MaxLateness), notNegative("InitialDelay", o.InitialDelay),
@@ -190,6 +227,13 @@ func (o *Options[T]) setDefaults() {
 		o.StuckAfter = cmp.Or(o.StuckAfter, o.Timeout+o.Grace)
 	}
 	o.StuckAfter = min(cmp.Or(o.StuckAfter, defaultStuckAfter), farFuture)
+}
+
+func checkLimiter(limiter *rate.Limiter) error {
+	if limiter != nil && limiter.Burst() < 1 && limiter.Limit() != rate.Inf {
+		return fmt.Errorf("its burst is %d, so it never gives a token; set that to 1 or more", limiter.Burst())
+	}
+	return nil
 }
 
 func notNegative(field string, d time.Duration) error {

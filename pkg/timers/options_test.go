@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -15,11 +16,23 @@ func errorOf[T any](_ T, err error) error { return err }
 func TestBadOptionsNameTheirField(t *testing.T) {
 	simulate(t, func(w *world) {
 		for want, spoil := range map[string]func(*options){
-			"Name is empty":                  func(o *options) { o.Name = " " },
-			"Schedule is nil":                func(o *options) { o.Schedule = nil },
-			"Schedule and ScheduleFor":       func(o *options) { o.ScheduleFor = fromSpec },
-			"Schedule is invalid":            func(o *options) { o.Schedule = timers.FixedDelay(0) },
-			"Idle alone":                     func(o *options) { o.Schedule, o.Idle, o.LastRun = nil, second, lastRun },
+			"Name is empty":            func(o *options) { o.Name = " " },
+			"Schedule is nil":          func(o *options) { o.Schedule = nil },
+			"Schedule and ScheduleFor": func(o *options) { o.ScheduleFor = fromSpec },
+			"Schedule is invalid":      func(o *options) { o.Schedule = timers.FixedDelay(0) },
+			"Idle alone":               func(o *options) { o.Schedule, o.Idle, o.LastRun = nil, second, lastRun },
+			"Windows[1].Start is": func(o *options) {
+				o.Windows = []timers.Window{{Start: "@daily", Length: second}, {Start: "@every 1h", Length: second}}
+			},
+			"Windows[0].Length is 4ns": func(o *options) { o.Windows = []timers.Window{{Start: "@daily", Length: 4}} },
+			"Windows and WindowsFor": func(o *options) {
+				o.Windows, o.WindowsFor = []timers.Window{{}}, func(*widget) ([]timers.Window, error) { return nil, nil }
+			},
+			"Limiter is invalid: its burst": func(o *options) { o.Limiter = rate.NewLimiter(1, 0) },
+			"Limiter and LimiterFor": func(o *options) {
+				o.Limiter, o.LimiterFor = rate.NewLimiter(1, 1), func(*widget) *rate.Limiter { return nil }
+			},
+			"Name does not suit Controls":    func(o *options) { o.Name, o.Controls = "a,b", true },
 			"Workers is -1":                  func(o *options) { o.Workers = -1 },
 			"Timeout is -1s":                 func(o *options) { o.Timeout = -second },
 			"Retry.MaxDelay is 1s":           func(o *options) { o.Retry = timers.Retry{Delay: day, MaxDelay: second} },

@@ -6,30 +6,6 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
 )
 
-// slotQuery is a copy of what decides a task's next slot, so that it can be answered without the lock.
-type slotQuery struct {
-	timing           slots.Timing
-	start, notBefore time.Time
-	spread           time.Duration
-}
-
-// plannedSlot is the answer to a slotQuery.
-type plannedSlot struct {
-	at time.Time
-	// heldBack is true if the slot was put off until notBefore.
-	heldBack bool
-	err      error
-}
-
-// answer calls Schedule.Next.
-func (q *slotQuery) answer() plannedSlot {
-	slot, err := q.timing.Upcoming(q.start, q.spread)
-	if !slot.IsZero() && q.notBefore.After(slot) {
-		return plannedSlot{at: q.notBefore, heldBack: true, err: err}
-	}
-	return plannedSlot{at: slot, err: err}
-}
-
 // planLocked works out the task's next slot, and advances the task. If the adopter wrote the Schedule,
 // that happens when the caller releases the lock.
 func (s *scheduler[T]) planLocked(t *task[T], now instant) { s.planAfterLocked(t, nil, now) }
@@ -45,58 +21,59 @@ func (s *scheduler[T]) planAfterLocked(t *task[T], starting *run[T], now instant
 
 	s.watchWallClockLocked(t, now)
 	t.timing, _ = t.timing.Realigned(now.Time)
-	query := slotQuery{timing: t.timing, start: now.At(t.seen), spread: s.opts.Spread}
+	query := slots.Query{Timing: t.timing, Start: now.At(t.seen), Spread: s.opts.Spread, Instead: t.steering.NextRun()}
+	delay := t.steering.Settings().Delay
 	if t.timing.History == slots.NoHistory {
-		query.start = t.timing.Anchor.Add(t.delay)
+		query.Start = t.timing.Anchor.Add(delay)
 	}
-	if t.delay > 0 && t.timing.History != slots.Ran {
-		query.notBefore = now.At(t.seen + t.delay)
+	if delay > 0 && t.timing.History != slots.Ran {
+		query.NotBefore = now.At(t.seen + delay)
 	}
 	if s.opts.Idle > 0 || s.daemon != nil {
-		query.notBefore = later(query.notBefore, now.At(s.idleAtLocked(t)))
+		query.NotBefore = later(query.NotBefore, now.At(s.idleAtLocked(t)))
 	}
 
 	if slots.IsUserCode(t.timing.Schedule) {
 		s.deferPlanLocked(t, starting, query, now)
 		return
 	}
-	slot := query.answer()
+	plan := query.Answer()
 	if starting != nil {
-		starting.next = slot.at
+		starting.next = plan.Slot
 	}
-	s.setSlotLocked(t, slot, now)
+	s.setSlotLocked(t, plan, now)
 }
 
 // deferPlanLocked keeps the task from running, and answers the query once the lock is released. The
 // answer is dropped if the task has been planned again by then.
-func (s *scheduler[T]) deferPlanLocked(t *task[T], starting *run[T], query slotQuery, now instant) {
+func (s *scheduler[T]) deferPlanLocked(t *task[T], starting *run[T], query slots.Query, now instant) {
 	t.planning = true
 	s.pool.Remove(t, now)
 	version := t.version
 	s.mu.afterUnlock(func() {
-		slot := query.answer()
+		plan := query.Answer()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if starting != nil {
-			starting.next = slot.at
+			starting.next = plan.Slot
 		}
 		if t.version == version && s.state != StateInactive {
 			t.planning = false
-			s.setSlotLocked(t, slot, now)
+			s.setSlotLocked(t, plan, now)
 		}
 	})
 }
 
-func (s *scheduler[T]) setSlotLocked(t *task[T], slot plannedSlot, now instant) {
+func (s *scheduler[T]) setSlotLocked(t *task[T], plan slots.Plan, now instant) {
 	if t.live {
-		t.slot, t.heldBack = slot.at, slot.heldBack
-		s.setScheduleErrorLocked(t, slot.err)
+		t.slot, t.heldBack = plan.Slot, plan.HeldBack
+		s.setScheduleErrorLocked(t, plan.Err)
 	}
 	s.advanceLocked(t, now)
 }
 
 func (s *scheduler[T]) idleAtLocked(t *task[T]) time.Duration {
-	return t.quietFrom + s.opts.Idle
+	return t.steering.EditedAt() + s.opts.Idle
 }
 
 // advanceLocked queues whatever the task should do next, and drops its record if that is nothing, ever.
@@ -105,7 +82,15 @@ func (s *scheduler[T]) advanceLocked(t *task[T], now instant) {
 		return
 	}
 	settled := s.syncWritesLocked(t)
-	if due, ok := s.nextRunLocked(t, now); ok && s.state == StateActive && s.mayRunLocked(t) {
+	if t.steering.Requested() {
+		s.acceptLocked(t, now)
+	}
+	due, ok := s.nextRunLocked(t, now)
+	ok = ok && s.state == StateActive
+	if t.awaitsToken && (!ok || due > now.Elapsed || t.awaitsWrites) {
+		s.leaveLineLocked(t)
+	}
+	if ok && s.mayRunLocked(t) {
 		s.pool.Put(t, due, now)
 		return
 	}
@@ -128,10 +113,14 @@ func (s *scheduler[T]) mayRunLocked(t *task[T]) bool {
 	return t.run == nil && !t.planning && !t.awaitsWrites
 }
 
-// nextRunLocked weighs the upcoming slot against retries and RunNow.
+// nextRunLocked weighs the upcoming slot against requests, a pause, RunNow, retries and windows.
 func (s *scheduler[T]) nextRunLocked(t *task[T], now instant) (due time.Duration, ok bool) {
 	switch {
 	case !t.live:
+		return 0, false
+	case t.steering.Requested():
+		return now.Elapsed, true
+	case t.steering.Paused():
 		return 0, false
 	case t.forced:
 		return now.Elapsed, true
@@ -145,7 +134,10 @@ func (s *scheduler[T]) nextRunLocked(t *task[T], now instant) (due time.Duration
 		}
 		due = t.failure.NextRun(due, s.idleAtLocked(t))
 	}
-	return due, due != 0
+	if due == 0 {
+		return 0, false
+	}
+	return t.steering.Hold(due, now), true
 }
 
 func (s *scheduler[T]) runNowLocked(t *task[T]) {

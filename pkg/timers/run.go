@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/controls"
 	"github.com/tenure-operator/tenure/internal/usercode"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/failure"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/runcontext"
@@ -32,16 +33,40 @@ type run[T client.Object] struct {
 	entry   runlist.Entry[*run[T]]
 	// leave tells the owner that the run has returned.
 	leave func()
+	// steered is nil unless the run was asked for or is in a window.
+	steered *steeredRun
 
 	// The scheduler's lock guards these.
 	abandon *time.Timer
 	attempt int32
 	// ended: the task no longer wants the result. outdated: the object was edited meanwhile.
-	ended, outdated, stuck bool
+	// answered: its request has been dealt with.
+	ended, outdated, stuck, answered bool
+}
+
+type steeredRun struct {
+	request      string
+	windowCloses time.Time
 }
 
 func (r *run[T]) describe() Run {
-	return Run{Scheduled: r.scheduled, Next: r.next, Attempt: int(r.attempt)}
+	described := Run{Scheduled: r.scheduled, Next: r.next, Attempt: int(r.attempt)}
+	if r.steered != nil {
+		described.Request, described.WindowCloses = r.steered.request, r.steered.windowCloses
+	}
+	return described
+}
+
+// setNextRun is [SetNextRun].
+func (r *run[T]) setNextRun(at time.Time) bool {
+	s := r.task.scheduler
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	current := s.daemon == nil && r.task.run == r && !r.ended && s.state != StateInactive
+	if current {
+		s.setNextRunLocked(r.task, at)
+	}
+	return current
 }
 
 func (r *run[T]) key() types.NamespacedName { return client.ObjectKeyFromObject(r.obj) }
@@ -73,7 +98,7 @@ func (s *scheduler[T]) startRun(t *task[T], now instant) (r *run[T], view writeb
 	}
 
 	// 2. Claim the task, so that no other run of it can start.
-	forced := t.forced
+	forced := t.isForced()
 	retrySlot, retry := t.failure.Retry()
 	r, due := s.claimLocked(t, now)
 	if r == nil {
@@ -84,24 +109,29 @@ func (s *scheduler[T]) startRun(t *task[T], now instant) (r *run[T], view writeb
 	proceed := true
 	switch timing, slot := t.timing, t.slot; {
 	case !slot.IsZero() && !slot.After(now.Time):
+		if t.steering.TakeNextRun() {
+			slot = now.Time // it is not one of the schedule's, so those count from here
+		}
 		if slots.IsUserCode(timing.Schedule) {
 			s.mu.Unlock()
 			s.takeSlot(r, timing.Latest(slot, now.Time, s.opts.Spread), now)
 			s.mu.Lock()
 			proceed = !r.ended && s.wouldAdmit(r.obj) // the Lease may have expired meanwhile
 		} else {
-			s.takeSlotLocked(r, s.latestSlotLocked(t, now), now)
+			s.takeSlotLocked(r, s.latestSlotLocked(t, slot, now), now)
 		}
 		due = max(due, now.Deadline(r.scheduled), t.seen)
 		if !forced && !retry && s.opts.MaxLateness > 0 && now.Time.Sub(r.scheduled) > s.opts.MaxLateness {
 			proceed = false
 			s.metrics.Skipped.Inc()
+			s.tokens.PassOn(t.steering.Settings().Limiter)
 			s.logLocked(t.obj, nil, "Skipping a slot that is too late", "slot", r.scheduled)
 		}
 	case retry && !forced:
 		r.scheduled = retrySlot
 	}
 	if !proceed {
+		s.answerLocked(r, "", "", now)
 		s.releaseRunLocked(r, now)
 		return nil, view, now
 	}
@@ -109,6 +139,7 @@ func (s *scheduler[T]) startRun(t *task[T], now instant) (r *run[T], view writeb
 	// 4. Hand the run to its own goroutine or to the worker.
 	s.metrics.Lateness.Observe(max(now.Elapsed-due, 0).Seconds())
 	if s.daemon != nil {
+		s.answerLocked(r, controls.Started, "", now)
 		s.launchDaemonLocked(r, t.viewLocked(), now)
 		return nil, view, now
 	}
@@ -138,19 +169,27 @@ func (s *scheduler[T]) claimLocked(t *task[T], now instant) (r *run[T], due time
 		s.pool.Put(t, now.Elapsed+admissionRetry, now)
 		return nil, 0
 	}
+	if t.steering != nil && !s.takeTokenLocked(t) {
+		leave()
+		return nil, 0
+	}
 
 	r = &run[T]{leave: leave, task: t, obj: t.obj, started: s.realAt(now), attempt: 1, scheduled: now.Time, next: t.slot}
 	r.attempt += t.failure.Failures()
 	t.run, t.forced = r, false
+	if t.steering != nil {
+		if steered := (steeredRun{t.steering.TakeRequest(), t.steering.Closing(now.Time)}); steered != (steeredRun{}) {
+			r.steered = new(steered)
+		}
+	}
 	s.running.Add(&r.entry, r, r.started)
 	r.ctx.Begin(s.contexts, t.obj, r, r.started)
 	return r, due
 }
 
 // latestSlotLocked returns the last slot that is due, for a task with one of this package's schedules.
-func (s *scheduler[T]) latestSlotLocked(t *task[T], now instant) time.Time {
-	slot := t.slot
-	if i, ok := t.timing.Schedule.(slots.Interval); ok && !i.Waits && t.timing.History == slots.NoHistory && t.delay+s.opts.Idle+s.opts.Spread == 0 {
+func (s *scheduler[T]) latestSlotLocked(t *task[T], slot time.Time, now instant) time.Time {
+	if i, ok := t.timing.Schedule.(slots.Interval); ok && !i.Waits && t.timing.History == slots.NoHistory && t.steering.Settings().Delay+s.opts.Idle+s.opts.Spread == 0 {
 		// Counting from first sight would make objects that queued for their first run queue at every slot.
 		slot = now.Time
 	}
@@ -244,15 +283,22 @@ func (s *scheduler[T]) finishRunLocked(r *run[T], result *outcome) {
 	switch {
 	case f == nil:
 		s.metrics.Succeeded.Inc()
+		if s.enqueue != nil {
+			s.answerLocked(r, controls.Enqueued, "", now)
+		} else {
+			s.answerLocked(r, controls.Succeeded, "", now)
+		}
 		if current {
 			s.recordSuccessLocked(t)
 		}
 	case !current || s.work.Err() != nil || s.daemon != nil && s.ctx.Err() != nil:
 		s.metrics.Cancelled.Inc()
+		s.answerLocked(r, "", "", now)
 		if f.Panicked {
 			s.logLocked(r.obj, f.Err, "Run panicked after it was cancelled")
 		}
 	default:
+		s.answerLocked(r, controls.Failed, f.Message, now)
 		s.recordFailureLocked(r, f, now)
 	}
 	s.releaseRunLocked(r, now)

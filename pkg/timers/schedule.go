@@ -51,20 +51,3 @@ func checkSchedule(s Schedule) error {
 	}
 	return nil
 }
-
-// recordOf calls Options.LastRun, so it needs the lock released.
-func (e *engine[T]) recordOf(obj T) slots.Record {
-	record := slots.Record{LastRun: e.opts.LastRun(obj), Created: obj.GetCreationTimestamp().Time}
-	// Far enough back, the distance to the present no longer fits a Duration.
-	if !record.LastRun.IsZero() && record.LastRun.Unix() < 0 {
-		record.LastRun = time.Unix(0, 0)
-	}
-	if e.opts.ScheduleFor != nil {
-		for _, entry := range obj.GetManagedFields() {
-			if entry.Subresource == "" && entry.Time != nil {
-				record.Edited = later(record.Edited, entry.Time.Time)
-			}
-		}
-	}
-	return record
-}

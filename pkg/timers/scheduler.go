@@ -56,8 +56,8 @@ type scheduler[T client.Object] struct {
 	tasks map[string]map[string]*task[T]
 	// writer is nil until serve has begun.
 	writer *writeback.Writer[T]
-	// live and failing count tasks, and abandoned counts runs.
-	live, failing, abandoned int
+	// live, failing and paused count tasks, and abandoned counts runs.
+	live, failing, paused, abandoned int
 	// nextLagLog is when a run that waits for writes may next be logged.
 	nextLagLog time.Duration
 }
@@ -177,6 +177,7 @@ func (s *scheduler[T]) beginStop() {
 	s.writer.Drain()
 	if s.division == nil {
 		s.pool.Close() // which is quicker than taking each task out
+		s.tokens.Close()
 	}
 	if s.division != nil || s.opts.Finalizer != "" {
 		now := s.clock.Now()
@@ -236,7 +237,8 @@ func (s *scheduler[T]) close() {
 	s.wallClock.Stop()
 	s.metrics.Tasks.Sub(float64(s.live))
 	s.metrics.Failing.Sub(float64(s.failing))
-	s.state, s.tasks, s.live, s.failing = StateInactive, nil, 0, 0
+	s.metrics.Paused.Sub(float64(s.paused))
+	s.state, s.tasks, s.live, s.failing, s.paused = StateInactive, nil, 0, 0, 0
 }
 
 func (s *scheduler[T]) runsReturnedLocked() bool { return s.running.Len() == s.abandoned }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
@@ -11,6 +12,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/stop"
 )
 
 // NewSource returns a source that enqueues each object at each of its slots, for one controller's
@@ -19,6 +23,15 @@ import (
 // The controller owns the runs, so the options about them must be unset: PatchStatus, Finalizer, Workers,
 // Timeout, StuckAfter, Retry and Grace. [FixedDelay] counts from the moment of enqueueing.
 func NewSource[T client.Object](mgr manager.Manager, kind T, opts Options[T]) (source.Source, error) {
+	src, err := NewTickSource(mgr, kind, opts)
+	if err != nil {
+		return nil, err
+	}
+	return src, nil
+}
+
+// NewTickSource is [NewSource] for a caller that also wants the methods of [TickSource].
+func NewTickSource[T client.Object](mgr manager.Manager, kind T, opts Options[T]) (*TickSource[T], error) {
 	if err := cmp.Or(opts.validate(), opts.validateSchedule(), opts.validateForSource()); err != nil {
 		return nil, fmt.Errorf("timers: Options.%w", err)
 	}
@@ -26,7 +39,7 @@ func NewSource[T client.Object](mgr manager.Manager, kind T, opts Options[T]) (s
 	if err != nil {
 		return nil, err
 	}
-	return &tickSource[T]{engine: e}, nil
+	return &TickSource[T]{engine: e}, nil
 }
 
 func (o *Options[T]) validateForSource() error {
@@ -43,16 +56,37 @@ func (o *Options[T]) validateForSource() error {
 	)
 }
 
-type tickSource[T client.Object] struct {
+// TickSource enqueues each object of a kind on a schedule. Pass it to one controller's WatchesRawSource.
+type TickSource[T client.Object] struct {
 	engine *engine[T]
 }
 
-func (t *tickSource[T]) Start(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+// RunNow enqueues an object under the rules of [Timer.RunNow].
+func (t *TickSource[T]) RunNow(key types.NamespacedName) error {
+	return t.engine.withTask(key, (*scheduler[T]).runNowLocked)
+}
+
+// SetNextRun sets when an object is next enqueued, under the rules of [Timer.SetNextRun].
+func (t *TickSource[T]) SetNextRun(key types.NamespacedName, at time.Time) error {
+	return t.engine.setNextRun(key, at)
+}
+
+// Task returns when an object is next enqueued, and whether it is paused. It fails with [ErrNotActive] or [ErrNoTask].
+func (t *TickSource[T]) Task(key types.NamespacedName) (TaskStatus, error) { return t.engine.task(key) }
+
+// Status returns a snapshot of the source.
+func (t *TickSource[T]) Status() Status { return t.engine.status() }
+
+// Start implements [source.Source]. The controller calls it.
+func (t *TickSource[T]) Start(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
 	v, err := t.engine.open(ctx, func(key types.NamespacedName) { queue.Add(reconcile.Request{NamespacedName: key}) })
 	if err != nil {
 		return err
 	}
 	go func() {
+		if v.opts.Controls && v.division == nil {
+			t.awaitElection(ctx)
+		}
 		if err := v.supervise(); err != nil {
 			v.log.Error(err, "Source did not stop cleanly")
 		}
@@ -60,14 +94,30 @@ func (t *tickSource[T]) Start(ctx context.Context, queue workqueue.TypedRateLimi
 	return nil
 }
 
+// awaitElection keeps a source that was started for its controller's warm-up from answering requests on a standby.
+func (t *TickSource[T]) awaitElection(ctx context.Context) {
+	if _, inTerm := stop.TermFrom(ctx); inTerm {
+		return
+	}
+	elected := t.engine.mgr.Elected()
+	if !channels.IsClosed(elected) {
+		t.engine.warmedEarly.Store(true)
+	}
+	select {
+	case <-elected:
+	case <-ctx.Done():
+	}
+}
+
 // WaitForSync makes the controller fail, as with source.Kind, if the kind cannot be watched.
-func (t *tickSource[T]) WaitForSync(ctx context.Context) error {
+func (t *TickSource[T]) WaitForSync(ctx context.Context) error {
 	if err := t.engine.awaitInformer(ctx); err != nil && ctx.Err() != context.Canceled {
 		return err
 	}
 	return nil
 }
 
-func (t *tickSource[T]) String() string {
+// String names the source in the controller's log.
+func (t *TickSource[T]) String() string {
 	return fmt.Sprintf("timer source %q: %s", t.engine.opts.Name, t.engine.gvk.Kind)
 }

@@ -31,9 +31,11 @@ type Status struct {
 	State State
 	// Tasks counts the objects that have a task, and Failing those whose last run, schedule or write failed.
 	Tasks, Failing int
+	// Paused counts the tasks that [PausedAnnotation] has paused.
+	Paused int
 	// Running counts the calls of the function that have not returned.
 	Running int
-	// PendingWrites counts the objects whose status or finalizer is still to be written.
+	// PendingWrites counts the objects whose status, finalizer or record of a request is still to be written.
 	PendingWrites int
 	// Stuck names the objects whose run was reported for not returning, and still has not.
 	Stuck []types.NamespacedName
@@ -47,7 +49,9 @@ type TaskStatus struct {
 	Running bool
 	// Parked is true while the object waits for an edit after a terminal error.
 	Parked bool
-	// NextRun is when the next run or retry is due, or zero if none is.
+	// Paused is true while [PausedAnnotation] keeps runs from starting.
+	Paused bool
+	// NextRun is when the next run or retry is due and within a window, or zero if none is.
 	NextRun time.Time
 	// Failures counts the failed runs since the last success.
 	Failures int
@@ -95,6 +99,7 @@ func (s *scheduler[T]) addTo(status *Status, synced bool) {
 	}
 	status.Tasks += s.live
 	status.Failing += s.failing
+	status.Paused += s.paused
 	if s.writer != nil && state != StateInactive {
 		status.PendingWrites += s.writer.Pending()
 	}
@@ -130,16 +135,20 @@ func (e *engine[T]) withTask(key types.NamespacedName, fn func(*scheduler[T], *t
 
 func (e *engine[T]) task(key types.NamespacedName) (status TaskStatus, err error) {
 	err = e.withTask(key, func(s *scheduler[T], t *task[T]) {
-		status = TaskStatus{Running: t.run != nil, Parked: t.failure.Parked(), Failures: int(t.failure.Failures()), LastError: t.failure.Err()}
+		status = TaskStatus{Running: t.run != nil, Parked: t.failure.Parked(), Paused: t.steering.Paused()}
+		status.Failures, status.LastError = int(t.failure.Failures()), t.failure.Err()
 		if t.run != nil && t.run.stuck {
 			status.LastError = ErrStuck
 		}
 		now := s.clock.Now()
 		switch due, ok := s.nextRunLocked(t, now); {
-		case t.run != nil && !t.forced, ok && !t.slot.IsZero() && due == now.Deadline(t.slot):
-			status.NextRun = t.slot
+		case ok && t.isForced():
+			status.NextRun = now.Time
+		case status.Paused:
+		case t.run != nil, ok && !t.slot.IsZero() && due == now.Deadline(t.slot):
+			status.NextRun = t.steering.Opening(t.slot)
 		case ok:
-			status.NextRun = now.At(due)
+			status.NextRun = t.steering.Opening(now.At(due))
 		}
 	})
 	return status, err

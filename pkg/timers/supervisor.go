@@ -14,6 +14,7 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers/internal/informers"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/reporter"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/shardfeed"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/tokens"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
@@ -37,6 +38,7 @@ type supervisor[T client.Object] struct {
 	router     *shardfeed.Router
 	follower   *informers.Follower
 	pool       *duequeue.Pool[*task[T]]
+	tokens     *tokens.Lines[*task[T]]
 	dispatcher *writeback.Dispatcher[T]
 	reporter   *reporter.Reporter
 
@@ -58,6 +60,8 @@ func newSupervisor[T client.Object](ctx context.Context, e *engine[T], previous 
 		Clock: v.clock, Workers: e.opts.Workers, MayStart: func() bool { return ctx.Err() == nil },
 		Run: func(t *task[T], now instant) instant { return t.scheduler.runTask(t, now) },
 	})
+	// A task whose turn has come goes before all others, since those in its line wait for it.
+	v.tokens = tokens.NewLines(v.clock, func(t *task[T], now instant) { v.pool.Put(t, 1, now) })
 	v.schedulers = make([]atomic.Pointer[scheduler[T]], v.division.Len())
 	if previous != nil && len(previous.schedulers) == len(v.schedulers) {
 		for i := range v.schedulers {
@@ -87,6 +91,7 @@ func (v *supervisor[T]) supervise() error {
 	v.dispatcher = v.newDispatcher(logr.NewContext(v.life, v.log))
 	defer func() {
 		v.pool.Close()
+		v.tokens.Close()
 		v.dispatcher.Stop()
 		v.reporter.Flush()
 		v.finished.Store(true)
@@ -117,7 +122,7 @@ func (v *supervisor[T]) isRunning() bool {
 
 // readsOwnWrites reports whether a run depends on what the object's last owner wrote to it.
 func (v *supervisor[T]) readsOwnWrites() bool {
-	return v.enqueue == nil && (v.opts.LastRun != nil || v.opts.PatchStatus)
+	return v.opts.Controls || v.enqueue == nil && (v.opts.LastRun != nil || v.opts.NextRun != nil || v.opts.PatchStatus)
 }
 
 func (v *supervisor[T]) setLastError(err error) { v.lastError.Store(&err) }

@@ -10,6 +10,7 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/failure"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/steering"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
@@ -25,12 +26,13 @@ type task[T client.Object] struct {
 	timing slots.Timing
 	// slot is the upcoming slot, or zero.
 	slot time.Time
-	// seen is when the task began, and quietFrom when its object was last edited.
-	seen, quietFrom time.Duration
-	delay           time.Duration
+	// seen is when the task began.
+	seen time.Duration
 
 	run     *run[T]
 	failure *failure.State
+	// steering is nil if only the schedule and failures decide when the task runs.
+	steering *steering.State
 	// writes is nil unless the timer writes, or has yet to check that the cache is fresh.
 	writes *writeback.Object[T]
 
@@ -43,11 +45,15 @@ type task[T client.Object] struct {
 	planning, forced bool
 	// heldBack is true if slot was put off by an initial delay or by Idle.
 	heldBack bool
-	// awaitsWrites is true while the state of its writes forbids a run.
-	awaitsWrites bool
+	// awaitsWrites is true while the state of its writes forbids a run, and awaitsToken while it is in a limiter's line.
+	awaitsWrites, awaitsToken bool
+	countedAsPaused           bool
 	// keepsFinalizer is true if the object left the cache for a reason that is not the object's.
 	keepsFinalizer bool
 }
+
+// isForced reports whether the next run does not wait for a slot, a retry or a window.
+func (t *task[T]) isForced() bool { return t.forced || t.steering.Requested() }
 
 func (s *scheduler[T]) allTasksLocked(yield func(*task[T]) bool) {
 	for _, names := range s.tasks {
@@ -64,7 +70,7 @@ func (s *scheduler[T]) selected(namespace string) bool {
 }
 
 // observeLocked brings a task in line with a new state of its object.
-func (s *scheduler[T]) observeLocked(obj T, v evaluation, c changes.Change, inInitialList bool, now instant) {
+func (s *scheduler[T]) observeLocked(obj T, v *evaluation, c changes.Change, inInitialList bool, now instant) {
 	t := s.tasks[obj.GetNamespace()][obj.GetName()]
 	switch {
 	case t == nil && s.writer.MayHideFinalizer(obj, inInitialList):
@@ -79,7 +85,7 @@ func (s *scheduler[T]) observeLocked(obj T, v evaluation, c changes.Change, inIn
 	case t.obj.GetUID() != obj.GetUID():
 		s.endTaskLocked(t, ErrDeleted)
 		s.trackWritesLocked(t, obj, false)
-		t.timing, c = slots.Timing{}, changes.Change{}
+		t.timing, t.steering, c = slots.Timing{}, s.newSteering(), changes.Change{}
 	}
 	ownWrite := t.writes != nil && t.writes.Observe(obj)
 	t.obj, t.cached, t.wanted, t.keepsFinalizer = obj, true, v.unwanted == nil, false
@@ -104,7 +110,7 @@ func (s *scheduler[T]) observeLocked(obj T, v evaluation, c changes.Change, inIn
 }
 
 func (s *scheduler[T]) newTaskLocked(obj T) *task[T] {
-	t := &task[T]{scheduler: s, obj: obj}
+	t := &task[T]{scheduler: s, obj: obj, steering: s.newSteering()}
 	names := s.tasks[obj.GetNamespace()]
 	if names == nil {
 		names = map[string]*task[T]{}
@@ -122,17 +128,20 @@ func (s *scheduler[T]) noteNoSlotDueLocked(t *task[T], now instant) {
 	}
 }
 
-func (s *scheduler[T]) applyEvaluationLocked(t *task[T], v evaluation, now instant) {
+func (s *scheduler[T]) applyEvaluationLocked(t *task[T], v *evaluation, now instant) {
 	if v.err != nil {
 		v.schedule = slots.Invalid{Err: v.err}
 	}
-	t.timing, t.delay = t.timing.WithSchedule(v.schedule).WithRecord(v.record, now.At(t.seen)), v.delay
+	t.timing = t.timing.WithSchedule(v.schedule).WithRecord(v.record, now.At(t.seen))
+	if t.steering != nil {
+		s.steerLocked(t, v, now)
+	}
 }
 
 func (s *scheduler[T]) noteChangeLocked(t *task[T], c changes.Change, ownWrite bool, now instant) {
 	restart := s.daemon != nil && s.daemon.restartOnChange && c.Spec
 	if c.Edit {
-		t.quietFrom = now.Elapsed
+		t.steering.Edited(now.Elapsed)
 	}
 	if restart || c.Edit && s.opts.Idle > 0 && t.timing.Schedule == slots.Schedule(slots.Once{}) {
 		t.timing = t.timing.WithoutHistory(now.At(t.seen))
@@ -150,7 +159,8 @@ func (s *scheduler[T]) noteChangeLocked(t *task[T], c changes.Change, ownWrite b
 }
 
 func (s *scheduler[T]) beginTaskLocked(t *task[T], now instant) {
-	t.live, t.seen, t.quietFrom = true, now.Elapsed, now.Elapsed
+	t.live, t.seen = true, now.Elapsed
+	t.steering.Edited(now.Elapsed)
 	if t.timing.History == slots.NoHistory {
 		t.timing = t.timing.WithoutHistory(now.Time)
 	}
@@ -159,6 +169,7 @@ func (s *scheduler[T]) beginTaskLocked(t *task[T], now instant) {
 	}
 	s.live++
 	s.metrics.Tasks.Inc()
+	s.countPausedLocked(t)
 }
 
 // endTaskLocked finishes a task for good. If its object comes back, it starts afresh. With a nil cause, the
@@ -181,6 +192,7 @@ func (s *scheduler[T]) endTaskLocked(t *task[T], cause error) {
 	}
 	s.live--
 	s.metrics.Tasks.Dec()
+	s.countPausedLocked(t)
 }
 
 // uncacheLocked ends a task whose object the informer will say no more about. The object may still exist,

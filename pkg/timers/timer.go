@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -58,10 +59,21 @@ func (t *Timer[T]) Restartable() bool { return true }
 func (t *Timer[T]) Sharded() bool { return true }
 
 // RunNow asks for one run of an object as soon as a worker is free, or after the run under way, even if
-// the object is parked or not idle. It moves no slot, except that [FixedDelay] counts from every run.
+// the object is parked, not idle or outside its windows. For a paused object the run waits until the pause
+// ends. It moves no slot, except that [FixedDelay] counts from every run.
 // It does not wait, and fails with [ErrNotActive] or [ErrNoTask].
 func (t *Timer[T]) RunNow(key types.NamespacedName) error {
 	return t.engine.withTask(key, (*scheduler[T]).runNowLocked)
+}
+
+// SetNextRun makes at the time of an object's next run, in place of its next slot. The schedule goes on from
+// that run. A time that has passed is due at once, but the same time gives only one run. The zero time
+// restores the slot. An object whose schedule is nil or invalid still does not run.
+//
+// The time is kept in memory; see [Options.NextRun] for one that outlasts a restart.
+// It fails with [ErrNotActive] or [ErrNoTask].
+func (t *Timer[T]) SetNextRun(key types.NamespacedName, at time.Time) error {
+	return t.engine.setNextRun(key, at)
 }
 
 // Task returns one object's next run and last error. It fails with [ErrNotActive] or [ErrNoTask].

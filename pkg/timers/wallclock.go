@@ -8,15 +8,14 @@ import (
 
 // watchWallClockLocked starts the polling, unless the task's slots depend only on the time between them.
 func (s *scheduler[T]) watchWallClockLocked(t *task[T], now instant) {
+	watch := true
 	switch t.timing.Schedule.(type) {
 	case nil, slots.Once, slots.Invalid:
-		return
+		watch = false
 	case slots.Interval:
-		if s.opts.LastRun == nil && s.opts.Spread == 0 {
-			return
-		}
+		watch = s.opts.LastRun != nil || s.opts.Spread > 0
 	}
-	if s.state == StateActive {
+	if (watch || t.steering.FollowsWallClock()) && s.state == StateActive {
 		s.wallClock.RequestPoll(now)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/tenure-operator/tenure/internal/controls"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
@@ -16,7 +17,7 @@ var errWritesLag = errors.New("the runs change statuses faster than the API serv
 
 func (e *engine[T]) newDispatcher(ctx context.Context) *writeback.Dispatcher[T] {
 	opts := writeback.Options[T]{
-		Finalizer: e.opts.Finalizer, Runs: e.opts.Workers, Grace: e.opts.Grace,
+		Finalizer: e.opts.Finalizer, RecordKey: controls.RecordKey(e.opts.Name), Runs: e.opts.Workers, Grace: e.opts.Grace,
 		Matches: func(obj T) bool { return e.evaluate(obj).unwanted == nil },
 	}
 	if e.writesAnything() {
@@ -25,7 +26,9 @@ func (e *engine[T]) newDispatcher(ctx context.Context) *writeback.Dispatcher[T] 
 	return writeback.NewDispatcher(ctx, e.api, opts)
 }
 
-func (e *engine[T]) writesAnything() bool { return e.opts.PatchStatus || e.opts.Finalizer != "" }
+func (e *engine[T]) writesAnything() bool {
+	return e.opts.PatchStatus || e.opts.Finalizer != "" || e.opts.Controls
+}
 
 // trackWritesLocked gives a task the write state for a new UID, if it needs one.
 func (s *scheduler[T]) trackWritesLocked(t *task[T], obj T, mayBeStale bool) {
@@ -98,7 +101,7 @@ func (s *scheduler[T]) written(writes *writeback.Object[T], result writeback.Res
 
 func (s *scheduler[T]) countWriteError(operation writeback.Operation) {
 	switch operation {
-	case writeback.WriteStatus:
+	case writeback.WriteStatus, writeback.WriteRecord:
 		s.metrics.StatusErrors.Inc()
 	case writeback.WriteFinalizer:
 		s.metrics.FinalizerErrors.Inc()
@@ -126,7 +129,7 @@ func (s *scheduler[T]) holdForWritesLocked(t *task[T], now instant) (wait func()
 		if !t.slot.IsZero() {
 			late = max(late, now.Time.Sub(t.slot))
 		}
-		if limit = min(limit, s.opts.MaxLateness/2-late); limit <= 0 || t.forced {
+		if limit = min(limit, s.opts.MaxLateness/2-late); limit <= 0 || t.isForced() {
 			return nil
 		}
 	}

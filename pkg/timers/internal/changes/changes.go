@@ -8,6 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/controls"
 )
 
 // Change classifies an update.
@@ -20,25 +22,49 @@ type Change struct {
 	Unnumbered bool
 }
 
-// Between classifies the update from before to after. It modifies neither.
-func Between(before, after client.Object) Change {
+// Between classifies the update from before to after. It modifies neither. A timer's record of a request is no change.
+func Between(before, after client.Object) Change { return between(before, after, controls.IsRecord) }
+
+// BetweenControlled is [Between] for a timer that obeys pauses and requests, for which those are no change either.
+func BetweenControlled(before, after client.Object) Change {
+	return between(before, after, controls.IsControl)
+}
+
+func between(before, after client.Object, ignored func(annotation string) bool) Change {
 	if version := after.GetResourceVersion(); version != "" && version == before.GetResourceVersion() {
 		return Change{}
 	}
 	var c Change
 	numbered := after.GetGeneration() != 0
-	c.Unnumbered = !numbered && slices.Equal(before.GetFinalizers(), after.GetFinalizers())
+	annotated := changedKeys(before.GetAnnotations(), after.GetAnnotations())
+	onlyIgnored := len(annotated) > 0 && !slices.ContainsFunc(annotated, func(key string) bool { return !ignored(key) })
+	c.Unnumbered = !numbered && !onlyIgnored && slices.Equal(before.GetFinalizers(), after.GetFinalizers())
 
 	switch _, metadataOnly := after.(*metav1.PartialObjectMetadata); {
 	case numbered && after.GetGeneration() == before.GetGeneration():
 	case metadataOnly:
-		c.Spec = numbered || c.Unnumbered
+		// A Deployment's generation also counts its annotations. A record is always written on its own.
+		c.Spec = numbered && (!onlyIgnored || !slices.ContainsFunc(annotated, controls.IsRecord)) || c.Unnumbered
 	default:
 		// A new generation proves nothing: without a status subresource, status writes count in it too.
 		c.Spec = !sameSpec(before, after)
 	}
-	c.Edit = c.Spec || !maps.Equal(before.GetLabels(), after.GetLabels()) || !maps.Equal(before.GetAnnotations(), after.GetAnnotations())
+	c.Edit = c.Spec || !maps.Equal(before.GetLabels(), after.GetLabels()) || len(annotated) > 0 && !onlyIgnored
 	return c
+}
+
+func changedKeys(before, after map[string]string) (keys []string) {
+	for key, old := range before {
+		if value, ok := after[key]; !ok || value != old {
+			keys = append(keys, key)
+		}
+	}
+	for key := range after {
+		if _, ok := before[key]; !ok {
+			keys = append(keys, key)
+		}
+	}
+	return keys
 }
 
 func sameSpec(a, b client.Object) bool {

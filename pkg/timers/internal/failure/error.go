@@ -15,7 +15,9 @@ var ErrTimeout = errors.New("the run timed out")
 
 // Result is a run's error, and what the decisions need to know of it.
 type Result struct {
-	Err                          error
+	Err error
+	// Message is Err's text, for use under a lock.
+	Message                      string
 	Terminal, Panicked, TimedOut bool
 	// RetryAfter is the delay that the run asked for, if it is positive.
 	RetryAfter time.Duration
@@ -39,9 +41,10 @@ func Classify(err error, exceeded time.Duration) *Result {
 		if r.TimedOut && !errors.Is(err, ErrTimeout) {
 			r.Err = fmt.Errorf("%w after %v: %w", ErrTimeout, exceeded, err)
 		}
+		r.Message = r.Err.Error()
 		return nil
 	}); panicked != nil {
-		return &Result{Err: panicked, Panicked: true}
+		return &Result{Err: panicked, Message: panicked.Error(), Panicked: true}
 	}
 	return r
 }

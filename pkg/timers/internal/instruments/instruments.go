@@ -8,7 +8,7 @@ import (
 
 // Set is one timer's series, looked up once.
 type Set struct {
-	Tasks, Failing, Stuck                           prometheus.Gauge
+	Tasks, Failing, Paused, Stuck                   prometheus.Gauge
 	Succeeded, Failed, Terminal, TimedOut, Panicked prometheus.Counter
 	Cancelled, Skipped                              prometheus.Counter
 	StatusErrors, FinalizerErrors, ReadErrors       prometheus.Counter
@@ -39,6 +39,7 @@ func New(name string) (*Set, error) {
 	i := &Set{
 		Tasks:           gauge("tasks", "Objects that have a task."),
 		Failing:         gauge("failing_tasks", "Tasks whose last run, schedule or write failed, parked ones included."),
+		Paused:          gauge("paused_tasks", "Tasks that an annotation on their object has paused."),
 		Stuck:           gauge("stuck_runs", "Runs that were reported for not returning and still have not."),
 		Succeeded:       runs.WithLabelValues(name, "success"),
 		Failed:          runs.WithLabelValues(name, "error"),
@@ -47,7 +48,7 @@ func New(name string) (*Set, error) {
 		Panicked:        runs.WithLabelValues(name, "panic"),
 		Cancelled:       runs.WithLabelValues(name, "cancelled"),
 		Skipped:         runs.WithLabelValues(name, "skipped"),
-		StatusErrors:    counters("status_write_errors_total", "Failed attempts to write a status.").WithLabelValues(name),
+		StatusErrors:    counters("status_write_errors_total", "Failed attempts to write a status, or the record of a requested run.").WithLabelValues(name),
 		FinalizerErrors: counters("finalizer_write_errors_total", "Failed attempts to add or remove a finalizer.").WithLabelValues(name),
 		ReadErrors:      counters("read_errors_total", "Failed attempts to get an informer or to check that the cache is fresh.").WithLabelValues(name),
 		Duration:        histogram("run_duration_seconds", "How long runs took."),

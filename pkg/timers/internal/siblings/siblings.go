@@ -15,10 +15,10 @@ import (
 // Group is what the timers, daemons and sources of one manager share. It is safe for concurrent use.
 type Group struct {
 	// cache identifies the manager, which may be wrapped. Holding it keeps its address from being reused.
-	cache   cache.Cache
-	budget  *reporter.Budget
-	names   sync.Map
-	sharers writeback.Sharers
+	cache             cache.Cache
+	budget            *reporter.Budget
+	names, controlled sync.Map
+	sharers           writeback.Sharers
 }
 
 // groups finds a Group by the address of their cache. A manager has no place to keep one, so this
@@ -38,6 +38,15 @@ func (g *Group) Sharers() *writeback.Sharers { return &g.sharers }
 func (g *Group) Claim(name string) bool {
 	_, taken := g.names.LoadOrStore(name, true)
 	return !taken
+}
+
+// MarkControlled records that the member of this name obeys the annotations.
+func (g *Group) MarkControlled(name string) { g.controlled.Store(name, true) }
+
+// IsControlled reports whether a member of this name does.
+func (g *Group) IsControlled(name string) bool {
+	_, ok := g.controlled.Load(name)
+	return ok
 }
 
 // Of returns the group of the manager that has this cache. The group lasts while a caller holds it.

@@ -43,9 +43,12 @@ func (w *Writer[T]) work(l *jobQueue[T], j *job[T], limited bool) {
 		// A request asks for a connection once it is past the rate limiter.
 		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GetConn: func(string) { leftLimiter() }})
 	}
-	operation, write := WriteFinalizer, w.writeFinalizer
-	if l == &w.statuses {
+	operation, write := WriteRecord, w.writeRecord
+	switch j {
+	case &j.object.statusJob:
 		operation, write = WriteStatus, w.writeStatus
+	case &j.object.finalizerJob:
+		operation, write = WriteFinalizer, w.writeFinalizer
 	}
 	err := usercode.Call(func() error { return write(ctx, j.object) })
 	leftLimiter()
@@ -93,6 +96,8 @@ func (w *Writer[T]) finish(j *job[T], operation Operation, err error) Result[T] 
 	switch {
 	case gaveUp && operation == WriteStatus:
 		o.sent, o.queued = nil, nil
+	case gaveUp && operation == WriteRecord:
+		o.record.value = ""
 	case gaveUp:
 		o.finished = true
 	}

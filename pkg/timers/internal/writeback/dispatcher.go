@@ -36,7 +36,8 @@ type Dispatcher[T client.Object] struct {
 
 	mu sync.Mutex
 	// writers counts those that were ever made.
-	writers                       int
+	writers int
+	// additions has the finalizers to add, and the records.
 	removals, statuses, additions jobQueue[T]
 	// additionsNext makes additions and statuses take turns at the rate limit.
 	additionsNext bool

@@ -1,4 +1,4 @@
-// Package writeback writes the statuses and finalizers of one kind in the background.
+// Package writeback writes the statuses, finalizers and records of one kind in the background.
 //
 // A [Kind] makes the requests, and remembers what the server has said of the kind. A [Dispatcher] serves
 // one Start of a timer. It has a [Writer] for each term, and that has an [Object] for each UID. The caller says what the cache shows
@@ -9,7 +9,7 @@
 //   - schedule.go turns those decisions into jobs. dispatcher.go and job_queue.go start them in order of
 //     urgency and with bounded concurrency, and attempt.go makes one attempt and sets the backoff.
 //   - pressure.go makes runs wait while writes lag.
-//   - status.go, finalizer.go and freshness.go each carry out one kind of job.
+//   - status.go, finalizer.go, record.go and freshness.go each carry out one kind of job.
 //   - kind.go, discovery.go, codec.go and errors.go talk to the server.
 //
 // One lock guards a Dispatcher and all of its Writers and Objects. No request is made and no callback is called

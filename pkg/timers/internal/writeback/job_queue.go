@@ -17,7 +17,7 @@ const (
 	running                 // a worker has it
 )
 
-// job is an object's status write or its finalizer write. Times count from the writer's epoch.
+// job is an object's write of its status, its finalizer or its record. Times count from the writer's epoch.
 type job[T client.Object] struct {
 	object *Object[T]
 	state  jobState

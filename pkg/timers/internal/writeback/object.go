@@ -76,6 +76,9 @@ type Object[T client.Object] struct {
 	// releaseAt is until when a removal waits for the last status, and zero if none is needed.
 	releaseAt    time.Duration
 	finalizerJob job[T]
+
+	// record is nil until there is one to write.
+	record *record[T]
 }
 
 // State is what an object's writes mean for its runs.
@@ -164,11 +167,15 @@ func (o *Object[T]) IsBehind() bool {
 	return o.freshness == behind
 }
 
-// Err returns why the last status write, finalizer write or check of the cache failed, if one did.
+// Err returns why the last write of any kind or check of the cache failed, if one did.
 func (o *Object[T]) Err() error {
 	o.writer.mu.Lock()
 	defer o.writer.mu.Unlock()
-	return cmp.Or(o.checkErr, o.finalizerJob.err, o.statusJob.err)
+	err := cmp.Or(o.checkErr, o.finalizerJob.err, o.statusJob.err)
+	if err == nil && o.record != nil {
+		return o.record.job.err
+	}
+	return err
 }
 
 // View is the newest known state of an object, and the status edits that it may not show yet. Its
@@ -256,7 +263,7 @@ func (o *Object[T]) runnableLocked() bool {
 }
 
 func (o *Object[T]) jobsLocked(yield func(*job[T]) bool) {
-	_ = yield(&o.statusJob) && yield(&o.finalizerJob)
+	_ = yield(&o.statusJob) && yield(&o.finalizerJob) && o.record != nil && yield(&o.record.job)
 }
 
 func (o *Object[T]) needsStatusLocked() bool {

@@ -10,6 +10,8 @@ import (
 type Options[T client.Object] struct {
 	// Finalizer is the one that goals are about. It may be empty if they are all Leave.
 	Finalizer string
+	// RecordKey is the annotation of [Object.SetRecord].
+	RecordKey string
 	// Runs is how many runs may be under way at once, and Grace how long a stop waits for writes.
 	Runs  int
 	Grace time.Duration
@@ -26,6 +28,7 @@ type Operation string
 const (
 	WriteStatus    Operation = "writing the status"
 	WriteFinalizer Operation = "writing the finalizer"
+	WriteRecord    Operation = "recording the result of a requested run"
 	CheckCache     Operation = "checking that the cache is fresh"
 )
 

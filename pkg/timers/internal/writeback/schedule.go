@@ -23,7 +23,7 @@ func (w *Writer[T]) scheduleLocked(o *Object[T]) {
 	if write != Remove {
 		o.releaseAt = 0
 	}
-	if w.phase == closed || !needsStatus && !needsFinalizer && !o.counted {
+	if w.phase == closed || !needsStatus && !needsFinalizer && !o.needsRecordLocked() && !o.counted {
 		return
 	}
 
@@ -49,8 +49,13 @@ func (w *Writer[T]) scheduleLocked(o *Object[T]) {
 	}
 	place(status, needsStatus, &w.statuses, statusDue)
 	place(finalizer, needsFinalizer, finalizerQueue, finalizerDue)
+	busy := status.state != idle || finalizer.state != idle
+	if o.record != nil {
+		place(&o.record.job, o.needsRecordLocked(), &w.additions, o.recordDueLocked())
+		busy = busy || o.record.job.state != idle
+	}
 
-	if pending := !o.finished && (status.state != idle || finalizer.state != idle); pending && !o.counted {
+	if pending := !o.finished && busy; pending && !o.counted {
 		w.pending[o], o.counted = struct{}{}, true
 	} else if !pending && o.counted {
 		o.counted = false

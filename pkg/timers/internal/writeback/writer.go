@@ -72,7 +72,7 @@ func (w *Writer[T]) MayHideFinalizer(obj T, inInitialList bool) bool {
 		ptr.Deref(obj.GetDeletionGracePeriodSeconds(), 0) == 0 && (inInitialList || w.kind.hidesFinalizers.Load())
 }
 
-// Pending returns the number of objects whose status or finalizer is still to be written.
+// Pending returns the number of objects for which something is still to be written.
 func (w *Writer[T]) Pending() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()

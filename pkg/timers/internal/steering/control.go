@@ -1,0 +1,127 @@
+package steering
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/tenure-operator/tenure/internal/controls"
+)
+
+// Orders are what an object's annotations tell one timer.
+type Orders struct {
+	paused bool
+	// keepPause and keepRequest are true if an annotation is malformed, or the request is for other timers.
+	keepPause, keepRequest bool
+	request                string
+	// handled is true if the timer's record has the request's result.
+	handled bool
+	// These say what is wrong with each annotation.
+	pauseProblem, requestProblem error
+}
+
+// ReadOrders reads the annotations for a timer. exists reports whether the operator has a timer of some name.
+func ReadOrders(annotations map[string]string, timer string, exists func(string) bool) (o Orders) {
+	checkNames := func(key string, names []string) error {
+		if len(names) == 0 || slices.ContainsFunc(names, exists) {
+			return nil
+		}
+		return fmt.Errorf("%s names no timer of this operator that obeys it, only %.200s; this timer is %q", key, fmt.Sprintf("%q", names), timer)
+	}
+	pause, err := controls.ParsePause(annotations[controls.PausedKey])
+	o.paused, o.keepPause, o.pauseProblem = pause.Covers(timer), err != nil, cmp.Or(err, checkNames(controls.PausedKey, pause.Timers))
+
+	o.request = annotations[controls.RunNowKey]
+	request, err := controls.ParseRequest(o.request)
+	o.keepRequest, o.requestProblem = err != nil || !request.Covers(timer), cmp.Or(err, checkNames(controls.RunNowKey, request.Timers))
+	if o.request != "" && !o.keepRequest {
+		record, answered := controls.Answer(annotations, timer, o.request)
+		o.handled = answered && record.Result != controls.Accepted
+	}
+	return o
+}
+
+// control is what a task has made of its orders.
+type control struct {
+	paused bool
+	// seen is the last request for this timer, and pending the one that waits for its run.
+	seen, pending string
+	// accepted is true once the task has answered pending. From then on it trusts itself over the record.
+	accepted bool
+	// These have the problems that were last reported.
+	pauseProblem, requestProblem string
+}
+
+// Change is what new orders mean for a task.
+type Change struct {
+	Paused, Unpaused, Requested bool
+	// Problems has those that are new.
+	Problems []error
+}
+
+// Obey takes in the orders of a new state of the object.
+func (s *State) Obey(o Orders, now time.Duration) (change Change) {
+	if s.control == nil {
+		if o == (Orders{}) {
+			return change
+		}
+		s.control = &control{}
+	}
+	c := s.control
+	change.noteProblem(&c.pauseProblem, o.pauseProblem)
+	change.noteProblem(&c.requestProblem, o.requestProblem)
+	if !o.keepPause && o.paused != c.paused {
+		c.paused, change.Paused, change.Unpaused, s.heldUntil = o.paused, o.paused, !o.paused, now
+	}
+
+	switch {
+	case o.keepRequest:
+	case o.request == "" && c.pending != "":
+		c.seen, c.pending = "", "" // it was withdrawn
+	case o.request == "":
+	case o.handled && (c.seen == "" || c.pending == o.request && !c.accepted):
+		c.seen, c.pending = o.request, "" // by an earlier owner, whose record the cache may have shown late
+	case o.request != c.seen:
+		c.seen, c.pending, c.accepted, change.Requested = o.request, o.request, false, true
+	}
+	return change
+}
+
+func (c *Change) noteProblem(reported *string, problem error) {
+	if problem == nil {
+		*reported = ""
+	} else if text := problem.Error(); text != *reported {
+		*reported, c.Problems = text, append(c.Problems, problem)
+	}
+}
+
+// Paused reports whether only a request may start a run.
+func (s *State) Paused() bool { return s != nil && s.control != nil && s.control.paused }
+
+// Requested reports whether a request waits for its run.
+func (s *State) Requested() bool { return s != nil && s.control != nil && s.control.pending != "" }
+
+// Accept returns the waiting request, unless it has done so before. Call it only if the cache is current.
+func (s *State) Accept() (request string, ok bool) {
+	if !s.Requested() || s.control.accepted {
+		return "", false
+	}
+	s.control.accepted = true
+	return s.control.pending, true
+}
+
+// TakeRequest returns the request that a run serves, or nothing.
+func (s *State) TakeRequest() (request string) {
+	if s.Requested() {
+		request, s.control.pending = s.control.pending, ""
+	}
+	return request
+}
+
+// Interrupted makes a request whose run gave no result wait for another, unless a newer one does.
+func (s *State) Interrupted(request string) {
+	if s != nil && s.control != nil && s.control.seen == request {
+		s.control.pending = request
+	}
+}

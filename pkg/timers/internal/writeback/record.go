@@ -1,0 +1,87 @@
+package writeback
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/pkg/timers/internal/statusedit"
+)
+
+// recordPatience is how long a record waits for the object's status, so that whoever reads the result of a
+// run finds its status too.
+const recordPatience = 2 * time.Second
+
+var errRecordIgnored = errors.New("the server accepted the annotation, but the object does not show it; " +
+	"check for a dry-run client, and for a webhook that changes annotations")
+
+// record is the write of the annotation [Options.RecordKey].
+type record[T client.Object] struct {
+	job job[T]
+	// value is empty if there is nothing to write.
+	value     string
+	notBefore time.Duration
+}
+
+// SetRecord stores value in the annotation [Options.RecordKey], unless another call follows within delay.
+func (o *Object[T]) SetRecord(value string, delay time.Duration) {
+	w := o.writer
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if o.record == nil {
+		o.record = &record[T]{job: job[T]{object: o}}
+	}
+	o.record.value, o.record.notBefore = value, w.now()+delay
+	w.scheduleLocked(o)
+}
+
+func (o *Object[T]) needsRecordLocked() bool {
+	return !o.finished && o.record != nil && o.record.value != ""
+}
+
+func (o *Object[T]) recordDueLocked() time.Duration {
+	due := o.record.notBefore
+	if o.needsStatusLocked() && o.statusJob.failures == 0 {
+		due += recordPatience
+	}
+	return max(due, o.record.job.retryAt)
+}
+
+// writeRecord makes one attempt. The record is the timer's own, so it needs no test but that of the UID.
+func (w *Writer[T]) writeRecord(ctx context.Context, o *Object[T]) error {
+	w.mu.Lock()
+	obj, value := o.newest, o.record.value
+	w.mu.Unlock()
+
+	reply, err := w.patch(ctx, obj, recordPatch(obj, w.opts.RecordKey, value), false)
+	if err != nil && classify(err) == outdated {
+		if obj, err = w.kind.Read(ctx, obj); err == nil {
+			reply, err = w.patch(ctx, obj, recordPatch(obj, w.opts.RecordKey, value), false)
+		}
+	}
+	if err != nil {
+		return err
+	}
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	o.learnLocked(reply)
+	if o.record.value == value {
+		o.record.value = ""
+	}
+	if reply.GetAnnotations()[w.opts.RecordKey] != value {
+		return droppedError{errRecordIgnored}
+	}
+	return nil
+}
+
+func recordPatch(obj client.Object, key, value string) client.Patch {
+	const path = "/metadata/annotations"
+	if len(obj.GetAnnotations()) == 0 {
+		return jsonPatch(obj.GetUID(), statusedit.Swap(path, nil, map[string]string{key: value}))
+	}
+	return jsonPatch(obj.GetUID(), []statusedit.Operation{{Op: "add", Path: path + "/" + strings.ReplaceAll(key, "/", "~1"), Value: value}})
+}

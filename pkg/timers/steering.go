@@ -1,0 +1,157 @@
+package timers
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tenure-operator/tenure/internal/controls"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/steering"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/windows"
+)
+
+// The annotations that [Options.Controls] obeys.
+const (
+	// PausedAnnotation is "true", or the names of timers with commas. No run of those starts for the object.
+	PausedAnnotation = controls.PausedKey
+	// RunNowAnnotation is any text, which may follow "timers=NAME,NAME;". Each new value gives one run.
+	RunNowAnnotation = controls.RunNowKey
+)
+
+// acceptDelay lets a quick run answer its request with one write.
+const acceptDelay = 250 * time.Millisecond
+
+// Window is a recurring period in which runs may start or, with Deny, may not.
+type Window struct {
+	// Start is when each period begins, in the form of [Cron] or [CronWithSeconds], but not @every.
+	Start string
+	// Length is real time, also across a change of the clocks.
+	Length time.Duration
+	// Zone is that of Start. Default: UTC.
+	Zone *time.Location
+	// Deny keeps runs from starting, also within another window.
+	Deny bool
+}
+
+// parseWindows returns an error that begins with an index.
+func parseWindows(list []Window) (*windows.Set, error) {
+	parsed := make([]windows.Window, len(list))
+	for i, w := range list {
+		var err error
+		if parsed[i], err = windows.Parse(w.Start, w.Length, cmp.Or(w.Zone, time.UTC), w.Deny); err != nil {
+			return nil, fmt.Errorf("[%d].%w", i, err)
+		}
+	}
+	return windows.NewSet(parsed), nil
+}
+
+// newSteering returns nil if no option needs one.
+func (e *engine[T]) newSteering() *steering.State {
+	if o := &e.opts; e.daemon != nil || o.Controls || o.Idle > 0 || o.InitialDelay > 0 || o.InitialDelayFor != nil || o.NextRun != nil ||
+		e.windows != nil || o.WindowsFor != nil || o.Limiter != nil || o.LimiterFor != nil {
+		return &steering.State{}
+	}
+	return nil
+}
+
+// steerLocked takes in what an evaluation says beyond the schedule.
+func (s *scheduler[T]) steerLocked(t *task[T], v *evaluation, now instant) {
+	t.steering.Configure(v.settings)
+	if s.opts.NextRun != nil && v.err == nil {
+		t.steering.ReadNextRun(v.nextRun, v.record.LastRun)
+	}
+	change := t.steering.Obey(v.orders, now.Elapsed)
+	for _, problem := range change.Problems {
+		s.logLocked(t.obj, problem, "Ignoring an annotation")
+		s.recordEventLocked(t.obj, "InvalidAnnotation", problem)
+	}
+	switch {
+	case change.Paused:
+		s.logLocked(t.obj, nil, "Task is paused")
+		s.interruptDaemonLocked(t, ErrSuspended, now)
+	case change.Unpaused:
+		s.logLocked(t.obj, nil, "Task is no longer paused")
+	}
+	if change.Requested {
+		s.interruptDaemonLocked(t, ErrRequested, now)
+	}
+	s.countPausedLocked(t)
+}
+
+// interruptDaemonLocked cancels a daemon that is running, and makes it due again.
+func (s *scheduler[T]) interruptDaemonLocked(t *task[T], cause error, now instant) {
+	if s.daemon != nil && t.run != nil && !t.run.ended {
+		t.timing = t.timing.WithoutHistory(now.At(t.seen))
+		s.cancelRunLocked(t, cause)
+		t.failure.CancelRetry()
+	}
+}
+
+func (s *scheduler[T]) countPausedLocked(t *task[T]) {
+	switch paused := t.live && t.steering.Paused(); {
+	case paused && !t.countedAsPaused:
+		s.paused, t.countedAsPaused = s.paused+1, true
+		s.metrics.Paused.Inc()
+	case !paused && t.countedAsPaused:
+		s.paused, t.countedAsPaused = s.paused-1, false
+		s.metrics.Paused.Dec()
+	}
+}
+
+// acceptLocked tells whoever has asked for a run that it will come.
+func (s *scheduler[T]) acceptLocked(t *task[T], now instant) {
+	if !t.live || t.awaitsWrites || !s.mayStart() {
+		return
+	}
+	if request, ok := t.steering.Accept(); ok {
+		t.writes.SetRecord(controls.NewRecord(request, controls.Accepted, "", now.Time), acceptDelay)
+	}
+}
+
+// answerLocked records the result of a run that was asked for. An empty one means that it was interrupted.
+func (s *scheduler[T]) answerLocked(r *run[T], result controls.Result, message string, now instant) {
+	t := r.task
+	if r.steered == nil || r.steered.request == "" || r.answered || s.state == StateInactive || t.obj.GetUID() != r.obj.GetUID() {
+		return
+	}
+	r.answered = true
+	if result == "" {
+		t.steering.Interrupted(r.steered.request)
+		return
+	}
+	s.logLocked(r.obj, nil, "Handled a request for a run", "result", result)
+	if !t.steering.Requested() { // otherwise the record is about a newer request already
+		t.writes.SetRecord(controls.NewRecord(r.steered.request, result, message, now.Time), 0)
+	}
+}
+
+// takeTokenLocked reports whether the task's limiter lets it run. If not, its turn puts it in the pool again.
+func (s *scheduler[T]) takeTokenLocked(t *task[T]) bool {
+	if limiter := t.steering.Settings().Limiter; limiter != nil {
+		t.awaitsToken = !s.tokens.Take(t, limiter, t.steering.Requested())
+		return !t.awaitsToken
+	}
+	s.leaveLineLocked(t)
+	return true
+}
+
+func (s *scheduler[T]) leaveLineLocked(t *task[T]) {
+	if t.awaitsToken {
+		t.awaitsToken = false
+		s.tokens.Leave(t)
+	}
+}
+
+func (e *engine[T]) setNextRun(key types.NamespacedName, at time.Time) error {
+	return e.withTask(key, func(s *scheduler[T], t *task[T]) { s.setNextRunLocked(t, at) })
+}
+
+func (s *scheduler[T]) setNextRunLocked(t *task[T], at time.Time) {
+	if t.steering == nil {
+		t.steering = &steering.State{}
+	}
+	t.steering.SetNextRun(at)
+	s.planLocked(t, s.clock.Now())
+}
