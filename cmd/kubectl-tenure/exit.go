@@ -23,6 +23,9 @@ const (
 	exitDenied      exitCode = 4
 	exitNotFrozen   exitCode = 5
 	exitIncomplete  exitCode = 6
+	exitRunFailed   exitCode = 7
+	exitUnanswered  exitCode = 8
+	exitNoResult    exitCode = 9
 	exitInterrupted exitCode = 130
 )
 

@@ -1,6 +1,6 @@
 // Command kubectl-tenure is a kubectl plugin for operators built with Tenure. It shows their leader
-// elections, freezes and resumes their work, and finds what blocks the deletion of a namespace.
-// docs/kubectl.md is its manual.
+// elections, freezes and resumes their work, pauses and runs an object's timers, and finds what blocks the
+// deletion of a namespace. docs/kubectl.md is its manual.
 package main
 
 import (
@@ -61,6 +61,7 @@ func (p *plugin) root() *cobra.Command {
 	timeout.DefValue, timeout.Usage = requestTimeout.String(), "How long to wait for the answer to one request"
 	root.PersistentFlags().VarP(&p.format, "output", "o", "Output format: json, yaml or wide")
 	root.AddCommand(p.peersCommand(), p.shardsCommand(), p.freezeCommand(), p.resumeCommand(), p.namespacesCommand())
+	root.AddCommand(p.pauseCommand(), p.unpauseCommand(), p.runCommand())
 	return root
 }
 

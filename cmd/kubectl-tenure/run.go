@@ -1,0 +1,247 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/internal/controls"
+)
+
+const (
+	// minRunPoll is the least time between two looks at the objects.
+	minRunPoll = 250 * time.Millisecond
+	// otherTimersWait is how long after an object's first answer its other timers may still give theirs.
+	otherTimersWait = time.Second
+)
+
+// runReport is the result of run.
+type runReport struct {
+	Request string     `json:"request"`
+	Items   []*runItem `json:"items"`
+}
+
+type runItem struct {
+	objectName
+	Result runResult     `json:"result"`
+	Timers []timerAnswer `json:"timers,omitempty"`
+
+	obj *objectMeta
+	// firstAnswer is when one was first seen, and done is true once Result cannot change.
+	firstAnswer time.Time
+	done        bool
+}
+
+type timerAnswer struct {
+	Name    string          `json:"name"`
+	Result  controls.Result `json:"result"`
+	Message string          `json:"message,omitempty"`
+}
+
+type runResult string
+
+const (
+	runRequested  runResult = "Requested"
+	runSucceeded  runResult = "Succeeded"
+	runFailed     runResult = "Failed"
+	runUnanswered runResult = "Unanswered"
+	runUnfinished runResult = "Unfinished"
+	runReplaced   runResult = "Replaced"
+	runDeleted    runResult = "Deleted"
+)
+
+var runRemarks = map[runResult]string{
+	runRequested:  "a run is requested",
+	runUnanswered: "no answer",
+	runReplaced:   "someone replaced or removed the request",
+	runDeleted:    "deleted before there was a result",
+}
+
+func (r runReport) describe(to *page) {
+	for _, item := range r.Items {
+		for _, answer := range item.Timers {
+			if answer.Message == "" {
+				to.line("%s: %s %s", item.short, answer.Name, clip(string(answer.Result), maxName))
+			} else {
+				to.line("%s: %s %s: %s", item.short, answer.Name, clip(string(answer.Result), maxName), clip(answer.Message, maxSentence))
+			}
+		}
+		if remark, ok := runRemarks[item.Result]; ok {
+			to.line("%s: %s", item.short, remark)
+		}
+	}
+}
+
+type runOptions struct {
+	target
+	wait                   bool
+	timeout, answerTimeout time.Duration
+}
+
+func (p *plugin) runCommand() *cobra.Command {
+	var opts runOptions
+	command := &cobra.Command{
+		Use:   "run " + targetUsage + " [--wait]",
+		Short: "Ask an object's timers for one run now",
+		Long: "Ask an object's timers for one run now, even if they are paused.\n\n" +
+			"The request stays on the object, so an operator that is down handles it later. " +
+			"Only timers that the operator has given the option Controls obey.",
+		Example: "  kubectl tenure run rotation/example --wait\n  kubectl tenure run rotations -l team=a --timer rotation",
+		RunE: func(command *cobra.Command, args []string) error {
+			if opts.timeout <= 0 || opts.answerTimeout <= 0 {
+				return errors.New("set --timeout and --answer-timeout above zero, such as 2m")
+			}
+			if err := opts.parse(command, args); err != nil {
+				return err
+			}
+			return p.run(command.Context(), &opts)
+		},
+	}
+	opts.bindFlags(command)
+	command.Flags().BoolVar(&opts.wait, "wait", false, "Wait for the run, and exit with its result")
+	command.Flags().DurationVar(&opts.timeout, "timeout", 10*time.Minute, "With --wait, how long to wait for the result")
+	command.Flags().DurationVar(&opts.answerTimeout, "answer-timeout", 30*time.Second, "With --wait, how long to wait for an operator to accept the request")
+	return command
+}
+
+func (p *plugin) run(ctx context.Context, opts *runOptions) error {
+	set, objects, err := p.findObjects(ctx, &opts.target)
+	if err != nil {
+		return err
+	}
+	text := time.Now().UTC().Format(time.RFC3339) + " " + rand.Text()[:8]
+	report := runReport{Request: controls.Request{Timers: opts.timers, Text: text}.String()}
+	report.Items, err = changeEach(set, objects, func(obj *objectMeta) (*runItem, error) {
+		stored, err := set.annotate(ctx, obj, controls.RunNowKey, report.Request, false)
+		return &runItem{objectName: set.nameOf(obj), Result: runRequested, obj: stored}, err
+	})
+	if err == nil && opts.wait {
+		p.note("Waiting for %s.", count(len(report.Items), "object"))
+		err = cmp.Or(report.await(ctx, set, opts), report.verdict())
+	}
+	return cmp.Or(p.print(report), err)
+}
+
+// await looks at the objects until each has a result or the time is up. It rides out an outage of the server.
+func (r runReport) await(ctx context.Context, set *objectSet, opts *runOptions) error {
+	limited, cancel := context.WithTimeout(ctx, opts.timeout)
+	defer cancel()
+	var outage error
+	for lastAnswer, answers := time.Now(), 0; ; {
+		began := time.Now()
+		if err := r.refresh(limited, set); limited.Err() == nil {
+			outage = err
+		}
+		if apierrors.IsForbidden(outage) || apierrors.IsUnauthorized(outage) {
+			break
+		}
+
+		// A long backlog of answers shows that an operator is there.
+		seen, unfinished, unanswered := 0, false, false
+		for _, item := range r.Items {
+			seen += len(item.Timers)
+			unanswered = unanswered || item.Result == runUnanswered
+			unfinished = unfinished || !item.done && item.Result != runUnanswered
+		}
+		if seen > answers || outage != nil {
+			lastAnswer, answers = time.Now(), seen
+		}
+		if !unfinished && (!unanswered || time.Since(lastAnswer) >= opts.answerTimeout) || !backoff.Sleep(limited, max(minRunPoll, time.Since(began))) {
+			break
+		}
+	}
+	return cmp.Or(ctx.Err(), set.explain(outage))
+}
+
+func (r runReport) refresh(ctx context.Context, set *objectSet) error {
+	objects, err := set.list(ctx)
+	if err != nil {
+		return err
+	}
+	listed := map[types.UID]*objectMeta{}
+	for _, obj := range objects {
+		listed[obj.UID] = obj
+	}
+	for _, item := range r.Items {
+		if item.done {
+			continue
+		}
+		obj, ok := listed[item.obj.UID]
+		if !ok {
+			obj, err = set.reread(ctx, item.obj)
+		}
+		switch {
+		case ok || err == nil && obj.UID == item.obj.UID:
+			item.judge(obj.Annotations, r.Request, set.timers, time.Now())
+		case err == nil || apierrors.IsNotFound(err):
+			item.Result, item.done = runDeleted, true
+		default:
+			return err
+		}
+	}
+	return nil
+}
+
+// judge works out the result from the object's annotations. timers is empty for all.
+func (item *runItem) judge(annotations map[string]string, request string, timers []string, now time.Time) {
+	answers := controls.Answers(annotations, request)
+	for _, known := range item.Timers { // a later request may have overwritten a result
+		if _, ok := answers[known.Name]; !ok && known.Result != controls.Accepted {
+			answers[known.Name] = controls.Record{Result: known.Result, Message: known.Message}
+		}
+	}
+	item.Timers = nil
+	has := map[controls.Result]bool{}
+	for _, name := range slices.Sorted(maps.Keys(answers)) {
+		item.Timers = append(item.Timers, timerAnswer{Name: name, Result: answers[name].Result, Message: answers[name].Message})
+		has[answers[name].Result] = true
+	}
+	if len(answers) > 0 && item.firstAnswer.IsZero() {
+		item.firstAnswer = now
+	}
+
+	switch missing := len(answers) < max(len(timers), 1); {
+	case has[controls.Accepted]:
+		item.Result = runUnfinished
+	case missing && annotations[controls.RunNowKey] != request:
+		item.Result, item.done = runReplaced, true
+	case missing:
+		item.Result = runUnanswered
+	default:
+		if item.Result = runSucceeded; has[controls.Failed] {
+			item.Result = runFailed
+		}
+		item.done = len(timers) > 0 || now.Sub(item.firstAnswer) >= otherTimersWait
+	}
+}
+
+// verdict returns the error for the worst result.
+func (r runReport) verdict() error {
+	counts := map[runResult]int{}
+	for _, item := range r.Items {
+		counts[item.Result]++
+	}
+	switch rest := len(r.Items) - counts[runSucceeded]; {
+	case counts[runFailed] > 0:
+		return failure{fmt.Errorf("the run failed for %s", count(counts[runFailed], "object")), exitRunFailed, ""}
+	case counts[runUnanswered] > 0:
+		return failure{fmt.Errorf("no operator answered for %s", count(counts[runUnanswered], "object")), exitUnanswered,
+			"Check that the operator is active and serves the namespace, that it has such a timer with the option Controls, and that it may patch the object. " +
+				"The request stays; to withdraw it, remove the annotation " + controls.RunNowKey + "."}
+	case rest > 0:
+		return failure{fmt.Errorf("there is no result for %s", count(rest, "object")), exitNoResult,
+			"A run that was accepted goes on. Its result will be in the annotation " + controls.RecordKey("TIMER") + "."}
+	default:
+		return nil
+	}
+}
