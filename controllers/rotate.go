@@ -18,7 +18,10 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers"
 )
 
-var errNotOwned = errors.New("a Secret of this name exists and does not belong to this Rotation; delete it, or name the Rotation differently")
+var (
+	errNotOwned  = errors.New("a Secret of this name exists and does not belong to this Rotation; delete it, or name the Rotation differently")
+	errSuspended = errors.New("spec.suspend is true, so the Secret keeps its values; unset it, and ask again")
+)
 
 func timerOptions() timers.Options[*v1alpha1.Rotation] {
 	return timers.Options[*v1alpha1.Rotation]{
@@ -31,6 +34,7 @@ func timerOptions() timers.Options[*v1alpha1.Rotation] {
 		LastRun: func(rotation *v1alpha1.Rotation) time.Time {
 			return ptr.Deref(rotation.Status.LastRotationTime, metav1.Time{}).Time
 		},
+		Controls:    true,
 		PatchStatus: true,
 		Timeout:     30 * time.Second,
 		Retry:       timers.Retry{MaxDelay: time.Minute},
@@ -39,14 +43,15 @@ func timerOptions() timers.Options[*v1alpha1.Rotation] {
 
 // rotate is the timer's function. The timer writes back what it leaves in rotation.Status.
 func (r *RotationReconciler) rotate(ctx context.Context, rotation *v1alpha1.Rotation) error {
-	now, slot := time.Now(), timers.RunFrom(ctx).Scheduled
+	run := timers.RunFrom(ctx)
+	now, slot := time.Now(), run.Scheduled
 	if now.Before(slot) {
 		now = slot // the wall clock was set back while the timer slept
 	}
 	logWork(ctx, "Checking the Secret", rotation, "slot", slot)
 
 	schedule, scheduleErr := scheduleOf(rotation)
-	err := r.syncSecret(ctx, rotation, schedule, now)
+	err := r.syncSecret(ctx, rotation, schedule, run.Request, now)
 	switch {
 	case errors.Is(ctx.Err(), context.Canceled):
 		// A deletion or a hand-over says nothing about readiness.
@@ -59,6 +64,9 @@ func (r *RotationReconciler) rotate(ctx context.Context, rotation *v1alpha1.Rota
 		setNotReady(rotation, "RotationFailed", err.Error())
 	case rotation.Spec.Suspend:
 		setNotReady(rotation, "Suspended", "spec.suspend is true")
+		if run.Request != "" {
+			return errSuspended // a request overrides a pause, but not the spec
+		}
 	default:
 		setReady(rotation, metav1.ConditionTrue, "Rotating", "the Secret is up to date")
 		rotation.Status.NextRotationTime = &metav1.Time{Time: schedule.Next(now)}
@@ -66,9 +74,9 @@ func (r *RotationReconciler) rotate(ctx context.Context, rotation *v1alpha1.Rota
 	return err
 }
 
-// syncSecret rotates the Secret if that is due. The Secret itself records its last rotation, in the
-// same write as the value, so a status that is late or lost can never cause a second one.
-func (r *RotationReconciler) syncSecret(ctx context.Context, rotation *v1alpha1.Rotation, schedule timers.Schedule, now time.Time) error {
+// syncSecret rotates the Secret if that is due or was asked for. The Secret itself records its last rotation
+// and request, in the same write as the value, so a status that is late or lost can never cause a second one.
+func (r *RotationReconciler) syncSecret(ctx context.Context, rotation *v1alpha1.Rotation, schedule timers.Schedule, request string, now time.Time) error {
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: rotation.Namespace, Name: rotation.Name}}
 	err := r.live.Get(ctx, client.ObjectKeyFromObject(secret), secret)
 	exists := err == nil
@@ -85,7 +93,7 @@ func (r *RotationReconciler) syncSecret(ctx context.Context, rotation *v1alpha1.
 	own(rotation, secret)
 	last := recordOf(secret)
 	last.count = max(last.count, rotation.Status.Rotations) // the count outlives a deleted Secret
-	due := schedule != nil && (!isFilled(secret) || last.time.IsZero() || !schedule.Next(last.time).After(now))
+	due := schedule != nil && (takeRequest(secret, request) || !isFilled(secret) || last.time.IsZero() || !schedule.Next(last.time).After(now))
 	if due {
 		last = record{time: now, count: last.count + 1}
 		fill(secret, last)

@@ -92,7 +92,8 @@ func (r *RotationReconciler) Reconcile(ctx context.Context, rotation *v1alpha1.R
 	if err := r.timer.RunNow(key); err != nil {
 		return ctrl.Result{RequeueAfter: 100 * time.Millisecond}, nil
 	}
-	if edited {
+	// A paused timer keeps the run for later.
+	if task, _ := r.timer.Task(key); edited && !task.Paused {
 		return ctrl.Result{RequeueAfter: 5 * time.Second}, nil
 	}
 	return ctrl.Result{}, nil

@@ -2,6 +2,8 @@ package controllers
 
 import (
 	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -23,6 +25,16 @@ func recordOf(secret *corev1.Secret) record {
 	at, _ := time.Parse(time.RFC3339Nano, secret.Annotations[v1alpha1.RotatedAtAnnotation])
 	count, _ := strconv.ParseUint(secret.Annotations[v1alpha1.RotationsAnnotation], 10, 62)
 	return record{time: at, count: int64(count)}
+}
+
+// takeRequest reports whether request asks for a rotation that the Secret has not had, and notes it there.
+func takeRequest(secret *corev1.Secret, request string) bool {
+	hash := fmt.Sprintf("%x", sha256.Sum256([]byte(request)))
+	if request == "" || secret.Annotations[v1alpha1.RequestAnnotation] == hash {
+		return false
+	}
+	metav1.SetMetaDataAnnotation(&secret.ObjectMeta, v1alpha1.RequestAnnotation, hash)
+	return true
 }
 
 func isFilled(secret *corev1.Secret) bool { return len(secret.Data[v1alpha1.CurrentKey]) > 0 }

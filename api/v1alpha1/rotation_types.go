@@ -18,6 +18,8 @@ const (
 	RotatedAtAnnotation = "tenure.dev/rotated-at"
 	// RotationsAnnotation on a Secret counts the values that it has been given.
 	RotationsAnnotation = "tenure.dev/rotations"
+	// RequestAnnotation on a Secret is a hash of the last request for a rotation that was carried out.
+	RequestAnnotation = "tenure.dev/rotation-request"
 
 	// ConditionReady is True while the Secret is filled and is being rotated.
 	ConditionReady = "Ready"

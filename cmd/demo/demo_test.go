@@ -33,6 +33,7 @@ var _ = BeforeSuite(func(ctx SpecContext) {
 	demo, operator = filepath.Join(dir, "demo"), filepath.Join(dir, "manager")
 	Expect(rig.Build(ctx, demo, "./cmd/demo")).To(Succeed())
 	Expect(rig.Build(ctx, operator, "./cmd")).To(Succeed())
+	Expect(rig.Build(ctx, filepath.Join(dir, "kubectl-tenure"), "./cmd/kubectl-tenure")).To(Succeed(), "so that --dev finds it compiled")
 })
 
 var _ = Describe("The demo", func() {
@@ -81,7 +82,7 @@ var _ = Describe("The demo", func() {
 		}
 		shell := exec.CommandContext(ctx, "/bin/sh", "-e", "-c", string(script))
 		shell.Env = []string{"HOME=" + GinkgoT().TempDir(), "PATH=/usr/bin:/bin"}
-		Expect(shell.CombinedOutput()).To(MatchRegexp(`(?s)example +True.*"team-a" deleted.*rotation.tenure.dev`))
+		Expect(shell.CombinedOutput()).To(MatchRegexp(`(?s)example +True.*rotation/example: rotation Succeeded\nrotation/example is paused.*"team-a" deleted.*rotation.tenure.dev`))
 		Eventually(session.Interrupt()).Should(gexec.Exit(0))
 	})
 })

@@ -14,10 +14,12 @@ import (
 const devGuide = `
 The operator is running, and serves the namespaces "default" and "team-*". In another terminal:
 
-  export KUBECONFIG=%s PATH=%s:"$PATH"
+  export KUBECONFIG=%s PATH=%s:%s:"$PATH"
 
   kubectl get rotations --watch
   kubectl get secret example -o jsonpath='{.data.current}' | base64 -d
+  kubectl tenure run rotation/example --wait
+  kubectl tenure pause rotation/example
   kubectl patch rotation example --type merge -p '{"spec":{"suspend":true}}'
   kubectl create namespace team-a
   kubectl apply -n team-a -k %s
@@ -63,6 +65,11 @@ func serve(ctx context.Context, r *rig.Rig, count int) error {
 	if err != nil {
 		return err
 	}
+	fmt.Println("Building the kubectl plugin")
+	plugin := filepath.Join(r.Dir, "plugins", "kubectl-tenure")
+	if err := rig.Build(ctx, plugin, "./cmd/kubectl-tenure"); err != nil {
+		return err
+	}
 	replicas, err := startFleet(ctx, r, count)
 	if err != nil {
 		return err
@@ -78,8 +85,8 @@ func serve(ctx context.Context, r *rig.Rig, count int) error {
 	if count > 1 {
 		fmt.Printf(fleetGuide, count, devShards, quote(root), rig.Namespace, replicas[0].PID())
 	}
-	fmt.Printf(devGuide, quote(r.Kubeconfig()), quote(filepath.Dir(r.Cluster.Kubectl())), quote(filepath.Join(root, "config", "samples")),
-		rig.Namespace, quote(replica.Log.Path))
+	fmt.Printf(devGuide, quote(r.Kubeconfig()), quote(filepath.Dir(r.Cluster.Kubectl())), quote(filepath.Dir(plugin)),
+		quote(filepath.Join(root, "config", "samples")), rig.Namespace, quote(replica.Log.Path))
 
 	for _, each := range replicas {
 		select {

@@ -88,6 +88,41 @@ var _ = Describe("A Rotation", func() {
 		Expect(currentValue(ctx, rotation)).NotTo(Equal(value))
 	})
 
+	It("rests while paused, and rotates once for a request even if the timer's record is lost", func(ctx SpecContext) {
+		rotation := createRotating(ctx, namespace, "r", time.Second)
+		annotate := func(annotation string) {
+			must(stage.Kubectl(ctx, "annotate", "--overwrite", "-n", namespace, "rotation/r", annotation))
+		}
+		record := func() string {
+			Expect(stage.Get(ctx, rotation)).To(Succeed())
+			return rotation.Annotations["handled.tenure.dev/rotation"]
+		}
+		annotate("tenure.dev/paused=true")
+		letTimePass(ctx, namespace)
+		before := must(currentValue(ctx, rotation))
+		letTimePass(ctx, namespace)
+		Expect(currentValue(ctx, rotation)).To(Equal(before))
+
+		By("asking while no slot is due")
+		Expect(stage.Edit(ctx, rotation, func() { rotation.Spec.Interval.Duration = time.Hour })).To(Succeed())
+		refusal := replica.Proxy.Fail(tenuretest.Match{Verbs: []string{"patch"}, Path: "/rotations/r"}, http.StatusServiceUnavailable)
+		annotate("tenure.dev/run-now=1")
+		Eventually(currentValue).WithArguments(ctx, rotation).ShouldNot(Equal(before))
+		Eventually(refusal.Hits).ShouldNot(BeZero())
+		replica.Kill()
+		Expect(record()).To(BeEmpty())
+		startReplica(namespace+"-next", "second", "--namespaces="+namespace)
+		Eventually(record).Should(ContainSubstring(`"Succeeded"`))
+		Expect(must(secretOf(ctx, rotation)).Data).To(HaveKeyWithValue(v1alpha1.PreviousKey, []byte(before)))
+
+		By("asking while it is suspended")
+		value := must(currentValue(ctx, rotation))
+		Expect(stage.Edit(ctx, rotation, func() { rotation.Spec.Suspend = true })).To(Succeed())
+		annotate("tenure.dev/run-now=2")
+		Eventually(record).Should(And(ContainSubstring(`"Failed"`), ContainSubstring("spec.suspend")))
+		Expect(currentValue(ctx, rotation)).To(Equal(value))
+	})
+
 	DescribeTable("reports a schedule that the server cannot check, until it is mended", func(ctx SpecContext, schedule, zone, field string) {
 		rotation := &v1alpha1.Rotation{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "r"}, Spec: v1alpha1.RotationSpec{Schedule: schedule, TimeZone: zone}}
 		Expect(stage.Client.Create(ctx, rotation)).To(Succeed())
