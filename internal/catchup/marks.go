@@ -109,6 +109,9 @@ func newMarks(views []View, replied map[Scope]version) marks {
 			} else {
 				m.Version = unknowable
 			}
+			if uneven, ok := v.(Uneven); ok {
+				m.Version = max(m.Version, parseVersion(uneven.NewestVersion()))
+			}
 		}
 		if m.Version == unknowable {
 			continue

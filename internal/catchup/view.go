@@ -39,6 +39,13 @@ type Isolatable interface {
 	Isolate()
 }
 
+// Uneven is a [View] whose objects may be newer than its Version.
+type Uneven interface {
+	View
+	// NewestVersion is one that nothing in the view has passed.
+	NewestVersion() string
+}
+
 // Scope is a resource in one namespace or, if that is empty, in the whole cluster.
 type Scope struct {
 	Resource  schema.GroupResource

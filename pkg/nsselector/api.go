@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	"github.com/tenure-operator/tenure/internal/catchup"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/logqueue"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
@@ -38,15 +39,33 @@ const (
 // api is the way to the API server, and the cache.Options that say what to ask it. Its fields
 // never change.
 type api struct {
+	*budget
 	opts     cache.Options
 	byObject map[schema.GroupVersionKind]cache.ByObject
-	objects  client.WithWatch // the adopter's kinds
-	builtin  client.WithWatch // Namespaces, the record and RoleBindings, whatever the adopter's scheme has
-	limiter  *requests.Limiter
-	watchers *listwatch.Group
-	polls    *rate.Limiter
-	absences *rate.Limiter
-	tracker  *catchup.Tracker // nil unless the manager is peering's
+	always   map[schema.GroupVersionKind][]string // the namespaces beside SelectedNamespaces
+	objects  client.WithWatch                     // the adopter's kinds
+	builtin  client.WithWatch                     // Namespaces, the record and RoleBindings, whatever the adopter's scheme has
+	tracker  *catchup.Tracker                     // nil unless the manager is peering's
+	// newInformer is the adopter's, or nil.
+	newInformer catchup.NewInformerFunc
+}
+
+// budget bounds the requests of all of a Selector's caches together.
+type budget struct {
+	limiter                *requests.Limiter
+	watchers               *listwatch.Group
+	polls, absences, joins *rate.Limiter
+}
+
+func newBudget(log *logqueue.Logger, syncTimeout time.Duration) *budget {
+	limiter := &requests.Limiter{}
+	return &budget{
+		limiter:  limiter,
+		watchers: listwatch.NewGroup(limiter, log, syncTimeout),
+		polls:    rate.NewLimiter(pollsPerSecond, pollsPerSecond),
+		absences: rate.NewLimiter(absencesPerSecond, absencesPerSecond),
+		joins:    fanout.NewJoinLimiter(),
+	}
 }
 
 // kindConfig is ByObject with the defaults filled in.
@@ -57,7 +76,7 @@ type kindConfig struct {
 	resync     time.Duration
 }
 
-func newAPI(cfg *rest.Config, opts cache.Options, log *logqueue.Logger, syncTimeout time.Duration) (*api, error) {
+func newAPI(cfg *rest.Config, opts cache.Options, shared *budget, mode WatchMode) (*api, error) {
 	// Peering's own NewInformer stays in opts, for the stock cache of the kinds that pass through.
 	tracker, adopters := catchup.From(opts)
 	switch {
@@ -65,8 +84,9 @@ func newAPI(cfg *rest.Config, opts cache.Options, log *logqueue.Logger, syncTime
 		return nil, errors.New("the rest.Config is nil; pass the manager's")
 	case len(opts.DefaultNamespaces) > 0:
 		return nil, errors.New("cache.Options.DefaultNamespaces is set; remove it and put the names in Options.Patterns")
-	case adopters != nil:
-		return nil, errors.New("cache.Options.NewInformer is set, but this cache runs no SharedIndexInformer per namespace; remove it")
+	case adopters != nil && mode == WatchPerNamespace:
+		return nil, errors.New("cache.Options.NewInformer is set, but this cache runs no SharedIndexInformer per namespace; " +
+			"set Options.Watch to WatchAuto or WatchShared, which make one for each kind, or remove it")
 	}
 
 	// The request limiter bounds the load. A limit meant for one informer would make hundreds take minutes.
@@ -90,23 +110,10 @@ func newAPI(cfg *rest.Config, opts cache.Options, log *logqueue.Logger, syncTime
 		}
 	}
 
-	limiter := &requests.Limiter{}
-	httpClient := limiter.Wrap(opts.HTTPClient)
-	a := &api{
-		opts:     opts,
-		byObject: map[schema.GroupVersionKind]cache.ByObject{},
-		limiter:  limiter,
-		watchers: listwatch.NewGroup(limiter, log, syncTimeout),
-		tracker:  tracker,
-		polls:    rate.NewLimiter(pollsPerSecond, pollsPerSecond),
-		absences: rate.NewLimiter(absencesPerSecond, absencesPerSecond),
-	}
-	for obj, byObject := range opts.ByObject {
-		gvk, err := apiutil.GVKForObject(obj, opts.Scheme)
-		if err != nil {
-			return nil, fmt.Errorf("cache.Options.ByObject: %w", err)
-		}
-		a.byObject[gvk] = byObject
+	httpClient := shared.limiter.Wrap(opts.HTTPClient)
+	a := &api{budget: shared, opts: opts, tracker: tracker, newInformer: adopters}
+	if err := a.readByObject(); err != nil {
+		return nil, err
 	}
 	if a.objects, err = client.NewWithWatch(cfg, client.Options{HTTPClient: httpClient, Scheme: opts.Scheme, Mapper: opts.Mapper}); err != nil {
 		return nil, err

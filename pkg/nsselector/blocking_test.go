@@ -49,7 +49,7 @@ type hookedError struct{ hook func() }
 func (e hookedError) Error() string { e.hook(); return "hooked" }
 func (e hookedError) Unwrap() error { e.hook(); return nil }
 
-var _ = Describe("An adopter's code", func() {
+var _ = inBothModes("An adopter's code", func() {
 	var (
 		home    string
 		opts    nsselector.Options
@@ -177,14 +177,14 @@ var _ = Describe("An adopter's code", func() {
 		cfg.Wrap(failRequestsTo(widgetsIn(failing).Path, hookedError{func() { op.Status() }}))
 		op = newOperator(cfg, opts)
 		heard := op.listen(&testapi.Widget{})
-		Eventually(op.launch().mgr.Elected(), 20*time.Second).Should(BeClosed())
+		op.startWithOwnLists(failing)
 		expectService(op, heard)
-		Expect(op.statusOf(failing)()).To(failWith("hooked"))
+		Eventually(op.statusOf(failing)).Should(failWith("hooked"))
 		Expect(op.list()).Error().To(MatchError(nsselector.ErrIncomplete))
 	})
 
 	It("holds up nothing when it blocks in the logger", func() {
-		selector := must(nsselector.New(opts))
+		selector := newSelector(opts)
 		op := &operator{Selector: selector, cache: must(selector.NewCache(everywhere.Config(), cache.Options{Scheme: scheme}))}
 		heard := op.listen(&testapi.Widget{})
 		DeferCleanup(testkit.Run(manager.RunnableFunc(func(ctx context.Context) error {

@@ -21,29 +21,23 @@ import (
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/kinds"
 	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/drain"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/guard"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/record"
 )
 
-// selectorCache is the cache.Cache of a Selector.
+// selectorCache is a cache.Cache of a Selector.
 type selectorCache struct {
-	s   *Selector
+	*core
 	api *api
-	// stores has the kinds that follow the selection, and fixed is a stock cache for the others.
-	stores *nscache.Cache
-	fixed  cache.Cache
-	drains *drain.Config
-	record *record.Record // nil without Options.Record
-	guard  *guard.Guard   // nil without Options.Guard
+	// number is 0 for the first, which is the manager's.
+	number int
+	// fixed is a stock cache for the kinds that do not follow the selection.
+	fixed cache.Cache
 
 	// routes spares reads the RESTMapper and a lock. It maps an nscache.Key to an *nscache.Informer,
 	// which is nil for a kind in fixed. An entry whose informer was removed is ignored.
 	routes sync.Map
 
 	startCalled, wasReady atomic.Bool
-	started, stopped      chan struct{}
 	fixedReady            chan struct{} // closed once the kinds in fixed have synced
 }
 
@@ -55,14 +49,15 @@ var (
 	_ NamespaceHandler      = seam.NamespaceHandler(nil)
 )
 
-// NewCache returns the Selector's cache; pass the method itself as manager.Options.NewCache. A
-// Selector has one cache.
+// NewCache returns the Selector's cache; pass the method itself as manager.Options.NewCache. Until
+// that manager starts, further calls return further caches of the same namespaces, each with its
+// own options. Add those to the manager.
 //
-// It honours every field of opts except DefaultNamespaces and an adopter's NewInformer, which are errors.
-// Cluster-scoped kinds, and kinds with their own ByObject.Namespaces, are cached as by a stock
-// cache, whatever is selected.
+// It honours every field of opts except DefaultNamespaces, which is an error, as is NewInformer with
+// [WatchPerNamespace]. Cluster-scoped kinds, and kinds with their own ByObject.Namespaces, are cached
+// as by a stock cache, whatever is selected; but see [SelectedNamespaces].
 func (s *Selector) NewCache(cfg *rest.Config, opts cache.Options) (cache.Cache, error) {
-	a, err := newAPI(cfg, opts, &s.log, s.opts.SyncTimeout)
+	a, err := newAPI(cfg, opts, s.budget, s.opts.Watch)
 	if err != nil {
 		return nil, fmt.Errorf("nsselector: %w", err)
 	}
@@ -70,24 +65,45 @@ func (s *Selector) NewCache(cfg *rest.Config, opts cache.Options) (cache.Cache, 
 	if err != nil {
 		return nil, fmt.Errorf("nsselector: %w", err)
 	}
-	for i, hold := range s.opts.Hold {
-		if err := s.addHold(a, hold); err != nil {
-			return nil, fmt.Errorf("nsselector: Options.Hold[%d]: %w", i, err)
-		}
-		// The scope of a kind whose CRD is still to come cannot be checked, and need not be.
-		if namespaced, err := apiutil.IsObjectNamespaced(hold.Object, a.opts.Scheme, a.opts.Mapper); err == nil && !namespaced {
-			return nil, fmt.Errorf("nsselector: Options.Hold[%d] is for a cluster-scoped kind, which is always watched; remove it", i)
+	c := &selectorCache{api: a, fixed: fixed, fixedReady: make(chan struct{})}
+	if s.cache.Load() == nil {
+		if err := s.prepareFirstCache(a); err != nil {
+			return nil, fmt.Errorf("nsselector: %w", err)
 		}
 	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.cache.Load() != nil {
-		return nil, errors.New("nsselector: this Selector has a cache already; call New for each manager")
+	switch first := s.cache.Load(); {
+	case first == nil:
+		c.core = s.newCore(a)
+		s.cache.Store(c)
+	case a.tracker != nil:
+		return nil, errors.New("nsselector: this Selector has a cache already; call New for each manager, and make the manager before further caches")
+	case channels.IsClosed(first.started):
+		return nil, errors.New("nsselector: this Selector has a cache already, which has started; call New for each manager, " +
+			"and make further caches before the manager starts")
+	default:
+		c.core, c.number = first.core, int(first.furtherCaches.Add(1))
 	}
-	c := s.newSelectorCache(a, fixed)
-	s.cache.Store(c)
 	return c, nil
+}
+
+// prepareFirstCache checks the options that need the manager's scheme or its election.
+func (s *Selector) prepareFirstCache(a *api) error {
+	if s.opts.FollowShards && a.tracker == nil {
+		return errNoShards
+	}
+	for i, hold := range s.opts.Hold {
+		if err := s.addHold(a, hold); err != nil {
+			return fmt.Errorf("Options.Hold[%d]: %w", i, err)
+		}
+		// The scope of a kind whose CRD is still to come cannot be checked, and need not be.
+		if namespaced, err := apiutil.IsObjectNamespaced(hold.Object, a.opts.Scheme, a.opts.Mapper); err == nil && !namespaced {
+			return fmt.Errorf("Options.Hold[%d] is for a cluster-scoped kind, which is always watched; remove it", i)
+		}
+	}
+	return nil
 }
 
 // Selected implements seam.NamespaceScope.
@@ -119,7 +135,7 @@ func (*selectorCache) NeedLeaderElection() bool { return false }
 
 func (c *selectorCache) keyOf(obj runtime.Object) (nscache.Key, error) {
 	gvk, err := apiutil.GVKForObject(obj, c.api.opts.Scheme)
-	key := nscache.Key{GVK: gvk}
+	key := nscache.Key{GVK: gvk, Cache: c.number}
 	switch obj.(type) {
 	case runtime.Unstructured:
 		key.Form = nscache.Unstructured
@@ -148,7 +164,7 @@ func (c *selectorCache) route(key nscache.Key, mayCreate bool) (*nscache.Informe
 	if err != nil {
 		return nil, err
 	}
-	kind, err := c.api.kindFor(key, example)
+	kind, err := c.kindFor(key, example)
 	if err != nil {
 		return nil, err
 	}

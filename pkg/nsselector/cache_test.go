@@ -34,7 +34,7 @@ func metadataOf(kind string) *metav1.PartialObjectMetadata {
 
 func widgetValue(obj client.Object) []string { return []string{obj.(*testapi.Widget).Spec.Value} }
 
-var _ = Describe("The cache", func() {
+var _ = inBothModes("The cache", func() {
 	It("runs a controller with For, Owns, Watches and the source of states", func() {
 		var reconciled, states journal
 		op := newOperator(everywhere.Config(), nsselector.Options{Labels: inGroup()})
@@ -188,13 +188,13 @@ var _ = Describe("The cache", func() {
 		informer, heard := must(op.cache.GetInformer(ctx, widget)), op.listen(widget)
 		Eventually(heard.all).Should(HaveLen(1))
 		Eventually(open(proxy, widgetsIn(name, "watch"))).Should(Equal(1))
-		Expect(proxy.Requests(widgetsIn(name))).NotTo(ContainElement(HaveField("Path", ContainSubstring("allowWatchBookmarks"))))
+		Expect(proxy.Requests(feedOf(name))).NotTo(ContainElement(HaveField("Path", ContainSubstring("allowWatchBookmarks"))))
 
 		Expect(op.cache.RemoveInformer(ctx, widget)).To(Succeed())
 		Expect(informer.IsStopped()).To(BeTrue())
 		Expect(informer.AddEventHandler(heard)).Error().To(MatchError(ContainSubstring("stopped")))
 		Expect(op.get(widget)).To(notCached)
-		Eventually(open(proxy, widgetsIn(name))).Should(BeZero())
+		Eventually(open(proxy, feedOf(name))).Should(BeZero())
 		Eventually(heard.all).Should(HaveExactElements("add a", "dropped "+name))
 
 		Expect(op.cache.GetInformer(ctx, widget)).NotTo(BeIdenticalTo(informer))
@@ -273,7 +273,7 @@ var _ = Describe("The cache", func() {
 		Expect(op.list()).To(ConsistOf("fixed"))
 	})
 
-	It("keeps few requests waiting when many namespaces start, and lets stalled ones make way", func() {
+	itPerNamespace("keeps few requests waiting when many namespaces start, and lets stalled ones make way", func() {
 		var names []string
 		for i := range 40 {
 			names = append(names, fmt.Sprint(group, i))

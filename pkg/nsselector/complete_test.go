@@ -14,7 +14,7 @@ import (
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )
 
-var _ = Describe("With CompleteLists, a List across namespaces", func() {
+var _ = inBothModes("With CompleteLists, a List across namespaces", func() {
 	listInBackground := func(op *operator) <-chan []string {
 		result := make(chan []string, 1)
 		go func() {
@@ -24,7 +24,7 @@ var _ = Describe("With CompleteLists, a List across namespaces", func() {
 		return result
 	}
 
-	It("keeps a reconciler that ignores its error from acting on a short list", func() {
+	itFallsBack("keeps a reconciler that ignores its error from acting on a short list", func() {
 		allowed, refused := newNamespace(), newNamespace()
 		newWidget(allowed, "a")
 		newWidget(refused, "b")
@@ -58,7 +58,7 @@ var _ = Describe("With CompleteLists, a List across namespaces", func() {
 		Expect(alone.Load()).To(BeZero())
 	})
 
-	It("waits for the Namespaces, goes on once the refused one leaves, and has those that joined meanwhile", func() {
+	itFallsBack("waits for the Namespaces, goes on once the refused one leaves, and has those that joined meanwhile", func() {
 		refused, joins := newNamespace(), newUnselectedNamespace()
 		newWidget(joins, "joined")
 		user := newUser(tenuretest.Grant{Namespace: joins, Rules: operatorRules})
@@ -74,7 +74,7 @@ var _ = Describe("With CompleteLists, a List across namespaces", func() {
 		Eventually(listed).Should(Receive(ConsistOf("joined")))
 	})
 
-	It("ends when the cache stops", func() {
+	itFallsBack("ends when the cache stops", func() {
 		newNamespace()
 		op := newOperator(newUser(tenuretest.Grant{Rules: namespaceRules}).Config(), nsselector.Options{Labels: inGroup(), CompleteLists: true}).start()
 		listed := inBackground(func() error { _, err := op.list(); return err })

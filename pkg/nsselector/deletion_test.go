@@ -17,7 +17,7 @@ import (
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )
 
-var _ = Describe("A namespace that is deleted", func() {
+var _ = inBothModes("A namespace that is deleted", func() {
 	It("stays watched until a slow cleanup has ended and the namespace is gone", func() {
 		name := newNamespace()
 		widget := newWidget(name, "slow", cleanupFinalizer)
@@ -89,7 +89,7 @@ var _ = Describe("A namespace that is deleted", func() {
 		other.start()
 		Eventually(open(slow, widgetsIn(lagging, "watch"))).Should(Equal(1))
 
-		stall, lag := blinkered.Stall(tenuretest.Match{Path: "/api/v1/namespaces?"}), slow.Stall(widgetsIn(lagging))
+		stall, lag := blinkered.Stall(tenuretest.Match{Path: "/api/v1/namespaces?"}), slow.Stall(feedOf(lagging))
 		Expect(admin.Delete(ctx, namespace(again))).To(Succeed())
 		Expect(admin.Delete(ctx, namespace(lagging))).To(Succeed())
 		Eventually(isGone(namespace(lagging))).Should(BeTrue())
@@ -107,7 +107,7 @@ var _ = Describe("A namespace that is deleted", func() {
 		Expect(min(stall.Hits(), lag.Hits())).To(BeNumerically(">", 0))
 	})
 
-	It("names lost access as the cause when its RoleBinding goes first, and finishes once rights return", func() {
+	itPerNamespace("names lost access as the cause when its RoleBinding goes first, and finishes once rights return", func() {
 		seen, unseen := newNamespace(), newNamespace()
 		widgets := []*testapi.Widget{newWidget(seen, "stuck", cleanupFinalizer), newWidget(unseen, "stuck", cleanupFinalizer)}
 		sighted := newUser(tenuretest.Grant{Rules: namespaceRules}, tenuretest.Grant{Namespace: seen, Rules: operatorRules})

@@ -41,7 +41,7 @@ func handOver(name string) {
 	patch(namespace(name), `{"metadata":{"labels":{"group":"other"}}}`)
 }
 
-var _ = Describe("The reason why a namespace leaves", func() {
+var _ = inBothModes("The reason why a namespace leaves", func() {
 	var (
 		name string
 		opts nsselector.Options
@@ -73,7 +73,7 @@ var _ = Describe("The reason why a namespace leaves", func() {
 		Consistently(op.departureOf(name)).Should(Equal(seam.HandedOver))
 	})
 
-	It("follows the labels while the guard lets go, and a plain handler hears of it once", func() {
+	itFallsBack("follows the labels while the guard lets go, and a plain handler hears of it once", func() {
 		newWidget(name, "held", cleanupFinalizer)
 		opts.Record, opts.Guard = recordName(), "operator"
 		proxy := proxyFor(newUser(recordGrant(), tenuretest.Grant{Rules: namespaceRules}, tenuretest.Grant{Namespace: name, Rules: operatorRules}))
@@ -116,7 +116,7 @@ var _ = Describe("The reason why a namespace leaves", func() {
 		Expect(op.departureOf(deleted)()).To(Equal(seam.Deleted))
 	})
 
-	It("is no deselection while a hand-over cannot be ruled out", func() {
+	itFallsBack("is no deselection while a hand-over cannot be ruled out", func() {
 		newWidget(name, "held", cleanupFinalizer)
 		opts.Patterns, opts.Labels = []string{name}, nil
 		op := newOperator(newUser(tenuretest.Grant{Namespace: name, Rules: operatorRules}).Config(), opts)

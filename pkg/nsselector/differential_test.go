@@ -164,7 +164,7 @@ func (m *mirror) contents() map[client.ObjectKey]string {
 	return maps.Clone(m.versions)
 }
 
-var _ = DescribeTable("Random changes and reads give the answers of a stock cache", func(stream uint64, configure func(*cache.Options)) {
+func compareWithStockCache(stream uint64, configure func(*cache.Options)) {
 	w := world{Rand: rand.New(rand.NewPCG(uint64(GinkgoRandomSeed()), stream))}
 	for range 4 {
 		w.namespaces = append(w.namespaces, newNamespace())
@@ -242,18 +242,22 @@ var _ = DescribeTable("Random changes and reads give the answers of a stock cach
 		Expect(heard.all()).NotTo(ContainElement(HavePrefix("out of order")))
 		Expect(stop()).To(Succeed())
 	}
-},
-	Entry("with no options", uint64(1), func(*cache.Options) {}),
-	Entry("with defaults and ByObject", uint64(2), func(opts *cache.Options) {
-		opts.DefaultLabelSelector = must(labels.Parse("colour!=red"))
-		opts.DefaultFieldSelector = fields.OneTermNotEqualSelector("metadata.name", "d")
-		opts.DefaultTransform = cache.TransformStripManagedFields()
-		opts.ByObject = map[client.Object]cache.ByObject{
-			&testapi.Widget{}: {Label: must(labels.Parse("shade in (red,green)")), Transform: func(item any) (any, error) {
-				item.(client.Object).SetAnnotations(map[string]string{"transformed": "yes"})
-				return item, nil
-			}},
-			&corev1.ConfigMap{}: {Field: fields.Everything(), UnsafeDisableDeepCopy: new(true)},
-		}
-	}),
-)
+}
+
+var _ = inBothModes("Random changes and reads", func() {
+	DescribeTable("give the answers of a stock cache", compareWithStockCache,
+		Entry("with no options", uint64(1), func(*cache.Options) {}),
+		Entry("with defaults and ByObject", uint64(2), func(opts *cache.Options) {
+			opts.DefaultLabelSelector = must(labels.Parse("colour!=red"))
+			opts.DefaultFieldSelector = fields.OneTermNotEqualSelector("metadata.name", "d")
+			opts.DefaultTransform = cache.TransformStripManagedFields()
+			opts.ByObject = map[client.Object]cache.ByObject{
+				&testapi.Widget{}: {Label: must(labels.Parse("shade in (red,green)")), Transform: func(item any) (any, error) {
+					item.(client.Object).SetAnnotations(map[string]string{"transformed": "yes"})
+					return item, nil
+				}},
+				&corev1.ConfigMap{}: {Field: fields.Everything(), UnsafeDisableDeepCopy: new(true)},
+			}
+		}),
+	)
+})

@@ -1,8 +1,8 @@
 // Package nsselector is a controller-runtime cache whose namespaces follow a selector at run time.
 //
-// Pass [Selector.NewCache] as the manager's NewCache, and controllers run unchanged. There is one
-// watch for each namespace and kind, so permissions in the selected namespaces are enough, and a
-// namespace that fails does so alone.
+// Pass [Selector.NewCache] as the manager's NewCache, and controllers run unchanged. By default
+// there is one watch for each namespace and kind, so permissions in the selected namespaces are
+// enough, and a namespace that fails does so alone. [WatchShared] and [WatchAuto] use one for each kind.
 //
 // A watch lives as long as its namespace has work left. A Terminating namespace stays until it is
 // gone. One that is no longer selected drains: it stays while an object in it has a [Hold]

@@ -23,7 +23,7 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers"
 )
 
-var _ = Describe("A namespace that is deselected", func() {
+var _ = inBothModes("A namespace that is deselected", func() {
 	var (
 		name     string
 		draining = beIn(nsselector.StateDraining, nsselector.ReasonDeselected)
@@ -237,7 +237,7 @@ var _ = Describe("A namespace that is deselected", func() {
 		Eventually(op.Namespaces).Should(BeEmpty())
 	})
 
-	It("goes when its rights go with its label and nothing holds it", func() {
+	itFallsBack("goes when its rights go with its label and nothing holds it", func() {
 		rights := tenuretest.Grant{Namespace: name, Rules: operatorRules}
 		user := newUser(tenuretest.Grant{Rules: namespaceRules}, rights)
 		proxy := proxyFor(user)
@@ -249,7 +249,7 @@ var _ = Describe("A namespace that is deselected", func() {
 		Expect(proxy.Answered(widgetsIn(name, "list"), http.StatusForbidden)).To(BeNumerically(">", 0))
 	})
 
-	It("stays when its rights go while a live read shows it held", func() {
+	itFallsBack("stays when its rights go while a live read shows it held", func() {
 		held := newWidget(name, "held", cleanupFinalizer)
 		rights := tenuretest.Grant{Namespace: name, Rules: operatorRules}
 		user := newUser(tenuretest.Grant{Rules: namespaceRules}, rights)

@@ -1,16 +1,19 @@
 package nsselector_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
 	"log"
+	"os"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -125,4 +128,43 @@ func ExampleSelector_Select() {
 	}
 	fmt.Println(namespaces.Select([]string{"team-*"}, labels.SelectorFromSet(labels.Set{"tier": "paid"})))
 	// Output: <nil>
+}
+
+// An empty WATCH_NAMESPACE means all namespaces, as it does for many operators.
+func ExampleWatchMode() {
+	namespaces, err := nsselector.New(nsselector.Options{
+		Patterns: []string{cmp.Or(os.Getenv("WATCH_NAMESPACE"), "*")},
+		Watch:    nsselector.WatchAuto,
+	})
+	fmt.Println(namespaces != nil, err)
+	// Output: true <nil>
+}
+
+// Secrets are cached in the selected namespaces, and in the operator's own.
+func ExampleSelectedNamespaces() {
+	var options ctrl.Options
+	options.Cache.ByObject = map[client.Object]cache.ByObject{
+		&corev1.Secret{}: {Namespaces: map[string]cache.Config{nsselector.SelectedNamespaces: {}, "my-system": {}}},
+	}
+}
+
+// A second cache has the operator's own Secrets of the same namespaces.
+func ExampleSelector_NewCache() {
+	namespaces, err := nsselector.New(nsselector.Options{Patterns: []string{"team-*"}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	mgr, err := ctrl.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{NewCache: namespaces.NewCache})
+	if err != nil {
+		log.Fatal(err)
+	}
+	secrets, err := namespaces.NewCache(mgr.GetConfig(), cache.Options{
+		Scheme: mgr.GetScheme(), DefaultLabelSelector: labels.SelectorFromSet(labels.Set{"example.com/managed": "true"}),
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := mgr.Add(secrets); err != nil {
+		log.Fatal(err)
+	}
 }

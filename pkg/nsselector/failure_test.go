@@ -33,10 +33,10 @@ func inBackground(fn func() error) <-chan error {
 	return result
 }
 
-var _ = Describe("A failure", func() {
+var _ = inBothModes("A failure", func() {
 	namespaceList := tenuretest.Match{Verbs: []string{"list"}, Path: "/api/v1/namespaces?"}
 
-	It("to read outside the selection starts no watch of that kind inside it", func() {
+	itFallsBack("to read outside the selection starts no watch of that kind inside it", func() {
 		served, elsewhere := newNamespace(), newUnselectedNamespace()
 		proxy := proxyFor(newUser(tenuretest.Grant{Rules: namespaceRules}, tenuretest.Grant{Namespace: served, Rules: operatorRules}))
 		op := newOperator(proxy.Config(), nsselector.Options{Labels: inGroup()}).start()
@@ -48,7 +48,7 @@ var _ = Describe("A failure", func() {
 		Expect(proxy.Count(tenuretest.Match{Path: "/secrets"})).To(BeZero())
 	})
 
-	It("of rights in one namespace spares the others, and heals with no restart", func() {
+	itFallsBack("of rights in one namespace spares the others, and heals with no restart", func() {
 		allowed, refused := newNamespace(), newNamespace()
 		newWidget(allowed, "a")
 		hidden := newWidget(refused, "b")
@@ -93,7 +93,7 @@ var _ = Describe("A failure", func() {
 		Eventually(op.statusOf(refused)).Should(beActive())
 	})
 
-	It("of permissions that were never there does not count as a loss while a grant takes effect", func() {
+	itFallsBack("of permissions that were never there does not count as a loss while a grant takes effect", func() {
 		name := newNamespace()
 		user := newUser(tenuretest.Grant{Rules: namespaceRules})
 		proxy := proxyFor(user)
@@ -110,7 +110,7 @@ var _ = Describe("A failure", func() {
 		Eventually(op.statusOf(name)).Should(beActive())
 	})
 
-	It("of rights in every namespace lets the manager start, unready", func() {
+	itFallsBack("of rights in every namespace lets the manager start, unready", func() {
 		name := newNamespace()
 		user := newUser(tenuretest.Grant{Rules: namespaceRules})
 		op := newOperator(user.Config(), nsselector.Options{Labels: inGroup(), PartialLists: true})
@@ -158,7 +158,7 @@ var _ = Describe("A failure", func() {
 
 		proxy.Heal()
 		Eventually(heard.all).Should(HaveLen(len(want) + 5))
-		Expect(proxy.Count(widgetsIn(old))).To(Equal(2), "one list and one watch")
+		Expect(proxy.Count(feedOf(old))).To(Equal(2), "one list and one watch")
 	})
 
 	It("to answer yet makes reads wait, never miss", func() {
@@ -167,7 +167,7 @@ var _ = Describe("A failure", func() {
 		awaited := newWidget(slow, "b")
 		proxy := proxyFor(everywhere)
 		op := newOperator(proxy.Config(), nsselector.Options{Labels: inGroup(), SyncTimeout: patient})
-		directory, objects := proxy.Stall(namespaceList), proxy.Stall(widgetsIn(slow))
+		directory, objects := proxy.Stall(namespaceList), proxy.Stall(feedOf(slow))
 		Expect(op.get(awaited)).To(BeAssignableToTypeOf(&cache.ErrCacheNotStarted{}))
 		op.launch()
 		Eventually(directory.Hits).Should(Equal(1))
@@ -199,7 +199,7 @@ var _ = Describe("A failure", func() {
 		op.listen(&testapi.Widget{})
 		op.listen(&corev1.Node{}) // Cluster-scoped and refused, which must not hold up the start either.
 		stall, missing := proxy.Stall(widgetsIn(silent)), proxy.Fail(widgetsIn(unserved), http.StatusNotFound)
-		op.start()
+		op.startWithOwnLists(silent, unserved)
 		Eventually(missing.Hits).Should(BeNumerically(">", 1))
 
 		Eventually(op.statusOf(silent)).Should(beIn(nsselector.StateDegraded, nsselector.ReasonUnavailable))
@@ -275,7 +275,7 @@ var _ = Describe("A failure", func() {
 		heard := op.listen(&testapi.Widget{})
 		op.start()
 		watches := func() float64 { return testkit.Metric("tenure_nsselector_watches") }
-		Eventually(watches).Should(BeEquivalentTo(count))
+		Eventually(watches).Should(BeEquivalentTo(byMode(count, 1)))
 
 		Expect(cluster.StopAPIServer()).To(Succeed())
 		startAgain := sync.OnceValue(cluster.StartAPIServer)
@@ -288,11 +288,11 @@ var _ = Describe("A failure", func() {
 		newWidget(names[0], "a")
 		Eventually(heard.all).Should(ConsistOf("add a"))
 		Eventually(op.Status).Should(HaveField("Namespaces", HaveEach(beActive())))
-		Eventually(watches).Should(BeEquivalentTo(count))
+		Eventually(watches).Should(BeEquivalentTo(byMode(count, 1)))
 	})
 
 	Context("to list Namespaces", func() {
-		It("does not matter for names, even of a namespace that is made later", func() {
+		itFallsBack("does not matter for names, even of a namespace that is made later", func() {
 			now, later := newNamespace(), group+"-later"
 			newWidget(now, "a")
 			user := newUser(tenuretest.Grant{Namespace: now, Rules: operatorRules})
@@ -317,7 +317,7 @@ var _ = Describe("A failure", func() {
 			Expect(heard.all()).To(HaveLen(2))
 		})
 
-		It("has a namespace probed only while an object waits for a finalizer", func() {
+		itPerNamespace("has a namespace probed only while an object waits for a finalizer", func() {
 			name := newNamespace()
 			newWidget(name, "held", cleanupFinalizer)
 			leaving := newWidget(name, "leaving", cleanupFinalizer)

@@ -55,7 +55,7 @@ func (l *laggingServer) serve(cfg *rest.Config) *rest.Config {
 	return cfg
 }
 
-var _ = Describe("Against an API server that lags", func() {
+var _ = inBothModes("Against an API server that lags", func() {
 	It("announces no object that was deleted before the start, as a stock cache does not", func() {
 		name := newNamespace()
 		deleted := newWidget(name, "deleted")
@@ -82,7 +82,7 @@ var _ = Describe("Against an API server that lags", func() {
 		}
 	})
 
-	It("starts from the newest Namespaces, record and RoleBinding", func() {
+	itFallsBack("starts from the newest Namespaces, record and RoleBinding", func() {
 		left, kept := newNamespace(), newNamespace()
 		newWidget(left, "foreign")
 		own := testkit.Rule(rbacv1.Resource("rolebindings"), "get", "list", "watch", "patch")
@@ -102,7 +102,7 @@ var _ = Describe("Against an API server that lags", func() {
 		Expect(server.stale.Load()).To(BeZero())
 	})
 
-	It("shares one consistent read among namespaces that start together, but not with a later list", func() {
+	itPerNamespace("shares one consistent read among namespaces that start together, but not with a later list", func() {
 		var names []string
 		for i := range 40 {
 			names = append(names, fmt.Sprint(group, i))
@@ -112,7 +112,8 @@ var _ = Describe("Against an API server that lags", func() {
 		op.listen(&testapi.Widget{})
 		proxy.Delay(lists, 200*time.Millisecond)
 		op.start()
-		Expect(proxy.Requests(lists)[39].Path).To(ContainSubstring("resourceVersionMatch=NotOlderThan"))
+		// A namespace that starts after the first 16 lists were sent may be among 16 more consistent ones.
+		Expect(proxy.Count(tenuretest.Match{Verbs: lists.Verbs, Path: "resourceVersionMatch=NotOlderThan"})).To(BeNumerically(">=", 40-2*16))
 
 		later := newUnselectedNamespace()
 		Expect(op.Select([]string{later}, nil)).To(Succeed())

@@ -6,12 +6,16 @@ import (
 
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
-var errNotStarted = errors.New("nsselector: the cache has not started")
+var (
+	errNotStarted = errors.New("nsselector: the cache has not started")
+	errNoSearch   = errors.New("Options.DrainStranded needs a call of Selector.SetupWithManager before the manager starts")
+)
 
 // Start runs the cache until ctx ends. No API error ends it.
 func (c *selectorCache) Start(ctx context.Context) error {
@@ -19,19 +23,70 @@ func (c *selectorCache) Start(ctx context.Context) error {
 		return errors.New("nsselector: the cache was started before")
 	}
 	s := c.s
-	log := logf.FromContext(ctx).WithName("nsselector")
-	s.log.SetOutput(log)
-	running, cancel := context.WithCancelCause(logf.IntoContext(context.WithoutCancel(ctx), log))
-	c.startParts(running)
-	s.metrics.track(c)
-	defer s.metrics.forget(c)
+	ctx = logf.IntoContext(ctx, logf.FromContext(ctx).WithName("nsselector"))
+	c.retain(ctx)
+	running, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	s.tasks.Go(func() {
+		if err := c.fixed.Start(running); err != nil {
+			s.log.Error(err, "The cache of cluster-scoped kinds failed")
+		}
+	})
+	s.tasks.Go(func() {
+		if c.fixed.WaitForCacheSync(running) {
+			close(c.fixedReady)
+		}
+	})
 
-	// The membership stops first, so that closing the watches changes no state.
 	<-ctx.Done()
-	s.set.Stop()
+	cancel(stop.Cause(ctx))
+	c.release(ctx)
+	return nil
+}
+
+// retain starts the core with the first of its caches.
+func (c *core) retain(ctx context.Context) {
+	s := c.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c.running++; channels.IsClosed(c.started) {
+		return
+	}
+	s.log.SetOutput(logf.FromContext(ctx))
+	ctx, c.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
+	c.stores.Start(ctx)
+	close(c.started)
+	s.set.Start(ctx, membership.Wiring{
+		Cache: c.stores, Client: c.builtin, Watchers: s.budget.watchers, Tasks: &s.tasks, NewDrainer: c.drains.NewDrainer,
+	})
+	s.tasks.Go(func() { s.budget.watchers.WatchRoleBindings(ctx, c.builtin) })
+	if c.record != nil {
+		c.record.CheckSetUp()
+		s.tasks.Go(func() { c.record.Watch(ctx) })
+	}
+	if s.opts.DrainStranded && !s.setUp.Load() {
+		s.log.Error(errNoSearch, "Stranded finalizers will not be drained")
+	}
+	s.metrics.track(c)
+}
+
+// release stops the core with the last of its caches, whose context has ended.
+func (c *core) release(ctx context.Context) {
+	s := c.s
+	s.mu.Lock()
+	c.running--
+	last := c.running == 0 && !s.set.Stopped()
+	if last {
+		// The membership stops first, so that closing the watches changes no state.
+		s.set.Stop()
+	}
+	s.mu.Unlock()
+	if !last {
+		return
+	}
+	defer s.metrics.forget(c)
 	waitForHandlers := c.stores.Stop()
 	close(c.stopped)
-	cancel(stop.Cause(ctx))
+	c.cancel(stop.Cause(ctx))
 
 	// A handler that hangs, or a stock reflector in backoff, must not hold up the exit.
 	patience, giveUp := context.WithTimeout(context.WithoutCancel(ctx), stop.DefaultGrace)
@@ -39,31 +94,6 @@ func (c *selectorCache) Start(ctx context.Context) error {
 	waitForHandlers(patience)
 	s.tasks.Wait(patience)
 	s.log.Flush(patience)
-	return nil
-}
-
-func (c *selectorCache) startParts(ctx context.Context) {
-	s := c.s
-	close(c.started)
-	c.stores.Start()
-	s.set.Start(ctx, membership.Wiring{
-		Cache: c.stores, Client: c.api.builtin, Watchers: c.api.watchers, Tasks: &s.tasks, NewDrainer: c.drains.NewDrainer,
-	})
-	s.tasks.Go(func() { c.api.watchers.WatchRoleBindings(ctx, c.api.builtin) })
-	if c.record != nil {
-		c.record.CheckSetUp()
-		s.tasks.Go(func() { c.record.Watch(ctx) })
-	}
-	s.tasks.Go(func() {
-		if err := c.fixed.Start(ctx); err != nil {
-			s.log.Error(err, "The cache of cluster-scoped kinds failed")
-		}
-	})
-	s.tasks.Go(func() {
-		if c.fixed.WaitForCacheSync(ctx) {
-			close(c.fixedReady)
-		}
-	})
 }
 
 // WaitForCacheSync returns true once every namespace has synced or failed, which takes a bounded

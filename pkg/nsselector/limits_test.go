@@ -127,7 +127,7 @@ func TestARelabelCostsTheSameAmongManyNames(t *testing.T) {
 func TestAnIndexedListFollowsObjectsAndNamespaces(t *testing.T) {
 	owner := func(obj client.Object) []string { return []string{obj.GetLabels()["owner"]} }
 	ownedBy := func(name string) client.ListOption { return client.MatchingFields{"owner": name} }
-	simulate(t, 3, func(s *simulation) {
+	simulateBothModes(t, 3, func(s *simulation) {
 		s.server.Put("pods", object(team(0), "a", "owner=x"))
 		s.server.Put("pods", object(team(0), "b", "owner=x"))
 		s.server.Put("pods", object(team(1), "c", "owner=x"))

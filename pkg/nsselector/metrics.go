@@ -32,7 +32,7 @@ func registerMetrics() (_ *collector, err error) {
 		namespaces: prometheus.NewDesc("tenure_nsselector_namespaces",
 			"Namespaces watched, by state.", []string{"state"}, nil),
 		watches: prometheus.NewDesc("tenure_nsselector_watches",
-			"Watches that are open. A healthy cache has one for each namespace and kind.", nil, nil),
+			"Watches that are open. A healthy cache has one for each kind, or without shared watches for each namespace and kind.", nil, nil),
 		longestDrain: prometheus.NewDesc("tenure_nsselector_longest_drain_seconds",
 			"How long the namespace that began to leave first has been draining, or 0.", nil, nil),
 		errors: prometheus.NewCounterVec(prometheus.CounterOpts{
@@ -46,8 +46,8 @@ func registerMetrics() (_ *collector, err error) {
 	return c, err
 }
 
-func (c *collector) track(running *selectorCache)  { c.caches.Store(running, nil) }
-func (c *collector) forget(running *selectorCache) { c.caches.Delete(running) }
+func (c *collector) track(running *core)  { c.caches.Store(running, nil) }
+func (c *collector) forget(running *core) { c.caches.Delete(running) }
 
 // counter returns the function that counts one failure of op.
 func (c *collector) counter(op operation) func() { return c.errors.WithLabelValues(string(op)).Inc }
@@ -68,7 +68,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		longest time.Duration
 	)
 	for key := range c.caches.Range {
-		running := key.(*selectorCache)
+		running := key.(*core)
 		watches += running.stores.OpenWatches()
 		namespaces, _ := running.s.set.Statuses()
 		for _, status := range namespaces {

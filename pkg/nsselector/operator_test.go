@@ -32,7 +32,7 @@ type operator struct {
 // newStandby leaves out SetupWithManager, so that a test can run the leader's part, or not.
 func newStandby(cfg *rest.Config, opts nsselector.Options, configure ...func(*cache.Options)) *operator {
 	GinkgoHelper()
-	selector := must(nsselector.New(opts))
+	selector := newSelector(opts)
 	options := testkit.ManagerOptions(scheme)
 	options.NewCache = selector.NewCache
 	for _, apply := range configure {

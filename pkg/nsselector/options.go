@@ -43,8 +43,17 @@ type Options struct {
 	// Default: WatchPerNamespace.
 	Watch WatchMode
 
+	// FollowShards caches only the namespaces of this replica's shards. It needs peering's Shards, by
+	// namespace. A read of any other namespace, and a List across namespaces, fails with [ErrOutsideShare].
+	FollowShards bool
+
 	// Hold lists the objects that keep a deselected namespace watched.
 	Hold []Hold
+
+	// DrainStranded has each leader look for objects with a Hold finalizer in the namespaces that are not
+	// selected, and drain those. Set it for the first rollout of a selection. If other deployments use
+	// the same finalizers, set HandOver too. It needs [Selector.SetupWithManager].
+	DrainStranded bool
 
 	// HandOver matches the namespaces that other deployments of this operator serve. A deselected
 	// namespace that matches is dropped whatever holds it, since its finalizers are now theirs to
@@ -120,6 +129,9 @@ func (o Options) withDefaults() (Options, error) {
 	case o.PartialLists && o.CompleteLists:
 		return o, errors.New("nsselector: Options.PartialLists and Options.CompleteLists are both set; " +
 			"keep CompleteLists, and pass AllowPartial() to each List that may leave namespaces out")
+	case o.FollowShards && o.CompleteLists:
+		return o, errors.New("nsselector: Options.FollowShards and Options.CompleteLists are both set, " +
+			"but no replica could ever complete a List across namespaces; unset one")
 	case o.SyncTimeout < 0:
 		return o, errors.New("nsselector: Options.SyncTimeout is negative; leave it zero for the default")
 	case o.DrainLogPeriod < 0:
@@ -150,6 +162,10 @@ func (o *Options) BindFlags(fs *flag.FlagSet) {
 		"Watch a namespace that matches either --namespaces or --namespace-labels, instead of both.")
 	fs.Var((*watchModeFlag)(&o.Watch), "namespace-watch",
 		"The `mode` of watching: per-namespace, shared (one cluster-wide watch for each kind) or auto (shared where that is permitted).")
+	fs.BoolVar(&o.FollowShards, "namespace-follow-shards", o.FollowShards,
+		"Cache only the namespaces of this replica's shards. Needs --peering-shards.")
+	fs.BoolVar(&o.DrainStranded, "namespace-drain-stranded", o.DrainStranded,
+		"Find and drain the namespaces that are not selected but have this operator's finalizers.")
 	fs.Var(labelsFlag{&o.HandOver}, "namespace-handover-labels",
 		"Label `selector` of the namespaces that other deployments serve. They are dropped without draining when deselected.")
 	fs.Var(recordFlag{&o.Record}, "namespace-record",

@@ -26,6 +26,8 @@ func TestBadOptionsNameTheField(t *testing.T) {
 		"Options.Guard is set without Options.Record":    {Patterns: all, Guard: "operator"},
 		`Options.Guard is "a/b"`:                         {Patterns: all, Guard: "a/b", Record: record},
 		"Options.PartialLists and Options.CompleteLists": {Patterns: all, PartialLists: true, CompleteLists: true},
+		"Options.Watch is 3":                             {Patterns: all, Watch: 3},
+		"Options.FollowShards and Options.CompleteLists": {Patterns: all, FollowShards: true, CompleteLists: true},
 		"Options.SyncTimeout is negative":                {Patterns: all, SyncTimeout: -1},
 		"Options.DrainLogPeriod is negative":             {Patterns: all, DrainLogPeriod: -1},
 	} {
@@ -57,6 +59,17 @@ func TestFlagsReplaceTheDefaultsAndForgiveSpacesAndCommas(t *testing.T) {
 	}))
 }
 
+func TestTheFlagsOfWatchesAndShards(t *testing.T) {
+	g := NewWithT(t)
+	for text, mode := range map[string]nsselector.WatchMode{
+		"per-namespace": nsselector.WatchPerNamespace, "Shared": nsselector.WatchShared, "auto": nsselector.WatchAuto, "": nsselector.WatchAuto,
+	} {
+		opts := nsselector.Options{Watch: nsselector.WatchAuto}
+		g.Expect(parseFlags(&opts, "--namespace-watch="+text, "--namespace-follow-shards", "--namespace-drain-stranded")).To(Succeed())
+		g.Expect(opts).To(Equal(nsselector.Options{Watch: mode, FollowShards: true, DrainStranded: true, SyncTimeout: 10 * time.Second}))
+	}
+}
+
 func TestEmptyFlagsSelectNothingRatherThanEverything(t *testing.T) {
 	g := NewWithT(t)
 	opts := nsselector.Options{Patterns: []string{"a"}, Labels: labels.Everything()}
@@ -65,7 +78,7 @@ func TestEmptyFlagsSelectNothingRatherThanEverything(t *testing.T) {
 }
 
 func TestBadFlagsFailAndChangeNothing(t *testing.T) {
-	for _, arg := range []string{"--namespaces=a,B", "--namespace-labels=a in", "--namespace-record=served"} {
+	for _, arg := range []string{"--namespaces=a,B", "--namespace-labels=a in", "--namespace-record=served", "--namespace-watch=cluster"} {
 		opts := nsselector.Options{Patterns: []string{"default"}}
 		name, _, _ := strings.Cut(arg[1:], "=")
 		NewWithT(t).Expect(parseFlags(&opts, arg)).To(MatchError(ContainSubstring(name)))

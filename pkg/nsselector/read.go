@@ -12,13 +12,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
 // AllowPartial is an option for a List across namespaces. The List leaves out the namespaces that
-// have not synced, instead of waiting for them or failing with [ErrIncomplete]. Do not use it to
-// conclude that an object does not exist. Other clients ignore it.
+// have not synced, instead of waiting for them or failing with [ErrIncomplete]. With [Options.FollowShards]
+// it also leaves out those of other replicas. Do not use it to conclude that an object does not exist. Other clients ignore it.
 func AllowPartial() client.ListOption { return allowPartial{} }
 
 type allowPartial struct{}
@@ -42,7 +43,7 @@ func (c *selectorCache) routeRead(ctx context.Context, out runtime.Object, isLis
 	inf, err := c.route(key, false)
 	if _, first := errors.AsType[*cache.ErrResourceNotCached](err); first && !c.api.opts.ReaderFailOnMissingInformer {
 		// A stray read must not start watches in every other namespace, where the kind may be refused.
-		if namespace != "" && channels.IsClosed(c.started) {
+		if namespace != "" && channels.IsClosed(c.started) && !slices.Contains(c.api.always[key.GVK], namespace) {
 			if err := c.awaitWatched(ctx, key.GVK.Kind, namespace); err != nil {
 				return nil, err
 			}
@@ -92,10 +93,14 @@ func (c *selectorCache) list(ctx context.Context, out client.ObjectList, options
 		return c.fixed.List(ctx, out, opts...)
 	}
 	completeness := nscache.FailIfIncomplete
-	if c.s.opts.PartialLists || slices.ContainsFunc(opts, isAllowPartial) {
+	switch {
+	case c.s.opts.PartialLists || slices.ContainsFunc(opts, isAllowPartial):
 		completeness = nscache.AllowPartial
-	} else if c.s.opts.CompleteLists {
+	case c.s.opts.CompleteLists:
 		completeness = nscache.WaitUntilComplete
+	case c.s.opts.FollowShards && options.Namespace == "" && !seam.IsWithinShare(ctx):
+		// This holds even while one replica has every shard, so that the mistake shows before a second starts.
+		return errListAcrossShards
 	}
 	return inf.List(ctx, out, options, completeness)
 }

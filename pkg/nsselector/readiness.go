@@ -57,7 +57,12 @@ func (c *selectorCache) canServe() error {
 		if !inf.HasSynced() && !c.wasReady.Load() {
 			return fmt.Errorf("nsselector: %s has not synced", inf.GVK().Kind)
 		}
-		if err := inf.FailsEverywhere(); err != nil {
+		failure := inf.FailsEverywhere
+		if c.s.opts.FollowShards {
+			// A share may be one refused namespace, which would pass from replica to replica for ever.
+			failure = inf.StreamFailure
+		}
+		if err := failure(); err != nil {
 			return fmt.Errorf("nsselector: no namespace can be served: %w", err)
 		}
 	}

@@ -81,7 +81,7 @@ func (w *leaderWork) term() (end func()) {
 	return end
 }
 
-var _ = Describe("The record", func() {
+var _ = inBothModes("The record", func() {
 	var (
 		opts   nsselector.Options
 		proxy  *tenuretest.Proxy
@@ -197,7 +197,7 @@ var _ = Describe("The record", func() {
 		Eventually(op.ready).Should(Succeed())
 	})
 
-	It("keeps a namespace that it may not look into, until that entry is removed", func() {
+	itPerNamespace("keeps a namespace that it may not look into, until that entry is removed", func() {
 		name := newUnselectedNamespace()
 		stored := store(fmt.Sprintf(`{"version": 1, "namespaces": {%q: ""}}`, name))
 		op := newStandby(newUser(tenuretest.Grant{Rules: namespaceRules}, recordGrant()).Config(), opts)
@@ -212,7 +212,7 @@ var _ = Describe("The record", func() {
 		Eventually(recordText).ShouldNot(ContainSubstring(name))
 	})
 
-	It("keeps a namespace that it lists, deselected after a restart without access, until access returns", func() {
+	itPerNamespace("keeps a namespace that it lists, deselected after a restart without access, until access returns", func() {
 		name, readable := newNamespace(), newNamespace()
 		held := newWidget(name, "held", cleanupFinalizer)
 		store(fmt.Sprintf(`{"version": 1, "namespaces": {%q: "", %q: ""}}`, name, readable))

@@ -23,7 +23,7 @@ func TestTheCacheReadsAgainAfterEtcdIsRestored(t *testing.T) {
 		"after an outage":                  {10 * time.Second, 0},
 		"when the versions have caught up": {10 * time.Second, 20},
 	} {
-		simulate(t, 3, func(s *simulation) {
+		simulateBothModes(t, 3, func(s *simulation) {
 			s.server.Put("pods", object(team(0), "revived"))
 			s.server.Put("pods", object(team(1), "edited"))
 			restore := s.server.Backup()
@@ -60,7 +60,7 @@ func TestTheCacheReadsAgainAfterEtcdIsRestored(t *testing.T) {
 }
 
 func TestAVersionThatIsGivenOutAgainIsNotTakenForTheSameObject(t *testing.T) {
-	simulate(t, 1, func(s *simulation) {
+	simulateBothModes(t, 1, func(s *simulation) {
 		s.server.Put("pods", object(team(0), "a"))
 		restore := s.server.Backup()
 		s.server.Put("pods", object(team(0), "a", "from=before"))
@@ -68,7 +68,7 @@ func TestAVersionThatIsGivenOutAgainIsNotTakenForTheSameObject(t *testing.T) {
 		s.start(nsselector.Options{}, oneKind...)
 		s.pass(time.Minute)
 
-		s.failInTeams(func(memapi.Request) error { time.Sleep(time.Millisecond); return nil })
+		s.server.Intercept(func(memapi.Request, *http.Request) error { time.Sleep(time.Millisecond); return nil })
 		restore()
 		s.server.Put("pods", object(team(0), "a", "from=after"))
 		s.pass(time.Second)

@@ -53,13 +53,14 @@ type Selector struct {
 	log     logqueue.Logger
 	tasks   tasks.Group
 	holds   holds.Registry
+	budget  *budget
 	set     *membership.Set
 
-	cache atomic.Pointer[selectorCache] // set once, by NewCache
+	cache atomic.Pointer[selectorCache] // the first, set once by NewCache
 	setUp atomic.Bool
 	// manager is set by SetupWithManager, unless that is given a peer.
 	manager atomic.Pointer[conversion.Manager]
-	// mu makes NewCache happen once. It comes before all other locks.
+	// mu orders the making, starting and stopping of caches. It comes before all other locks.
 	mu sync.Mutex
 }
 
@@ -78,12 +79,12 @@ func New(opts Options) (*Selector, error) {
 		return nil, fmt.Errorf("nsselector: %w", err)
 	}
 	s := &Selector{opts: opts, metrics: registered}
-	s.set = s.newSet(chosen)
+	s.set, s.budget = s.newSet(chosen), newBudget(&s.log, opts.SyncTimeout)
 	return s, nil
 }
 
-// SetupWithManager adds the leader-only Runnables that [Options.Record] and [Options.Guard] need,
-// if any. Call it before the manager starts. It takes a manager, or a peering.Peer.
+// SetupWithManager adds the leader-only Runnables that [Options.Record], [Options.Guard] and
+// [Options.DrainStranded] need, if any. Call it before the manager starts. It takes a manager, or a peering.Peer.
 func (s *Selector) SetupWithManager(mgr interface{ Add(manager.Runnable) error }) error {
 	c := s.cache.Load()
 	if c == nil {
@@ -105,6 +106,11 @@ func (s *Selector) SetupWithManager(mgr interface{ Add(manager.Runnable) error }
 			return fmt.Errorf("nsselector: adding the guard: %w", err)
 		}
 	}
+	if s.opts.DrainStranded {
+		if err := mgr.Add(c.drains.NewFinder()); err != nil {
+			return fmt.Errorf("nsselector: adding the search for stranded finalizers: %w", err)
+		}
+	}
 	return nil
 }
 
@@ -123,7 +129,8 @@ func (s *Selector) Select(patterns []string, selector labels.Selector) error {
 func (s *Selector) Namespaces() []string { return s.set.Names() }
 
 // Selected reports whether the namespace is watched and matches the selection. It is false while a
-// deselected namespace drains. It is true for "", the namespace of cluster-scoped objects.
+// deselected namespace drains. It is true for "", the namespace of cluster-scoped objects. With
+// [Options.FollowShards] it is also true for a namespace that matches and that another replica watches.
 func (s *Selector) Selected(namespace string) bool {
 	return s.set.Departure(namespace) == seam.NotDeparted
 }

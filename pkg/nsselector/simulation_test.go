@@ -1,6 +1,7 @@
 package nsselector_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,6 +40,9 @@ type simulation struct {
 	cache  cache.Cache
 	logs   journal
 	heard  events
+	// mode is for options that name none, and transport leads to the server.
+	mode      nsselector.WatchMode
+	transport http.RoundTripper
 
 	t       *testing.T
 	ctx     context.Context
@@ -61,6 +65,7 @@ func simulate(t *testing.T, teams int, test func(*simulation)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		s := &simulation{WithT: NewWithT(t), server: memapi.New(), t: t}
+		s.transport = s.server
 		for n := range teams {
 			s.server.Put("namespaces", object("", team(n)))
 		}
@@ -72,6 +77,18 @@ func simulate(t *testing.T, teams int, test func(*simulation)) {
 			time.Sleep(time.Minute) // Interceptors may be asleep.
 		}()
 		test(s)
+	})
+}
+
+// simulateBothModes is simulate with each namespace's own watches, and then with shared ones.
+func simulateBothModes(t *testing.T, teams int, test func(*simulation)) {
+	t.Helper()
+	simulate(t, teams, test)
+	t.Run("shared", func(t *testing.T) {
+		simulate(t, teams, func(s *simulation) {
+			s.mode = nsselector.WatchShared
+			test(s)
+		})
 	})
 }
 
@@ -87,10 +104,13 @@ func (s *simulation) start(opts nsselector.Options, kinds ...client.Object) {
 	if opts.Patterns == nil && opts.Labels == nil {
 		opts.Patterns = []string{"team-*"}
 	}
+	opts.Watch = cmp.Or(opts.Watch, s.mode)
+	cfg := s.server.Config()
+	cfg.Transport = s.transport
 	var err error
 	s.Selector, err = nsselector.New(opts)
 	s.Expect(err).NotTo(HaveOccurred())
-	s.cache, err = s.NewCache(s.server.Config(), cache.Options{Mapper: memapi.Mapper()})
+	s.cache, err = s.NewCache(cfg, cache.Options{Mapper: memapi.Mapper()})
 	s.Expect(err).NotTo(HaveOccurred())
 	for _, kind := range kinds {
 		informer, err := s.cache.GetInformer(s.ctx, kind)

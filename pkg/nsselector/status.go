@@ -46,6 +46,11 @@ const (
 	ReasonDeselected Reason = "Deselected"
 	// ReasonDeleted is for Dropped: the namespace is gone.
 	ReasonDeleted Reason = "Deleted"
+	// ReasonMoved is for Dropped: the namespace's shard has left this replica. See [Options.FollowShards].
+	ReasonMoved Reason = "Moved"
+	// ReasonEmpty is for Dropped: all namespaces are selected, Namespaces cannot be listed, and this
+	// one has no cached object left. It returns with its next object.
+	ReasonEmpty Reason = "Empty"
 	// ReasonForbidden is for Degraded: some kind has never been allowed here.
 	ReasonForbidden Reason = "Forbidden"
 	// ReasonAccessLost is for Degraded: permissions were withdrawn, so finalizers cannot be removed.

@@ -40,7 +40,7 @@ type replica struct {
 
 func newReplica(cfg *rest.Config, opts nsselector.Options) *replica {
 	GinkgoHelper()
-	selector, tracker, options := must(nsselector.New(opts)), &catchup.Tracker{}, testkit.ManagerOptions(scheme)
+	selector, tracker, options := newSelector(opts), &catchup.Tracker{}, testkit.ManagerOptions(scheme)
 	options.NewCache = selector.NewCache
 	cfg = tracker.Install(cfg, &options)
 	mgr := must(manager.New(cfg, options))
@@ -60,7 +60,7 @@ func (r *replica) catchUp(marks string, patience time.Duration) <-chan error {
 	})
 }
 
-var _ = Describe("A new term", func() {
+var _ = inBothModes("A new term", func() {
 	var (
 		name           string
 		proxy          *tenuretest.Proxy
@@ -110,7 +110,7 @@ var _ = Describe("A new term", func() {
 		Expect(standby.lists.Load()).To(BeZero())
 	})
 
-	It("shares one consistent read among the namespaces of a kind", func() {
+	itPerNamespace("shares one consistent read among the namespaces of a kind", func() {
 		opts.Labels = nil
 		for i := range 100 {
 			opts.Patterns = append(opts.Patterns, fmt.Sprint(group, i))
@@ -166,7 +166,7 @@ var _ = Describe("A new term", func() {
 		Expect(proxy.Count(watch)).To(Equal(2))
 	})
 
-	It("begins without the namespaces that are refused or hang, and serves nothing stale of them", func() {
+	itFallsBack("begins without the namespaces that are refused or hang, and serves nothing stale of them", func() {
 		neverAllowed, revoked, hangs := newNamespace(), newNamespace(), newNamespace()
 		newWidget(name, "a")
 		inRevoked, inHanging := newWidget(revoked, "b"), newWidget(hangs, "c")
@@ -221,7 +221,7 @@ var _ = Describe("A new term", func() {
 		Expect(standby.heard.all()).To(HaveLen(1))
 	})
 
-	It("begins when a selection of names has lost the permission to list Namespaces", func() {
+	itFallsBack("begins when a selection of names has lost the permission to list Namespaces", func() {
 		opts.Patterns, opts.Labels = []string{name}, nil
 		user := newUser(tenuretest.Grant{Rules: namespaceRules}, tenuretest.Grant{Namespace: name, Rules: operatorRules})
 		standby := newReplica(user.Config(), opts)
@@ -262,7 +262,7 @@ var _ = Describe("A new term", func() {
 		Expect(feed.Sources()).To(BeZero())
 	})
 
-	It("does not make an adopter's own NewInformer acceptable", func() {
+	itPerNamespace("does not make an adopter's own NewInformer acceptable", func() {
 		options := testkit.ManagerOptions(scheme)
 		options.NewCache, options.Cache.NewInformer = must(nsselector.New(opts)).NewCache, toolscache.NewSharedIndexInformer
 		cfg := new(catchup.Tracker).Install(everywhere.Config(), &options)

@@ -229,10 +229,6 @@ func isBeingDeleted(obj client.Object) func() (bool, error) {
 	}
 }
 
-func widgetsIn(namespace string, verbs ...string) tenuretest.Match {
-	return tenuretest.Match{Verbs: verbs, Path: "/namespaces/" + namespace + "/widgets"}
-}
-
 func open(proxy *tenuretest.Proxy, match tenuretest.Match) func() int {
 	return func() int { return proxy.Open(match) }
 }

@@ -57,8 +57,11 @@ func (c *selectorCache) isAbsent(ctx context.Context, namespace string) bool {
 // So this is true only if no object stays: no namespace is watched, and no kind passes through to
 // the stock cache. The object must also be one that handlers hear of again if its namespace returns.
 func (c *selectorCache) needsNoRetry(key nscache.Key, name client.ObjectKey) bool {
-	for _, inf := range c.routes.Range {
-		if inf.(*nscache.Informer) == nil {
+	if c.furtherCaches.Load() > 0 {
+		return false
+	}
+	for routed, inf := range c.routes.Range {
+		if inf.(*nscache.Informer) == nil || len(c.api.always[routed.(nscache.Key).GVK]) > 0 {
 			return false
 		}
 	}

@@ -21,7 +21,7 @@ import (
 
 func isTerminal(err error) bool { return errors.Is(err, reconcile.TerminalError(nil)) }
 
-var _ = Describe("A read of a namespace that is not watched", func() {
+var _ = inBothModes("A read of a namespace that is not watched", func() {
 	var (
 		retried    = And(MatchError(nsselector.ErrNotSelected), Not(Satisfy(isTerminal)), Not(Satisfy(apierrors.IsNotFound)))
 		notFound   = And(MatchError(nsselector.ErrNotSelected), Not(Satisfy(isTerminal)), Satisfy(apierrors.IsNotFound))

@@ -1,31 +1,55 @@
 package nsselector
 
 import (
+	"context"
+	"sync/atomic"
 	"time"
 
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/drain"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/guard"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/mirror"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/record"
 )
 
 // This file connects the inner packages. Each imports only those to its right:
 //
-//	guard -> drain -> membership -> nscache -> listwatch -> requests
+//	guard -> drain -> membership -> nscache -> fanout -> listwatch -> requests
 //	        record -> membership
 //
-// Their locks are taken in this order: Selector, record, membership, nscache. All others are leaves.
+// Their locks are taken in this order: a delivery of fanout, Selector, record, membership, nscache. All
+// others are leaves.
+
+// core is what all the caches of a Selector share.
+type core struct {
+	s *Selector
+	// stores has the kinds that follow the selection.
+	stores  *nscache.Cache
+	builtin client.WithWatch
+	tracker *catchup.Tracker // nil unless the manager is peering's
+	drains  *drain.Config
+	record  *record.Record // nil without Options.Record
+	guard   *guard.Guard   // nil without Options.Guard
+
+	furtherCaches    atomic.Int32
+	started, stopped chan struct{}
+
+	// Selector.mu guards running, the number of caches that run. cancel is set by the first.
+	running int
+	cancel  context.CancelCauseFunc
+}
 
 func (s *Selector) newSet(chosen *membership.Selection) *membership.Set {
 	config := membership.Config{
 		HandOver: s.opts.HandOver, HasRecord: s.opts.hasRecord(), Guarded: s.opts.Guard != "", SyncTimeout: s.opts.SyncTimeout,
-		Holds: &s.holds, Log: &s.log, ErrNotSelected: ErrNotSelected,
+		Holds: &s.holds, Log: &s.log, ErrNotSelected: ErrNotSelected, ErrOutsideShare: ErrOutsideShare,
+		SharedWatches: s.opts.Watch != WatchPerNamespace, FollowShards: s.opts.FollowShards,
 		OnNamespacesError: s.metrics.counter(operationNamespaces), OnCallbackError: s.metrics.counter(operationCallback),
 	}
 	if config.HasRecord {
@@ -34,8 +58,8 @@ func (s *Selector) newSet(chosen *membership.Selection) *membership.Set {
 	return membership.New(chosen, config)
 }
 
-func (s *Selector) newSelectorCache(a *api, fixed cache.Cache) *selectorCache {
-	c := &selectorCache{s: s, api: a, fixed: fixed, started: make(chan struct{}), stopped: make(chan struct{}), fixedReady: make(chan struct{})}
+func (s *Selector) newCore(a *api) *core {
+	c := &core{s: s, builtin: a.builtin, tracker: a.tracker, started: make(chan struct{}), stopped: make(chan struct{})}
 	c.stores = nscache.New(nscache.Config{
 		Selection: s.set, Holds: &s.holds, Tracker: a.tracker, Log: &s.log, Tasks: &s.tasks, ErrIncomplete: ErrIncomplete,
 		OnWatchError: s.metrics.counter(operationWatch), OnCallbackError: s.metrics.counter(operationCallback),
@@ -47,13 +71,15 @@ func (s *Selector) newSelectorCache(a *api, fixed cache.Cache) *selectorCache {
 	}
 	if s.opts.hasRecord() {
 		c.record = record.New(record.Config{
-			Name: s.opts.Record, Set: s.set, Client: a.builtin, Watchers: a.watchers, Log: &s.log, OnError: s.metrics.counter(operationRecord),
+			Name: s.opts.Record, Set: s.set, Client: a.builtin, Watchers: a.watchers, Log: &s.log,
+			FollowShards: s.opts.FollowShards, OnError: s.metrics.counter(operationRecord),
 		})
 	}
 	if s.opts.Guard != "" {
 		c.guard = guard.New(guard.Config{
 			Binding: s.opts.Guard, Record: s.opts.Record, Set: s.set, Holds: &s.holds, Surveyor: surveyor,
-			Client: a.builtin, Limiter: a.limiter, Watchers: a.watchers, Polls: a.polls, OnError: s.metrics.counter(operationGuard),
+			Client: a.builtin, Limiter: a.limiter, Watchers: a.watchers, Polls: a.polls,
+			FollowShards: s.opts.FollowShards, OnError: s.metrics.counter(operationGuard),
 		})
 		c.drains.IsPinned = c.guard.IsPinned
 	}
@@ -67,23 +93,37 @@ func (s *Selector) newSelectorCache(a *api, fixed cache.Cache) *selectorCache {
 	return c
 }
 
-// kindFor configures an informer whose stores are each filled by a watch of their own namespace.
-// It may ask the API server, and it calls the adopter's selectors.
-func (a *api) kindFor(key nscache.Key, example client.Object) (nscache.Kind, error) {
-	config := a.configFor(key.GVK)
-	kind := nscache.Kind{Key: key, Transform: config.transform, UnsafeRead: config.unsafeRead, Resync: config.resync}
-	kind.NewSource = func(namespace string, store listwatch.Sink) nscache.Source {
-		return a.watchers.New(listwatch.Config{
-			Client: a.objects, Example: example, Namespace: namespace, Scope: config.scope, Sink: store, OnError: a.opts.DefaultWatchErrorHandler,
+// kindFor configures an informer. It may ask the API server, and it calls the adopter's selectors.
+func (c *selectorCache) kindFor(key nscache.Key, example client.Object) (nscache.Kind, error) {
+	a, s, config := c.api, c.s, c.api.configFor(key.GVK)
+	kind := nscache.Kind{Key: key, Transform: config.transform, UnsafeRead: config.unsafeRead, Resync: config.resync, Always: a.always[key.GVK]}
+	watch := listwatch.Config{Client: a.objects, Example: example, Scope: config.scope, OnError: a.opts.DefaultWatchErrorHandler}
+	if s.opts.Watch == WatchPerNamespace {
+		kind.NewSource = func(namespace string, store listwatch.Sink) nscache.Source {
+			own := watch
+			own.Namespace, own.Sink = namespace, store
+			return nscache.OwnWatch(a.watchers.New(own), &s.tasks)
+		}
+	} else {
+		stream := fanout.New(fanout.Config{
+			Watch: watch, Kind: key.GVK.Kind, FallBack: s.opts.Watch == WatchAuto, Directory: s.set,
+			Watchers: a.watchers, Joins: a.joins, Tasks: &s.tasks, Log: &s.log,
 		})
+		kind.Stream = stream
+		kind.NewSource = func(namespace string, store listwatch.Sink) nscache.Source { return stream.Subscribe(namespace, store) }
 	}
-	if a.tracker != nil {
+	if a.newInformer != nil {
+		kind.Beside = func(ctx context.Context, inf *nscache.Informer) {
+			mirror.Run(ctx, a.newInformer, inf, example.DeepCopyObject().(client.Object), config.resync)
+		}
+	}
+	if c.tracker != nil {
 		mapping, err := a.opts.Mapper.RESTMapping(key.GVK.GroupKind(), key.GVK.Version)
 		if err != nil {
 			return kind, err
 		}
 		kind.Resource = mapping.Resource.GroupResource()
-		a.tracker.Expect(kind.Resource)
+		c.tracker.Expect(kind.Resource)
 	}
 	return kind, nil
 }

@@ -33,7 +33,7 @@ var (
 	namespacesPart = part{
 		name: "namespaces", pkg: library("nsselector"), symbols: []string{"New"},
 		flags: []string{
-			"namespace-guard", "namespace-handover-labels", "namespace-labels", "namespace-match-any", "namespace-record",
+			"namespace-drain-stranded", "namespace-follow-shards", "namespace-guard", "namespace-handover-labels", "namespace-labels", "namespace-match-any", "namespace-record",
 			"namespace-sync-timeout", "namespace-watch", "namespaces",
 		},
 		note: "Run the operator with --namespaces or --namespace-labels to select namespaces. Without them it watches what it did before.",

@@ -125,7 +125,11 @@ func (r *run) pass(ctx context.Context) (next time.Time, goOn bool) {
 
 	switch {
 	case now.Plan == membership.AwaitLastEvents:
-		if next = now.PlanAt.Add(lastEventsTime); cached.Objects == 0 || time.Now().After(next) {
+		// A stock cache delivers every deletion however late, and so does one that serves all namespaces.
+		if next = now.PlanAt.Add(lastEventsTime); r.config.Set.ServesAll() && r.namespace.Cached().Health().Failure == nil {
+			next = time.Now().Add(lastEventsTime)
+		}
+		if cached.Objects == 0 || time.Now().After(next) {
 			r.namespace.Drop(r.round)
 		}
 		return next, true

@@ -36,7 +36,7 @@ type Survey struct {
 // Survey makes reads that cannot be stale. It goes on past a kind that is refused, and then returns that error.
 func (s *Surveyor) Survey(ctx context.Context, namespace string, all holds.Set) (result Survey, err error) {
 	for _, kind := range all {
-		switch failure := s.surveyKind(ctx, namespace, kind, &result.Findings); {
+		switch failure := s.eachObject(ctx, requests.Urgent, namespace, kind.GVK, func(obj metav1.Object) { result.Add(kind, obj) }); {
 		case failure == nil, meta.IsNoMatchError(failure), apierrors.IsNotFound(failure): // A kind that is not served has no objects.
 		case apierrors.IsForbidden(failure):
 			result.Refused = append(result.Refused, kind.GVK.GroupKind())
@@ -49,13 +49,15 @@ func (s *Surveyor) Survey(ctx context.Context, namespace string, all holds.Set) 
 	return result, err
 }
 
-func (s *Surveyor) surveyKind(ctx context.Context, namespace string, kind holds.Kind, result *holds.Findings) error {
-	scope, follows, err := s.ScopeOf(kind.GVK)
+func (s *Surveyor) eachObject(
+	ctx context.Context, priority requests.Priority, namespace string, gvk schema.GroupVersionKind, visit func(metav1.Object),
+) error {
+	scope, follows, err := s.ScopeOf(gvk)
 	if err != nil || !follows {
 		return err
 	}
 	for next := ""; ; {
-		page, err := s.listMetadata(ctx, kind.GVK, &client.ListOptions{
+		page, err := s.listMetadata(ctx, priority, gvk, &client.ListOptions{
 			Namespace: namespace, Limit: pageSize, Continue: next,
 			Raw: &metav1.ListOptions{LabelSelector: scope.Labels, FieldSelector: scope.Fields},
 		})
@@ -63,7 +65,7 @@ func (s *Surveyor) surveyKind(ctx context.Context, namespace string, kind holds.
 			return err
 		}
 		for i := range page.Items {
-			result.Add(kind, &page.Items[i])
+			visit(&page.Items[i])
 		}
 		if next = page.Continue; next == "" {
 			return nil
@@ -74,14 +76,16 @@ func (s *Surveyor) surveyKind(ctx context.Context, namespace string, kind holds.
 // probe asks whether the kind may still be listed. An open watch outlives the permission for it.
 func (s *Surveyor) probe(ctx context.Context, namespace string, gvk schema.GroupVersionKind) error {
 	nothing := &metav1.ListOptions{ResourceVersion: "0", FieldSelector: listwatch.Named("tenure-access-probe").Fields}
-	if _, err := s.listMetadata(ctx, gvk, &client.ListOptions{Namespace: namespace, Raw: nothing}); err != nil {
+	if _, err := s.listMetadata(ctx, requests.Urgent, gvk, &client.ListOptions{Namespace: namespace, Raw: nothing}); err != nil {
 		return fmt.Errorf("listing %s: %w", gvk.Kind, err)
 	}
 	return nil
 }
 
-func (s *Surveyor) listMetadata(ctx context.Context, gvk schema.GroupVersionKind, opts *client.ListOptions) (*metav1.PartialObjectMetadataList, error) {
+func (s *Surveyor) listMetadata(
+	ctx context.Context, priority requests.Priority, gvk schema.GroupVersionKind, opts *client.ListOptions,
+) (*metav1.PartialObjectMetadataList, error) {
 	list := &metav1.PartialObjectMetadataList{}
 	list.SetGroupVersionKind(gvk.GroupVersion().WithKind(gvk.Kind + "List"))
-	return list, s.Limiter.Do(ctx, requests.Urgent, func(ctx context.Context) error { return s.Client.List(ctx, list, opts) })
+	return list, s.Limiter.Do(ctx, priority, func(ctx context.Context) error { return s.Client.List(ctx, list, opts) })
 }

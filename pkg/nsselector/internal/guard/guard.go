@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/drain"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
@@ -36,11 +37,13 @@ type Config struct {
 	Watchers *listwatch.Group
 	// Polls is the budget of repeated requests.
 	Polls *rate.Limiter
+	// FollowShards has every replica guard the namespaces of its own shards.
+	FollowShards bool
 	// OnError counts a failure.
 	OnError func()
 }
 
-// Guard is a Runnable for the leader. Its fields never change.
+// Guard is a Runnable for the leader, or for the owner of each shard. Its fields never change.
 type Guard struct {
 	config    Config
 	finalizer string
@@ -58,6 +61,9 @@ func (*Guard) NeedLeaderElection() bool { return true }
 
 // Restartable implements seam.Restartable.
 func (*Guard) Restartable() bool { return true }
+
+// Sharded implements seam.Sharded.
+func (g *Guard) Sharded() bool { return g.config.FollowShards }
 
 func (*Guard) String() string { return "nsselector guard" }
 
@@ -78,23 +84,63 @@ func (g *Guard) Start(ctx context.Context) error {
 		}
 	})
 	pins := map[string]*pin{}
+	tend := func(name string) {
+		namespace := set.Get(name)
+		if p := pins[name]; p != nil && p.namespace == namespace && p.term.Err() == nil {
+			channels.Signal(p.wake)
+			return
+		}
+		if delete(pins, name); namespace == nil {
+			return
+		}
+		if during, leave, ok := enterTerm(ctx, name); ok {
+			p := &pin{Guard: g, namespace: namespace, term: during, wake: make(chan struct{}, 1)}
+			pins[name] = p
+			running.Go(func() {
+				defer leave()
+				p.run()
+			})
+		}
+	}
+
+	shards, sharded := term.ShardsFrom(ctx)
+	var gained <-chan struct{}
+	if sharded {
+		gained = shards.Gained()
+	}
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
 		case name := <-changes:
-			switch namespace, p := set.Get(name), pins[name]; {
-			case namespace == nil:
-				delete(pins, name)
-			case p != nil && p.namespace == namespace:
-				channels.Signal(p.wake)
-			default:
-				p = &pin{Guard: g, namespace: namespace, wake: make(chan struct{}, 1)}
-				pins[name] = p
-				running.Go(func() { p.run(ctx) })
+			tend(name)
+		case <-gained:
+			gained = shards.Gained()
+			for _, name := range set.Names() {
+				tend(name)
 			}
 		}
 	}
+}
+
+// enterTerm returns a context that ends with the term in which this replica may guard the namespace.
+// Its shard does not move until leave is called.
+func enterTerm(ctx context.Context, namespace string) (during context.Context, leave func(), ok bool) {
+	shards, sharded := term.ShardsFrom(ctx)
+	if !sharded {
+		return ctx, func() {}, true
+	}
+	t := shards.TermOf(types.NamespacedName{Namespace: namespace})
+	if !t.Enter() {
+		return nil, nil, false
+	}
+	during, cancel := context.WithCancelCause(t.RunnableContext(ctx))
+	unhook := context.AfterFunc(ctx, func() { cancel(context.Cause(ctx)) })
+	return during, func() {
+		unhook()
+		cancel(nil)
+		t.Leave()
+	}, true
 }
 
 // IsPinned asks the server, on any replica. A pin is only ever put where its binding allows this read.

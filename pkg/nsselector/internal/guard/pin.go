@@ -38,6 +38,7 @@ var errNotHeld = errors.New("this replica no longer holds the Lease")
 type pin struct {
 	*Guard
 	namespace *membership.Namespace
+	term      context.Context
 	wake      chan struct{}
 
 	// doomed is a binding whose namespace the server has said is being deleted. That is final for the
@@ -51,8 +52,8 @@ type pin struct {
 	watchErr error
 }
 
-func (p *pin) run(term context.Context) {
-	ctx, cancel := context.WithCancelCause(term)
+func (p *pin) run() {
+	ctx, cancel := context.WithCancelCause(p.term)
 	defer context.AfterFunc(p.namespace.Context(), func() { cancel(context.Cause(p.namespace.Context())) })()
 	var watching sync.WaitGroup
 	watching.Go(func() { p.watch(ctx) })
@@ -84,7 +85,9 @@ func (p *pin) run(term context.Context) {
 	watching.Wait()
 	p.set(func() { p.watchErr = nil })
 	p.report(nil)
-	p.releaseAfterDrop(term)
+	if !p.namespace.HasMoved() {
+		p.releaseAfterDrop(p.term)
+	}
 }
 
 func (p *pin) watch(ctx context.Context) {

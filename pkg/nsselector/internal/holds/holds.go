@@ -42,6 +42,14 @@ func (r *Registry) Add(gvk schema.GroupVersionKind, finalizer string) bool {
 	}
 }
 
+// Count is the number of holds, which only grows.
+func (s Set) Count() (count int) {
+	for _, kind := range s {
+		count += len(kind.finalizers)
+	}
+	return count
+}
+
 // FinalizerOf returns the first of obj's finalizers that is a hold.
 func (k Kind) FinalizerOf(obj metav1.Object) (string, bool) {
 	for _, finalizer := range obj.GetFinalizers() {

@@ -56,6 +56,13 @@ func (d *deadline) noteSent() {
 	}
 }
 
+// notePage starts the first list's time again, since a list of the whole cluster may have many pages.
+func (d *deadline) notePage() {
+	d.sentMu.Lock()
+	defer d.sentMu.Unlock()
+	d.sentAt = time.Now()
+}
+
 // awaitFirstWatch follows each list that was stored. It does nothing unless that was the first, in time.
 func (d *deadline) awaitFirstWatch(timeout time.Duration) {
 	d.mu.Lock()

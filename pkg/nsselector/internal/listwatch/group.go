@@ -43,6 +43,10 @@ type Config struct {
 	Urgent bool
 	// ChangesOnly lists only to learn the present version, and never calls Sink.Replace.
 	ChangesOnly bool
+	// ListOnce ends Run after the first list that is stored.
+	ListOnce bool
+	// Plan, if set, is called before each list.
+	Plan func() Plan
 	// Optional, if set, is asked after a 403. While it returns true the retry waits, for up to five
 	// minutes, so that a permission which is not needed does not fill an audit log.
 	Optional func() bool

@@ -16,7 +16,8 @@ import (
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
 )
 
-var errOutdatedList = errors.New("the list was sent before the term began")
+// ErrOutdatedList is how a Sink has the list made again at once.
+var ErrOutdatedList = errors.New("the list was sent before the term began")
 
 // OutdateLists makes CheckList fail for a list that is already under way. Call it only before the
 // first list is stored, and under the lock with which the Sink stores it.
@@ -25,7 +26,7 @@ func (w *ListWatcher) OutdateLists() { w.notBefore.Store(new(time.Now())) }
 // CheckList says whether the Sink may store the latest list. If not, Replace must return the error.
 func (w *ListWatcher) CheckList() error {
 	if notBefore := w.notBefore.Load(); notBefore != nil && w.listedAsOf.Load().Before(*notBefore) {
-		return errOutdatedList
+		return ErrOutdatedList
 	}
 	return nil
 }
@@ -38,6 +39,9 @@ func (w *ListWatcher) List(ctx context.Context, since time.Time) (client.ObjectL
 
 // relist gives the Sink all objects, and notes the version to watch from.
 func (w *ListWatcher) relist(ctx context.Context, priority requests.Priority) error {
+	if w.Plan != nil {
+		return w.relistByPlan(ctx, priority)
+	}
 	// Any list that was sent after the watch closed is new enough, unless a retry is waiting for a change.
 	since := time.Now()
 	if priority != requests.Retry && !w.closedAt.IsZero() {
@@ -67,25 +71,25 @@ func (w *ListWatcher) store(list runtime.Object) error {
 	if err != nil {
 		return err
 	}
-	items, err := meta.ExtractListWithAlloc(list)
+	objects, err := w.appendObjects(nil, list, nil)
 	if err != nil {
 		return err
 	}
-	objects := make([]client.Object, len(items))
-	for i, item := range items {
-		if objects[i], err = w.objectOf(item); err != nil {
-			return err
-		}
-	}
-	version := listMeta.GetResourceVersion()
-	if isOlder(version, w.Version()) {
+	return w.storeWith(Listing{Objects: objects, Version: listMeta.GetResourceVersion()}, func(listing Listing) error {
+		return w.Sink.Replace(listing.Objects, listing.Rewound)
+	})
+}
+
+func (w *ListWatcher) storeWith(listing Listing, store func(Listing) error) error {
+	if IsOlder(listing.Version, w.Version()) {
 		w.noteRewound()
 	}
-	if err := w.Sink.Replace(objects, w.rewound); err != nil {
+	listing.Rewound = w.rewound
+	if err := store(listing); err != nil {
 		return err
 	}
 	w.rewound = false
-	w.version.Store(&version)
+	w.version.Store(new(listing.Version))
 	return nil
 }
 

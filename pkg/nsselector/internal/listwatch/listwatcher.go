@@ -28,6 +28,7 @@ const (
 
 var (
 	errRewatch      = errors.New("the watch was ended to open another")
+	errListedOnce   = errors.New("the only list has been stored")
 	errCannotResume = errors.New("the watch cannot be resumed")
 	// errShortWatch is retried like a failure, but reported only if it repeats.
 	errShortWatch = errors.New("the watch ended at once")
@@ -52,7 +53,7 @@ type ListWatcher struct {
 	version               atomic.Pointer[string]
 	listedAsOf, notBefore atomic.Pointer[time.Time] // see OutdateLists
 	cancelWatch           atomic.Pointer[context.CancelCauseFunc]
-	open                  atomic.Bool
+	open, mustList        atomic.Bool
 
 	// Only Run's goroutine uses these.
 	next     step
@@ -82,6 +83,12 @@ func (w *ListWatcher) Rewatch() {
 	}
 }
 
+// Relist is Rewatch with a list before the next watch.
+func (w *ListWatcher) Relist() {
+	w.mustList.Store(true)
+	w.Rewatch()
+}
+
 // Run lists and watches until ctx ends. It retries every failure. Call it once.
 func (w *ListWatcher) Run(ctx context.Context) {
 	w.deadline.awaitFirstList(w.group.timeout)
@@ -91,9 +98,9 @@ func (w *ListWatcher) Run(ctx context.Context) {
 	for priority := requests.Normal; ; {
 		err := w.listAndWatch(ctx, priority)
 		switch {
-		case ctx.Err() != nil:
+		case ctx.Err() != nil, errors.Is(err, errListedOnce):
 			return
-		case errors.Is(err, errCannotResume), errors.Is(err, errOutdatedList):
+		case errors.Is(err, errCannotResume), errors.Is(err, ErrOutdatedList):
 			w.next, priority = listFirst, requests.FollowUp
 		case err == nil, errors.Is(err, errRewatch):
 			priority = requests.Normal
@@ -111,11 +118,18 @@ func (w *ListWatcher) Run(ctx context.Context) {
 
 // listAndWatch opens one watch, and returns when that has ended.
 func (w *ListWatcher) listAndWatch(ctx context.Context, priority requests.Priority) error {
+	if w.mustList.Swap(false) {
+		w.next = listFirst
+	}
 	resumed := w.next != listFirst
 	switch w.next {
 	case listFirst:
 		if err := w.relist(ctx, w.priority(priority)); err != nil {
 			return err
+		}
+		if w.ListOnce {
+			w.onRecovered()
+			return errListedOnce
 		}
 		w.deadline.awaitFirstWatch(w.group.timeout)
 	case checkFirst:
@@ -146,7 +160,7 @@ func (w *ListWatcher) checkVersion(ctx context.Context, priority requests.Priori
 	switch {
 	case err != nil:
 		return err
-	case isOlder(current, w.Version()):
+	case IsOlder(current, w.Version()):
 		w.noteRewound()
 		return errCannotResume
 	case w.group.limiter.Stats().DownAt.After(w.closedAt):
@@ -161,7 +175,9 @@ func (w *ListWatcher) checkVersion(ctx context.Context, priority requests.Priori
 func (w *ListWatcher) watch(ctx context.Context, resumed bool) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	w.cancelWatch.Store(&cancel)
+	if w.cancelWatch.Store(&cancel); w.mustList.Load() {
+		return errRewatch
+	}
 
 	lifetime := (minLifetime + rand.N(minLifetime)).Truncate(time.Second)
 	list, request, err := w.request(metav1.ListOptions{

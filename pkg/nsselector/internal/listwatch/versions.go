@@ -102,7 +102,7 @@ func (v *versions) noteCurrent(kind kindID, seen sighting) {
 func (v *versions) noteExpired(kind kindID, version string, closedAt time.Time) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if known := v.kindLocked(kind); !known.expired.isAfter(closedAt) || isOlder(known.expired.version, version) {
+	if known := v.kindLocked(kind); !known.expired.isAfter(closedAt) || IsOlder(known.expired.version, version) {
 		known.expired = sighting{version, time.Now()}
 	}
 }
@@ -118,11 +118,17 @@ func (v *versions) isLost(kind kindID, version string, closedAt time.Time) bool 
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	expired := v.kindLocked(kind).expired
-	return v.rewoundAt.After(closedAt) || expired.isAfter(closedAt) && !isOlder(expired.version, version)
+	return v.rewoundAt.After(closedAt) || expired.isAfter(closedAt) && !IsOlder(expired.version, version)
 }
 
-// isOlder is false for versions that are not numbers, as those of an aggregated API may be.
-func isOlder(version, than string) bool {
+// IsOrdered reports whether IsOlder can compare the version with others.
+func IsOrdered(version string) bool {
+	_, err := resourceversion.CompareResourceVersion(version, version)
+	return err == nil
+}
+
+// IsOlder is false for versions that are not numbers, as those of an aggregated API may be.
+func IsOlder(version, than string) bool {
 	order, err := resourceversion.CompareResourceVersion(version, than)
 	return err == nil && order < 0
 }

@@ -41,6 +41,14 @@ func (d *departures) of(name string) seam.Departure {
 	return seam.CacheStopped
 }
 
+func (d *departures) knows(name string) bool {
+	_, known := d.reasons.Load(name)
+	return known
+}
+
+// forget is for a namespace that is watched.
+func (d *departures) forget(name string) { d.reasons.Delete(name) }
+
 func (d *departures) setWatched(name string, why seam.Departure) {
 	d.reasons.Store(name, why)
 	d.returning = true
@@ -56,7 +64,7 @@ func (d *departures) setDropped(name string, why seam.Departure) {
 // revise follows a dropped namespace, because work that began in it may still ask. A hand-over is
 // not taken back: if the namespace loses that label, the deployment that served it last drains it.
 func (d *departures) revise(name string, why seam.Departure) {
-	if _, known := d.reasons.Load(name); known && (why == seam.HandedOver || why == seam.Deleted) {
+	if d.knows(name) && (why == seam.HandedOver || why == seam.Deleted) {
 		d.reasons.Store(name, why)
 	}
 }

@@ -48,16 +48,16 @@ func EmptyNamespace() *metav1.PartialObjectMetadata {
 	return namespace
 }
 
-func (s *Set) namesSuffice() bool {
+func (s *Set) isDirectoryOptional() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.selection.onlyNames && s.directory.entries == nil
+	return !s.needsDirectoryLocked() && s.directory.entries == nil
 }
 
 // directoryErrorLocked says why the selection cannot be followed now.
 func (s *Set) directoryErrorLocked() error {
 	switch err := s.directory.err; {
-	case err == nil, s.selection.onlyNames && s.directory.entries == nil:
+	case err == nil, !s.needsDirectoryLocked() && s.directory.entries == nil:
 		return nil
 	case captured.IsForbidden(err):
 		return fmt.Errorf("globs and labels need list and watch on namespaces; grant both in a ClusterRole, or select by name alone: %w", err)

@@ -45,8 +45,11 @@ func (s *Set) CheckReady() error {
 func (s *Set) WhyNotWatched(kind, namespace string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.members[namespace] != nil {
+	if s.members[namespace] != nil || s.ServesAll() {
 		return nil
+	}
+	if namespace != "" && !s.inShareLocked(namespace) {
+		return fmt.Errorf("nsselector: reading %s in %q: %w", kind, namespace, s.config.ErrOutsideShare)
 	}
 	unknown := s.unknownErrorLocked()
 	if matches, decided := s.selection.byName(namespace); unknown != nil && (matches || !decided) {

@@ -16,8 +16,9 @@ var errTooMany = fmt.Errorf("more than %d namespaces are watched, which is not s
 
 // tally is running totals of the members, and what the log has said of them.
 type tally struct {
-	selected  int
-	textBytes int // of all names and UIDs
+	selected   int
+	textBytes  int // of all names and UIDs
+	afterSweep int // members, when the empty ones had last been dropped
 
 	reportedTooMany, reportedEmpty bool
 	reportedNamesOf                *Selection
@@ -26,7 +27,7 @@ type tally struct {
 // sizeErrorLocked says which limit is exceeded. The namespaces are served all the same.
 func (s *Set) sizeErrorLocked() error {
 	switch {
-	case len(s.members) > maxNamespaces:
+	case len(s.members) > maxNamespaces && !s.ServesAll():
 		return errTooMany
 	case s.config.CheckSize != nil:
 		return s.config.CheckSize(len(s.members), s.tally.textBytes)
@@ -50,7 +51,7 @@ func (s *Set) addTextLocked(bytes int) {
 
 // reportEmptyLocked logs that nothing is selected, once each time that it comes to that.
 func (s *Set) reportEmptyLocked() {
-	empty := s.tally.selected == 0
+	empty := s.tally.selected == 0 && len(s.unfinished) == 0 && !s.ServesAll()
 	if empty && !s.tally.reportedEmpty && channels.IsClosed(s.known) && s.unknownErrorLocked() == nil {
 		s.tally.reportedEmpty = true
 		s.config.Log.Info("The selection matches no namespace, so nothing is served; the pattern for all namespaces is *",

@@ -20,12 +20,18 @@ type recordView struct {
 	err      error
 	// released are entries that this replica has seen drain, and that only await their removal.
 	released sets.Set[string]
+	// owed are namespaces that left this replica's share before they were recorded.
+	owed Entries
 }
 
 // lists reports whether the record says that this very namespace may have work left.
 func (r *recordView) lists(name string, uid types.UID) bool {
-	recorded, ok := r.entries[name]
-	return ok && !r.released.Has(name) && (recorded == uid || recorded == "" || uid == "")
+	return r.entries.lists(name, uid) && !r.released.Has(name)
+}
+
+func (e Entries) lists(name string, uid types.UID) bool {
+	listed, ok := e[name]
+	return ok && (listed == uid || listed == "" || uid == "")
 }
 
 func (r *recordView) release(name string) {
@@ -60,12 +66,16 @@ func (s *Set) SetRecord(entries Entries) {
 	before := s.record.entries
 	s.record.entries, s.record.answered = entries, true
 	maps.DeleteFunc(s.record.released, func(name string, _ sets.Empty) bool { _, listed := entries[name]; return !listed })
+	maps.DeleteFunc(s.record.owed, entries.lists)
 	if before == nil {
 		s.inheritLocked()
 		return
 	}
 	if channels.IsClosed(s.known) {
 		for _, name := range before.differences(entries) {
+			if _, listed := entries[name]; !listed {
+				delete(s.unfinished, name) // Its owner has drained it.
+			}
 			s.reviewLocked(name)
 		}
 		channels.Signal(s.changed)
@@ -92,11 +102,16 @@ func (s *Set) inheritLocked() {
 func (s *Set) Changed() <-chan struct{} { return s.changed }
 
 // ToRecord returns what the record should hold, and the entries that were weighed to decide that.
-// The caller may change only the first.
+// Those of other replicas' shares are in neither. The caller may change only the first.
 func (s *Set) ToRecord() (want, weighed Entries) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	want, weighed = make(Entries, len(s.members)), s.record.entries
+	if s.share != nil {
+		weighed = maps.Clone(weighed)
+		maps.DeleteFunc(weighed, func(name string, _ types.UID) bool { return !s.share(name) })
+		maps.Copy(want, s.record.owed)
+	}
 	if s.directoryErrorLocked() != nil {
 		maps.Copy(want, weighed) // These may be namespaces that this replica has yet to see.
 	}

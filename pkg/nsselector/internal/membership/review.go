@@ -31,6 +31,9 @@ func (s *Set) reviewAllLocked() {
 	for name := range s.record.entries {
 		s.reviewOneLocked(name)
 	}
+	for name := range s.unfinished {
+		s.reviewOneLocked(name)
+	}
 	if s.record.answered && !channels.IsClosed(s.known) {
 		close(s.known)
 		s.wiring.Cache.MarkKnown()
@@ -50,40 +53,20 @@ func (s *Set) reviewOneLocked(name string) {
 	if s.stopped.Load() {
 		return
 	}
-	found, exists := s.directory.entries[name]
-	m := s.members[name]
-	if m != nil && exists && m.uid != "" && m.uid != found.uid {
-		s.dropLocked(m, seam.Deleted)
-		m = nil
+	s.dropIfReplacedLocked(name)
+	m, found := s.members[name], s.directory.entries[name]
+	now, decided, matchErr := s.situationLocked(name)
+	if s.setMatchErrorLocked(name, matchErr); matchErr != nil && m != nil {
+		s.applyLocked(m, found, m.plan, m.departure)
 	}
-	now := situation{
-		exists:      exists,
-		terminating: found.terminating,
-		served:      m != nil || exists && s.record.lists(name, found.uid),
-		holds:       len(s.config.Holds.Current()) > 0,
-		guarded:     s.config.Guarded,
-	}
-	var matchErr error
-	if exists {
-		now.matches, now.handedOver, matchErr = found.match.result()
-	}
-	if s.setMatchErrorLocked(name, matchErr); matchErr != nil {
-		if m != nil {
-			s.applyLocked(m, found, m.plan, m.departure)
-		}
+	if !decided {
 		return
 	}
-	if s.directory.entries == nil {
-		var decided bool
-		if now.matches, decided = s.selection.byName(name); !decided {
-			return
-		}
-		now.exists, now.served = true, m != nil || s.record.lists(name, "")
-		now.handOverUnknown = s.config.HandOver != nil
+	if !s.inShareLocked(name) {
+		s.noteForeignLocked(name, found.uid, now)
+		return
 	}
-	if _, recorded := s.record.entries[name]; m != nil && m.fromRecord && !recorded && captured.IsForbidden(m.drain.Err) {
-		now.served = false // Removing its entry is how an administrator gives up on it.
-	}
+	delete(s.unfinished, name)
 
 	switch plan, why := now.plan(), now.departure(); {
 	case plan == Ignore && m == nil:
@@ -95,6 +78,44 @@ func (s *Set) reviewOneLocked(name string) {
 	default:
 		s.applyLocked(m, found, plan, why)
 	}
+}
+
+// dropIfReplacedLocked drops a member that is now another replica's, or that a namesake has replaced.
+func (s *Set) dropIfReplacedLocked(name string) {
+	found, exists := s.directory.entries[name]
+	switch m := s.members[name]; {
+	case m == nil:
+	case !s.inShareLocked(name):
+		s.moveLocked(m)
+	case !exists || m.uid == "" || m.uid == found.uid:
+	case s.ServesAll():
+		m.uid = found.uid // The watches bring the old objects' deletions and the new objects in order.
+		channels.Signal(s.changed)
+	default:
+		s.dropLocked(m, seam.Deleted)
+	}
+}
+
+// situationLocked is not decided if the namespace's labels are needed, and are unknown or failed to match.
+func (s *Set) situationLocked(name string) (now situation, decided bool, matchErr error) {
+	found, exists := s.directory.entries[name]
+	m := s.members[name]
+	now = situation{terminating: found.terminating, holds: len(s.config.Holds.Current()) > 0, guarded: s.config.Guarded}
+	switch discovered := m != nil && m.uid == "" && s.ServesAll(); {
+	case exists:
+		now.matches, now.handedOver, matchErr = found.match.result()
+		now.exists, decided = true, matchErr == nil
+	case discovered || s.directory.entries == nil:
+		now.matches, decided = s.selection.byName(name)
+		now.exists, now.handOverUnknown = true, s.config.HandOver != nil
+	default:
+		decided = true
+	}
+	now.served = m != nil || now.exists && s.wasServedLocked(name, found.uid)
+	if _, recorded := s.record.entries[name]; m != nil && m.fromRecord && !recorded && captured.IsForbidden(m.drain.Err) {
+		now.served = false // Removing its entry is how an administrator gives up on it.
+	}
+	return now, decided, matchErr
 }
 
 func (s *Set) admitLocked(name string, found entry, plan Plan, why seam.Departure) {
@@ -160,6 +181,18 @@ func (s *Set) setDepartureLocked(m *Namespace, why seam.Departure) {
 func (s *Set) dropLocked(m *Namespace, why seam.Departure) {
 	s.setDepartureLocked(m, why)
 	s.departures.setDropped(m.name, why)
+	reason := ReasonDeselected
+	if why == seam.Deleted {
+		reason = ReasonDeleted
+	}
+	s.closeLocked(m, why, reason)
+}
+
+// closeLocked stops watching the namespace. It does not change what Selected says of it.
+func (s *Set) closeLocked(m *Namespace, why seam.Departure, reason Reason) {
+	if m.selectedLocked() {
+		s.tally.selected--
+	}
 	m.cached.Close(why)
 	m.cancel(errLeft)
 	delete(s.members, m.name)
@@ -167,9 +200,5 @@ func (s *Set) dropLocked(m *Namespace, why seam.Departure) {
 	s.record.release(m.name)
 	channels.Signal(s.changed)
 	m.drain.Holders, m.err = nil, nil
-	reason := ReasonDeselected
-	if why == seam.Deleted {
-		reason = ReasonDeleted
-	}
 	s.publishLocked(m, StateDropped, reason)
 }

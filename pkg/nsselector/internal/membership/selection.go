@@ -3,6 +3,7 @@ package membership
 import (
 	"errors"
 	"fmt"
+	"reflect"
 
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -19,6 +20,8 @@ type Selection struct {
 	// names are those that the patterns spell out, and onlyNames is whether nothing else counts.
 	names     []string
 	onlyNames bool
+	// everything is whether the selection says, in so many words, that all namespaces match.
+	everything bool
 }
 
 // NewSelection returns errors that continue a sentence that ends with the name of the patterns.
@@ -29,6 +32,11 @@ func NewSelection(patterns []string, selector labels.Selector, matchAny bool) (*
 	}
 	if list.Empty() && selector == nil {
 		return nil, errors.New(`is empty and there is no label selector; set either, or the pattern "*" for all namespaces`)
+	}
+	anyLabels := selector == nil || reflect.DeepEqual(selector, labels.Everything())
+	if list.String() == "*" && (anyLabels || matchAny) || list.Empty() && anyLabels {
+		list, err = nspattern.Parse("*")
+		return &Selection{patterns: list, everything: true}, err
 	}
 	names, all := list.Names()
 	if len(names) > maxNamespaces {

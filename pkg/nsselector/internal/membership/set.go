@@ -25,11 +25,15 @@ import (
 type Config struct {
 	HandOver           labels.Selector
 	HasRecord, Guarded bool
-	SyncTimeout        time.Duration
-	Holds              *holds.Registry
-	Log                *logqueue.Logger
-	// ErrNotSelected is wrapped by the error of a read in a namespace that is not watched.
-	ErrNotSelected error
+	// SharedWatches is whether each kind has a cluster-wide watch, if it is permitted.
+	SharedWatches bool
+	// FollowShards admits no namespace until SetShare includes it.
+	FollowShards bool
+	SyncTimeout  time.Duration
+	Holds        *holds.Registry
+	Log          *logqueue.Logger
+	// ErrNotSelected or ErrOutsideShare is wrapped by the error of a read in a namespace that is not watched.
+	ErrNotSelected, ErrOutsideShare error
 	// CheckSize, if set, says whether that many namespaces are too many. textBytes is the length of
 	// all their names and UIDs. It is called under the lock.
 	CheckSize func(count, textBytes int) error
@@ -65,17 +69,20 @@ type Set struct {
 	// These serve hot paths and the election without mu. They are written under it.
 	departures           *departures
 	knowledge            atomic.Pointer[knowledge]
-	stopped              atomic.Bool
+	stopped, servesAll   atomic.Bool
 	cannotListNamespaces atomic.Bool // so names are taken on trust
 
 	// mu guards what follows, and all Namespaces.
-	mu          sync.Mutex
-	ctx         context.Context // set once, by Start
-	wiring      Wiring          // likewise
-	selection   *Selection
-	directory   directory
-	record      recordView
-	members     map[string]*Namespace
+	mu        sync.Mutex
+	ctx       context.Context // set once, by Start
+	wiring    Wiring          // likewise
+	selection *Selection
+	share     func(name string) bool // nil unless shards are followed
+	directory directory
+	record    recordView
+	members   map[string]*Namespace
+	// unfinished are not members, but another process may have left finalizers in them.
+	unfinished  Entries
 	tally       tally
 	subscribers map[*serial.Queue[Status]]struct{}
 }
@@ -87,12 +94,16 @@ func New(chosen *Selection, config Config) *Set {
 		known:       make(chan struct{}),
 		changed:     make(chan struct{}, 1),
 		departures:  newDepartures(),
-		selection:   chosen,
+		unfinished:  Entries{},
 		directory:   directory{unmatched: map[string]error{}},
-		record:      recordView{answered: !config.HasRecord, released: sets.New[string]()},
+		record:      recordView{answered: !config.HasRecord, released: sets.New[string](), owed: Entries{}},
 		members:     map[string]*Namespace{},
 		subscribers: map[*serial.Queue[Status]]struct{}{},
 	}
+	if config.FollowShards {
+		s.share = func(string) bool { return false }
+	}
+	s.setSelectionLocked(chosen)
 	s.knowledge.Store(&knowledge{outdated: make(chan struct{})})
 	return s
 }
@@ -102,8 +113,9 @@ func (s *Set) Start(ctx context.Context, wiring Wiring) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.ctx, s.wiring = ctx, wiring
+	wiring.Cache.SetServesAll(s.ServesAll())
 	watcher := wiring.Watchers.New(listwatch.Config{
-		Client: wiring.Client, Example: EmptyNamespace(), Sink: directorySink{s}, Urgent: true, Optional: s.namesSuffice,
+		Client: wiring.Client, Example: EmptyNamespace(), Sink: directorySink{s}, Urgent: true, Optional: s.isDirectoryOptional,
 	})
 	s.directory.watcher = watcher
 	wiring.Tasks.Go(func() { watcher.Run(ctx) })
@@ -126,7 +138,13 @@ func (s *Set) Known() <-chan struct{} { return s.known }
 func (s *Set) CannotListNamespaces() bool { return s.cannotListNamespaces.Load() }
 
 // Departure says why the namespace is not selected. It takes no lock.
-func (s *Set) Departure(name string) seam.Departure { return s.departures.of(name) }
+func (s *Set) Departure(name string) seam.Departure {
+	why := s.departures.of(name)
+	if why == seam.CacheStopped && s.ServesAll() {
+		return seam.NotDeparted
+	}
+	return why
+}
 
 // Get returns nil if the namespace is not watched.
 func (s *Set) Get(name string) *Namespace {
@@ -172,7 +190,7 @@ func (s *Set) trySelect(chosen *Selection, matched map[string]entry) (unmatched 
 		now.match = matched[name].match
 		s.directory.entries[name] = now
 	}
-	s.selection, s.tally.reportedEmpty = chosen, false
+	s.setSelectionLocked(chosen)
 	s.reviewAllLocked()
 	return nil
 }

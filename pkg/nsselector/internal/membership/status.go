@@ -32,6 +32,8 @@ const (
 	ReasonTerminating Reason = "Terminating"
 	ReasonDeselected  Reason = "Deselected"
 	ReasonDeleted     Reason = "Deleted"
+	ReasonMoved       Reason = "Moved"
+	ReasonEmpty       Reason = "Empty"
 	ReasonForbidden   Reason = "Forbidden"
 	ReasonAccessLost  Reason = "AccessLost"
 	ReasonUnavailable Reason = "Unavailable"

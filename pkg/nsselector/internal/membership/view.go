@@ -62,7 +62,7 @@ func (v *directoryView) List(ctx context.Context) (runtime.Object, error) {
 	if apierrors.IsForbidden(err) {
 		v.set.mu.Lock()
 		defer v.set.mu.Unlock()
-		v.waived.Store(v.set.selection.onlyNames && v.set.config.HandOver == nil)
+		v.waived.Store(v.set.ServesAll() || v.set.selection.onlyNames && v.set.config.HandOver == nil)
 	}
 	return list, err
 }

@@ -16,6 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/catchup"
+	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/logqueue"
@@ -49,22 +51,12 @@ type Selection interface {
 	WhyIncomplete() (changed <-chan struct{}, err error)
 }
 
-// Source fills the store of one kind in one namespace, through its listwatch.Sink. The methods are
-// those of a listwatch.ListWatcher.
-type Source interface {
-	Run(ctx context.Context)
-	IsOpen() bool
-	Version() string
-	Rewatch()
-	List(ctx context.Context, since time.Time) (client.ObjectList, error)
-	OutdateLists()
-	CheckList() error
-}
-
 // Key identifies an informer. As in the stock cache, each form of a kind has its own.
 type Key struct {
 	GVK  schema.GroupVersionKind
 	Form Form
+	// Cache tells apart the caches of one Selector, whose options differ.
+	Cache int
 }
 
 // Form is how the objects of a kind are represented.
@@ -86,6 +78,12 @@ type Kind struct {
 	Resync     time.Duration
 	// NewSource must not block. It is called under the cache's lock.
 	NewSource func(namespace string, store listwatch.Sink) Source
+	// Stream, if set, is the cluster-wide watch that the Sources subscribe to. The informer runs it.
+	Stream *fanout.Stream
+	// Always are namespaces in which the kind is cached whether or not they are open.
+	Always []string
+	// Beside, if set, runs in a goroutine of its own for as long as the informer does.
+	Beside func(context.Context, *Informer)
 }
 
 // Cache has an informer for each kind, and a store for each of those in each open namespace.
@@ -96,11 +94,12 @@ type Cache struct {
 	informerList atomic.Pointer[[]*Informer]
 
 	// mu guards what follows, and the fields of informers and namespaces that say so.
-	mu               sync.Mutex
-	started, stopped bool
-	informers        map[Key]*Informer
-	namespaces       map[string]*Namespace
-	lastObjects      map[Key]sets.Set[client.ObjectKey] // nil while a namespace is open
+	mu          sync.Mutex
+	ctx         context.Context // nil until Start
+	stopped     bool
+	informers   map[Key]*Informer
+	namespaces  map[string]*Namespace
+	lastObjects map[Key]sets.Set[client.ObjectKey] // nil while a namespace is open
 }
 
 // New returns a cache with no informers and no namespaces.
@@ -108,15 +107,13 @@ func New(config Config) *Cache {
 	return &Cache{config: config, known: make(chan struct{}), informers: map[Key]*Informer{}, namespaces: map[string]*Namespace{}}
 }
 
-// Start begins the handlers' resyncs.
-func (c *Cache) Start() {
+// Start begins what needs no open namespace, under ctx. Call it before Open.
+func (c *Cache) Start(ctx context.Context) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.started = true
+	c.ctx = ctx
 	for _, inf := range c.informers {
-		for _, l := range inf.listeners {
-			l.startResyncLocked()
-		}
+		inf.startLocked()
 	}
 }
 
@@ -126,6 +123,7 @@ func (c *Cache) MarkKnown() {
 	defer c.mu.Unlock()
 	close(c.known)
 	for _, inf := range c.informers {
+		inf.startStreamLocked()
 		inf.checkSyncedLocked()
 	}
 }
@@ -175,8 +173,14 @@ func (c *Cache) addInformer(kind Kind) (inf *Informer, changed []*Namespace, err
 	}
 	inf = newInformer(c, kind)
 	c.informers[kind.Key] = inf
+	if c.ctx != nil {
+		inf.startLocked()
+	}
 	for _, ns := range c.namespaces {
-		inf.openLocked(ns)
+		inf.includeLocked(ns)
+	}
+	if channels.IsClosed(c.known) {
+		inf.startStreamLocked()
 	}
 	inf.checkSyncedLocked()
 	c.publishInformersLocked()
@@ -209,9 +213,21 @@ func notifyOwners(namespaces []*Namespace) {
 	}
 }
 
-// OpenWatches counts the stores whose Source is open.
+// RequireFresh makes the stores of each namespace that is opened from now on show every write before this call.
+func (c *Cache) RequireFresh() {
+	for _, inf := range c.Informers() {
+		if inf.kind.Stream != nil { // A namespace's own watch always begins with a consistent list.
+			inf.kind.Stream.RequireFresh()
+		}
+	}
+}
+
+// OpenWatches counts the Streams and the Sources that are open.
 func (c *Cache) OpenWatches() (count int) {
 	for _, inf := range c.Informers() {
+		if inf.kind.Stream != nil && inf.kind.Stream.IsOpen() {
+			count++
+		}
 		for _, s := range inf.allStores() {
 			if s.source.IsOpen() {
 				count++

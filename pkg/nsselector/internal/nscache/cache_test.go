@@ -35,8 +35,9 @@ type fixture struct {
 // idleSource has only the methods that a cache without a tracker calls.
 type idleSource struct{ Source }
 
-func (idleSource) Run(context.Context) {}
-func (idleSource) CheckList() error    { return nil }
+func (idleSource) Start(context.Context) {}
+func (idleSource) Stop(bool)             {}
+func (idleSource) CheckList() error      { return nil }
 
 func (*fixture) WhyNotWatched(_, _ string) error         { return errNotSelected }
 func (*fixture) WhyUnknown() error                       { return nil }

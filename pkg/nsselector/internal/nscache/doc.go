@@ -3,8 +3,8 @@
 // It does not decide which namespaces are watched. Its caller opens each with [Cache.Open], and later
 // calls SetDeparture and Close on it. There is one store for each [Namespace] and [Informer].
 //
-// The package makes no requests. Each store is filled by a [Source], which the caller makes. Today that
-// is a watch of the one namespace; a share of a cluster-wide watch would fill the same store.
+// The package makes no requests. Each store is filled by a [Source], which the caller makes: a watch
+// of the one namespace, or a subscription to the kind's cluster-wide watch.
 //
 // Locks are taken in this order: Cache.mu, Informer.storesMu, namespaceStore.mu, and then the lock of
 // the value index or of a handler's queue. None is held during a call of a [Selection], an [Owner]

@@ -22,6 +22,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/usercode"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
 )
 
 const (
@@ -46,6 +47,9 @@ type Informer struct {
 	listeners  []*listener // copied on write
 	indexNames sets.Set[string]
 	unsettled  int
+	always     map[string]*Namespace // for Kind.Always
+	ctx        context.Context       // set once, when the cache has started
+	cancel     context.CancelCauseFunc
 
 	// Reads take storesMu alone. Changes take Cache.mu first.
 	storesMu sync.RWMutex
@@ -67,6 +71,7 @@ func newInformer(c *Cache, kind Kind) *Informer {
 		stopped:    make(chan struct{}),
 		errStopped: fmt.Errorf("nsselector: the informer for %s has stopped", kind.GVK.Kind),
 		indexNames: sets.New(toolscache.NamespaceIndex),
+		always:     map[string]*Namespace{},
 		stores:     map[string]*namespaceStore{},
 		unsynced:   map[string]*namespaceStore{},
 	}
@@ -74,26 +79,62 @@ func newInformer(c *Cache, kind Kind) *Informer {
 	return inf
 }
 
+// startLocked begins what needs no open namespace.
+func (i *Informer) startLocked() {
+	i.ctx, i.cancel = context.WithCancelCause(i.cache.ctx)
+	for _, l := range i.listeners {
+		l.startResyncLocked()
+	}
+	for _, name := range i.kind.Always {
+		i.always[name] = i.cache.newUnownedLocked(name)
+		i.openLocked(i.always[name])
+	}
+	if i.kind.Beside != nil {
+		i.cache.config.Tasks.Go(func() {
+			if err := usercode.Call(func() error { i.kind.Beside(i.ctx, i); return nil }); err != nil {
+				i.userCodeFailed(err, "The informer from cache.Options.NewInformer failed")
+			}
+		})
+	}
+}
+
+// startStreamLocked comes once the namespaces of the start are open, so that one list serves them all.
+func (i *Informer) startStreamLocked() {
+	if i.kind.Stream != nil && !i.IsStopped() {
+		i.cache.config.Tasks.Go(func() { i.kind.Stream.Run(i.ctx) })
+	}
+}
+
+// includeLocked gives a namespace that has been opened its store.
+func (i *Informer) includeLocked(ns *Namespace) {
+	if always := i.always[ns.name]; always != nil {
+		i.lendLocked(always)
+	} else {
+		i.openLocked(ns)
+	}
+}
+
 // openLocked starts the store of one namespace, in the place of any that it has.
 func (i *Informer) openLocked(ns *Namespace) {
-	ctx, cancel := context.WithCancelCause(ns.ctx)
 	s := &namespaceStore{
-		informer: i, namespace: ns, cancel: cancel, settled: make(chan struct{}), filled: make(chan struct{}),
-		objects: map[string]client.Object{}, listeners: i.listeners, draining: ns.departure != seam.NotDeparted,
-		isReplacement: ns.stores[i] != nil,
+		informer: i, namespace: ns, listeners: i.listeners, draining: ns.departure != seam.NotDeparted, isReplacement: ns.stores[i] != nil,
 	}
 	s.source = i.kind.NewSource(ns.name, s)
 	ns.stores[i] = s
 	i.unsettled++
 	i.storesMu.Lock()
+	defer i.storesMu.Unlock()
 	i.stores[ns.name], i.unsynced[ns.name] = s, s
-	i.storesMu.Unlock()
-	i.cache.config.Tasks.Go(func() { s.source.Run(ctx) })
+	s.source.Start(ns.ctx)
 }
 
 func (i *Informer) closeLocked(ns *Namespace, why seam.Departure) {
 	s := ns.stores[i]
 	delete(ns.stores, i)
+	if s.namespace != ns { // It was only lent.
+		s.stopHiding()
+		return
+	}
 	i.storesMu.Lock()
 	delete(i.stores, ns.name)
 	delete(i.unsynced, ns.name)
@@ -109,11 +150,17 @@ func (i *Informer) stopLocked() {
 		return
 	}
 	close(i.stopped)
+	if i.cancel != nil {
+		i.cancel(i.errStopped)
+	}
 	for _, l := range i.listeners {
 		l.stopResyncLocked()
 		l.unfollow()
 	}
-	for _, s := range i.stores {
+	for name, s := range i.stores {
+		if ns := i.cache.namespaces[name]; ns != nil {
+			delete(ns.stores, i)
+		}
 		delete(s.namespace.stores, i)
 		s.close(seam.CacheStopped)
 		i.settleLocked(s)
@@ -128,8 +175,7 @@ func (i *Informer) settle(s *namespaceStore) {
 }
 
 func (i *Informer) settleLocked(s *namespaceStore) {
-	if !channels.IsClosed(s.settled) {
-		close(s.settled)
+	if s.settled.close() {
 		i.unsettled--
 		i.checkSyncedLocked()
 	}
@@ -150,16 +196,27 @@ func (i *Informer) checkSyncedLocked() {
 func (i *Informer) FailsEverywhere() (err error) {
 	i.storesMu.RLock()
 	defer i.storesMu.RUnlock()
-	for _, s := range i.stores {
+	for name, s := range i.stores {
 		failure := s.failure()
-		if failure == nil || s.synced.Load() && !captured.IsForbidden(failure) {
+		switch works := failure == nil || s.synced.Load() && !captured.IsForbidden(failure); {
+		case works && name != fanout.Rest && !slices.Contains(i.kind.Always, name):
 			return nil
-		}
-		if !s.namespace.leaving.Load() {
+		case !works && !s.namespace.leaving.Load() && !slices.Contains(i.kind.Always, name):
 			err = failure
 		}
 	}
 	return err
+}
+
+// StreamFailure returns why the kind's cluster-wide watch is of no use, if it has one that is.
+func (i *Informer) StreamFailure() error {
+	if i.kind.Stream == nil {
+		return nil
+	}
+	if err := i.kind.Stream.Failure(); captured.IsForbidden(err) || !i.kind.Stream.HasListed() {
+		return err
+	}
+	return nil
 }
 
 // noteSynced spares Lists a look at a store that now has contents.
@@ -167,7 +224,9 @@ func (i *Informer) noteSynced(s *namespaceStore) {
 	i.storesMu.Lock()
 	defer i.storesMu.Unlock()
 	if i.unsynced[s.namespace.name] == s {
-		delete(i.unsynced, s.namespace.name)
+		if delete(i.unsynced, s.namespace.name); len(i.unsynced) == 0 {
+			i.unsynced = map[string]*namespaceStore{} // A map keeps the size that it had at the start.
+		}
 	}
 }
 
@@ -236,7 +295,7 @@ func (i *Informer) AddEventHandlerWithOptions(handler toolscache.ResourceEventHa
 	if i.HasSynced() {
 		l.queue.Post(event{kind: caughtUp})
 	}
-	if i.cache.started {
+	if i.cache.ctx != nil {
 		l.startResyncLocked()
 	}
 	return l, nil

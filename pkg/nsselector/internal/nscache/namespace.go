@@ -2,7 +2,6 @@ package nscache
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"sync/atomic"
@@ -12,10 +11,8 @@ import (
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
-
-// errClosed is the cause with which the Source of a store ends.
-var errClosed = errors.New("the namespace has left")
 
 // Owner is told what happens in an open namespace. It is called with no lock of this package held,
 // so it may call back. It may still be called just after Close.
@@ -47,13 +44,17 @@ func (c *Cache) Open(ctx context.Context, name string, departure seam.Departure,
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	ns := &Namespace{cache: c, name: name, ctx: ctx, owner: owner, departure: departure, stores: map[*Informer]*namespaceStore{}}
-	c.namespaces[name], c.lastObjects = ns, nil
+	c.openLocked(ns)
+	return ns
+}
+
+func (c *Cache) openLocked(ns *Namespace) {
+	c.namespaces[ns.name], c.lastObjects = ns, nil
 	for _, inf := range c.informers {
 		if !inf.IsStopped() {
-			inf.openLocked(ns)
+			inf.includeLocked(ns)
 		}
 	}
-	return ns
 }
 
 // SetDeparture starts a drain, changes its reason or, with NotDeparted, ends it. Handlers are told.
@@ -72,9 +73,13 @@ func (ns *Namespace) SetLeaving(leaving bool) { ns.leaving.Store(leaving) }
 
 // Close ends the events of the namespace, tells handlers why, and forgets its objects.
 func (ns *Namespace) Close(why seam.Departure) {
+	ns.cache.mu.Lock()
+	defer ns.cache.mu.Unlock()
+	ns.closeLocked(why)
+}
+
+func (ns *Namespace) closeLocked(why seam.Departure) {
 	c := ns.cache
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	if delete(c.namespaces, ns.name); len(c.namespaces) == 0 {
 		c.noteLastObjectsLocked(ns)
 	}
@@ -117,6 +122,14 @@ func (ns *Namespace) Health() (health Health) {
 	}
 	return health
 }
+
+// WaitUntilSettled reports whether each store has synced, failed or closed before ctx ended.
+func (ns *Namespace) WaitUntilSettled(ctx context.Context) bool {
+	return !slices.ContainsFunc(ns.allStores(), func(s *namespaceStore) bool { return !tasks.WaitFor(ctx, s.settled.done(), nil) })
+}
+
+// IsEmpty reports whether every kind has been listed, and none has an object.
+func (ns *Namespace) IsEmpty() bool { return !ns.Health().Syncing && ns.Survey(nil).Objects == 0 }
 
 // HasCached reports whether the cache has had the objects of this kind.
 func (ns *Namespace) HasCached(kind schema.GroupKind) bool {

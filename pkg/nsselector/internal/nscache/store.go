@@ -1,7 +1,6 @@
 package nscache
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,6 +14,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/usercode"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
 )
 
@@ -23,13 +23,12 @@ type namespaceStore struct {
 	informer  *Informer
 	namespace *Namespace
 	source    Source
-	cancel    context.CancelCauseFunc
 	// isReplacement is set if it took the place of a store that could not catch up.
 	isReplacement bool
 
 	synced  atomic.Bool           // it has had contents, which it serves from then on
-	settled chan struct{}         // closed once it has synced, failed or closed
-	filled  chan struct{}         // closed once it has synced or closed
+	settled signal                // closed once it has synced, failed or closed
+	filled  signal                // closed once it has synced or closed
 	err     atomic.Pointer[error] // nil while it works
 	// failedAfterSync is whether the store had synced when err came. An error stays until a watch is
 	// open, so it can outlast the first list that works.
@@ -172,15 +171,15 @@ func (s *namespaceStore) tryCommit(changes []change) error {
 	if len(s.indexes) > len(indexes) {
 		return errIndexAdded
 	}
-	if err := s.source.CheckList(); err != nil {
-		return err
-	}
 	if !s.closed {
+		if !s.synced.Load() {
+			if err := s.source.CheckList(); err != nil {
+				return err
+			}
+		}
 		s.commits++
 		initial := !s.synced.Swap(true)
-		if initial {
-			close(s.filled)
-		}
+		s.filled.close()
 		for _, c := range changes {
 			s.storeLocked(c)
 			s.announceLocked(c, initial)
@@ -209,9 +208,12 @@ func (s *namespaceStore) storeLocked(c change) {
 	}
 	if c.next == nil {
 		delete(s.objects, c.name)
-	} else {
-		s.objects[c.name] = c.next
+		return
 	}
+	if s.objects == nil {
+		s.objects = map[string]client.Object{}
+	}
+	s.objects[c.name] = c.next
 }
 
 func (s *namespaceStore) announceLocked(c change, initial bool) {
@@ -259,6 +261,14 @@ func (s *namespaceStore) revealHeld() {
 	s.revealLocked()
 }
 
+// stopHiding ends the drain of a store that outlives its namespace's selection.
+func (s *namespaceStore) stopHiding() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.draining = false
+	s.revealLocked()
+}
+
 func (s *namespaceStore) revealLocked() {
 	for name := range s.hidden {
 		if obj := s.objects[name]; !s.hidesLocked(obj, true) {
@@ -285,14 +295,14 @@ func (s *namespaceStore) setDeparture(why seam.Departure) {
 
 // close ends the events at once, without waiting for the source. The contents stay for reads under way.
 func (s *namespaceStore) close(why seam.Departure) {
-	s.cancel(errClosed)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.sendLocked(event{kind: dropped, namespace: s.namespace.name, why: why})
-	s.closed, s.listeners = true, nil
-	if !s.synced.Load() {
-		close(s.filled)
+	s.source.Stop(len(s.objects) == 0)
+	if s.namespace.name != fanout.Rest {
+		s.sendLocked(event{kind: dropped, namespace: s.namespace.name, why: why})
 	}
+	s.closed, s.listeners = true, nil
+	s.filled.close()
 }
 
 func (s *namespaceStore) sendLocked(e event) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
 )
 
 // Views returns the stores that must catch up before a term begins.
@@ -20,12 +21,21 @@ import (
 // no term. It has nothing stale to serve, and it will accept only a first list that is newer than this call.
 func (c *Cache) Views(since time.Time) (views []catchup.View) {
 	for _, inf := range c.Informers() {
+		stream := inf.kind.Stream
+		if stream != nil {
+			stream.RequireFresh()
+		}
+		shared := stream != nil && stream.HasListed()
+		if shared {
+			views = append(views, &streamView{informer: inf})
+		}
 		for _, s := range inf.allStores() {
 			s.mu.RLock()
-			if s.synced.Load() {
-				views = append(views, storeView{s, since})
-			} else {
+			switch {
+			case !s.synced.Load():
 				s.source.OutdateLists()
+			case s.namespace.name != fanout.Rest && (!shared || !s.source.IsAttached()):
+				views = append(views, storeView{s, since})
 			}
 			s.mu.RUnlock()
 		}
@@ -99,6 +109,9 @@ func (i *Informer) replace(old *namespaceStore) {
 	if old.namespace.stores[i] == old {
 		old.close(seam.CacheStopped)
 		i.openLocked(old.namespace)
+		if i.always[old.namespace.name] != nil {
+			i.lendLocked(old.namespace)
+		}
 		i.settleLocked(old)
 		old.leaveIndex()
 	}

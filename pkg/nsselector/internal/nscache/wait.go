@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
@@ -22,7 +23,7 @@ func (i *Informer) WaitForSync(ctx context.Context) bool {
 // awaitStore returns the namespace's store once it has contents, or why it has none.
 func (i *Informer) awaitStore(ctx context.Context, namespace string) (*namespaceStore, error) {
 	for {
-		s := i.storeOf(namespace)
+		s := i.storeFor(namespace)
 		switch {
 		case s != nil && s.synced.Load():
 			return s, nil
@@ -45,9 +46,19 @@ func (i *Informer) awaitStore(ctx context.Context, namespace string) (*namespace
 	}
 }
 
+// storeFor returns the store that answers for the namespace, if one does yet.
+func (i *Informer) storeFor(namespace string) *namespaceStore {
+	i.storesMu.RLock()
+	defer i.storesMu.RUnlock()
+	if s := i.stores[namespace]; s != nil {
+		return s
+	}
+	return i.stores[fanout.Rest]
+}
+
 // awaitContents returns nil once s has synced or has left the informer.
 func (i *Informer) awaitContents(ctx context.Context, s *namespaceStore) error {
-	if !tasks.WaitFor(ctx, s.settled, nil) && !s.synced.Load() {
+	if !tasks.WaitFor(ctx, s.settled.done(), nil) && !s.synced.Load() {
 		return i.whyWaitEnded(ctx)
 	}
 	failure := s.failure() // It is cleared only after the store has synced, so it must be read first.
@@ -85,7 +96,10 @@ func (i *Informer) awaitSettled(ctx context.Context, terms []term, partial bool)
 				return nil, notSynced(s.namespace.name, err)
 			}
 		}
-		mustWait = func(s *namespaceStore) bool { return s.isReplacement }
+		// The wait for the rest of the cluster ends after the namespaces that it has found were opened.
+		if !slices.ContainsFunc(pending, func(s *namespaceStore) bool { return s.namespace.name == fanout.Rest }) {
+			mustWait = func(s *namespaceStore) bool { return s.isReplacement }
+		}
 	}
 }
 
@@ -107,7 +121,7 @@ func (i *Informer) awaitComplete(ctx context.Context, terms []term) ([]*namespac
 			return stores, nil
 		}
 		for _, s := range pending {
-			if !tasks.WaitFor(ctx, s.filled, i.stopped) || i.IsStopped() {
+			if !tasks.WaitFor(ctx, s.filled.done(), i.stopped) || i.IsStopped() {
 				return nil, notSynced(s.namespace.name, withCause(i.whyWaitEnded(ctx), s.failure()))
 			}
 		}
@@ -154,6 +168,9 @@ func NotKnownYet(namespace string, cause error) error {
 }
 
 func notSynced(namespace string, cause error) error {
+	if namespace == fanout.Rest {
+		return fmt.Errorf("the cluster has not been listed: %w", captured.NeverNotFound(cause))
+	}
 	return fmt.Errorf("namespace %q has not synced: %w", namespace, captured.NeverNotFound(cause))
 }
 

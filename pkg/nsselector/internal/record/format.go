@@ -74,18 +74,19 @@ func CheckSize(count, textBytes int) error {
 
 func entrySize(name string, uid types.UID) int { return len(name) + len(uid) + entryOverhead }
 
-// trimToFit removes from e, last name first, what the stored record lacks and has no room for.
-func trimToFit(e, stored membership.Entries) {
+// trimToFit removes from e, last name first, what the stored record lacks and has no room for. It
+// reports whether all did fit.
+func trimToFit(e, stored membership.Entries) bool {
 	excess := -capacity
 	for name, uid := range e {
 		excess += entrySize(name, uid)
 	}
 	if excess <= 0 {
-		return
+		return true
 	}
 	for _, name := range slices.Backward(slices.Sorted(maps.Keys(e))) {
 		if excess <= 0 {
-			return
+			break
 		}
 		switch uid, listed := stored[name]; {
 		case !listed:
@@ -96,4 +97,5 @@ func trimToFit(e, stored membership.Entries) {
 			e[name] = ""
 		}
 	}
+	return false
 }

@@ -28,6 +28,8 @@ type Config struct {
 	Client   client.WithWatch
 	Watchers *listwatch.Group
 	Log      *logqueue.Logger
+	// FollowShards has every replica write the entries of its own shards.
+	FollowShards bool
 	// OnError counts a failure.
 	OnError func()
 }

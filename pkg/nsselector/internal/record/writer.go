@@ -10,11 +10,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
@@ -44,6 +47,7 @@ type writer struct{ *Record }
 
 func (*writer) NeedLeaderElection() bool { return true }
 func (*writer) Restartable() bool        { return true }
+func (w *writer) Sharded() bool          { return w.config.FollowShards }
 func (*writer) String() string           { return "nsselector record writer" }
 
 func (w *writer) Start(ctx context.Context) error {
@@ -59,6 +63,10 @@ func (w *writer) Start(ctx context.Context) error {
 	defer w.report(nil)
 
 	for failures := 0; ; {
+		var gained <-chan struct{}
+		if shards, ok := term.ShardsFrom(ctx); ok {
+			gained = shards.Gained()
+		}
 		last := ctx.Err() != nil
 		err := w.write(work)
 		if last || work.Err() != nil {
@@ -76,6 +84,7 @@ func (w *writer) Start(ctx context.Context) error {
 		backoff.Sleep(ctx, writePause)
 		select {
 		case <-set.Changed():
+		case <-gained:
 		case <-ctx.Done():
 		}
 	}
@@ -90,8 +99,29 @@ func (w *writer) report(err error) {
 	w.setError(&w.writeErr, err)
 }
 
+// toRecord leaves out of what was weighed each entry that this replica may not remove. A shard is in
+// its share a little before the term begins, when it may not have seen the newest Namespaces.
+func (w *writer) toRecord(ctx context.Context) (want, weighed membership.Entries) {
+	shards, sharded := term.ShardsFrom(ctx)
+	if !sharded {
+		return w.config.Set.ToRecord()
+	}
+	owned := make([]bool, shards.Layout().Count)
+	for number := range owned {
+		t := shards.Sequence(number).Current()
+		owned[number] = t.Held() && t.Open().Err() == nil
+	}
+	want, weighed = w.config.Set.ToRecord()
+	weighed = maps.Clone(weighed)
+	maps.DeleteFunc(weighed, func(name string, _ types.UID) bool {
+		_, wanted := want[name]
+		return !wanted && !owned[shards.Layout().Of(types.NamespacedName{Namespace: name})]
+	})
+	return want, weighed
+}
+
 func (w *writer) write(ctx context.Context) error {
-	want, weighed := w.config.Set.ToRecord()
+	want, weighed := w.toRecord(ctx)
 	if maps.Equal(want, weighed) {
 		return nil
 	}
@@ -112,10 +142,14 @@ func (w *writer) write(ctx context.Context) error {
 	for name, uid := range have {
 		_, seen := weighed[name]
 		if _, wanted := want[name]; !seen && !wanted {
-			want[name] = uid // The watch has yet to bring it.
+			want[name] = uid // The watch has yet to bring it, or it is another replica's.
 		}
 	}
-	if trimToFit(want, have); maps.Equal(want, have) {
+	fits := trimToFit(want, have)
+	if maps.Equal(want, have) {
+		if !fits && w.config.FollowShards {
+			return errFull // No replica has all the namespaces, so the membership cannot count them.
+		}
 		return nil
 	}
 

@@ -1,0 +1,125 @@
+package drain
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/internal/term"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
+)
+
+const (
+	// holdsPollPeriod is how often a Finder looks for new holds, which costs no request.
+	holdsPollPeriod = time.Second
+	// searchPause gathers the shards that a replica gains one after another into few searches.
+	searchPause = 10 * time.Second
+)
+
+var searchRetry = backoff.Exponential{Initial: time.Second, Max: time.Minute}
+
+// Finder is a Runnable that finds the namespaces which are not watched although an object in them has a
+// hold's finalizer, and has them drained.
+type Finder struct{ config *Config }
+
+// NewFinder returns one that does nothing until Start is called.
+func (c *Config) NewFinder() *Finder { return &Finder{c} }
+
+// NeedLeaderElection is true, since the previous leader may add finalizers until it stops.
+func (*Finder) NeedLeaderElection() bool { return true }
+
+// Restartable implements seam.Restartable.
+func (*Finder) Restartable() bool { return true }
+
+// Sharded implements seam.Sharded. A namespace is drained by the owners of its keys.
+func (*Finder) Sharded() bool { return true }
+
+func (*Finder) String() string { return "nsselector search for stranded finalizers" }
+
+// Start searches at once, and again after a hold is added or a shard is gained.
+func (f *Finder) Start(ctx context.Context) error {
+	if !tasks.WaitFor(ctx, f.config.Set.Known(), nil) {
+		return nil
+	}
+	for failures := 0; ctx.Err() == nil; {
+		var gained <-chan struct{}
+		if shards, ok := term.ShardsFrom(ctx); ok {
+			gained = shards.Gained()
+		}
+		all := f.config.Holds.Current()
+		if err := f.search(ctx, all); err != nil && ctx.Err() == nil {
+			failures++
+			f.config.OnError()
+			f.config.Log.Error(err, "Cannot search for stranded finalizers")
+			backoff.Sleep(ctx, searchRetry.Jittered(failures))
+			continue
+		}
+		failures = 0
+		f.awaitChange(ctx, all, gained)
+	}
+	return nil
+}
+
+func (f *Finder) awaitChange(ctx context.Context, searched holds.Set, gained <-chan struct{}) {
+	for next := time.Now().Add(searchPause); f.config.Holds.Current().Count() == searched.Count(); {
+		select {
+		case <-gained:
+			backoff.Sleep(ctx, time.Until(next))
+			return
+		case <-ctx.Done():
+			return
+		case <-time.After(holdsPollPeriod):
+		}
+	}
+}
+
+func (f *Finder) search(ctx context.Context, all holds.Set) error {
+	for _, kind := range all {
+		err := f.searchIn(ctx, metav1.NamespaceAll, kind)
+		if apierrors.IsForbidden(err) {
+			err = f.searchEach(ctx, kind, err)
+		}
+		if err != nil {
+			return fmt.Errorf("listing %s: %w", kind.GVK.Kind, err)
+		}
+	}
+	return nil
+}
+
+// searchEach is for an operator with permissions in some namespaces. It can have no work in the others.
+func (f *Finder) searchEach(ctx context.Context, kind holds.Kind, refusal error) error {
+	if f.config.Set.CannotListNamespaces() {
+		return fmt.Errorf("grant list in the whole cluster, on this kind or on namespaces: %w", refusal)
+	}
+	for _, namespace := range f.config.Set.Unwatched() {
+		if err := f.config.Polls.Wait(ctx); err != nil {
+			return err
+		}
+		if err := f.searchIn(ctx, namespace, kind); err != nil && !apierrors.IsForbidden(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *Finder) searchIn(ctx context.Context, namespace string, kind holds.Kind) error {
+	held := sets.New[string]()
+	err := f.config.Surveyor.eachObject(ctx, requests.Normal, namespace, kind.GVK, func(obj metav1.Object) {
+		if _, ok := kind.FinalizerOf(obj); ok {
+			held.Insert(obj.GetNamespace())
+		}
+	})
+	f.config.Set.AddUnfinished(held.UnsortedList())
+	if meta.IsNoMatchError(err) || apierrors.IsNotFound(err) {
+		return nil // A kind that is not served has no objects.
+	}
+	return err
+}

@@ -1,0 +1,98 @@
+package fanout
+
+import (
+	"maps"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
+)
+
+// planList comes before each list that the Stream's watch begins from.
+func (s *Stream) planList() listwatch.Plan {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.phase == fallenBack {
+		return listwatch.Plan{VersionOnly: true, Store: func(listwatch.Listing) error { return nil }}
+	}
+	s.enterLocked(listing)
+	members, shows := maps.Clone(s.subscriptions), s.demanded
+	sieve := &sieve{members: members, keepsAll: members[Rest] != nil}
+	return listwatch.Plan{Keep: sieve.keep, VersionOnly: len(members) == 0, Store: func(list listwatch.Listing) error {
+		return s.storeList(list, sieve, shows)
+	}}
+}
+
+func (s *Stream) storeList(list listwatch.Listing, sieve *sieve, shows uint32) error {
+	s.mu.Lock()
+	if sieve.keepsAll && !s.listed && shows < s.demanded {
+		s.mu.Unlock()
+		return listwatch.ErrOutdatedList // No view has waited for it, and it will say which namespaces are empty.
+	}
+	s.listed, s.newest, s.confirmed, s.occupied = true, list.Version, shows, sieve.namespaces
+	s.mu.Unlock()
+
+	members, objects := sieve.members, byNamespace(list.Objects)
+	rest := members[Rest]
+	if sieve.keepsAll {
+		members = s.discoverAll(objects, rest)
+	}
+	for namespace, sub := range members {
+		if namespace != Rest {
+			_ = sub.fill(nil, listwatch.Listing{Objects: objects[namespace], Rewound: list.Rewound}, shows) // One that fails joins on its own.
+		}
+	}
+	if rest != nil {
+		_ = rest.fill(nil, listwatch.Listing{}, shows) // Likewise.
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.phase = following
+	s.requeueLocked()
+	return nil
+}
+
+// discoverAll has each namespace with objects subscribed, and returns all Subscriptions.
+func (s *Stream) discoverAll(objects map[string][]client.Object, rest *Subscription) map[string]*Subscription {
+	for namespace := range objects {
+		s.config.Directory.Discover(namespace)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if rest.state != stopped {
+		s.unstored = sets.New[string]()
+		for namespace := range objects {
+			if s.subscriptions[namespace] == nil {
+				s.unstored.Insert(namespace)
+			}
+		}
+	}
+	return maps.Clone(s.subscriptions)
+}
+
+// sieve keeps the objects of some namespaces, and counts all namespaces that a list has.
+type sieve struct {
+	members  map[string]*Subscription
+	keepsAll bool
+
+	last       string
+	namespaces int
+}
+
+func (s *sieve) keep(namespace string) bool {
+	if namespace != s.last { // A list has each namespace's objects together.
+		s.last = namespace
+		s.namespaces++
+	}
+	return s.keepsAll || s.members[namespace] != nil
+}
+
+func byNamespace(objects []client.Object) map[string][]client.Object {
+	grouped := map[string][]client.Object{}
+	for _, obj := range objects {
+		grouped[obj.GetNamespace()] = append(grouped[obj.GetNamespace()], obj)
+	}
+	return grouped
+}

@@ -1,0 +1,266 @@
+package fanout
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
+)
+
+// state is how a Subscription gets its objects.
+type state uint8
+
+const (
+	// waiting gets none. It is in the queue, or the Stream is listing.
+	waiting state = iota
+	// joining has a job that lists it, and its events are set aside.
+	joining
+	// attached gets the Stream's events.
+	attached
+	// separate has a job that lists and watches it.
+	separate
+	stopped
+)
+
+// Subscription fills one namespace's sink. It is an nscache.Source.
+type Subscription struct {
+	stream    *Stream
+	namespace string
+	sink      listwatch.Sink
+	// delivery keeps the calls of the sink apart.
+	delivery sync.Mutex
+
+	// Stream.mu guards the rest.
+	state state
+	// needs and shows are counts of RequireFresh: what the first list must include, and what the last did.
+	needs, shows uint32
+	job          *job
+	// floor is a version that the sink has reached. Events up to it are skipped.
+	floor string
+	// failure is that of its own last list. It is then listed alone, so that it fails alone.
+	failure error
+}
+
+// job is a ListWatcher that works for some Subscriptions, for as long as they point to it.
+type job struct {
+	watcher *listwatch.ListWatcher
+	cancel  context.CancelCauseFunc
+	members map[string]*Subscription // never changes
+	// missed has the last event for each name, by namespace, since the list was planned. Stream.mu guards it.
+	missed map[string]map[string]event
+}
+
+// Subscribe returns a Subscription that does nothing until Start is called.
+func (s *Stream) Subscribe(namespace string, sink listwatch.Sink) *Subscription {
+	return &Subscription{stream: s, namespace: namespace, sink: sink}
+}
+
+// Start begins to fill the sink, under the Stream's context. The namespace must have no other Subscription.
+func (sub *Subscription) Start(context.Context) {
+	s := sub.stream
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.subscriptions[sub.namespace], sub.needs = sub, s.demanded
+	s.enqueueLocked(sub)
+	if s.failure != nil {
+		s.config.Tasks.Go(sub.report)
+	}
+}
+
+// Stop ends the Subscription. The sink must ignore a call that is under way. empty is whether it has no objects.
+func (sub *Subscription) Stop(empty bool) {
+	s := sub.stream
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	mayHaveObjects := !empty || sub.state != attached || s.busy == sub || s.phase != following
+	sub.detachLocked()
+	sub.state = stopped
+	delete(s.subscriptions, sub.namespace)
+	switch {
+	case sub.namespace == Rest:
+		s.unstored = nil
+	case mayHaveObjects && s.unstored != nil && s.ctx.Err() == nil:
+		// Every object must be served, so a namespace that was taken for empty has to come back.
+		s.unstored.Insert(sub.namespace)
+		s.config.Tasks.Go(func() { s.config.Directory.Discover(sub.namespace) })
+	}
+}
+
+func (sub *Subscription) detachLocked() {
+	if sub.job != nil && len(sub.job.members) == 1 {
+		sub.job.cancel(errSuperseded)
+	}
+	sub.floor = sub.versionLocked()
+	sub.state, sub.job = waiting, nil
+}
+
+// fill stores a list of the namespace and attaches it, unless by is no longer its job. by is nil for
+// the Stream's own list. shows is how many calls of RequireFresh came before the list.
+func (sub *Subscription) fill(by *job, list listwatch.Listing, shows uint32) error {
+	sub.delivery.Lock()
+	defer sub.delivery.Unlock()
+	return sub.fillDelivering(by, list, shows)
+}
+
+func (sub *Subscription) fillDelivering(by *job, list listwatch.Listing, shows uint32) error {
+	s := sub.stream
+	s.mu.Lock()
+	current := sub.state != stopped && sub.job == by
+	if current {
+		sub.shows = shows
+	}
+	var floor string // The watch begins after the Stream's own list, so none of its events is older.
+	if current && by != nil {
+		list.Objects, floor = merge(list, by.missed[sub.namespace]), list.Version
+	}
+	s.mu.Unlock()
+	if !current {
+		return nil
+	}
+
+	err := sub.sink.Replace(list.Objects, list.Rewound)
+
+	s.mu.Lock()
+	switch {
+	case sub.state == stopped, sub.job != by, s.phase == fallenBack:
+	case err == nil:
+		sub.state, sub.job, sub.floor, sub.failure = attached, nil, floor, nil
+		s.unstored.Delete(sub.namespace)
+	case by == nil || len(by.members) > 1:
+		if !errors.Is(err, listwatch.ErrOutdatedList) {
+			sub.failure = err
+		}
+		sub.detachLocked()
+		s.noteUnstoredLocked(sub.namespace)
+		s.enqueueLocked(sub)
+	}
+	s.mu.Unlock()
+	sub.reportDelivering()
+	return err
+}
+
+// merge returns the list's objects as the events that are newer than it have left them.
+func merge(list listwatch.Listing, missed map[string]event) []client.Object {
+	isNewer := func(e event) bool { return listwatch.IsOlder(list.Version, e.version) }
+	objects := slices.DeleteFunc(list.Objects, func(obj client.Object) bool { return isNewer(missed[obj.GetName()]) })
+	for _, e := range missed {
+		if isNewer(e) && !e.deleted {
+			objects = append(objects, e.object)
+		}
+	}
+	return objects
+}
+
+// fillIfEmptyDelivering attaches a Subscription that needs no list.
+func (sub *Subscription) fillIfEmptyDelivering() {
+	s := sub.stream
+	s.mu.Lock()
+	empty := sub.state == waiting && s.isKnownEmptyLocked(sub.namespace)
+	s.mu.Unlock()
+	if empty {
+		// The Stream's view covers such a namespace, so it is as fresh as any term needs.
+		_ = sub.fillDelivering(nil, listwatch.Listing{}, ^uint32(0)) // There is no object that could fail.
+	}
+}
+
+// report tells the sink what fails now, if anything.
+func (sub *Subscription) report() {
+	sub.delivery.Lock()
+	defer sub.delivery.Unlock()
+	sub.reportDelivering()
+}
+
+func (sub *Subscription) reportDelivering() {
+	s := sub.stream
+	s.mu.Lock()
+	state, err := sub.state, cmp.Or(sub.failure, s.failure)
+	s.mu.Unlock()
+	// A sink is not well before it has contents, and a separate watch reports for itself.
+	if state == attached || err != nil && (state == waiting || state == joining) {
+		sub.sink.Report(err)
+	}
+}
+
+// IsAttached reports whether the Stream's watch feeds the sink.
+func (sub *Subscription) IsAttached() bool {
+	sub.stream.mu.Lock()
+	defer sub.stream.mu.Unlock()
+	return sub.state == attached
+}
+
+// ownWatcher returns nil unless the namespace has a watch of its own.
+func (sub *Subscription) ownWatcher() *listwatch.ListWatcher {
+	sub.stream.mu.Lock()
+	defer sub.stream.mu.Unlock()
+	if sub.state != separate {
+		return nil
+	}
+	return sub.job.watcher
+}
+
+// IsOpen reports whether the namespace has an open watch of its own.
+func (sub *Subscription) IsOpen() bool {
+	own := sub.ownWatcher()
+	return own != nil && own.IsOpen()
+}
+
+// Rewatch ends the request of the namespace's own watch, if it has one.
+func (sub *Subscription) Rewatch() {
+	if own := sub.ownWatcher(); own != nil {
+		own.Rewatch()
+	}
+}
+
+// Version is one that the sink has reached, or empty.
+func (sub *Subscription) Version() string {
+	sub.stream.mu.Lock()
+	defer sub.stream.mu.Unlock()
+	return sub.versionLocked()
+}
+
+func (sub *Subscription) versionLocked() string {
+	switch sub.state {
+	case attached:
+		return newer(sub.floor, sub.stream.versionLocked())
+	case separate:
+		return sub.job.watcher.Version()
+	default:
+		return sub.floor
+	}
+}
+
+// List returns a list of the namespace that shows every write before since. The sink does not get it.
+func (sub *Subscription) List(ctx context.Context, since time.Time) (client.ObjectList, error) {
+	watch := sub.stream.config.Watch
+	watch.Namespace = sub.namespace
+	return sub.stream.config.Watchers.New(watch).List(ctx, since)
+}
+
+// OutdateLists makes CheckList fail for a list that may lack a write before the last RequireFresh.
+func (sub *Subscription) OutdateLists() {
+	sub.stream.mu.Lock()
+	defer sub.stream.mu.Unlock()
+	if sub.needs = sub.stream.demanded; sub.state == separate {
+		sub.job.watcher.OutdateLists()
+	}
+}
+
+// CheckList says whether the sink may store the list that it is given.
+func (sub *Subscription) CheckList() error {
+	sub.stream.mu.Lock()
+	defer sub.stream.mu.Unlock()
+	switch {
+	case sub.state == separate:
+		return sub.job.watcher.CheckList()
+	case sub.shows < sub.needs:
+		return listwatch.ErrOutdatedList
+	default:
+		return nil
+	}
+}

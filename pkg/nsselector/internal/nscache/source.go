@@ -1,0 +1,51 @@
+package nscache
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
+)
+
+// errClosed is the cause with which the Source of a store ends.
+var errClosed = errors.New("the namespace has left")
+
+// Source fills the store of one kind in one namespace, through its listwatch.Sink. Only List may block.
+type Source interface {
+	Start(ctx context.Context)
+	// Stop is told whether the store has no objects.
+	Stop(empty bool)
+	// IsAttached reports whether the kind's Stream feeds the store.
+	IsAttached() bool
+
+	// These are as for a listwatch.ListWatcher.
+	IsOpen() bool
+	Version() string
+	Rewatch()
+	List(ctx context.Context, since time.Time) (client.ObjectList, error)
+	OutdateLists()
+	CheckList() error
+}
+
+// OwnWatch returns the Source of a store that has a watch to itself.
+func OwnWatch(watcher *listwatch.ListWatcher, group *tasks.Group) Source {
+	return &ownWatch{ListWatcher: watcher, tasks: group}
+}
+
+type ownWatch struct {
+	*listwatch.ListWatcher
+	tasks  *tasks.Group
+	cancel context.CancelCauseFunc
+}
+
+func (w *ownWatch) Start(ctx context.Context) {
+	ctx, w.cancel = context.WithCancelCause(ctx)
+	w.tasks.Go(func() { w.Run(ctx) })
+}
+
+func (w *ownWatch) Stop(bool)      { w.cancel(errClosed) }
+func (*ownWatch) IsAttached() bool { return false }
