@@ -2,13 +2,11 @@ package nsselector_test
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
@@ -52,9 +50,6 @@ func (s *site) joinLatency(b *testing.B) (label, create float64) {
 	s.create(b, 0, 1, func(int) []client.Object {
 		return []client.Object{spare, &testapi.Widget{ObjectMeta: in(spare.Name, "main")}}
 	})
-	setNumber := func(value string) {
-		check(b, s.Client().Patch(ctx, spare, client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"labels":{"number":`+value+`}}}`))))
-	}
 	// The stock cache watches Gadgets, so that neither write wakes the other side. One namespace is its best case.
 	tenure, stock := s.newOperator(b, withTenure, s.tenants, &testapi.Widget{}), s.newOperator(b, withStock, 1, &testapi.Gadget{})
 	tenure.start()
@@ -70,7 +65,7 @@ func (s *site) joinLatency(b *testing.B) (label, create float64) {
 	for range 100 {
 		time.Sleep(quiet)
 		began := time.Now()
-		setNumber(`"0"`)
+		check(b, s.setNumber(spare.Name, `"0"`))
 		labels = append(labels, report.Millis(tenure.await(b, 1).Sub(began)))
 
 		time.Sleep(quiet)
@@ -79,7 +74,7 @@ func (s *site) joinLatency(b *testing.B) (label, create float64) {
 		check(b, s.Client().Create(ctx, gadget))
 		creates = append(creates, report.Millis(stock.await(b, 1).Sub(began)))
 
-		setNumber("null")
+		check(b, s.setNumber(spare.Name, "null"))
 		check(b, s.Client().Delete(ctx, gadget))
 		stock.await(b, 1)
 	}
@@ -181,12 +176,7 @@ func (s *site) read(b *testing.B) {
 func (s *site) memory(b *testing.B) {
 	const tenants, selected = 1000, 50
 	s.grow(b, tenants)
-	s.create(b, 0, tenants, func(n int) (objects []client.Object) {
-		for i := range 10 {
-			objects = append(objects, &corev1.ConfigMap{ObjectMeta: in(tenant(n), fmt.Sprint("config-", i)), Data: map[string]string{"text": strings.Repeat("x", 2*kib)}})
-		}
-		return objects
-	})
+	s.addConfigMaps(b)
 	used := func(with side, watches int) float64 {
 		before := report.Memory()
 		defer s.startCache(b, with, selected, &corev1.ConfigMap{}, watches).stop(b)

@@ -16,10 +16,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
@@ -105,11 +107,7 @@ func (s *site) grow(b *testing.B, tenants int) {
 type side func(b *testing.B, opts *manager.Options, tenants int)
 
 func withTenure(b *testing.B, opts *manager.Options, tenants int) {
-	below, err := labels.Parse(fmt.Sprint("number<", tenants))
-	check(b, err)
-	selector, err := nsselector.New(nsselector.Options{Labels: below})
-	check(b, err)
-	opts.NewCache = selector.NewCache
+	opts.NewCache = newSelector(b, nsselector.Options{Labels: below(b, tenants)}).NewCache
 }
 
 func withStock(_ *testing.B, opts *manager.Options, tenants int) {
@@ -126,6 +124,8 @@ type operator struct {
 	manager.Manager
 	reconciled chan time.Time
 	watches    atomic.Int64 // opened so far, of namespaced kinds
+	allWatches atomic.Int64 // with those of Namespaces
+	lists      atomic.Int64
 	stopRun    func() error
 
 	mu    sync.Mutex
@@ -149,8 +149,14 @@ func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { retur
 // newOperator has one controller for each kind.
 func (s *site) newOperator(b *testing.B, with side, tenants int, kinds ...client.Object) *operator {
 	b.Helper()
+	o := newOperator(b, s.Config(), s.latency, with, tenants)
+	o.reconcileAll(b, kinds)
+	return o
+}
+
+func newOperator(b *testing.B, cfg *rest.Config, latency latency, with side, tenants int) *operator {
+	b.Helper()
 	o := &operator{reconciled: make(chan time.Time, 4096)}
-	cfg, latency := s.Config(), s.latency
 	cfg.QPS = -1 // as ctrl.GetConfig has it
 	cfg.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
@@ -167,8 +173,8 @@ func (s *site) newOperator(b *testing.B, with side, tenants int, kinds ...client
 			time.Sleep(latency.beforeRequest)
 			reply, err := next.RoundTrip(r)
 			time.Sleep(latency.beforeReply)
-			if err == nil && reply.StatusCode == http.StatusOK && r.URL.Query().Has("watch") && !strings.HasSuffix(r.URL.Path, "/namespaces") {
-				o.watches.Add(1)
+			if err == nil && reply.StatusCode == http.StatusOK {
+				o.count(r)
 			}
 			return reply, err
 		})
@@ -180,13 +186,27 @@ func (s *site) newOperator(b *testing.B, with side, tenants int, kinds ...client
 	var err error
 	o.Manager, err = manager.New(cfg, opts)
 	check(b, err)
+	return o
+}
+
+func (o *operator) count(r *http.Request) {
+	if !r.URL.Query().Has("watch") {
+		o.lists.Add(1)
+		return
+	}
+	if o.allWatches.Add(1); !strings.HasSuffix(r.URL.Path, "/namespaces") {
+		o.watches.Add(1)
+	}
+}
+
+func (o *operator) reconcileAll(b *testing.B, kinds []client.Object, filters ...predicate.Predicate) {
+	b.Helper()
 	for _, kind := range kinds {
-		check(b, builder.ControllerManagedBy(o).For(kind).Complete(reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) {
+		check(b, builder.ControllerManagedBy(o).For(kind, builder.WithPredicates(filters...)).Complete(reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) {
 			o.reconciled <- time.Now()
 			return reconcile.Result{}, nil
 		})))
 	}
-	return o
 }
 
 func (o *operator) start() { o.stopRun = testkit.Run(o) }
