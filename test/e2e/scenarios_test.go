@@ -10,7 +10,7 @@ import (
 )
 
 var _ = Describe("The demo's scenarios", func() {
-	for _, c := range scenarios.Cases() {
+	for _, c := range append(scenarios.Cases(), scenarios.SharedWatchCases()...) {
 		It(c.Title, func(ctx SpecContext) {
 			Expect(c.Play(ctx, stage, func(format string, args ...any) { By(fmt.Sprintf(format, args...)) })).To(Succeed())
 		})

@@ -3,10 +3,12 @@ package scenarios
 import (
 	"context"
 	"errors"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tenure-operator/tenure/api/v1alpha1"
 	"github.com/tenure-operator/tenure/internal/testing/rig"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )
@@ -16,8 +18,24 @@ func namespaceReallyGoes(ctx context.Context, s *scene) error {
 	if err != nil {
 		return err
 	}
-	namespace, secret := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.namespace}}, rig.SecretOf(rotation)
 	watches := tenuretest.Match{Verbs: []string{"watch"}, Path: "/namespaces/" + s.namespace + "/"}
+	return s.deleteNamespace(ctx, replica, rotation, func() bool { return replica.Proxy.Open(watches) > 0 })
+}
+
+func namespaceReallyGoesWithSharedWatches(ctx context.Context, s *scene) error {
+	replica, rotation, err := s.startRotating(ctx, "--namespace-watch=shared")
+	if err != nil {
+		return err
+	}
+	err = s.deleteNamespace(ctx, replica, rotation, func() bool { return !strings.Contains(replica.Log.Text(), `"state":"Dropped"`) })
+	if err == nil && replica.Proxy.Count(tenuretest.Match{Verbs: []string{"watch"}, Path: "/namespaces/" + s.namespace + "/rotations"}) > 0 {
+		return errors.New("the namespace had a watch of its own")
+	}
+	return err
+}
+
+func (s *scene) deleteNamespace(ctx context.Context, replica *rig.Replica, rotation *v1alpha1.Rotation, isWatched func() bool) error {
+	namespace, secret := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.namespace}}, rig.SecretOf(rotation)
 	if err := errors.Join(s.Hold(ctx, secret), s.Client.Delete(ctx, namespace)); err != nil {
 		return err
 	}
@@ -35,7 +53,7 @@ func namespaceReallyGoes(ctx context.Context, s *scene) error {
 	); err != nil {
 		return err
 	}
-	if replica.Proxy.Open(watches) == 0 {
+	if !isWatched() {
 		return errors.New("the operator stopped watching a Terminating namespace")
 	}
 	s.say("it is Terminating, and the operator is still there, waiting for a slow Secret")
@@ -51,7 +69,7 @@ func namespaceReallyGoes(ctx context.Context, s *scene) error {
 	if err := steps(
 		func() error { return s.WaitUntilGone(ctx, namespace) },
 		func() error {
-			return rig.WaitFor(ctx, "the operator's watches to close", func() (bool, error) { return replica.Proxy.Open(watches) == 0, nil })
+			return rig.WaitFor(ctx, "the operator's watches to close", func() (bool, error) { return !isWatched(), nil })
 		},
 	); err != nil {
 		return err

@@ -31,6 +31,13 @@ func Cases() []Case {
 	}
 }
 
+// SharedWatchCases returns the cases that nsselector plays a part in, with one watch for each kind.
+func SharedWatchCases() []Case {
+	return []Case{
+		{"A deleted namespace with a finalized object really goes, with shared watches", "sharing", namespaceReallyGoesWithSharedWatches},
+	}
+}
+
 // Play plays the case, telling each step to say. It leaves its replicas running.
 func (c Case) Play(ctx context.Context, r *rig.Rig, say func(format string, args ...any)) error {
 	namespace, err := r.Cluster.NewNamespace(ctx, c.prefix, nil)
@@ -60,8 +67,8 @@ func (s *scene) startReplica(name string, tokenTTL time.Duration, args ...string
 }
 
 // startRotating starts one replica, and a Rotation that it has filled.
-func (s *scene) startRotating(ctx context.Context) (*rig.Replica, *v1alpha1.Rotation, error) {
-	replica, err := s.startReplica("a", time.Hour)
+func (s *scene) startRotating(ctx context.Context, args ...string) (*rig.Replica, *v1alpha1.Rotation, error) {
+	replica, err := s.startReplica("a", time.Hour, args...)
 	if err != nil {
 		return nil, nil, err
 	}
