@@ -106,6 +106,9 @@ func (m *Member) isOutOfGroup() bool {
 	}
 }
 
+// HasListed reports whether the member has seen the others, without which it can do nothing.
+func (m *Member) HasListed() bool { return m.assignment != nil }
+
 // Yields reports whether the member gives up all its shards, and not only some to even out the shares.
 func (m *Member) Yields() bool { return m.yielding }
 

@@ -142,3 +142,15 @@ func Example_standalone() {
 	// sweeping in term 0
 	// stopped: the manager is shutting down
 }
+
+func ExampleOptions_shards() {
+	opts := peering.Options{OnTermEnd: peering.TermEndExit, Singletons: "address-allocator"}
+	opts.BindFlags(flag.CommandLine)
+	flag.Parse() // with --peering-shards=64
+
+	mgr, err := peering.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{LeaderElection: true, LeaderElectionID: "widgets.example.com"}, opts)
+	if err != nil {
+		panic(err)
+	}
+	fmt.Println(mgr.Peer().Owns(types.NamespacedName{Namespace: "team-a", Name: "front-door"}))
+}

@@ -48,6 +48,8 @@ func (l *shardLoop) report() {
 		status.LastError = cmp.Or(waiting.state().Err, status.LastError)
 	}
 	switch {
+	case !l.member.HasListed():
+		status.State = StateStarting // so that a rollout does not replace working replicas with this one
 	case status.Leader || counts.active > 0:
 		status.State, status.Reason = StateActive, ""
 	case aborted != nil:

@@ -11,7 +11,9 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -24,6 +26,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/shard"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/peering"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )
@@ -319,6 +322,45 @@ var _ = Describe("Shards", func() {
 		ran.Clear()
 		Expect(leader.stop()).To(Succeed())
 		Eventually(whoRan).Should(ConsistOf("singleton on member", "cluster on member", "custom on member"))
+	})
+
+	It("keep a replica that may not list Leases unready, and out of the way", func(ctx SpecContext) {
+		a.user = must(cluster.NewUser(ctx, "unlisting", a.grant(testkit.Rule(coordinationv1.Resource("leases"), "get", "create", "update"), widgetRule)))
+		unlisting := a.start("unlisting", sharded)
+		ready := func() error { return unlisting.ReadinessCheck()(nil) }
+		Eventually(ready).Should(MatchError(ContainSubstring("it takes no shards; grant list")))
+		Consistently(ready).ShouldNot(Succeed())
+		Expect(cluster.Client().Get(ctx, a.key, &coordinationv1.Lease{})).To(MatchError(apierrors.IsNotFound, "IsNotFound"))
+	})
+
+	It("work on when the lock or a heartbeat is deleted, and begin again when the assignment is", func(ctx SpecContext) {
+		var interrupted atomic.Int64
+		watchful := func(r *replica) {
+			work := r.onRequest
+			var watched sync.Map
+			r.onRequest = func(ctx context.Context, req reconcile.Request) reconcile.Result {
+				if _, known := watched.LoadOrStore(ctx.Done(), nil); !known {
+					context.AfterFunc(ctx, func() { interrupted.Add(1) })
+				}
+				return work(ctx, req)
+			}
+		}
+		first, second := a.lead("first", sharded, busy, watchful), a.start("second", sharded, busy, watchful)
+		awaitEven(first, second)
+		worksOn(second)
+		deleteAll := func(role string) {
+			Expect(cluster.Client().DeleteAllOf(ctx, &coordinationv1.Lease{}, client.InNamespace(a.key.Namespace), client.MatchingLabels{"tenure.dev/role": role})).To(Succeed())
+		}
+		before := interrupted.Load()
+		deleteAll("lock")
+		deleteAll("candidate")
+		Consistently(interrupted.Load, first.opts.LeaseDuration+time.Second).Should(Equal(before))
+
+		deleteAll("assignment")
+		Eventually(first.endCauses).Should(ConsistOf(peering.ErrLeaseLost))
+		Eventually(second.shards).Should(BeEmpty())
+		awaitEven(first, second)
+		worksOn(first)
 	})
 
 	It("refuse a singleton that is no controller, and a peer from New", func() {

@@ -19,7 +19,7 @@ import (
 type State string
 
 const (
-	// StateStarting means that the peer has not read the lock yet.
+	// StateStarting means that the peer has not read the lock yet or, with shards, listed the Leases.
 	StateStarting State = "Starting"
 	// StateStandby means that the peer waits for its turn.
 	StateStandby State = "Standby"
@@ -135,7 +135,7 @@ func (p *Peer) ReadinessCheck() healthz.Checker {
 			return errors.New("peering: warming up")
 		}
 		if status := p.Status(); status.State == StateStarting {
-			return errors.Join(errors.New("peering: the lock has not been read yet"), status.LastError)
+			return errors.Join(errors.New("peering: " + status.Reason), status.LastError)
 		}
 		return nil
 	})
