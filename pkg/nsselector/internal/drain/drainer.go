@@ -62,17 +62,20 @@ type Config struct {
 type Drainer struct {
 	config    *Config
 	namespace *membership.Namespace
-	wake      chan struct{}
+	wake      atomic.Pointer[chan struct{}] // nil until the first Start, which most namespaces never see
 	running   atomic.Bool
 }
 
 // NewDrainer returns one that does nothing until Start is called.
 func (c *Config) NewDrainer(namespace *membership.Namespace) membership.Drainer {
-	return &Drainer{config: c, namespace: namespace, wake: make(chan struct{}, 1)}
+	return &Drainer{config: c, namespace: namespace}
 }
 
 // Start implements membership.Drainer.
 func (d *Drainer) Start() {
+	if d.wake.Load() == nil {
+		d.wake.CompareAndSwap(nil, new(make(chan struct{}, 1)))
+	}
 	if d.running.Swap(true) {
 		d.Wake()
 	} else {
@@ -81,7 +84,11 @@ func (d *Drainer) Start() {
 }
 
 // Wake implements membership.Drainer.
-func (d *Drainer) Wake() { channels.Signal(d.wake) }
+func (d *Drainer) Wake() {
+	if wake := d.wake.Load(); wake != nil {
+		channels.Signal(*wake)
+	}
+}
 
 // run is the state of one goroutine of a Drainer.
 type run struct {
@@ -103,7 +110,7 @@ func (r *run) loop() {
 			next = logAt
 		}
 		select {
-		case <-r.wake:
+		case <-*r.wake.Load():
 		case <-time.After(time.Until(next)):
 		case <-ctx.Done():
 			return

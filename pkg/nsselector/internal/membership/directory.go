@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -27,7 +26,7 @@ type directory struct {
 type entry struct {
 	uid         types.UID
 	version     string
-	labels      labels.Set
+	labels      labelList
 	terminating bool
 	match       *labelMatch // for the present selection
 }
@@ -35,7 +34,7 @@ type entry struct {
 func entryOf(namespace client.Object) entry {
 	return entry{
 		uid: namespace.GetUID(), version: namespace.GetResourceVersion(),
-		labels: namespace.GetLabels(), terminating: namespace.GetDeletionTimestamp() != nil,
+		labels: newLabelList(namespace.GetLabels()), terminating: namespace.GetDeletionTimestamp() != nil,
 	}
 }
 

@@ -3,12 +3,10 @@ package membership
 import (
 	"errors"
 	"fmt"
-	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/usercode"
@@ -30,13 +28,36 @@ var errMatchPending = errors.New("its Matches has not returned")
 // labelMatch is the matching of one namespace's labels against one selection and against HandOver.
 type labelMatch struct {
 	selection *Selection
-	labels    labels.Set
+	labels    labelList
 	// overdue is set once a review has needed the result, which must then cause another review.
 	overdue atomic.Bool
 
 	done                chan struct{} // closed once the fields below are set
 	matches, handedOver bool
 	err                 error
+}
+
+// The entries whose match has succeeded share these, which saves memory for each namespace.
+var selectedMatch, unselectedMatch, handedOverMatch = finishedMatch(true, false), finishedMatch(false, false), finishedMatch(false, true)
+
+func finishedMatch(matches, handedOver bool) *labelMatch {
+	m := &labelMatch{done: make(chan struct{}), matches: matches, handedOver: handedOver}
+	close(m.done)
+	return m
+}
+
+// compact returns a match with the same result.
+func (m *labelMatch) compact() *labelMatch {
+	switch {
+	case !channels.IsClosed(m.done) || m.err != nil:
+		return m
+	case m.matches:
+		return selectedMatch
+	case m.handedOver:
+		return handedOverMatch
+	default:
+		return unselectedMatch
+	}
 }
 
 // result does not wait.
@@ -56,7 +77,7 @@ func (m *labelMatch) result() (matches, handedOver bool, err error) {
 func (s *Set) matchLabels(chosen *Selection, entries map[string]entry, patience time.Duration) {
 	var started []*labelMatch
 	for name, e := range entries {
-		if m := e.match; m != nil && m.selection == chosen && !channels.IsClosed(m.done) && maps.Equal(m.labels, e.labels) {
+		if m := e.match; m != nil && m.selection == chosen && !channels.IsClosed(m.done) && slices.Equal(m.labels, e.labels) {
 			continue
 		}
 		m := &labelMatch{selection: chosen, labels: e.labels, done: make(chan struct{})}
@@ -71,6 +92,14 @@ func (s *Set) matchLabels(chosen *Selection, entries map[string]entry, patience 
 		s.matchers.submit(func() { s.runMatch(name, m) })
 	}
 
+	awaitMatches(started, patience)
+	for name, e := range entries {
+		e.match = e.match.compact()
+		entries[name] = e
+	}
+}
+
+func awaitMatches(started []*labelMatch, patience time.Duration) {
 	deadline := time.NewTimer(patience)
 	defer deadline.Stop()
 	for _, m := range started {
@@ -84,8 +113,9 @@ func (s *Set) matchLabels(chosen *Selection, entries map[string]entry, patience 
 
 func (s *Set) runMatch(name string, m *labelMatch) {
 	m.err = captured.From(usercode.Call(func() error {
-		m.matches = m.selection.matches(name, m.labels)
-		m.handedOver = !m.matches && s.config.HandOver != nil && s.config.HandOver.Matches(m.labels)
+		set := m.labels.asSet()
+		m.matches = m.selection.matches(name, set)
+		m.handedOver = !m.matches && s.config.HandOver != nil && s.config.HandOver.Matches(set)
 		return nil
 	}))
 	close(m.done)

@@ -181,7 +181,7 @@ func (s *Set) trySelect(chosen *Selection, matched map[string]entry) (unmatched 
 	unmatched = maps.Clone(s.directory.entries)
 	maps.DeleteFunc(unmatched, func(name string, now entry) bool {
 		then, ok := matched[name]
-		return ok && maps.Equal(then.labels, now.labels)
+		return ok && slices.Equal(then.labels, now.labels)
 	})
 	if len(unmatched) > 0 {
 		return unmatched

@@ -57,7 +57,7 @@ func (s *namespaceStore) buildIndexes(count int) {
 			s.mu.RUnlock()
 			return
 		}
-		objects := maps.Clone(s.objects)
+		objects := maps.Collect(s.objects.all)
 		s.mu.RUnlock()
 
 		built, extract := index{}, (*s.informer.indexes.Load())[position].extract

@@ -160,8 +160,8 @@ func (s *namespaceStore) survey(all holds.Set, into *Survey) {
 	hold, isHold := all[gvk.GroupKind()]
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	into.Objects += len(s.objects)
-	for _, obj := range s.objects {
+	into.Objects += s.objects.len()
+	for _, obj := range s.objects.all {
 		if isHold {
 			into.Add(hold, obj)
 		}

@@ -38,7 +38,7 @@ func (i *Informer) Get(ctx context.Context, name client.ObjectKey, out client.Ob
 	}
 
 	s.mu.RLock()
-	cached := s.objects[name.Name]
+	cached := s.objects.get(name.Name)
 	s.mu.RUnlock()
 	if cached == nil {
 		return NotFound(i.kind.GVK, name.Name)
@@ -158,16 +158,16 @@ func (s *namespaceStore) appendIndexed(items []runtime.Object, terms []term) []r
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if len(terms) == 0 {
-		items = slices.Grow(items, len(s.objects))
-		for _, obj := range s.objects {
+		items = slices.Grow(items, s.objects.len())
+		for _, obj := range s.objects.all {
 			items = append(items, obj)
 		}
 		return items
 	}
 	for name := range s.indexes[terms[0].position][terms[0].value] {
 		// An index function that changes its answer leaves names behind.
-		obj, cached := s.objects[name]
-		if cached && !slices.ContainsFunc(terms[1:], func(t term) bool { return !s.indexes[t.position][t.value].Has(name) }) {
+		obj := s.objects.get(name)
+		if obj != nil && !slices.ContainsFunc(terms[1:], func(t term) bool { return !s.indexes[t.position][t.value].Has(name) }) {
 			items = append(items, obj)
 		}
 	}

@@ -37,7 +37,7 @@ type namespaceStore struct {
 	// mu is never held while an adopter's code runs. Only the source changes objects, so it reads them without mu.
 	mu        sync.RWMutex
 	commits   uint64
-	objects   map[string]client.Object
+	objects   objectMap
 	indexes   []index // a prefix of the informer's
 	listeners []*listener
 	draining  bool
@@ -62,14 +62,14 @@ func (s *namespaceStore) Put(obj client.Object) error {
 	if err != nil {
 		return err
 	}
-	return s.commit([]change{{name: name, old: s.objects[name], next: obj}})
+	return s.commit([]change{{name: name, old: s.objects.get(name), next: obj}})
 }
 
 // Remove implements listwatch.Sink.
 func (s *namespaceStore) Remove(obj client.Object) error {
 	name := obj.GetName()
 	last, err := s.transform(obj) // The object goes even if that fails.
-	return errors.Join(err, s.commit([]change{{name: name, old: s.objects[name], last: last}}))
+	return errors.Join(err, s.commit([]change{{name: name, old: s.objects.get(name), last: last}}))
 }
 
 // Replace implements listwatch.Sink.
@@ -82,10 +82,10 @@ func (s *namespaceStore) Replace(objects []client.Object, rewound bool) error {
 		if err != nil {
 			return err
 		}
-		changes[i] = change{name: name, old: s.objects[name], next: next}
+		changes[i] = change{name: name, old: s.objects.get(name), next: next}
 		listed.Insert(name)
 	}
-	for name, old := range s.objects {
+	for name, old := range s.objects.all {
 		if !listed.Has(name) {
 			changes = append(changes, change{name: name, old: old})
 		}
@@ -116,7 +116,11 @@ func (s *namespaceStore) Report(err error) {
 		err = captured.From(fmt.Errorf("watching %s: %w", s.informer.kind.GVK.Kind, err))
 		s.failedAfterSync.Store(s.synced.Load())
 	}
-	if before := s.err.Swap(&err); err == nil && ptr.Deref(before, nil) == nil {
+	var next *error
+	if err != nil {
+		next = new(err)
+	}
+	if s.err.Swap(next) == nil && err == nil {
 		return
 	}
 	s.namespace.owner.OnHealthChanged()
@@ -207,13 +211,10 @@ func (s *namespaceStore) storeLocked(c change) {
 		}
 	}
 	if c.next == nil {
-		delete(s.objects, c.name)
-		return
+		s.objects.delete(c.name)
+	} else {
+		s.objects.set(c.name, c.next)
 	}
-	if s.objects == nil {
-		s.objects = map[string]client.Object{}
-	}
-	s.objects[c.name] = c.next
 }
 
 func (s *namespaceStore) announceLocked(c change, initial bool) {
@@ -271,7 +272,7 @@ func (s *namespaceStore) stopHiding() {
 
 func (s *namespaceStore) revealLocked() {
 	for name := range s.hidden {
-		if obj := s.objects[name]; !s.hidesLocked(obj, true) {
+		if obj := s.objects.get(name); !s.hidesLocked(obj, true) {
 			s.hidden.Delete(name)
 			s.sendLocked(event{kind: added, object: obj})
 		}
@@ -297,7 +298,7 @@ func (s *namespaceStore) setDeparture(why seam.Departure) {
 func (s *namespaceStore) close(why seam.Departure) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.source.Stop(len(s.objects) == 0)
+	s.source.Stop(s.objects.len() == 0)
 	if s.namespace.name != fanout.Rest {
 		s.sendLocked(event{kind: dropped, namespace: s.namespace.name, why: why})
 	}
@@ -332,13 +333,13 @@ func (s *namespaceStore) resync(l *listener) {
 func (s *namespaceStore) seen() []client.Object {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	objects := make([]client.Object, 0, len(s.objects))
+	objects := make([]client.Object, 0, s.objects.len())
 	s.eachSeenLocked(func(obj client.Object) { objects = append(objects, obj) })
 	return objects
 }
 
 func (s *namespaceStore) eachSeenLocked(visit func(client.Object)) {
-	for name, obj := range s.objects {
+	for name, obj := range s.objects.all {
 		if !s.hidden.Has(name) {
 			visit(obj)
 		}

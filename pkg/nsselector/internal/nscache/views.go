@@ -2,8 +2,6 @@ package nscache
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -87,7 +85,11 @@ func (v storeView) Stopped() bool {
 func (v storeView) Objects() []client.Object {
 	v.store.mu.RLock()
 	defer v.store.mu.RUnlock()
-	return slices.Collect(maps.Values(v.store.objects))
+	objects := make([]client.Object, 0, v.store.objects.len())
+	for _, obj := range v.store.objects.all {
+		objects = append(objects, obj)
+	}
+	return objects
 }
 
 // Isolate replaces the store with one that has not synced, so reads wait or fail and are never stale.
