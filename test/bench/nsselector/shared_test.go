@@ -164,15 +164,16 @@ func (s *site) sharedJoin(b *testing.B) {
 	s.create(b, 0, 1, func(int) []client.Object {
 		return []client.Object{&corev1.Namespace{ObjectMeta: in("", spare)}, &testapi.Widget{ObjectMeta: in(spare, "main")}}
 	})
-	// The stock cache watches ConfigMaps, so that neither write wakes the other side.
+	// The stock side reconciles only the Gadget in a namespace that the other does not select.
 	tenure, stock := s.newOperator(b, withSharedWatches, s.tenants, startKinds...), s.newOperator(b, withClusterWide, 0)
-	stock.reconcileAll(b, []client.Object{&corev1.ConfigMap{}}, predicate.NewPredicateFuncs(func(obj client.Object) bool { return obj.GetName() == "extra" }))
+	stock.reconcileAll(b, []client.Object{&testapi.Gadget{}}, predicate.NewPredicateFuncs(func(obj client.Object) bool { return obj.GetName() == "extra" }))
 	tenure.start()
 	defer tenure.stop(b)
 	stock.start()
 	defer stock.stop(b)
 	tenure.await(b, len(startKinds)*s.tenants)
 	stock.awaitWatches(b, 1)
+	stock.GetCache().WaitForCacheSync(ctx)
 
 	var joins, creates []float64
 	lists := tenure.lists.Load()
@@ -183,7 +184,7 @@ func (s *site) sharedJoin(b *testing.B) {
 		joins = append(joins, report.Millis(tenure.await(b, 1).Sub(began)))
 
 		time.Sleep(quiet)
-		extra := &corev1.ConfigMap{ObjectMeta: in(tenant(0), "extra")}
+		extra := &testapi.Gadget{ObjectMeta: in(corev1.NamespaceDefault, "extra")}
 		began = time.Now()
 		check(b, s.Client().Create(ctx, extra))
 		creates = append(creates, report.Millis(stock.await(b, 1).Sub(began)))
