@@ -9,6 +9,7 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	toolscache "k8s.io/client-go/tools/cache"
@@ -88,6 +89,20 @@ var _ = Describe("A namespace that joins a shared watch", func() {
 		lag.Heal()
 		newWidget(joins, "last")
 		Eventually(heard.all).Should(HaveExactElements("add a=new", "add last"))
+	})
+
+	It("begins from a consistent list if it joins only to drain", func() {
+		Expect(everywhere.Grant(ctx, recordGrant())).To(Succeed())
+		lagging := proxyFor(everywhere)
+		draining := newOperator(lagging.Config(), nsselector.Options{Labels: inGroup(), Hold: widgetHold, Record: recordName()})
+		announced := draining.listen(&testapi.Widget{})
+		draining.start()
+		Eventually(recordText).Should(ContainSubstring(resident))
+		lagging.Stall(allWidgets("watch"))
+		newWidget(joins, "held", cleanupFinalizer)
+		patch(&corev1.ConfigMap{ObjectMeta: objectMeta("default", group)}, `{"data":{"namespaces.json":%q}}`, `{"version":1,"namespaces":{"`+joins+`":""}}`)
+		Eventually(announced.all).Should(ConsistOf("add held"))
+		Expect(lagging.Count(tenuretest.Match{Path: "NotOlderThan"})).To(BeZero())
 	})
 
 	It("fails alone, and is retried with a consistent list", func() {

@@ -13,9 +13,9 @@ import (
 const (
 	// joinsPerSecond and joinsAtOnce bound the lists of joining namespaces, for all kinds together.
 	joinsPerSecond, joinsAtOnce = 200, 50
-	// Waiting namespaces share one list of the cluster if they are at least minCrowd, and at least
-	// one in crowdShare of those that have objects. That list then reads a bounded multiple of what they need.
-	minCrowd, crowdShare = 32, 20
+	// Waiting namespaces share one list of the cluster if they are at least minCrowd, and if that
+	// list has at most objectsPerJoin objects for each of them, which cost about as much as a request.
+	minCrowd, objectsPerJoin = 32, 100
 )
 
 // NewJoinLimiter returns a limiter for Config.Joins.
@@ -82,7 +82,7 @@ func (s *Stream) startJoin(first *Subscription) {
 		return // The next phase queues it again.
 	}
 	j := &job{members: map[string]*Subscription{first.namespace: first}, missed: map[string]map[string]event{}}
-	if first.failure == nil && len(s.queue) >= max(minCrowd, s.occupied/crowdShare) {
+	if first.failure == nil && len(s.queue) >= max(minCrowd, s.clusterSize/objectsPerJoin) {
 		for _, sub := range s.queue {
 			if sub.state == waiting && sub.failure == nil && sub.namespace != Rest {
 				j.members[sub.namespace] = sub
@@ -123,7 +123,7 @@ func (s *Stream) planJoin(j *job) listwatch.Plan {
 		s.mu.Lock()
 		if s.jobs == jobs {
 			s.newest, s.confirmed = newer(s.newest, list.Version), max(s.confirmed, shows)
-			s.occupied = max(s.occupied, sieve.namespaces)
+			s.clusterSize = max(s.clusterSize, sieve.seen)
 		}
 		s.mu.Unlock()
 

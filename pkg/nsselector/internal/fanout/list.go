@@ -30,7 +30,7 @@ func (s *Stream) storeList(list listwatch.Listing, sieve *sieve, shows uint32) e
 		s.mu.Unlock()
 		return listwatch.ErrOutdatedList // No view has waited for it, and it will say which namespaces are empty.
 	}
-	s.listed, s.newest, s.confirmed, s.occupied = true, list.Version, shows, sieve.namespaces
+	s.listed, s.newest, s.confirmed, s.clusterSize = true, list.Version, shows, sieve.seen
 	s.mu.Unlock()
 
 	members, objects := sieve.members, byNamespace(list.Objects)
@@ -72,20 +72,15 @@ func (s *Stream) discoverAll(objects map[string][]client.Object, rest *Subscript
 	return maps.Clone(s.subscriptions)
 }
 
-// sieve keeps the objects of some namespaces, and counts all namespaces that a list has.
+// sieve keeps the objects of some namespaces, and counts all that a list has.
 type sieve struct {
 	members  map[string]*Subscription
 	keepsAll bool
-
-	last       string
-	namespaces int
+	seen     int
 }
 
 func (s *sieve) keep(namespace string) bool {
-	if namespace != s.last { // A list has each namespace's objects together.
-		s.last = namespace
-		s.namespaces++
-	}
+	s.seen++
 	return s.keepsAll || s.members[namespace] != nil
 }
 

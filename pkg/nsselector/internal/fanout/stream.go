@@ -85,8 +85,8 @@ type Stream struct {
 	newest string
 	// demanded counts the calls of RequireFresh. newest includes every write before the first confirmed of them.
 	demanded, confirmed uint32
-	// occupied is how many namespaces had objects in the last list of the cluster.
-	occupied int
+	// clusterSize is how many objects the last list of the cluster had.
+	clusterSize int
 	// unstored has the namespaces that may have objects which no attached Subscription has. It is nil
 	// if any may, as is the case unless Rest is subscribed.
 	unstored sets.Set[string]

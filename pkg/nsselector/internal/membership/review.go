@@ -129,6 +129,9 @@ func (s *Set) admitLocked(name string, found entry, plan Plan, why seam.Departur
 	}
 	s.addTextLocked(len(name))
 	s.departures.setWatched(name, why)
+	if why != seam.NotDeparted {
+		s.wiring.Cache.RequireFresh() // A drain announces only the held objects of its first list.
+	}
 	m.cached = s.wiring.Cache.Open(m.ctx, name, why, owner{m})
 	s.applyLocked(m, found, plan, why)
 	channels.Signal(s.changed)
