@@ -10,9 +10,9 @@
 //
 // The holder notes the versions in the server's replies to it (replies.go), and on release leaves
 // marks (marks.go). The successor waits until each view has passed its mark or, failing that,
-// matches one consistent list (wait.go). Controllers get events only during a term, which
-// begins with one for every object (feed.go). A shard that is gained later gets one for each of its
-// own objects (gain.go).
+// matches one consistent list (wait.go), which waits that overlap share (sharedlists.go). Controllers
+// get events only during a term, which begins with one for every object (feed.go). A shard that is
+// gained later gets one for each of its own objects (gain.go).
 //
 // The package only reads: it writes nothing to the server and changes no cache. It holds none of its
 // locks while it calls a View, so a View may take the locks of its cache.

@@ -22,6 +22,7 @@ type Tracker struct {
 	replies Replies
 	cached  sync.Map // of schema.GroupResource
 	standby standby
+	lists   sharedLists
 	feeds   sync.Map // from queueID to *Feed
 	foreign foreignCache
 	// rewound is set from VersionsWentBack until the next Wait.

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
-	"github.com/tenure-operator/tenure/internal/usercode"
 )
 
 const (
@@ -54,7 +53,8 @@ func (t *Tracker) Wait(ctx context.Context, opts WaitOptions) error {
 	if t.rewound.Swap(false) {
 		t.restartViews()
 	}
-	w := newWaiter(t.views(), opts)
+	w, leave := newWaiter(t.views(), &t.lists, opts)
+	defer leave()
 
 	var wakeAt time.Time
 	for began, wakes := time.Now(), 0; ; {
@@ -91,6 +91,7 @@ type waiter struct {
 	unlisted []View
 	results  chan listResult
 	listing  int
+	lists    *sharedLists
 
 	checkedAt, progressAt time.Time
 	rewatched             bool
@@ -99,32 +100,39 @@ type waiter struct {
 
 // lag is what is known of a view that has not caught up.
 type lag struct {
-	listAt   time.Time
-	listing  *listing
-	failures int
-	err      error
+	lists  *viewLists
+	listAt time.Time
+	// listAfter is the last list, of any wait, that is too old to go by.
+	listAfter listNumber
+	listing   *listing
+	failures  int
+	err       error
 }
 
 type listResult struct {
 	view    View
 	listing *listing
 	err     error
+	// noRequest is true if the wait has made none, as when it uses the list of another.
+	noRequest bool
 }
 
-func newWaiter(views []View, opts WaitOptions) *waiter {
-	w := &waiter{
+func newWaiter(views []View, lists *sharedLists, opts WaitOptions) (w *waiter, leave func()) {
+	w = &waiter{
 		WaitOptions: opts, behind: make(map[View]*lag, len(views)), checks: decodeMarks(opts.Marks).checks(views),
-		served: sets.New[schema.GroupResource](), unlisted: views, results: make(chan listResult, listsAtOnce), progressAt: time.Now(),
+		served: sets.New[schema.GroupResource](), unlisted: views, results: make(chan listResult, listsAtOnce), lists: lists, progressAt: time.Now(),
 	}
-	for _, v := range views {
-		w.behind[v] = &lag{}
+	tooOld := lists.last()
+	joined, leave := lists.join(views)
+	for _, each := range joined {
+		w.behind[each.view] = &lag{lists: each, listAfter: tooOld}
 	}
 	for _, check := range w.checks {
 		for _, v := range check.views {
 			w.behind[v].listAt = w.progressAt.Add(eventsInFlight)
 		}
 	}
-	return w
+	return w, leave
 }
 
 // look does all that is due. What visits every view is paced, or thousands of results would each
@@ -174,17 +182,16 @@ func (w *waiter) startLists(ctx context.Context) {
 			return lag == nil
 		}
 		w.listing++
-		go func() {
-			listing, err := usercode.Get(func() (*listing, error) { return listView(ctx, v) })
-			w.results <- listResult{v, listing, err}
-		}()
+		after := lag.listAfter
+		go func() { w.results <- w.lists.list(ctx, lag.lists, after) }()
 		return true
 	})
 }
 
 func (w *waiter) listed(result listResult) {
-	w.listing--
-	w.OnList(result.err)
+	if w.listing--; !result.noRequest {
+		w.OnList(result.err)
+	}
 	v, lag := result.view, w.behind[result.view]
 	isolatable, canIsolate := v.(Isolatable)
 	switch {
@@ -209,7 +216,7 @@ func (w *waiter) listed(result listResult) {
 
 func (w *waiter) listAgain(v View, lag *lag) {
 	lag.failures++
-	lag.listAt = time.Now().Add(listRetry.Jittered(lag.failures))
+	lag.listAt, lag.listAfter = time.Now().Add(listRetry.Jittered(lag.failures)), w.lists.last()
 	w.unlisted = append(w.unlisted, v)
 }
 
