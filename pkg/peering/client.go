@@ -77,7 +77,8 @@ func (c *fencedClient) Delete(ctx context.Context, obj client.Object, opts ...cl
 }
 
 func (c *fencedClient) DeleteAllOf(ctx context.Context, obj client.Object, opts ...client.DeleteAllOfOption) error {
-	return c.peer.fenced(ctx, keyOfObject(obj), func() error { return c.Client.DeleteAllOf(ctx, obj, opts...) })
+	key := types.NamespacedName{Namespace: (&client.DeleteAllOfOptions{}).ApplyOptions(opts).Namespace}
+	return c.peer.fenced(ctx, key, func() error { return c.Client.DeleteAllOf(ctx, obj, opts...) })
 }
 
 func (c *fencedClient) Status() client.SubResourceWriter {
