@@ -5,7 +5,6 @@ import (
 	"reflect"
 	"sync"
 
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -19,8 +18,8 @@ import (
 // term, and announces every object when one begins.
 type Feed struct {
 	tracker *Tracker
-	// OnObject, if set before Bind, is called after a handler like that of For has had an event.
-	OnObject func(key types.NamespacedName, deleted bool)
+	// Observer, if any, must be set before Bind.
+	Observer Observer
 
 	mu        sync.Mutex
 	followers sets.Set[*follower]
@@ -57,8 +56,8 @@ func (t *Tracker) Follow(handler toolscache.ResourceEventHandler, objects func()
 		handler: handler, next: handler, objects: objects, termOver: f.termOver,
 		enqueuesOwnKey: enqueuesOwnKey(handler), onlyEnqueues: onlyEnqueues(handler),
 	}
-	if added.enqueuesOwnKey && f.OnObject != nil {
-		added.next = observedHandler{next: handler, observe: f.OnObject}
+	if added.enqueuesOwnKey && f.Observer != nil {
+		added.next = observedHandler{next: handler, observer: f.Observer}
 	}
 	f.followers.Insert(added)
 	return added, func() {

@@ -50,13 +50,25 @@ func (f *follower) announceAgain(matches func(types.NamespacedName) bool) (first
 	return first
 }
 
-// observedHandler reports the key of each event once next has had it.
+// Observer is told of the events for a handler like that of For.
+type Observer interface {
+	// SawObject is called once the handler has had a change of an object.
+	SawObject(key types.NamespacedName, deleted bool)
+	// Announcing must call announce, which tells the handler of an object that has not changed.
+	Announcing(key types.NamespacedName, announce func())
+}
+
+// observedHandler reports the events of next.
 type observedHandler struct {
-	next    toolscache.ResourceEventHandler
-	observe func(key types.NamespacedName, deleted bool)
+	next     toolscache.ResourceEventHandler
+	observer Observer
 }
 
 func (h observedHandler) OnAdd(obj any, inInitialList bool) {
+	if object, ok := obj.(client.Object); ok && inInitialList {
+		h.observer.Announcing(client.ObjectKeyFromObject(object), func() { h.next.OnAdd(obj, true) })
+		return
+	}
 	h.next.OnAdd(obj, inInitialList)
 	h.report(obj, false)
 }
@@ -73,6 +85,6 @@ func (h observedHandler) OnDelete(deletion any) {
 
 func (h observedHandler) report(obj any, deleted bool) {
 	if obj, ok := obj.(client.Object); ok {
-		h.observe(client.ObjectKeyFromObject(obj), deleted)
+		h.observer.SawObject(client.ObjectKeyFromObject(obj), deleted)
 	}
 }

@@ -35,6 +35,7 @@ type refiller struct {
 }
 
 type startedController struct {
+	// queue is the one behind the filter, since what a fill repeats is no new request to remember.
 	queue reflect.Value
 	// sources is negative if their number is not known.
 	sources int
@@ -48,16 +49,17 @@ func (p *Peer) newRefiller(r manager.Runnable) *refiller {
 	}
 	if p.isSharded(r) {
 		f.filter = shardqueue.New(p.shards)
-		f.feed.OnObject = f.filter.SawObject
+		f.feed.Observer = f.filter
 	}
 	found := onNewQueue(r, func(queue reflect.Value, sources int) reflect.Value {
+		started := &startedController{queue: queue, sources: sources}
 		if f.sharded() {
 			queue = reflect.ValueOf(f.filter.Wrap(queue.Interface().(shardqueue.Queue)))
 		}
 		if f.feed != nil {
 			f.feed.Bind(queue)
 		}
-		f.started.Store(&startedController{queue: queue, sources: sources})
+		f.started.Store(started)
 		return queue
 	})
 	if !found {

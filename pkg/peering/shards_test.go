@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
@@ -183,6 +184,71 @@ var _ = Describe("Shards", func() {
 		Eventually(once).Should(Succeed())
 		Consistently(once).Should(Succeed())
 		Expect(creates.Load()).To(BeEquivalentTo(shardCount), "a handler that counts events gets none twice")
+	})
+
+	It("reconcile no object that the predicates have come to refuse", func(ctx SpecContext) {
+		var refused sync.Map
+		var reconciles, ofPaused atomic.Int64
+		trusting := with(func(mgr *peering.Manager) {
+			unpaused := predicate.NewPredicateFuncs(func(obj client.Object) bool {
+				if obj.GetLabels()["paused"] == "yes" {
+					refused.Store(obj.GetName(), nil)
+					return false
+				}
+				return true
+			})
+			Expect(builder.ControllerManagedBy(mgr).Named("trusting").For(&testapi.Widget{}, builder.WithPredicates(unpaused)).
+				Complete(reconcile.Func(func(_ context.Context, req reconcile.Request) (reconcile.Result, error) {
+					if _, paused := refused.Load(req.Name); paused {
+						ofPaused.Add(1)
+					}
+					reconciles.Add(1)
+					return reconcile.Result{}, nil
+				}))).To(Succeed())
+		})
+		label := func(name, paused string) {
+			GinkgoHelper()
+			patch := fmt.Appendf(nil, `{"metadata": {"labels": {"paused": %q}}}`, paused)
+			Expect(cluster.Client().Patch(ctx, a.widget(name), client.RawPatch(types.MergePatchType, patch))).To(Succeed())
+			Eventually(func() bool { _, ok := refused.Load(name); return ok }).Should(Equal(paused == "yes"))
+		}
+		leaver := a.lead("leaver", sharded)
+		stayer := a.start("stayer", sharded, trusting)
+		awaitEven(leaver, stayer)
+		foreign := leaver.shards()
+		label(widgets[foreign[0]], "no")
+		label(widgets[foreign[0]], "yes")
+		Expect(leaver.stop()).To(Succeed())
+		Eventually(reconciles.Load).Should(BeNumerically(">=", shardCount-1))
+		Consistently(ofPaused.Load).Should(BeZero(), "it was paused before its shard came")
+
+		label(widgets[foreign[1]], "yes")
+		before := reconciles.Load()
+		Expect(peering.Freeze(ctx, a.user.Config(), a.key, peering.FreezeOptions{Duration: time.Hour})).To(Succeed())
+		Expect(peering.Resume(ctx, a.user.Config(), a.key)).To(Succeed())
+		Eventually(reconciles.Load).Should(BeNumerically(">=", before+shardCount-2))
+		Consistently(ofPaused.Load).Should(BeZero(), "it was paused between two terms of its shard")
+	})
+
+	It("fence a deletion of many objects by their namespace", func(ctx SpecContext) {
+		byNamespace := func(r *replica) { r.opts.ShardBy = peering.ShardByNamespace }
+		leader := a.lead("leader", sharded, byNamespace)
+		member := a.start("member", sharded, byNamespace)
+		awaitEven(leader, member)
+		owners := map[*replica]bool{}
+		for i := 0; len(owners) < 2; i++ {
+			namespace := fmt.Sprint("empty-", i)
+			for _, r := range []*replica{leader, member} {
+				err := r.FencedClient(client.NewDryRunClient(cluster.Client())).DeleteAllOf(ctx, &testapi.Widget{}, client.InNamespace(namespace))
+				if r.Owns(types.NamespacedName{Namespace: namespace}) {
+					Expect(err).To(Succeed())
+					owners[r] = true
+				} else {
+					Expect(err).To(MatchError(peering.ErrNotActive))
+				}
+			}
+			Expect(i).To(BeNumerically("<", 100))
+		}
 	})
 
 	It("let a slow reconcile hold up its own shard and no other, and fence it afterwards", func(ctx SpecContext) {

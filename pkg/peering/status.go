@@ -135,7 +135,7 @@ func (p *Peer) ReadinessCheck() healthz.Checker {
 			return errors.New("peering: warming up")
 		}
 		if status := p.Status(); status.State == StateStarting {
-			return errors.Join(errors.New("peering: " + status.Reason), status.LastError)
+			return errors.Join(errors.New("peering: "+status.Reason), status.LastError)
 		}
 		return nil
 	})

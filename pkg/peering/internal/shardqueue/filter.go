@@ -39,11 +39,24 @@ func (f *Filter) admit(req reconcile.Request, delayed bool) bool {
 	return f.shards.Sequence(number).Current().Open().Err() == nil
 }
 
-// SawObject says that the handler for the controller's own kind has had an event.
+// SawObject says that the handler for the controller's own kind has had a change of an object.
 func (f *Filter) SawObject(key types.NamespacedName, deleted bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.memory.sawObject(key, deleted)
+}
+
+// Announcing calls announce, which tells that handler of an object that has not changed. What it requests
+// it will request again, and its predicates have no say in what others have requested. So the key is
+// remembered as it was before.
+func (f *Filter) Announcing(key types.NamespacedName, announce func()) {
+	f.mu.Lock()
+	before, known := f.memory.requests[key]
+	f.mu.Unlock()
+	announce()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.memory.announced(key, before, known)
 }
 
 // Forgot reports whether there were more than [MaxLasting] keys to remember.

@@ -29,7 +29,7 @@ type memory struct {
 
 type request struct {
 	at time.Time
-	// lasting is false if the key's own object had an event since. Whether such a key is reconciled
+	// lasting is false if the key's own object has changed since. Whether such a key is reconciled
 	// again is for the controller's predicates to say, when the object is announced.
 	lasting bool
 	// deleted keeps the deletions of an object's children from making its key last.
@@ -49,8 +49,22 @@ func (m *memory) add(key types.NamespacedName, now time.Time) {
 }
 
 func (m *memory) sawObject(key types.NamespacedName, deleted bool) {
-	if known, ok := m.requests[key]; ok {
+	switch known, ok := m.requests[key]; {
+	case !ok:
+	case known.lasting || known.deleted || deleted:
 		m.requests[key] = request{at: known.at, deleted: deleted}
+	default:
+		// Nobody has requested the key since the object's last change, so the predicates have refused this one.
+		delete(m.requests, key)
+	}
+}
+
+// announced puts back what was known of a key before its object was announced.
+func (m *memory) announced(key types.NamespacedName, before request, known bool) {
+	if before.deleted = false; known {
+		m.requests[key] = before
+	} else {
+		delete(m.requests, key)
 	}
 }
 
