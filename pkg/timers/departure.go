@@ -1,19 +1,6 @@
 package timers
 
-import (
-	"context"
-	"errors"
-	"time"
-
-	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
-)
-
-// deletionCheckTimeout is how long a run goes on while the server is asked why its object left the cache.
-const deletionCheckTimeout = 2 * time.Second
-
-// maxDeletionChecks is how many such questions may be under way.
-const maxDeletionChecks = 16
+import "github.com/tenure-operator/tenure/internal/seam"
 
 // departure says why the namespace is not selected, if it is not.
 func (s *scheduler[T]) departure(namespace string) seam.Departure {
@@ -55,15 +42,8 @@ func (s *scheduler[T]) deletedFromCacheLocked(t *task[T], now instant) {
 
 // whyLeftCache needs the lock released. In doubt it does not say that the object was deleted.
 func (s *scheduler[T]) whyLeftCache(obj T) error {
-	ctx, cancel := context.WithTimeout(s.flush, deletionCheckTimeout)
-	defer cancel()
-	if s.deletionChecks.Acquire(ctx, 1) != nil {
-		return ErrLeftCache
-	}
-	defer s.deletionChecks.Release(1)
-
-	live, err := s.api.Read(ctx, obj)
-	if errors.Is(err, writeback.ErrGone) || err == nil && live.GetDeletionTimestamp() != nil {
+	deleted, err := s.api.IsDeleted(s.flush, obj)
+	if deleted {
 		return ErrDeleted
 	}
 	if err != nil {

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 
 	"github.com/go-logr/logr"
-	"golang.org/x/sync/semaphore"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -18,9 +17,12 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/kinds"
 	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/evaluation"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/informers"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/instruments"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/siblings"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/steering"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/unitcheck"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/windows"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
@@ -35,8 +37,8 @@ type engine[T client.Object] struct {
 	typeMeta metav1.TypeMeta
 	fn       Func[T]
 	opts     Options[T]
-	// windows is Options.Windows, and nil for none.
-	windows *windows.Set
+	// rules are those of opts that depend on an object.
+	rules evaluation.Rules[T]
 	// daemon is nil for timers and sources.
 	daemon *daemonRules
 	// scope is nil unless the namespaces in which the kind is cached change at run time.
@@ -51,8 +53,6 @@ type engine[T client.Object] struct {
 	informers *informers.Source
 	// filtered is false if the cache is known to drop an object only when that is deleted.
 	filtered bool
-	// deletionChecks bounds the reads that tell a deletion from leaving a filtered cache.
-	deletionChecks *semaphore.Weighted
 
 	// warmedEarly is true if the informer may have synced while another replica led.
 	warmedEarly atomic.Bool
@@ -76,23 +76,20 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 	}
 
 	e := &engine[T]{mgr: mgr, kind: kinds.Empty(kind), gvk: gvk, opts: opts, daemon: daemon}
-	if e.windows, err = parseWindows(opts.Windows); err != nil {
-		return nil, fmt.Errorf("timers: Options.Windows%w", err)
-	}
 	e.typeMeta.SetGroupVersionKind(gvk)
 	e.api = writeback.NewKind(mgr, kind, gvk)
-	e.filtered, e.deletionChecks = informers.MayFilter(mgr.GetCache(), gvk), semaphore.NewWeighted(maxDeletionChecks)
+	e.filtered = informers.MayFilter(mgr.GetCache(), gvk)
 	role := "timer"
 	if daemon != nil {
 		role = "daemon"
 	}
 	e.log = mgr.GetLogger().WithValues(role, opts.Name)
 	e.siblings, e.units = siblings.Of(mgr.GetCache()), unitcheck.New(e.log)
-	if opts.Controls {
-		e.siblings.MarkControlled(opts.Name)
-	}
 	e.warnOfOptions()
 	e.opts.setDefaults()
+	if err := e.makeRules(); err != nil {
+		return nil, err
+	}
 	if !opts.DisableEvents {
 		e.recorder = mgr.GetEventRecorder(reportingController)
 	}
@@ -111,6 +108,33 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 		}
 	}
 	return e, nil
+}
+
+func (e *engine[T]) makeRules() error {
+	o := &e.opts
+	set, err := windows.ParseSet(windowSpecs(o.Windows))
+	if err != nil {
+		return fmt.Errorf("timers: Options.Windows%w", err)
+	}
+	e.rules = evaluation.Rules[T]{
+		Selector: o.Selector, When: o.When, Schedule: o.Schedule, LastRun: o.LastRun, NextRun: o.NextRun,
+		Settings:        steering.Settings{Delay: min(o.InitialDelay, farFuture), Windows: set, Limiter: o.Limiter},
+		InitialDelayFor: o.InitialDelayFor, LimiterFor: o.LimiterFor, IsControlled: e.siblings.IsControlled, Units: e.units,
+	}
+	if o.ScheduleFor != nil {
+		e.rules.ScheduleFor = func(obj T) (slots.Schedule, error) { return o.ScheduleFor(obj) }
+	}
+	if o.WindowsFor != nil {
+		e.rules.WindowsFor = func(obj T) ([]windows.Spec, error) {
+			list, err := o.WindowsFor(obj)
+			return windowSpecs(list), err
+		}
+	}
+	if o.Controls {
+		e.rules.Controlled = o.Name
+		e.siblings.MarkControlled(o.Name)
+	}
+	return nil
 }
 
 func (e *engine[T]) start(ctx context.Context) error {

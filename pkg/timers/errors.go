@@ -5,15 +5,16 @@ import (
 	"time"
 
 	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/evaluation"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/failure"
 )
 
 // The causes with which a run's context ends. Match them with [errors.Is] on [context.Cause].
 var (
 	// ErrDeleted means that the object has a deletionTimestamp, is gone, or was replaced by another of its name.
-	ErrDeleted = errors.New("the object was deleted")
+	ErrDeleted = evaluation.ErrDeleted
 	// ErrUnmatched means that When or Selector no longer accepts the object.
-	ErrUnmatched = errors.New("the object no longer matches")
+	ErrUnmatched = evaluation.ErrUnmatched
 	// ErrLeftCache means that the cache no longer shows an object that may well exist: it stopped
 	// matching the cache's selectors, or its informer was removed. Do not clean up as for a deletion.
 	ErrLeftCache = errors.New("the object has left the cache")

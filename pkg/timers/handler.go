@@ -98,8 +98,8 @@ func (h handler[T]) OnInformerStopped(err error) {
 func (h handler[T]) OnPoll() { h.s.followWallClock() }
 
 func (h handler[T]) observe(obj T, c changes.Change, inInitialList bool) {
-	v := h.s.evaluate(obj)
-	if set := v.settings.Windows; set != nil {
+	v := h.s.rules.Evaluate(obj)
+	if set := v.Settings.Windows; set != nil {
 		set.At(h.s.clock.Now().Time) // the set remembers the answer, so the search is not made under the lock
 	}
 	h.withLock(func(s *scheduler[T], now instant) { s.observeLocked(obj, &v, c, inInitialList, now) })

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/controls"
 	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/evaluation"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
 )
 
@@ -170,7 +171,7 @@ func (o *Options[T]) validateSchedule() error {
 	case o.Schedule != nil && o.ScheduleFor != nil:
 		return badField("Schedule", "and ScheduleFor are both set; keep one")
 	case o.Schedule != nil:
-		if err := checkSchedule(o.Schedule); err != nil {
+		if err := evaluation.CheckSchedule(o.Schedule); err != nil {
 			return badField("Schedule", "is invalid: %w", err)
 		}
 	case o.ScheduleFor != nil, o.NextRun != nil:
@@ -200,7 +201,7 @@ func (o *Options[T]) validate() error {
 	case o.Finalizer != "" && (!strings.Contains(o.Finalizer, "/") || len(validation.IsQualifiedName(o.Finalizer)) > 0):
 		return badField("Finalizer", `is %q; set it to a name with a domain, such as "example.com/ping"`, o.Finalizer)
 	}
-	if err := checkLimiter(o.Limiter); err != nil {
+	if err := evaluation.CheckLimiter(o.Limiter); err != nil {
 		return badField("Limiter", "is invalid: %w", err)
 	}
 	if err := controls.CheckName(o.Name); o.Controls && err != nil {
@@ -227,13 +228,6 @@ func (o *Options[T]) setDefaults() {
 		o.StuckAfter = cmp.Or(o.StuckAfter, o.Timeout+o.Grace)
 	}
 	o.StuckAfter = min(cmp.Or(o.StuckAfter, defaultStuckAfter), farFuture)
-}
-
-func checkLimiter(limiter *rate.Limiter) error {
-	if limiter != nil && limiter.Burst() < 1 && limiter.Limit() != rate.Inf {
-		return fmt.Errorf("its burst is %d, so it never gives a token; set that to 1 or more", limiter.Burst())
-	}
-	return nil
 }
 
 func notNegative(field string, d time.Duration) error {

@@ -50,7 +50,7 @@ func (s *scheduler[T]) deferPlanLocked(t *task[T], starting *run[T], query slots
 	t.planning = true
 	s.pool.Remove(t, now)
 	version := t.version
-	s.mu.afterUnlock(func() {
+	s.mu.AfterUnlock(func() {
 		plan := query.Answer()
 		s.mu.Lock()
 		defer s.mu.Unlock()

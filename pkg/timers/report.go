@@ -114,12 +114,12 @@ func (e *engine[T]) newReporter(held func(types.NamespacedName) bool) *reporter.
 
 // recordEventLocked records an Event once the lock is released; a warning if err is not nil.
 func (s *scheduler[T]) recordEventLocked(obj T, reason string, err error) {
-	s.mu.afterUnlock(func() { s.reporter.Record(reporter.Event{Object: obj, Reason: reason, Err: err}) })
+	s.mu.AfterUnlock(func() { s.reporter.Record(reporter.Event{Object: obj, Reason: reason, Err: err}) })
 }
 
 // logLocked logs about an object once the lock is released; as an error if err is not nil.
 func (s *scheduler[T]) logLocked(obj T, err error, message string, keysAndValues ...any) {
-	s.mu.afterUnlock(func() {
+	s.mu.AfterUnlock(func() {
 		s.reporter.Log(reporter.Line{Object: obj, Err: err, Message: message, KeysAndValues: keysAndValues})
 	})
 }

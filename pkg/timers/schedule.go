@@ -44,10 +44,3 @@ func parseCron(parse func(string, *time.Location) (slots.Schedule, error), spec 
 	}
 	return schedule, nil
 }
-
-func checkSchedule(s Schedule) error {
-	if i, ok := s.(slots.Interval); ok && i.Period <= 0 {
-		return fmt.Errorf("the interval is %v; set a positive one", i.Period)
-	}
-	return nil
-}

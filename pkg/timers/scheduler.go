@@ -13,6 +13,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/deferring"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/runcontext"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/runlist"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/shardfeed"
@@ -49,7 +50,7 @@ type scheduler[T client.Object] struct {
 	// running has the runs under way, the abandoned ones included. It changes only under mu.
 	running *runlist.List[*run[T]]
 
-	mu mutex
+	mu deferring.Mutex
 	// state goes from StateActive through StateStopping to StateInactive. Only snapshots tell StateSyncing apart.
 	state State
 	// tasks is indexed by namespace and name.

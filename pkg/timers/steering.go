@@ -1,13 +1,12 @@
 package timers
 
 import (
-	"cmp"
-	"fmt"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenure-operator/tenure/internal/controls"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/evaluation"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/steering"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/windows"
 )
@@ -35,34 +34,29 @@ type Window struct {
 	Deny bool
 }
 
-// parseWindows returns an error that begins with an index.
-func parseWindows(list []Window) (*windows.Set, error) {
-	parsed := make([]windows.Window, len(list))
+func windowSpecs(list []Window) []windows.Spec {
+	specs := make([]windows.Spec, len(list))
 	for i, w := range list {
-		var err error
-		if parsed[i], err = windows.Parse(w.Start, w.Length, cmp.Or(w.Zone, time.UTC), w.Deny); err != nil {
-			return nil, fmt.Errorf("[%d].%w", i, err)
-		}
+		specs[i] = windows.Spec(w)
 	}
-	return windows.NewSet(parsed), nil
+	return specs
 }
 
 // newSteering returns nil if no option needs one.
 func (e *engine[T]) newSteering() *steering.State {
-	if o := &e.opts; e.daemon != nil || o.Controls || o.Idle > 0 || o.InitialDelay > 0 || o.InitialDelayFor != nil || o.NextRun != nil ||
-		e.windows != nil || o.WindowsFor != nil || o.Limiter != nil || o.LimiterFor != nil {
+	if e.daemon != nil || e.opts.Idle > 0 || e.rules.Steers() {
 		return &steering.State{}
 	}
 	return nil
 }
 
 // steerLocked takes in what an evaluation says beyond the schedule.
-func (s *scheduler[T]) steerLocked(t *task[T], v *evaluation, now instant) {
-	t.steering.Configure(v.settings)
-	if s.opts.NextRun != nil && v.err == nil {
-		t.steering.ReadNextRun(v.nextRun, v.record.LastRun)
+func (s *scheduler[T]) steerLocked(t *task[T], v *evaluation.Result, now instant) {
+	t.steering.Configure(v.Settings)
+	if s.opts.NextRun != nil && v.Err == nil {
+		t.steering.ReadNextRun(v.NextRun, v.Record.LastRun)
 	}
-	change := t.steering.Obey(v.orders, now.Elapsed)
+	change := t.steering.Obey(v.Orders, now.Elapsed)
 	for _, problem := range change.Problems {
 		s.logLocked(t.obj, problem, "Ignoring an annotation")
 		s.recordEventLocked(t.obj, "InvalidAnnotation", problem)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tenure-operator/tenure/pkg/timers/internal/changes"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/evaluation"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/failure"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/steering"
@@ -70,30 +71,30 @@ func (s *scheduler[T]) selected(namespace string) bool {
 }
 
 // observeLocked brings a task in line with a new state of its object.
-func (s *scheduler[T]) observeLocked(obj T, v *evaluation, c changes.Change, inInitialList bool, now instant) {
+func (s *scheduler[T]) observeLocked(obj T, v *evaluation.Result, c changes.Change, inInitialList bool, now instant) {
 	t := s.tasks[obj.GetNamespace()][obj.GetName()]
 	switch {
 	case t == nil && s.writer.MayHideFinalizer(obj, inInitialList):
 		t = s.newTaskLocked(obj)
 		s.trackWritesLocked(t, obj, false)
 		t.writes.DoubtFinalizer()
-	case t == nil && v.unwanted != nil && !s.writer.HasFinalizer(obj):
+	case t == nil && v.Unwanted != nil && !s.writer.HasFinalizer(obj):
 		return
 	case t == nil:
 		t = s.newTaskLocked(obj)
-		s.trackWritesLocked(t, obj, inInitialList && v.unwanted == nil && s.mayBeStale())
+		s.trackWritesLocked(t, obj, inInitialList && v.Unwanted == nil && s.mayBeStale())
 	case t.obj.GetUID() != obj.GetUID():
 		s.endTaskLocked(t, ErrDeleted)
 		s.trackWritesLocked(t, obj, false)
 		t.timing, t.steering, c = slots.Timing{}, s.newSteering(), changes.Change{}
 	}
 	ownWrite := t.writes != nil && t.writes.Observe(obj)
-	t.obj, t.cached, t.wanted, t.keepsFinalizer = obj, true, v.unwanted == nil, false
+	t.obj, t.cached, t.wanted, t.keepsFinalizer = obj, true, v.Unwanted == nil, false
 
 	// Selected is asked under the lock, so that a deselection either shows here or finds this task.
 	switch {
 	case !t.wanted:
-		s.endTaskLocked(t, v.unwanted)
+		s.endTaskLocked(t, v.Unwanted)
 	case !s.selected(obj.GetNamespace()):
 		s.endTaskLocked(t, ErrNamespaceLeft)
 	case !t.live:
@@ -128,11 +129,11 @@ func (s *scheduler[T]) noteNoSlotDueLocked(t *task[T], now instant) {
 	}
 }
 
-func (s *scheduler[T]) applyEvaluationLocked(t *task[T], v *evaluation, now instant) {
-	if v.err != nil {
-		v.schedule = slots.Invalid{Err: v.err}
+func (s *scheduler[T]) applyEvaluationLocked(t *task[T], v *evaluation.Result, now instant) {
+	if v.Err != nil {
+		v.Schedule = slots.Invalid{Err: v.Err}
 	}
-	t.timing = t.timing.WithSchedule(v.schedule).WithRecord(v.record, now.At(t.seen))
+	t.timing = t.timing.WithSchedule(v.Schedule).WithRecord(v.Record, now.At(t.seen))
 	if t.steering != nil {
 		s.steerLocked(t, v, now)
 	}

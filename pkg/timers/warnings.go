@@ -10,7 +10,7 @@ func (e *engine[T]) warnOfOptions() {
 	}
 
 	o := &e.opts
-	e.warnOfSchedule("Schedule", o.Schedule)
+	e.units.Check("Schedule", slots.PeriodOf(o.Schedule))
 	e.units.Check("MaxLateness", o.MaxLateness)
 	e.units.Check("InitialDelay", o.InitialDelay)
 	e.units.Check("Idle", o.Idle)
@@ -22,11 +22,5 @@ func (e *engine[T]) warnOfOptions() {
 	e.units.Check("Retry.MaxDelay", o.Retry.MaxDelay)
 	if e.daemon != nil {
 		e.units.Check("StopTimeout", e.daemon.stopTimeout)
-	}
-}
-
-func (e *engine[T]) warnOfSchedule(option string, schedule Schedule) {
-	if interval, ok := schedule.(slots.Interval); ok {
-		e.units.Check(option, interval.Period)
 	}
 }

@@ -18,7 +18,7 @@ var errWritesLag = errors.New("the runs change statuses faster than the API serv
 func (e *engine[T]) newDispatcher(ctx context.Context) *writeback.Dispatcher[T] {
 	opts := writeback.Options[T]{
 		Finalizer: e.opts.Finalizer, RecordKey: controls.RecordKey(e.opts.Name), Runs: e.opts.Workers, Grace: e.opts.Grace,
-		Matches: func(obj T) bool { return e.evaluate(obj).unwanted == nil },
+		Matches: func(obj T) bool { return e.rules.Evaluate(obj).Unwanted == nil },
 	}
 	if e.writesAnything() {
 		opts.Sharers = e.siblings.Sharers()

@@ -23,6 +23,12 @@ type Interval struct {
 // Next returns the time one period later.
 func (i Interval) Next(after time.Time) time.Time { return after.Add(i.Period) }
 
+// PeriodOf returns zero unless s is an [Interval].
+func PeriodOf(s Schedule) time.Duration {
+	interval, _ := s.(Interval)
+	return interval.Period
+}
+
 // Once has a single slot, when the object is first seen. Daemons and timers with only Idle use it,
 // and forget their history in order to run again.
 type Once struct{}

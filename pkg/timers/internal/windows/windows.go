@@ -1,6 +1,7 @@
 package windows
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -100,6 +101,26 @@ type answer struct {
 // Span is a time during which a Set is open. Closes is earlier than the truth if that is thousands of windows
 // away. If the opening is, the Span is empty, and says only that the Set is closed until then.
 type Span struct{ Opens, Closes time.Time }
+
+// Spec has the fields of the public timers.Window.
+type Spec struct {
+	Start  string
+	Length time.Duration
+	Zone   *time.Location
+	Deny   bool
+}
+
+// ParseSet returns nil for no windows. An error begins with the index of the one at fault.
+func ParseSet(specs []Spec) (*Set, error) {
+	windows := make([]Window, len(specs))
+	for i, spec := range specs {
+		var err error
+		if windows[i], err = Parse(spec.Start, spec.Length, cmp.Or(spec.Zone, time.UTC), spec.Deny); err != nil {
+			return nil, fmt.Errorf("[%d].%w", i, err)
+		}
+	}
+	return NewSet(windows), nil
+}
 
 // NewSet returns nil for no windows.
 func NewSet(windows []Window) *Set {

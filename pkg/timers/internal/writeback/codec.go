@@ -2,6 +2,7 @@ package writeback
 
 import (
 	stdjson "encoding/json"
+	"errors"
 	"fmt"
 	"reflect"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/kinds"
+	"github.com/tenure-operator/tenure/internal/usercode"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/statusedit"
 )
 
@@ -72,6 +74,20 @@ func (c codec[T]) StatusOf(obj T) (fields, error) {
 		return nil, fmt.Errorf("the status is a %T; make it an object", value)
 	}
 	return status, nil
+}
+
+// EditBy calls the adopter's change, and returns what that did to obj's status, also if it failed or panicked.
+func (c codec[T]) EditBy(obj T, change func() error) (*statusedit.Edit, error) {
+	before, err := c.StatusOf(obj)
+	if err != nil {
+		return nil, err
+	}
+	err = usercode.Call(change)
+	after, statusErr := c.StatusOf(obj)
+	if statusErr != nil {
+		return nil, errors.Join(err, statusErr)
+	}
+	return statusedit.Diff(before, after), err
 }
 
 // statusValue returns something that encodes as obj's status, if it can without encoding the rest of obj.

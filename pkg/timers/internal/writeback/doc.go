@@ -10,7 +10,7 @@
 //     urgency and with bounded concurrency, and attempt.go makes one attempt and sets the backoff.
 //   - pressure.go makes runs wait while writes lag.
 //   - status.go, finalizer.go, record.go and freshness.go each carry out one kind of job.
-//   - kind.go, discovery.go, codec.go and errors.go talk to the server.
+//   - kind.go, deletion.go, discovery.go, codec.go and errors.go talk to the server.
 //
 // One lock guards a Dispatcher and all of its Writers and Objects. No request is made and no callback is called
 // under it, so callers may hold a lock of their own, which the callbacks may take.

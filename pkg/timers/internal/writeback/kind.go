@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -38,11 +39,12 @@ type Kind[T client.Object] struct {
 	schema      *fact[*statusedit.Schema]
 	// hidesFinalizers is true once a transform has been seen to strip them from the cache.
 	hidesFinalizers atomic.Bool
+	deletionChecks  *semaphore.Weighted
 }
 
 // NewKind returns the Kind of objects like this one. It makes no request.
 func NewKind[T client.Object](cluster cluster.Cluster, like T, gvk schema.GroupVersionKind) *Kind[T] {
-	k := &Kind[T]{codec: newCodec(like), cluster: cluster, empty: kinds.Empty(like), gvk: gvk}
+	k := &Kind[T]{codec: newCodec(like), cluster: cluster, empty: kinds.Empty(like), gvk: gvk, deletionChecks: semaphore.NewWeighted(maxDeletionChecks)}
 	k.subresource, k.schema = newFact(k.discoverSubresource, subresourceInterval), newFact(k.discoverSchema, schemaInterval)
 	return k
 }
