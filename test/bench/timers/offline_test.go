@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -174,7 +175,7 @@ func (listOnly) IsWatchListSemanticsUnSupported() bool { return true }
 
 func startTimer(b *testing.B, informer toolscache.SharedIndexInformer, fn timers.Func[*testapi.Widget], opts options) (stop func()) {
 	opts.Name = "bench"
-	timer := must(timers.New(&offline.Manager{Scheme: scheme, Cache: &offline.Cache{Informer: informer}}, &testapi.Widget{}, fn, opts))
+	timer := must(timers.New(&offline.Manager{Manager: offline.Recording(&events.FakeRecorder{}), Scheme: scheme, Cache: &offline.Cache{Informer: informer}}, &testapi.Widget{}, fn, opts))
 	stop = start(b, timer)
 	waitUntil(b, "the timer is active", func() bool { return timer.Status().State == timers.StateActive })
 	return stop
