@@ -115,10 +115,19 @@ var _ = Describe("An object's timers", func() {
 	})
 
 	It("run once each, and the command exits with the worst result", func() {
-		operate(map[string]timers.Func[*testapi.Widget]{"backup": succeed, "verify": func(context.Context, *testapi.Widget) error {
-			time.Sleep(2 * otherTimersWait)
-			return errors.New("no\x1b[2J space")
-		}})
+		operate(map[string]timers.Func[*testapi.Widget]{
+			"backup": func(ctx context.Context, obj *testapi.Widget) error {
+				// On a slow machine, the command would otherwise not learn of the other timer in time.
+				for obj.Name == "c" && timers.Latest(ctx, obj).Annotations["handled.tenure.dev/verify"] == "" && ctx.Err() == nil {
+					time.Sleep(10 * time.Millisecond)
+				}
+				return nil
+			},
+			"verify": func(context.Context, *testapi.Widget) error {
+				time.Sleep(2 * otherTimersWait)
+				return errors.New("no\x1b[2J space")
+			},
+		})
 		stdout, _ := sh.run(exitOK, "run", "widgets", "-l", "team=x", "--timer=backup", "--wait", "-n", namespace)
 		Expect(lines(stdout)).To(Equal([]string{"widget/a: backup Succeeded", "widget/b: backup Succeeded"}))
 		stdout, stderr := sh.run(exitRunFailed, "run", "widget/c", "--wait", "-n", namespace)

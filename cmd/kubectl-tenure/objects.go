@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	pathvalidation "k8s.io/apimachinery/pkg/api/validation/path"
+	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -78,7 +78,7 @@ func (t *target) parse(command *cobra.Command, args []string) error {
 		return errors.New("give either TYPE/NAME, such as rotation/example, or TYPE and -l, such as rotations -l team=a")
 	case t.allNamespaces && len(t.names) > 0:
 		return errors.New("use --all-namespaces with -l, and -n with a name")
-	case slices.ContainsFunc(t.names, func(name string) bool { return name == "" || len(pathvalidation.IsValidPathSegmentName(name)) > 0 }):
+	case slices.ContainsFunc(t.names, func(name string) bool { return name == "" || len(content.IsPathSegmentName(name)) > 0 }):
 		return errors.New("give each object as TYPE/NAME, and use -n for its namespace")
 	case command.Flags().Changed("timer") && len(t.timers) == 0: // as from an unset variable, which must not mean all
 		return errors.New("set --timer to a name, or leave it out for all timers")

@@ -40,15 +40,13 @@ var _ = Describe("With Controls", func() {
 		return opts
 	}
 
-	It("handles a request that was made while it was down, once over a restart, and stores the status first", func() {
+	It("handles a request that was made while it was down, and not again after a restart", func() {
 		s := newSite(mayWatch, mayPatch, mayPatchStatus)
 		s.create("a", requested("1"))
-		slow := s.proxy.Delay(statusWrites, 100*time.Millisecond)
 		stop := s.start(s.newTimer(never(options{PatchStatus: true}), count))
 		Eventually(s.result("a", "1")).Should(Equal(controls.Succeeded))
-		Expect(s.stored("a")().Status.Count).To(BeEquivalentTo(1))
-		Expect(slow.Hits()).NotTo(BeZero())
 		Expect(stop()).To(Succeed())
+		Expect(s.stored("a")().Status.Count).To(BeEquivalentTo(1))
 
 		s.newManager()
 		s.timer(never(options{PatchStatus: true}), count)

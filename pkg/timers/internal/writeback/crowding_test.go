@@ -111,3 +111,19 @@ func TestFieldsThatNeedEachOtherOutliveARefusedOne(t *testing.T) {
 		r.Expect(r.writer.Pending()).To(BeZero())
 	})
 }
+
+func TestTheWritersOfManyTermsShareOneBoundAndCloseAlone(t *testing.T) {
+	simulate(t, unlimited, 16, func(r *rig) {
+		const terms = 100
+		r.setFault(func(bool, string) fault { return fault{delay: time.Second} })
+		var writer *Writer[*widget]
+		for i := range terms {
+			writer = r.writer.NewWriter(r.writer.ctx, r.notified)
+			r.want(writer.Track(r.change(fmt.Sprint(i), func(*widget) {})), Add)
+		}
+		<-writer.Close()
+		sleep(time.Minute)
+		r.with(func() { r.Expect([]int{r.patches, r.mostOpen}).To(Equal([]int{terms - 1, minWidth})) })
+		r.Expect(r.get(fmt.Sprint(terms - 1)).Finalizers).To(BeEmpty())
+	})
+}

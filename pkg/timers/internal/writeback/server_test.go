@@ -227,7 +227,7 @@ func simulate(t *testing.T, qps float32, runs int, test func(*rig)) {
 
 		ctx, cancel := context.WithCancel(term.WithOwner(t.Context(), rigOwner{rig: r}))
 		dispatcher := NewDispatcher(ctx, NewKind(s, &widget{}, gvk), Options[*widget]{
-			Finalizer: finalizer, Runs: runs, Grace: grace,
+			Finalizer: finalizer, RecordKey: recordKey, Runs: runs, Grace: grace,
 			Matches: func(obj *widget) bool { return obj.Spec.Value == "" },
 		})
 		defer dispatcher.Stop()
