@@ -78,6 +78,8 @@ func must[T any](value T, err error) T {
 type scene struct {
 	election string
 	widget   *testapi.Widget
+	// shards is zero for one active replica. Otherwise the keys are divided by object.
+	shards int
 }
 
 func newScene(ctx context.Context) scene {
@@ -147,7 +149,7 @@ func (s scene) newOperator(identity string, priority int32, adjust ...func(*nsse
 	o.namespaces = must(nsselector.New(selection))
 	opts.NewCache = o.namespaces.NewCache
 	o.Manager = must(peering.NewManager(must(credentials.Config(o.proxy.Config())), opts,
-		peering.Options{Identity: identity, Priority: priority, LeaseDuration: leaseDuration}))
+		peering.Options{Identity: identity, Priority: priority, LeaseDuration: leaseDuration, Shards: s.shards, ShardBy: peering.ShardByObject}))
 	Expect(o.Add(credentials)).To(Succeed())
 	o.waiter = must(await.New(o))
 	return o
