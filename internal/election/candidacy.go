@@ -31,7 +31,7 @@ type candidacy struct {
 type rival struct {
 	*Candidate
 	expires Instant
-	// A rival that left a free lock lying is ignored until it has written again and ignoredUntil has come.
+	// A rival that did not take a free lock in its turn is ignored until it has written again and ignoredUntil has come.
 	passedOver   bool
 	ignoredUntil Instant
 	strikes      int
@@ -83,7 +83,7 @@ func (m *Machine) SawCandidate(now Instant, candidate *Candidate) {
 		return
 	}
 	if now >= r.expires {
-		r.strikes, r.ignoredUntil = 0, 0 // it was cut off, not broken
+		r.strikes, r.ignoredUntil = 0, 0 // it had lost contact, which is no reason to distrust it
 	}
 	r.Candidate, r.expires, r.passedOver = candidate, now+candidate.Duration, false
 }
@@ -110,7 +110,7 @@ func (m *Machine) CandidateWritten(now Instant, outcome Outcome, version string)
 	if outcome != Written {
 		m.heartbeatAt = 0
 		if m.withdrawing && outcome == Forbidden {
-			m.announced = false // no right is granted in the time that leaving has
+			m.announced = false // the permission will not come in the few seconds that leaving takes
 		}
 		return
 	}
@@ -142,7 +142,8 @@ func (m *Machine) stepCandidacy(now Instant) {
 		// A peer that cannot read the election must not ask the holder to give way.
 	case m.due(now, m.heartbeatAt):
 		if routine := m.heartbeatAt != 0; routine && m.echoed != m.written {
-			// The lock has no echo to tell by, but its watch shares the connection.
+			// The watch has not shown this peer's last heartbeat, so it may be dead. A standby writes nothing
+			// that would test the lock's watch in the same way, so that one is replaced too.
 			m.actions.RereadCandidates, m.actions.RereadLock = true, true
 		}
 		m.ownWrites.busy, m.announced, m.actions.Announce = true, true, m.self
@@ -151,8 +152,8 @@ func (m *Machine) stepCandidacy(now Instant) {
 	}
 }
 
-// mayOutrank reports whether this peer's candidate can make a difference. If not, it is not worth
-// a Lease that would stay for ever. A peer with no candidate most likely has priority 0.
+// mayOutrank reports whether this peer's candidate can change who leads. If not, a peer that may not
+// delete Leases creates none. A peer with no candidate most likely has priority 0.
 func (m *Machine) mayOutrank() bool {
 	return m.self.rank() != 0 || slices.ContainsFunc(m.rivals, func(r *rival) bool { return r.rank() < 0 })
 }

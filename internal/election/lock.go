@@ -61,7 +61,7 @@ func (m *Machine) SawLock(now Instant, lock *Lock) {
 		return
 	}
 	if lock.Exists() && lock.Version == m.replaced {
-		// A reading that the write overtook is no reason to abort the term. If it comes again, it is true.
+		// This reading was under way when the peer took the lock, so it must not abort the term. A second one is believed.
 		m.replaced = ""
 		return
 	}
@@ -103,7 +103,7 @@ func (m *Machine) noteEviction(now Instant, lock *Lock) {
 			m.evictedUntil = 0 // a freeze does no work
 		}
 	case lock.Former.Term == 0 && last != nil && last.Former != nil && last.Holder != "" && last.Term == lock.Term:
-		// The annotations of an older peer cannot tell, but a stock replica was seen to hold this term.
+		// An older peer did not record its term, but a stock replica was seen to hold the lock since, and has released it.
 	default:
 		duration := lock.Former.Duration
 		if duration == 0 && last != nil && last.Instance == lock.Former.Instance && !last.Frozen {

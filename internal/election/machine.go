@@ -37,7 +37,7 @@ const (
 	Written Outcome = iota
 	// Conflicted means that its precondition did not hold.
 	Conflicted
-	// Forbidden means that the peer lacks the right to it.
+	// Forbidden means that the peer lacks the permission.
 	Forbidden
 	// Failed is anything else. The write may have landed, or may land later.
 	Failed
@@ -170,8 +170,8 @@ func (m *Machine) Fence(now Instant) {
 	m.phase = Fenced
 	m.abandonAt = m.renewed + m.timing.LeaseDuration - m.timing.margin()
 	if now > m.abandonAt {
-		// The process has woken from a pause. Work that heeds its context returns about as soon as
-		// the process could exit, so it gets a moment.
+		// The process has woken from a suspension. Work that returns when its context is cancelled does so
+		// about as soon as the process could exit, so it gets a moment.
 		m.abandonAt = now + wakingMoment
 	}
 }

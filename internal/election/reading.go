@@ -44,8 +44,8 @@ func (m *Machine) WatchedLock(now Instant, lock *Lock, version string) {
 
 // ListedLock gives the machine the result of a list that was sent at sent.
 func (m *Machine) ListedLock(now, sent Instant, lock *Lock) {
-	// A read that was sent after the last news is true even if its version is lower, which happens
-	// when etcd is restored. The first sight of the lock always counts, or the peer would create it.
+	// A read that was sent after the last known change is believed even if its version is lower, which
+	// happens when etcd is restored. The first reading that shows the lock always counts, or the peer would create it.
 	if m.lock == nil || sent >= m.changed || IsNewer(lock.Version, m.newest) || lock.Exists() && m.existed == nil {
 		m.SawLock(now, lock)
 	}

@@ -1,5 +1,3 @@
-// Package election is the peering protocol without its I/O: the formats of the Leases, and a state
-// machine that says what to write and when to work.
 package election
 
 import (
@@ -136,7 +134,7 @@ func (t Timing) WithDefaults() Timing {
 	return t
 }
 
-// AsHardyAsStock returns t with enough Slack to ride out any outage that the stock election always
+// AsHardyAsStock returns t with enough Slack to survive any outage that the stock election always
 // does with these settings, where zero means its default. That election starts its deadline when a
 // renewal is due, whereas a peer starts it when the last good one was sent. The slack always leaves
 // aborted work some time to return before the process must exit.
@@ -170,7 +168,7 @@ func (t Timing) Refused() backoff.Exponential {
 // renewEvery is RenewInterval, cut so that a renewal always has half of RenewDeadline for its reply.
 func (t Timing) renewEvery() time.Duration { return min(t.RenewInterval, t.RenewDeadline/2) }
 
-// briefly is ample time for an event to arrive on a working watch.
+// briefly is more than enough time for an event to arrive on a working watch.
 func (t Timing) briefly() time.Duration { return min(t.LeaseDuration/30, stockRetryPeriod/4) }
 
 // margin is what the holder leaves of the lease for exiting and for clocks that run unevenly.

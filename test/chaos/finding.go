@@ -32,12 +32,12 @@ func printFindings(findings ...finding) error {
 	failed := 0
 	fmt.Println()
 	for i, f := range findings {
-		verdict := "held"
+		result := "held"
 		if len(f.violations) > 0 {
 			failed++
-			verdict = fmt.Sprintf("VIOLATED %d times", len(f.violations))
+			result = fmt.Sprintf("VIOLATED %d times", len(f.violations))
 		}
-		fmt.Printf("%d. %s: %s\n     %s\n", i+1, f.promise, verdict, f.covered)
+		fmt.Printf("%d. %s: %s\n     %s\n", i+1, f.promise, result, f.covered)
 		for _, violation := range f.violations[:min(len(f.violations), mostShown)] {
 			fmt.Printf("   ! %s\n", violation)
 		}
