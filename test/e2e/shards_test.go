@@ -79,6 +79,7 @@ var _ = Describe("Sharded replicas", func() {
 		first, second := sharded(more...), sharded(more...)
 		owner, doomed := owners(ctx, first, second)[1], rotations[0]
 		allRotate(first, second)
+		Expect(stage.WaitForRotations(ctx, doomed, 1)).To(Succeed())
 		Expect(stage.Hold(ctx, rig.SecretOf(doomed))).To(Succeed())
 		Expect(stage.Client.Delete(ctx, namespaceNamed(doomed.Namespace))).To(Succeed())
 		Eventually(owner.Log.Find).WithArguments(rig.Cleanup, doomed.UID).ShouldNot(BeEmpty())
