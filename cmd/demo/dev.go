@@ -31,9 +31,9 @@ Ctrl-C stops the cluster and removes it.
 `
 
 const fleetGuide = `
-%d replicas share %d shards by object. With the lines below in effect:
+%d replicas share %d shards by object. After the export below, try:
 
-  go run -C %s ./cmd/kubectl-tenure shards -n %s
+  kubectl tenure shards -n %s
   kill %d    # the first replica hands over its shards
 `
 
@@ -83,7 +83,7 @@ func serve(ctx context.Context, r *rig.Rig, count int) error {
 		return fmt.Errorf("%w\n%s", err, replica.Log.Tail())
 	}
 	if count > 1 {
-		fmt.Printf(fleetGuide, count, devShards, quote(root), rig.Namespace, replicas[0].PID())
+		fmt.Printf(fleetGuide, count, devShards, rig.Namespace, replicas[0].PID())
 	}
 	fmt.Printf(devGuide, quote(r.Kubeconfig()), quote(filepath.Dir(r.Cluster.Kubectl())), quote(filepath.Dir(plugin)),
 		quote(filepath.Join(root, "config", "samples")), rig.Namespace, quote(replica.Log.Path))

@@ -20,14 +20,3 @@ type ShareFollower interface {
 	// that began after SetShare included it. It does not wait for one that the cache would start without.
 	AwaitShare(ctx context.Context, matches func(namespace string) bool) error
 }
-
-type withinShareKey struct{}
-
-// WithinShare returns a context with which a [ShareFollower] lists what it has of all namespaces.
-// With any other, such a List fails, since it would be short.
-func WithinShare(ctx context.Context) context.Context {
-	return context.WithValue(ctx, withinShareKey{}, true)
-}
-
-// IsWithinShare reports whether ctx comes from [WithinShare].
-func IsWithinShare(ctx context.Context) bool { return ctx.Value(withinShareKey{}) != nil }

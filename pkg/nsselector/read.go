@@ -12,7 +12,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/channels"
-	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
@@ -98,7 +97,7 @@ func (c *selectorCache) list(ctx context.Context, out client.ObjectList, options
 		completeness = nscache.AllowPartial
 	case c.s.opts.CompleteLists:
 		completeness = nscache.WaitUntilComplete
-	case c.s.opts.FollowShards && options.Namespace == "" && !seam.IsWithinShare(ctx):
+	case c.s.opts.FollowShards && options.Namespace == "":
 		// This holds even while one replica has every shard, so that the mistake shows before a second starts.
 		return errListAcrossShards
 	}

@@ -147,7 +147,6 @@ var _ = inBothModes("A cache that follows shards", func() {
 		Expect(r.cache.Get(ctx, client.ObjectKeyFromObject(foreign), &testapi.Gadget{})).To(outside)
 		Expect(r.list()).Error().To(And(outside, MatchError(nsselector.ErrIncomplete)))
 		Expect(r.list(nsselector.AllowPartial())).To(ConsistOf("own"))
-		Expect(r.cache.List(seam.WithinShare(ctx), &testapi.WidgetList{})).To(Succeed())
 		Expect(r.cache.List(ctx, &corev1.NamespaceList{})).To(Succeed())
 		Expect(r.Selected(second)).To(BeTrue())
 		Expect(logs.all()).NotTo(ContainElement(ContainSubstring("matches no namespace")))
