@@ -208,17 +208,19 @@ func (m *Member) editedPlan(now Instant) *shard.Assignment {
 	return plan
 }
 
-// handOver gives up the finished shards that have the same marks. One whose term was aborted stays.
+// handOver gives up the finished shards. One whose term was aborted stays. Marks that differ are left
+// out, which costs the next owners a list: a write for each would keep the last shard waiting for all of them.
 func (m *Member) handOver(plan *shard.Assignment) {
 	marks := m.holding(m.finished[0]).marks
+	if slices.ContainsFunc(m.finished, func(number int) bool { return m.holding(number).marks != marks }) {
+		marks = ""
+	}
 	plan.NextTerm(marks)
 	var leaving []int
 	for _, number := range m.finished {
-		switch h := m.holding(number); {
-		case h.marks != marks:
-		case h.aborted && !m.yielding:
+		if m.holding(number).aborted && !m.yielding {
 			plan.GrantTo(m.self.Instance, number)
-		default:
+		} else {
 			leaving = append(leaving, number)
 		}
 	}
