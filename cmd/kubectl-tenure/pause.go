@@ -118,7 +118,7 @@ func (s *objectSet) editPause(ctx context.Context, obj *objectMeta, edit pauseEd
 			pause, err = edit(pause, s.timers)
 		}
 		if err != nil {
-			return advise(fmt.Errorf("%s: %w", item.short, err), "Unpause it without --timer, and pause the timers that are to rest.")
+			return advise(fmt.Errorf("%s: %w", item.short, err), "Unpause it without --timer, and then pause the timers that you want paused.")
 		}
 		item.Paused = pause.String()
 		if item.Changed = item.Paused != value || exists && value == ""; item.Changed {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -52,6 +53,9 @@ func electionName(args []string) (string, error) {
 		return "", errors.New("name the election; `kubectl tenure peers` lists them")
 	case len(args) > 1:
 		return "", fmt.Errorf("name one election, not %q", args)
+	case strings.Contains(args[0], "/"):
+		return "", fmt.Errorf("%q cannot name a Lease; use the operator's leader election ID, and -n for its namespace; "+
+			"for one object's timers, use `kubectl tenure pause` or `unpause`", args[0])
 	case len(validation.IsDNS1123Subdomain(args[0])) > 0:
 		return "", fmt.Errorf("%q cannot name a Lease; use the operator's leader election ID, and -n for its namespace", args[0])
 	default:

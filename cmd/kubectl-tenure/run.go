@@ -35,6 +35,8 @@ type runItem struct {
 	objectName
 	Result runResult     `json:"result"`
 	Timers []timerAnswer `json:"timers,omitempty"`
+	// Unanswered has the timers of --timer that have not answered.
+	Unanswered []string `json:"unanswered,omitempty"`
 
 	obj *objectMeta
 	// firstAnswer is when one was first seen, and done is true once Result cannot change.
@@ -76,7 +78,9 @@ func (r runReport) describe(to *page) {
 				to.line("%s: %s %s: %s", item.short, answer.Name, clip(string(answer.Result), maxName), clip(answer.Message, maxSentence))
 			}
 		}
-		if remark, ok := runRemarks[item.Result]; ok {
+		if len(item.Timers) > 0 && len(item.Unanswered) > 0 {
+			to.line("%s: no answer from %s", item.short, listSome(item.Unanswered, true))
+		} else if remark, ok := runRemarks[item.Result]; ok {
 			to.line("%s: %s", item.short, remark)
 		}
 	}
@@ -100,6 +104,9 @@ func (p *plugin) runCommand() *cobra.Command {
 		RunE: func(command *cobra.Command, args []string) error {
 			if opts.timeout <= 0 || opts.answerTimeout <= 0 {
 				return errors.New("set --timeout and --answer-timeout above zero, such as 2m")
+			}
+			if flags := command.Flags(); !opts.wait && (flags.Changed("timeout") || flags.Changed("answer-timeout")) {
+				return errors.New("--timeout and --answer-timeout apply only to --wait; add that, or leave them out")
 			}
 			if err := opts.parse(command, args); err != nil {
 				return err
@@ -127,12 +134,12 @@ func (p *plugin) run(ctx context.Context, opts *runOptions) error {
 	})
 	if err == nil && opts.wait {
 		p.note("Waiting for %s.", count(len(report.Items), "object"))
-		err = cmp.Or(report.await(ctx, set, opts), report.verdict())
+		err = cmp.Or(report.await(ctx, set, opts), report.worstError())
 	}
 	return cmp.Or(p.print(report), err)
 }
 
-// await looks at the objects until each has a result or the time is up. It rides out an outage of the server.
+// await looks at the objects until each has a result or the time is up. It goes on through an outage of the server.
 func (r runReport) await(ctx context.Context, set *objectSet, opts *runOptions) error {
 	limited, cancel := context.WithTimeout(ctx, opts.timeout)
 	defer cancel()
@@ -200,7 +207,7 @@ func (item *runItem) judge(annotations map[string]string, request string, timers
 			answers[known.Name] = controls.Record{Result: known.Result, Message: known.Message}
 		}
 	}
-	item.Timers = nil
+	item.Timers, item.Unanswered = nil, slices.DeleteFunc(slices.Clone(timers), func(name string) bool { return answers[name].Result != "" })
 	has := map[controls.Result]bool{}
 	for _, name := range slices.Sorted(maps.Keys(answers)) {
 		item.Timers = append(item.Timers, timerAnswer{Name: name, Result: answers[name].Result, Message: answers[name].Message})
@@ -225,18 +232,22 @@ func (item *runItem) judge(annotations map[string]string, request string, timers
 	}
 }
 
-// verdict returns the error for the worst result.
-func (r runReport) verdict() error {
+// worstError returns the error for the worst result. A timer that failed counts even if another did not answer.
+func (r runReport) worstError() error {
 	counts := map[runResult]int{}
 	for _, item := range r.Items {
-		counts[item.Result]++
+		if slices.ContainsFunc(item.Timers, func(answer timerAnswer) bool { return answer.Result == controls.Failed }) {
+			counts[runFailed]++
+		} else {
+			counts[item.Result]++
+		}
 	}
 	switch rest := len(r.Items) - counts[runSucceeded]; {
 	case counts[runFailed] > 0:
 		return failure{fmt.Errorf("the run failed for %s", count(counts[runFailed], "object")), exitRunFailed, ""}
 	case counts[runUnanswered] > 0:
 		return failure{fmt.Errorf("no operator answered for %s", count(counts[runUnanswered], "object")), exitUnanswered,
-			"Check that the operator is active and serves the namespace, that it has such a timer with the option Controls, and that it may patch the object. " +
+			"Check that the operator is active and not frozen (`kubectl tenure peers -A`), that it serves the namespace, that it has such a timer with the option Controls, and that it may patch the object. " +
 				"The request stays; to withdraw it, remove the annotation " + controls.RunNowKey + "."}
 	case rest > 0:
 		return failure{fmt.Errorf("there is no result for %s", count(rest, "object")), exitNoResult,

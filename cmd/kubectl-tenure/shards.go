@@ -8,10 +8,13 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 
 	"github.com/tenure-operator/tenure/internal/election"
 	"github.com/tenure-operator/tenure/internal/shard"
@@ -25,7 +28,7 @@ func (p *plugin) shardsCommand() *cobra.Command {
 		Long: "Show which replica has which shards, and who owns a namespace or an object.\n\n" +
 			"NAME is the operator's leader election ID. It may be left out if the namespace has one sharded election.",
 		Example: `  kubectl tenure shards -n tenure-system
-  kubectl tenure shards -n tenure-system --owner-of team-a --owner-of team-b/front-door`,
+  kubectl tenure shards -n tenure-system --owner-of default/example`,
 		RunE: func(command *cobra.Command, args []string) (err error) {
 			var name string
 			if len(args) > 0 {
@@ -73,10 +76,28 @@ func (p *plugin) shards(ctx context.Context, name string, keys []types.Namespace
 		return err
 	}
 	if i := slices.IndexFunc(keys, func(key types.NamespacedName) bool { return key.Name == "" }); i >= 0 && found.Assignment.By == shard.ByObject {
-		return failure{fmt.Errorf("the election is sharded by object, so namespace %s has no one owner", keys[i].Namespace), exitUsage,
-			"Name an object, as in --owner-of " + keys[i].Namespace + "/NAME."}
+		return failure{fmt.Errorf("the election is sharded by object, so the namespace %q has no one owner", keys[i].Namespace), exitUsage,
+			"Name an object, as in --owner-of NAMESPACE/NAME."}
 	}
+	p.warnOfMissingNamespaces(ctx, cfg, keys)
 	return p.print(shardsReportOn(namespace, found, keys, time.Now()))
+}
+
+// warnOfMissingNamespaces catches TYPE/NAME, which other commands take, and which has a shard like any
+// other text. It says nothing if the user may not read Namespaces.
+func (p *plugin) warnOfMissingNamespaces(ctx context.Context, cfg *rest.Config, keys []types.NamespacedName) {
+	client, err := coreclient.NewForConfig(cfg)
+	if err != nil {
+		return
+	}
+	for _, key := range keys {
+		if key.Namespace == "" {
+			continue
+		}
+		if _, err := client.Namespaces().Get(ctx, key.Namespace, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+			p.note("Warning: there is no namespace %q. --owner-of takes NAMESPACE/NAME, not TYPE/NAME.", key.Namespace)
+		}
+	}
 }
 
 // chooseSharded returns the one election whose lock sharded replicas hold.
@@ -84,11 +105,16 @@ func chooseSharded(elections []*election.Election, name, namespace string) (*ele
 	if name != "" && len(elections) == 0 {
 		return nil, noSuchElection(name, "namespace "+namespace)
 	}
-	sharded := slices.DeleteFunc(elections, func(e *election.Election) bool { return e.Assignment == nil })
+	frozen := slices.IndexFunc(elections, func(e *election.Election) bool { return e.Lock.Frozen })
+	sharded := slices.DeleteFunc(slices.Clone(elections), func(e *election.Election) bool { return e.Assignment == nil })
 	switch len(sharded) {
 	case 0:
+		if frozen >= 0 {
+			return nil, failure{fmt.Errorf("%s is frozen, so no replica has a shard", elections[frozen].Name), exitNotFound,
+				fmt.Sprintf("See why with `kubectl tenure peers -n %s`.", namespace)}
+		}
 		return nil, failure{fmt.Errorf("no sharded replicas hold %s in namespace %s", lockNamed(name), namespace), exitNotFound,
-			fmt.Sprintf("See who does with `kubectl tenure peers -n %s`. An operator is sharded with --peering-shards.", namespace)}
+			"Find the operator with `kubectl tenure peers -A`, and choose its namespace with -n. It is sharded if it has --peering-shards."}
 	case 1:
 		return sharded[0], nil
 	default:

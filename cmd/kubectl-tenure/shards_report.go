@@ -41,7 +41,8 @@ type memberStatus struct {
 }
 
 type keyStatus struct {
-	Key string `json:"key"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
 	// Shard is absent for a key that is the leader's.
 	Shard *int   `json:"shard,omitempty"`
 	Owner string `json:"owner"`
@@ -78,7 +79,7 @@ func shardsReportOn(namespace string, e *election.Election, keys []types.Namespa
 	for _, key := range keys {
 		number := plan.Of(key)
 		grant := plan.Grant(number)
-		status := keyStatus{Key: strings.TrimSuffix(key.String(), "/"), Term: grant.Term, State: stateVacant}
+		status := keyStatus{Namespace: key.Namespace, Name: key.Name, Term: grant.Term, State: stateVacant}
 		if number != shard.Leader {
 			status.Shard = &number
 		}
@@ -141,13 +142,13 @@ func (r shardsReport) describe(to *page) {
 }
 
 func (r shardsReport) describeKeys(to *page) {
-	rows := [][]string{{"KEY", "SHARD", "OWNER", "TERM", "STATE"}}
+	rows := [][]string{{"NAMESPACE", "NAME", "SHARD", "OWNER", "TERM", "STATE"}}
 	for _, key := range r.Keys {
 		number := "leader"
 		if key.Shard != nil {
 			number = strconv.Itoa(*key.Shard)
 		}
-		rows = append(rows, []string{key.Key, number, cmp.Or(key.Owner, "<none>"), strconv.FormatInt(key.Term, 10), string(key.State)})
+		rows = append(rows, []string{cmp.Or(key.Namespace, "-"), cmp.Or(key.Name, "-"), number, cmp.Or(key.Owner, "<none>"), strconv.FormatInt(key.Term, 10), string(key.State)})
 	}
 	to.table("", rows)
 }

@@ -82,10 +82,12 @@ var _ = Describe("shards", func() {
 		}
 		number := shard.Layout{Count: 4, By: shard.ByObject}.Of(key)
 		Expect(table("shards", lease, "--owner-of", key.String())).To(HaveExactElements(
-			"KEY SHARD OWNER TERM STATE", MatchRegexp(`^%s %d first \d+ Active$`, key, number),
+			"NAMESPACE NAME SHARD OWNER TERM STATE", MatchRegexp(`^%s %s %d first \d+ Active$`, namespace, key.Name, number),
 		))
 		_, stderr := sh.run(exitUsage, "shards", "-n", namespace, "--owner-of", "team-a")
-		Expect(stderr).To(ContainSubstring("--owner-of team-a/NAME"))
+		Expect(stderr).To(ContainSubstring("--owner-of NAMESPACE/NAME"))
+		_, stderr = shellFor(cluster.Config()).run(exitOK, "shards", "-n", namespace, "--owner-of", "widget/front-door")
+		Expect(stderr).To(ContainSubstring("not TYPE/NAME"))
 
 		Expect(cluster.Client().Create(ctx, &testapi.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: key.Name}})).To(Succeed())
 		Eventually(stuck).Should(Receive())
@@ -99,7 +101,7 @@ var _ = Describe("shards", func() {
 		Expect(parse(stdout)).To(has(value{
 			"name": lease, "count": 4.0, "by": "object", "hash": "xxh64", "leader": "second", "unowned": BeEmpty(),
 			"members": HaveExactElements(has(value{"identity": "second", "state": "Active", "shards": HaveLen(4)})),
-			"keys":    HaveExactElements(has(value{"key": key.String(), "shard": float64(number), "owner": "second"})),
+			"keys":    HaveExactElements(has(value{"namespace": namespace, "name": key.Name, "shard": float64(number), "owner": "second"})),
 		}))
 	})
 
@@ -114,7 +116,7 @@ var _ = Describe("shards", func() {
 		Expect(cluster.Client().Create(ctx, (&election.AssignmentLease{Plan: plan}).Encode(key))).To(Succeed())
 
 		Expect(table("shards")).To(ContainElements(`dead\x1b[2J Silent yes 2 1,4`, "<none> Vacant - 3 0,2-3"))
-		Expect(table("shards", "--owner-of", "/node-1")).To(ContainElement(`/node-1 leader dead\x1b[2J 1 Silent`))
+		Expect(table("shards", "--owner-of", "/node-1")).To(ContainElement(`- node-1 leader dead\x1b[2J 1 Silent`))
 	})
 
 	It("says what is wrong with a key, or with an election that has no shards", func() {
@@ -123,5 +125,8 @@ var _ = Describe("shards", func() {
 		join(namespace, "alone", 0, peering.StateActive)
 		_, stderr = sh.run(exitNotFound, "shards", "-n", namespace)
 		Expect(stderr).To(ContainSubstring("--peering-shards"))
+		shellFor(cluster.Config()).run(exitOK, "freeze", lease, "-n", namespace, "--for=1m")
+		_, stderr = sh.run(exitNotFound, "shards", "-n", namespace)
+		Expect(stderr).To(ContainSubstring("is frozen, so no replica has a shard"))
 	})
 })

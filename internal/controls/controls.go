@@ -68,7 +68,7 @@ func ParsePause(value string) (Pause, error) {
 	}
 	names, err := parseNames(value)
 	if err != nil {
-		return Pause{}, fmt.Errorf(`%s is malformed: %w; set it to "true", or to names with commas, as in "backup,verify"`, PausedKey, err)
+		return Pause{}, fmt.Errorf(`%s is malformed, and is ignored: %w; set it to "true", to "false", or to only names with commas, as in "backup,verify"`, PausedKey, err)
 	}
 	return Pause{Timers: names}, nil
 }

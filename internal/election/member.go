@@ -154,6 +154,8 @@ func (m *Member) View(now Instant) View {
 	case m.assignment == nil:
 		view.Why = "the Leases have not been listed yet, and shards cannot be shared without that"
 	case view.Lock.Holder != GroupHolder || view.Best != nil:
+	case plan == nil && view.Lock.Follows != "" && view.Lock.AssignmentUID == "":
+		view.Why = "waiting for the first assignment of shards"
 	case plan == nil:
 		view.Why = whyNoAssignment
 	case plan.Settings != m.settings:

@@ -98,8 +98,8 @@ func (p *Peer) checkSingletons() error {
 	names := p.workload.controllerNames()
 	for _, name := range p.opts.singletons() {
 		if !slices.Contains(names, name) {
-			return fmt.Errorf("peering: Options.Singletons (--peering-singletons) has %q, but the leader-only controllers are %q; "+
-				"use those names, and add each such controller before the manager starts", clip(name, maxText), names)
+			return fmt.Errorf("peering: Options.Singletons (--peering-singletons) has %q, but the controllers are %q; "+
+				"use those names, and add each such controller before the manager starts; a timer cannot be a singleton", clip(name, maxText), names)
 		}
 	}
 	return nil

@@ -431,7 +431,7 @@ var _ = Describe("Shards", func() {
 
 	It("refuse a singleton that is no controller, and a peer from New", func() {
 		misspelt := a.start("misspelt", sharded, func(r *replica) { r.opts.Singletons = "wigdet" })
-		Expect(misspelt.result()).To(MatchError(ContainSubstring(`has "wigdet", but the leader-only controllers are ["widget"]`)))
+		Expect(misspelt.result()).To(MatchError(ContainSubstring(`has "wigdet", but the controllers are ["widget"]`)))
 		Expect(misspelt.reconciled()).To(BeEmpty())
 
 		mgr := must(manager.New(a.user.Config(), managerOptions(a.key)))

@@ -48,7 +48,7 @@ func (p *Peer) afterLoss() error {
 func (p *Peer) afterPause() {
 	cause := fmt.Errorf("%w: %w", ErrPaused, ErrLeaseLost)
 	if p.opts.OnTermEnd == TermEndExit {
-		p.quit(fmt.Errorf("peering: the term has ended and %s: %w", p.whyNotPausable(), cause))
+		p.quit(fmt.Errorf("peering: a freeze or a higher priority has ended the term, and %s (TermEndPause would stand by): %w", p.whyNotPausable(), cause))
 		return
 	}
 	if p.quitIfSingleUse(cause); p.exitsOnLoss() && p.quitting.Err() == nil {

@@ -49,7 +49,7 @@ func (s *Set) WhyNotWatched(kind, namespace string) error {
 		return nil
 	}
 	if namespace != "" && !s.inShareLocked(namespace) {
-		return fmt.Errorf("nsselector: reading %s in %q: %w", kind, namespace, s.config.ErrOutsideShare)
+		return fmt.Errorf("nsselector: reading %s in %q: %w; use the APIReader", kind, namespace, s.config.ErrOutsideShare)
 	}
 	unknown := s.unknownErrorLocked()
 	if matches, decided := s.selection.byName(namespace); unknown != nil && (matches || !decided) {

@@ -27,7 +27,7 @@ func ReadOrders(annotations map[string]string, timer string, exists func(string)
 		if len(names) == 0 || slices.ContainsFunc(names, exists) {
 			return nil
 		}
-		return fmt.Errorf("%s names no timer of this operator that obeys it, only %.200s; this timer is %q", key, fmt.Sprintf("%q", names), timer)
+		return fmt.Errorf("%s names %.200s, but no timer with Controls has such a name, so it has no effect; this timer is %q", key, fmt.Sprintf("%q", names), timer)
 	}
 	pause, err := controls.ParsePause(annotations[controls.PausedKey])
 	o.paused, o.keepPause, o.pauseProblem = pause.Covers(timer), err != nil, cmp.Or(err, checkNames(controls.PausedKey, pause.Timers))

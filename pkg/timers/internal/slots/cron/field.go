@@ -67,7 +67,21 @@ func (f field) parseItem(item string) (uint64, error) {
 			return set, nil
 		}
 	}
-	return sets[f.index], err
+	return sets[f.index], explain(item, err)
+}
+
+// explain rewords the parser's errors for the most common slips.
+func explain(item string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case strings.Contains(err.Error(), "strconv."):
+		return fmt.Errorf("%q is no number, name or range of those (L stands only for a whole day of month, and # and W are not supported)", item)
+	case strings.Contains(err.Error(), "beyond end of range"):
+		return fmt.Errorf("the range %q runs backwards, so write it as two with a comma between", item)
+	default:
+		return err
+	}
 }
 
 // parseUpToSunday reads what the parser refuses: 7, and a range of weekdays that ends in 7 or SUN.

@@ -87,6 +87,9 @@ func (d dialect) wrongCount(count int) error {
 	if count == len(withMinutes.fields) || count == len(withSeconds.fields) {
 		return fmt.Errorf("%w; %s", err, d.otherwise)
 	}
+	if count == 1 {
+		return fmt.Errorf(`%w; a descriptor or a period begins with @, as in "@daily" and "@every 30m"`, err)
+	}
 	return err
 }
 
