@@ -17,10 +17,12 @@ import (
 type fetch struct {
 	number  uint64
 	refused *cachedToken // the cached token, if the server has refused it
-	// outdated means that the cached token was retired during the call. Credentials.mu guards it.
-	outdated bool
-	done     chan struct{}
-	result   *schedule // set before done is closed
+	// outdated means that the cached token was retired during the call, and superseded that even a new
+	// one may come from an old login. Credentials.mu guards both.
+	outdated, superseded bool
+
+	done   chan struct{}
+	result *schedule // set before done is closed
 }
 
 type fetchKey struct{}
@@ -76,7 +78,7 @@ func (c *Credentials) run(f *fetch, pause time.Duration) {
 		f.result = before.afterFailure(c.now(), err)
 	} else {
 		f.result = before.afterSuccess(c.now(), token, c.opts)
-		f.result.token.retired.Store(f.outdated && result == resultUnchanged)
+		f.result.token.retired.Store(f.superseded || f.outdated && result == resultUnchanged)
 		c.metrics.track(f.result.token)
 	}
 	f.result.recovering = err != nil || f.refused != nil

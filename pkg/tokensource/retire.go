@@ -2,7 +2,14 @@ package tokensource
 
 // Retire stops the use of the current token, for example after revoking it. The next request waits for
 // a new call to the source, and sends what that returns, even if it is the same token.
-func (c *Credentials) Retire() { c.retire(func(string) bool { return true }) }
+func (c *Credentials) Retire() {
+	c.mu.Lock()
+	if c.pending != nil && c.calls == c.pending.number {
+		c.pending.superseded = true
+	}
+	c.mu.Unlock()
+	c.retire(func(string) bool { return true })
+}
 
 // RetireIf is [Credentials.Retire], unless the token with this value has been replaced already. Call it
 // when a server refuses a token from [Credentials.Token]. Any number of callers that report the same

@@ -88,3 +88,23 @@ func TestRetiringInALoopSlowsTheLoginsDown(t *testing.T) {
 		g.Expect(r.ReadinessCheck()(nil)).To(Succeed())
 	})
 }
+
+func TestACallThatBeganBeforeTheLoginChangedIsMadeAgain(t *testing.T) {
+	simulate(t, func(g *WithT) {
+		slowly := func(login string) tokensource.Source {
+			return tokensource.Func(func(context.Context) (tokensource.Token, error) {
+				time.Sleep(time.Second)
+				return tokensource.Token{Value: fmt.Sprint(login, time.Now().Unix())}, nil
+			})
+		}
+		r := newRig(g, slowly("old"), tokensource.Options{})
+		g.Expect(r.get()).To(HavePrefix("old"))
+		time.Sleep(time.Minute)
+		g.Expect(r.get()).To(HavePrefix("old"))
+		g.Expect(r.fetches()).To(Equal(2), "a routine login is under way")
+
+		r.swap(slowly("new"))
+		r.Retire()
+		g.Expect(r.get()).To(HavePrefix("new"))
+	})
+}
