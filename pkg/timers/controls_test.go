@@ -3,11 +3,14 @@ package timers_test
 import (
 	"context"
 	"encoding/json"
+	"fmt"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	. "github.com/onsi/gomega"
+	"golang.org/x/time/rate"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -22,9 +25,16 @@ type recordKeeper struct {
 	client.Client
 	key     string
 	records journal[string]
+	// limiter may be nil.
+	limiter *rate.Limiter
 }
 
-func (k *recordKeeper) Patch(_ context.Context, obj client.Object, patch client.Patch, _ ...client.PatchOption) error {
+func (k *recordKeeper) Patch(ctx context.Context, obj client.Object, patch client.Patch, _ ...client.PatchOption) error {
+	if k.limiter != nil {
+		if err := k.limiter.Wait(ctx); err != nil {
+			return err
+		}
+	}
 	var operations []struct{ Value string }
 	if err := json.Unmarshal(must(patch.Data(obj)), &operations); err != nil {
 		return err
@@ -249,4 +259,22 @@ func TestADaemonIsStoppedByAPauseAndRestartedByARequest(t *testing.T) {
 		w.Expect(keeper.results()).To(Equal([]string{"1 Started", "2 Started"}))
 		w.Expect(daemon.Task(key("a"))).To(Equal(timers.TaskStatus{Running: true}))
 	})
+}
+
+func TestRequestedRunsDoNotOutpaceTheirRecords(t *testing.T) {
+	for served, runs := range map[time.Duration]int{5 * second: 30, 2 * time.Minute: 1000} {
+		simulate(t, func(w *world) {
+			keeper := w.keepRecords()
+			keeper.limiter = rate.NewLimiter(20, 1)
+			stop := w.start(w.newTimer(options{Schedule: timers.Every(day), Controls: true}, nil))
+			for i := range 1000 {
+				w.create(fmt.Sprint(i), requested("1"))
+			}
+			w.sleep(served)
+			w.Expect(stop()).To(Succeed())
+			succeeded := slices.DeleteFunc(keeper.results(), func(result string) bool { return result != "1 Succeeded" })
+			w.Expect(succeeded).To(HaveLen(w.calls.count()), "the next leader repeats a run that has no result")
+			w.Expect(w.calls.count()).To(BeNumerically(">=", runs))
+		})
+	}
 }

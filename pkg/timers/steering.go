@@ -101,6 +101,7 @@ func (s *scheduler[T]) acceptLocked(t *task[T], now instant) {
 	}
 	if request, ok := t.steering.Accept(); ok {
 		t.writes.SetRecord(controls.NewRecord(request, controls.Accepted, "", now.Time), acceptDelay)
+		t.awaitsWrites = t.writes.AwaitRecordIfMany()
 	}
 }
 

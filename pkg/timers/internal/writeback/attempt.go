@@ -101,6 +101,9 @@ func (w *Writer[T]) finish(j *job[T], operation Operation, err error) Result[T] 
 	case gaveUp:
 		o.finished = true
 	}
+	if operation == WriteRecord {
+		o.record.awaited = false
+	}
 	if operation == WriteStatus {
 		w.pressure.ended(now, j.failures == 0)
 	}

@@ -39,6 +39,8 @@ type Dispatcher[T client.Object] struct {
 	writers int
 	// additions has the finalizers to add, and the records.
 	removals, statuses, additions jobQueue[T]
+	// records counts those that are queued or being written.
+	records int
 	// additionsNext makes additions and statuses take turns at the rate limit.
 	additionsNext bool
 	// unsent counts the statuses and additions that are still waiting in the client's rate limiter.

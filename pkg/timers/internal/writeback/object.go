@@ -256,7 +256,7 @@ func (o *Object[T]) awaitLocked(version string) {
 func (o *Object[T]) finalizerStoredLocked() bool { return o.hidden || o.writer.HasFinalizer(o.newest) }
 
 func (o *Object[T]) runnableLocked() bool {
-	if o.finished || o.freshness != fresh || o.newest.GetDeletionTimestamp() != nil {
+	if o.finished || o.freshness != fresh || o.newest.GetDeletionTimestamp() != nil || o.record != nil && o.record.awaited {
 		return false
 	}
 	return o.writer.opts.Finalizer == "" || o.finalizer != doubtful && o.finalizerStoredLocked()

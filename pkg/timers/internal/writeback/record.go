@@ -24,9 +24,14 @@ type record[T client.Object] struct {
 	// value is empty if there is nothing to write.
 	value     string
 	notBefore time.Duration
+	// urgent goes before the other additions. awaited keeps the object from running until one attempt has ended.
+	urgent, awaited bool
+	// counted is true while it is part of Dispatcher.records.
+	counted bool
 }
 
 // SetRecord stores value in the annotation [Options.RecordKey], unless another call follows within delay.
+// With no delay it goes before the records that have one.
 func (o *Object[T]) SetRecord(value string, delay time.Duration) {
 	w := o.writer
 	w.mu.Lock()
@@ -35,17 +40,41 @@ func (o *Object[T]) SetRecord(value string, delay time.Duration) {
 		o.record = &record[T]{job: job[T]{object: o}}
 	}
 	o.record.value, o.record.notBefore = value, w.now()+delay
+	o.record.urgent, o.record.awaited = delay == 0, false
 	w.scheduleLocked(o)
 }
 
+// AwaitRecordIfMany reports whether many records wait. If so, the object is not runnable until its own has been
+// sent. Runs then keep the pace of the writes, and a stop can store all their results. Call it after SetRecord.
+func (o *Object[T]) AwaitRecordIfMany() bool {
+	w := o.writer
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	o.record.awaited = w.records > minWidth
+	return o.record.awaited
+}
+
+func (o *Object[T]) countRecordLocked(waits bool) {
+	switch r := o.record; {
+	case r == nil, r.counted == waits:
+	case waits:
+		r.counted, o.writer.records = true, o.writer.records+1
+	default:
+		r.counted, o.writer.records = false, o.writer.records-1
+	}
+}
+
 func (o *Object[T]) needsRecordLocked() bool {
-	return !o.finished && o.record != nil && o.record.value != ""
+	// During a stop an awaited record has no run to announce.
+	return !o.finished && o.record != nil && o.record.value != "" && (!o.record.awaited || o.writer.phase == serving)
 }
 
 func (o *Object[T]) recordDueLocked() time.Duration {
 	due := o.record.notBefore
 	if o.needsStatusLocked() && o.statusJob.failures == 0 {
 		due += recordPatience
+	} else if o.record.urgent {
+		due = 0
 	}
 	return max(due, o.record.job.retryAt)
 }

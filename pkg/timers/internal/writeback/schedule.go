@@ -52,7 +52,8 @@ func (w *Writer[T]) scheduleLocked(o *Object[T]) {
 	busy := status.state != idle || finalizer.state != idle
 	if o.record != nil {
 		place(&o.record.job, o.needsRecordLocked(), &w.additions, o.recordDueLocked())
-		busy = busy || o.record.job.state != idle
+		o.countRecordLocked(o.record.job.state != idle)
+		busy = busy || o.record.counted
 	}
 
 	if pending := !o.finished && busy; pending && !o.counted {

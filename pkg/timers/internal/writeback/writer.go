@@ -107,6 +107,7 @@ func (w *Writer[T]) Close() <-chan struct{} {
 		for j := range o.jobsLocked {
 			j.dequeue()
 		}
+		o.countRecordLocked(false)
 	}
 	w.dispatchLocked()
 	if w.goroutines == 0 {
