@@ -189,3 +189,10 @@ var _ = DescribeTable("A command for timers refuses a mistake", func(fix string,
 	Entry("an empty timer", "set --timer", "unpause", "widget/a", "--timer="),
 	Entry("a bad timer", "not the name of a timer", "run", "widget/a", "--timer=a;b"),
 )
+
+var _ = It("A request that a timer has recorded as withdrawn is not awaited", func() {
+	var item runItem
+	item.judge(map[string]string{"handled.tenure.dev/backup": `{"request":"1","result":"Withdrawn"}`}, "1", nil, time.Now())
+	Expect(item.Result).To(Equal(runReplaced))
+	Expect(item.done).To(BeTrue())
+})

@@ -220,7 +220,7 @@ func (item *runItem) judge(annotations map[string]string, request string, timers
 	switch missing := len(answers) < max(len(timers), 1); {
 	case has[controls.Accepted]:
 		item.Result = runUnfinished
-	case missing && annotations[controls.RunNowKey] != request:
+	case missing && annotations[controls.RunNowKey] != request, has[controls.Withdrawn] && !has[controls.Failed]:
 		item.Result, item.done = runReplaced, true
 	case missing:
 		item.Result = runUnanswered

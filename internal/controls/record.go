@@ -31,6 +31,8 @@ const (
 	Started Result = "Started"
 	// Enqueued is the result of a source.
 	Enqueued Result = "Enqueued"
+	// Withdrawn means that the request was removed while its run was waiting.
+	Withdrawn Result = "Withdrawn"
 )
 
 // Record is a timer's answer to the last request for it.

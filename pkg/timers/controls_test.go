@@ -278,3 +278,17 @@ func TestRequestedRunsDoNotOutpaceTheirRecords(t *testing.T) {
 		})
 	}
 }
+
+func TestAWithdrawnRequestIsNotLeftAccepted(t *testing.T) {
+	simulate(t, func(w *world) {
+		keeper := w.keepRecords()
+		w.timer(options{Schedule: timers.Every(day), Controls: true, Limiter: rate.NewLimiter(rate.Every(time.Minute), 1)}, nil)
+		w.create("a")
+		w.edit("a", requested("1"))
+		w.sleep(second)
+		w.edit("a", requested(""))
+		w.sleep(time.Hour)
+		w.Expect(w.requests()).To(Equal([]string{""}))
+		w.Expect(keeper.results()).To(Equal([]string{"1 Accepted", "1 Withdrawn"}))
+	})
+}

@@ -71,6 +71,9 @@ func (s *scheduler[T]) steerLocked(t *task[T], v *evaluation.Result, now instant
 	if change.Requested {
 		s.interruptDaemonLocked(t, ErrRequested, now)
 	}
+	if change.Withdrawn != "" {
+		t.writes.SetRecord(controls.NewRecord(change.Withdrawn, controls.Withdrawn, "", now.Time), 0)
+	}
 	s.countPausedLocked(t)
 }
 

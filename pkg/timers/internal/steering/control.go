@@ -37,7 +37,7 @@ func ReadOrders(annotations map[string]string, timer string, exists func(string)
 	o.keepRequest, o.requestProblem = err != nil || !request.Covers(timer), cmp.Or(err, checkNames(controls.RunNowKey, request.Timers))
 	if o.request != "" && !o.keepRequest {
 		record, answered := controls.Answer(annotations, timer, o.request)
-		o.handled = answered && record.Result != controls.Accepted
+		o.handled = answered && record.Result != controls.Accepted && record.Result != controls.Withdrawn
 	}
 	return o
 }
@@ -56,6 +56,8 @@ type control struct {
 // Change is what new orders mean for a task.
 type Change struct {
 	Paused, Unpaused, Requested bool
+	// Withdrawn is a request that was accepted and will have no run.
+	Withdrawn string
 	// Problems has those that are new.
 	Problems []error
 }
@@ -78,7 +80,10 @@ func (s *State) Obey(o Orders, now time.Duration) (change Change) {
 	switch {
 	case o.keepRequest:
 	case o.request == "" && c.pending != "":
-		c.seen, c.pending = "", "" // it was withdrawn
+		if c.accepted {
+			change.Withdrawn = c.pending
+		}
+		c.seen, c.pending = "", ""
 	case o.request == "":
 	case o.handled && (c.seen == "" || c.pending == o.request && !c.accepted):
 		c.seen, c.pending = o.request, "" // by an earlier owner, whose record the cache may have shown late
