@@ -67,8 +67,14 @@ func shorten(request string) string {
 
 // Answer returns a timer's record if that is about this request. A damaged one is about none.
 func Answer(annotations map[string]string, timer, request string) (record Record, ok bool) {
+	record, ok = LastRecord(annotations, timer)
+	return record, ok && record.Request == shorten(request)
+}
+
+// LastRecord returns a timer's record, unless that is missing or damaged.
+func LastRecord(annotations map[string]string, timer string) (record Record, ok bool) {
 	err := json.Unmarshal([]byte(annotations[RecordKey(timer)]), &record)
-	return record, err == nil && record.Request == shorten(request) && record.Result != ""
+	return record, err == nil && record.Result != ""
 }
 
 // Answers returns the records that are about this request, by the names of their timers.

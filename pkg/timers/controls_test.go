@@ -286,9 +286,33 @@ func TestAWithdrawnRequestIsNotLeftAccepted(t *testing.T) {
 		w.create("a")
 		w.edit("a", requested("1"))
 		w.sleep(second)
+		w.edit("a", keeper.shown())
 		w.edit("a", requested(""))
+		w.edit("a", requested("timers=other;2")) // the cache still shows Accepted
 		w.sleep(time.Hour)
 		w.Expect(w.requests()).To(Equal([]string{""}))
 		w.Expect(keeper.results()).To(Equal([]string{"1 Accepted", "1 Withdrawn"}))
+	})
+}
+
+func TestAnAcceptedRequestOutlastsOneForAnotherTimerAndAMove(t *testing.T) {
+	simulate(t, func(w *world) {
+		keeper, s, own := w.keepRecords(), newShare(1), "timers="+w.name+";1"
+		w.create("a", paused("true"), requested(own))
+		w.start(s.runnable(w.newTimer(options{Schedule: timers.Every(day), Controls: true}, func(ctx context.Context, obj *widget) error {
+			if w.calls.count() == 1 {
+				return w.block(ctx, obj)
+			}
+			return nil
+		})))
+		for range 3 {
+			s.gain(0)
+			w.sleep(second)
+			w.edit("a", requested("timers=other;2"))
+			<-s.release(0)
+			w.edit("a", keeper.shown())
+		}
+		w.Expect(w.requests()).To(Equal([]string{own, own}))
+		w.Expect(keeper.results()).To(Equal([]string{own + " Accepted", own + " Succeeded"}))
 	})
 }

@@ -17,6 +17,9 @@ type Orders struct {
 	request                string
 	// handled is true if the timer's record has the request's result.
 	handled bool
+	// With keepRequest, recorded is the request in the timer's record, and unfinished whether that has no result.
+	recorded   string
+	unfinished bool
 	// These say what is wrong with each annotation.
 	pauseProblem, requestProblem error
 }
@@ -38,6 +41,10 @@ func ReadOrders(annotations map[string]string, timer string, exists func(string)
 	if o.request != "" && !o.keepRequest {
 		record, answered := controls.Answer(annotations, timer, o.request)
 		o.handled = answered && record.Result != controls.Accepted && record.Result != controls.Withdrawn
+	} else if o.keepRequest {
+		if record, ok := controls.LastRecord(annotations, timer); ok {
+			o.recorded, o.unfinished = record.Request, record.Result == controls.Accepted
+		}
 	}
 	return o
 }
@@ -78,6 +85,11 @@ func (s *State) Obey(o Orders, now time.Duration) (change Change) {
 	}
 
 	switch {
+	case o.unfinished && c.seen == "" && !c.accepted:
+		// An earlier owner accepted it, before a request for other timers took its place.
+		c.seen, c.pending, c.accepted, change.Requested = o.recorded, o.recorded, false, true
+	case o.keepRequest && !o.unfinished && o.recorded == c.pending && !c.accepted:
+		c.pending = "" // the cache has shown its result late
 	case o.keepRequest:
 	case o.request == "" && c.pending != "":
 		if c.accepted {
