@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/tenure-operator/tenure/internal/controls"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
@@ -25,8 +24,8 @@ func (s *scheduler[T]) startRun(t *task[T], now instant) (r *run[T], view writeb
 	}
 
 	// 2. Claim the task, so that no other run of it can start.
-	forced := t.isForced()
-	retrySlot, retry := t.failure.Retry()
+	forced := t.Forced()
+	retrySlot, retry := t.Failure().Retry()
 	r, due := s.claimLocked(t, now)
 	if r == nil {
 		return nil, view, now
@@ -34,24 +33,21 @@ func (s *scheduler[T]) startRun(t *task[T], now instant) (r *run[T], view writeb
 
 	// 3. Find the slot that the run serves, and plan the next.
 	proceed := true
-	switch timing, slot := t.timing, t.slot; {
-	case !slot.IsZero() && !slot.After(now.Time):
-		if t.steering.TakeNextRun() {
-			slot = now.Time // it is not one of the schedule's, so those count from here
-		}
-		if slots.IsUserCode(timing.Schedule) {
+	switch backlog, slotDue := t.TakeBacklog(&s.policy, now); {
+	case slotDue:
+		if t.HasUserSchedule() {
 			s.mu.Unlock()
-			s.takeSlot(r, timing.Latest(slot, now.Time, s.opts.Spread), now)
+			s.takeSlot(r, backlog.Latest(), now)
 			s.mu.Lock()
 			proceed = !r.ended && s.wouldAdmit(r.obj) // the Lease may have expired meanwhile
 		} else {
-			s.takeSlotLocked(r, s.latestSlotLocked(t, slot, now), now)
+			s.takeSlotLocked(r, backlog.Latest(), now)
 		}
-		due = max(due, now.Deadline(r.scheduled), t.seen)
+		due = max(due, now.Deadline(r.scheduled), t.Seen())
 		if !forced && !retry && s.opts.MaxLateness > 0 && now.Time.Sub(r.scheduled) > s.opts.MaxLateness {
 			proceed = false
 			s.metrics.Skipped.Inc()
-			s.tokens.PassOn(t.steering.Settings().Limiter)
+			s.tokens.PassOn(t.Steering.Settings().Limiter)
 			s.logLocked(t.obj, nil, "Skipping a slot that is too late", "slot", r.scheduled)
 		}
 	case retry && !forced:
@@ -79,14 +75,14 @@ func (s *scheduler[T]) startRun(t *task[T], now instant) (r *run[T], view writeb
 // claimLocked claims the task for a run, and returns when that was due. It returns nil if there is to be none.
 func (s *scheduler[T]) claimLocked(t *task[T], now instant) (r *run[T], due time.Duration) {
 	// The task may have changed since the pool took it from the queue.
-	if s.state != StateActive || !t.live || !s.mayRunLocked(t) {
+	if s.state != StateActive || !t.Live() || !s.mayRunLocked(t) {
 		return nil, 0
 	}
-	if _, jumped := t.timing.Realigned(now.Time); jumped {
-		s.planLocked(t, now) // the slot was planned by a wall clock that has since jumped
+	if t.WallClockJumped(now) {
+		s.planLocked(t, now)
 		return nil, 0
 	}
-	due, ok := s.nextRunLocked(t, now)
+	due, ok := t.Due(&s.policy, now)
 	if !ok || due > now.Elapsed {
 		s.advanceLocked(t, now) // the wall clock was set back, or a window has closed
 		return nil, 0
@@ -96,31 +92,21 @@ func (s *scheduler[T]) claimLocked(t *task[T], now instant) (r *run[T], due time
 		s.pool.Put(t, now.Elapsed+admissionRetry, now)
 		return nil, 0
 	}
-	if t.steering != nil && !s.takeTokenLocked(t) {
+	if t.Steering != nil && !s.takeTokenLocked(t) {
 		leave()
 		return nil, 0
 	}
 
-	r = &run[T]{leave: leave, task: t, obj: t.obj, started: s.realAt(now), attempt: 1, scheduled: now.Time, next: t.slot}
-	r.attempt += t.failure.Failures()
-	t.run, t.forced = r, false
-	if t.steering != nil {
-		if steered := (steeredRun{t.steering.TakeRequest(), t.steering.Closing(now.Time)}); steered != (steeredRun{}) {
+	r = &run[T]{leave: leave, task: t, obj: t.obj, started: s.realAt(now), attempt: t.BeginRun(), scheduled: now.Time, next: t.Slot()}
+	t.run = r
+	if t.Steering != nil {
+		if steered := (steeredRun{t.Steering.TakeRequest(), t.Steering.Closing(now.Time)}); steered != (steeredRun{}) {
 			r.steered = new(steered)
 		}
 	}
 	s.running.Add(&r.entry, r, r.started)
 	r.ctx.Begin(s.contexts, t.obj, r, r.started)
 	return r, due
-}
-
-// latestSlotLocked returns the last slot that is due, for a task with one of this package's schedules.
-func (s *scheduler[T]) latestSlotLocked(t *task[T], slot time.Time, now instant) time.Time {
-	if i, ok := t.timing.Schedule.(slots.Interval); ok && !i.Waits && t.timing.History == slots.NoHistory && t.steering.Settings().Delay+s.opts.Idle+s.opts.Spread == 0 {
-		// Counting from first sight would make objects that queued for their first run queue at every slot.
-		slot = now.Time
-	}
-	return t.timing.Latest(slot, now.Time, s.opts.Spread)
 }
 
 // takeSlot is takeSlotLocked for an adopter's Schedule. When it returns, the deferred plan has set r.next.
@@ -137,10 +123,6 @@ func (s *scheduler[T]) takeSlotLocked(r *run[T], slot time.Time, now instant) {
 	if r.ended || s.state == StateInactive {
 		return
 	}
-	if _, ok := t.timing.Schedule.(slots.Interval); ok && t.timing.History == slots.Recorded {
-		slot = now.Time.Add(slot.Sub(now.Time)) // the same time, with a monotonic reading from here on
-	}
-	t.timing = t.timing.WithRun(slot)
-	t.failure.SlotBegan()
+	t.ServeSlot(slot, now)
 	s.planAfterLocked(t, r, now)
 }

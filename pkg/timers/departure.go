@@ -19,7 +19,7 @@ func (s *scheduler[T]) watchClosedLocked(t *task[T], why seam.Departure, now ins
 		t.keepsFinalizer = why == seam.HandedOver
 		s.uncacheLocked(t, ErrNamespaceLeft, now)
 	} else if s.ctx.Err() == nil { // during a stop, runs keep their grace
-		t.keepsFinalizer = t.live || !s.mayRemoveFinalizerLocked(t) || t.writes != nil && t.writes.IsBehind()
+		t.keepsFinalizer = t.Live() || !s.mayRemoveFinalizerLocked(t) || t.writes != nil && t.writes.IsBehind()
 		s.uncacheLocked(t, ErrLeftCache, now)
 	}
 }
@@ -34,7 +34,7 @@ func (s *scheduler[T]) deletedFromCacheLocked(t *task[T], now instant) {
 	if s.opts.Finalizer != "" {
 		t.writes.DoubtFinalizer() // an earlier holder's write may have landed out of the cache's sight
 	}
-	if r := t.run; t.live && r != nil && !r.ended {
+	if r := t.run; t.Live() && r != nil && !r.ended {
 		go func() { r.ctx.Cancel(s.whyLeftCache(r.obj)) }()
 	}
 	s.uncacheLocked(t, nil, now)

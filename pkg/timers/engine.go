@@ -17,6 +17,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/kinds"
 	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/agenda"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/evaluation"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/informers"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/instruments"
@@ -39,6 +40,8 @@ type engine[T client.Object] struct {
 	opts     Options[T]
 	// rules are those of opts that depend on an object.
 	rules evaluation.Rules[T]
+	// policy has those that decide when a task runs.
+	policy agenda.Policy
 	// daemon is nil for timers and sources.
 	daemon *daemonRules
 	// scope is nil unless the namespaces in which the kind is cached change at run time.
@@ -87,6 +90,7 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 	e.siblings, e.units = siblings.Of(mgr.GetCache()), unitcheck.New(e.log)
 	e.warnOfOptions()
 	e.opts.setDefaults()
+	e.policy = e.opts.policy(daemon)
 	if err := e.makeRules(); err != nil {
 		return nil, err
 	}

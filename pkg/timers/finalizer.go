@@ -10,9 +10,9 @@ func (s *scheduler[T]) finalizerGoalLocked(t *task[T]) writeback.Goal {
 	switch {
 	case s.opts.Finalizer == "":
 		return writeback.Leave
-	case t.live && s.ctx.Err() == nil:
+	case t.Live() && s.ctx.Err() == nil:
 		return writeback.Add
-	case t.live || t.run != nil || !s.mayRemoveFinalizerLocked(t):
+	case t.Live() || t.run != nil || !s.mayRemoveFinalizerLocked(t):
 		return writeback.Leave
 	case t.cached && !t.wanted:
 		return writeback.RemoveIfUnmatched

@@ -14,9 +14,12 @@ import (
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/controls"
 	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/agenda"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/evaluation"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/failure"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
 )
 
@@ -228,6 +231,17 @@ func (o *Options[T]) setDefaults() {
 		o.StuckAfter = cmp.Or(o.StuckAfter, o.Timeout+o.Grace)
 	}
 	o.StuckAfter = min(cmp.Or(o.StuckAfter, defaultStuckAfter), farFuture)
+}
+
+// policy needs the defaults set. daemon is nil for timers and sources.
+func (o *Options[T]) policy(daemon *daemonRules) agenda.Policy {
+	pace := backoff.Exponential{Initial: o.Retry.Delay, Max: o.Retry.MaxDelay}
+	return agenda.Policy{
+		Name: o.Name, Spread: o.Spread, Idle: o.Idle, MaxLateness: o.MaxLateness,
+		Retry:        failure.Policy{Backoff: pace, Limit: o.Retry.Limit, Daemon: daemon != nil},
+		ReadsLastRun: o.LastRun != nil, ReadsSchedule: o.ScheduleFor != nil,
+		Daemon: daemon != nil, RestartOnChange: daemon != nil && daemon.restartOnChange,
+	}
 }
 
 func notNegative(field string, d time.Duration) error {

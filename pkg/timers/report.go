@@ -5,7 +5,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/failure"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/reporter"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/runcontext"
@@ -13,18 +12,9 @@ import (
 
 const reportingController = "tenure.dev/timers"
 
-func (t *task[T]) ensureFailure() *failure.State {
-	if t.failure == nil {
-		t.failure = &failure.State{}
-	}
-	return t.failure
-}
-
 // recordFailureLocked counts and reports a run's error, and plans the retry or parks the task.
 func (s *scheduler[T]) recordFailureLocked(r *run[T], f *failure.Result, now instant) {
-	retry := s.opts.Retry
-	policy := failure.Policy{Backoff: backoff.Exponential{Initial: retry.Delay, Max: retry.MaxDelay}, Limit: retry.Limit, Daemon: s.daemon != nil}
-	r.task.ensureFailure().RunFailed(policy, f, r.scheduled, r.outdated, now.Elapsed)
+	r.task.RunFailed(&s.policy, f, r.scheduled, r.outdated, now)
 
 	switch {
 	case f.Panicked:
@@ -37,19 +27,19 @@ func (s *scheduler[T]) recordFailureLocked(r *run[T], f *failure.Result, now ins
 		s.metrics.Failed.Inc()
 	}
 	s.setLastError(f.Err)
-	s.logLocked(r.obj, f.Err, "Run failed", "attempt", r.attempt, "parked", r.task.failure.Parked())
+	s.logLocked(r.obj, f.Err, "Run failed", "attempt", r.attempt, "parked", r.task.Failure().Parked())
 	s.reportHealthLocked(r.task)
 }
 
 func (s *scheduler[T]) recordSuccessLocked(t *task[T]) {
-	if t.failure != nil {
-		t.failure.RunSucceeded()
+	if t.Failure() != nil {
+		t.RunSucceeded()
 		s.reportHealthLocked(t)
 	}
 }
 
 func (s *scheduler[T]) setScheduleErrorLocked(t *task[T], err error) {
-	known := t.failure.HasScheduleError()
+	known := t.Failure().HasScheduleError()
 	if err == nil && !known {
 		return
 	}
@@ -60,13 +50,13 @@ func (s *scheduler[T]) setScheduleErrorLocked(t *task[T], err error) {
 	if !known {
 		s.logLocked(t.obj, err, "Cannot schedule the object")
 	}
-	t.ensureFailure().SetScheduleError(err)
+	t.SetScheduleError(err)
 	s.reportHealthLocked(t)
 }
 
 func (s *scheduler[T]) setWriteErrorLocked(t *task[T], err error) {
-	if t.live && (err != nil || t.failure != nil) {
-		t.ensureFailure().SetWriteError(err)
+	if t.Live() {
+		t.SetWriteError(err)
 		s.reportHealthLocked(t)
 	}
 }
@@ -85,10 +75,7 @@ func (s *scheduler[T]) reportStuckLocked(r *run[T], err error) {
 
 // reportHealthLocked records an Event if the task has started failing, was parked or has recovered.
 func (s *scheduler[T]) reportHealthLocked(t *task[T]) {
-	change := t.failure.Report()
-	if t.failure.Err() == nil {
-		t.failure = nil
-	}
+	change := t.HealthChange()
 	s.countFailingLocked(change.Failing)
 	if change.Reason == failure.ReasonRecovered {
 		s.logLocked(t.obj, nil, "Task has recovered")

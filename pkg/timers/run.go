@@ -12,7 +12,6 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers/internal/failure"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/runcontext"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/runlist"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/statusedit"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
@@ -176,8 +175,7 @@ func (s *scheduler[T]) releaseRunLocked(r *run[T], now instant) {
 	}
 
 	t.run = nil
-	if i, ok := t.timing.Schedule.(slots.Interval); ok && i.FromReturn && !r.ended && s.state != StateInactive {
-		t.timing = t.timing.WithRun(now.Time)
+	if !r.ended && s.state != StateInactive && t.EndRun(now) {
 		s.planLocked(t, now)
 	} else {
 		s.advanceLocked(t, now)

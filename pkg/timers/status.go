@@ -123,7 +123,7 @@ func (e *engine[T]) withTask(key types.NamespacedName, fn func(*scheduler[T], *t
 		defer s.mu.Unlock()
 		switch t := s.tasks[key.Namespace][key.Name]; {
 		case s.state != StateActive:
-		case t != nil && t.live:
+		case t != nil && t.Live():
 			fn(s, t)
 			return nil
 		case synced:
@@ -135,21 +135,12 @@ func (e *engine[T]) withTask(key types.NamespacedName, fn func(*scheduler[T], *t
 
 func (e *engine[T]) task(key types.NamespacedName) (status TaskStatus, err error) {
 	err = e.withTask(key, func(s *scheduler[T], t *task[T]) {
-		status = TaskStatus{Running: t.run != nil, Parked: t.failure.Parked(), Paused: t.steering.Paused()}
-		status.Failures, status.LastError = int(t.failure.Failures()), t.failure.Err()
+		status = TaskStatus{Running: t.run != nil, Parked: t.Failure().Parked(), Paused: t.Steering.Paused()}
+		status.Failures, status.LastError = int(t.Failure().Failures()), t.Failure().Err()
 		if t.run != nil && t.run.stuck {
 			status.LastError = ErrStuck
 		}
-		now := s.clock.Now()
-		switch due, ok := s.nextRunLocked(t, now); {
-		case ok && t.isForced():
-			status.NextRun = now.Time
-		case status.Paused:
-		case t.run != nil, ok && !t.slot.IsZero() && due == now.Deadline(t.slot):
-			status.NextRun = t.steering.Opening(t.slot)
-		case ok:
-			status.NextRun = t.steering.Opening(now.At(due))
-		}
+		status.NextRun = t.Forecast(&s.policy, status.Running, s.clock.Now())
 	})
 	return status, err
 }

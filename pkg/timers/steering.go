@@ -6,7 +6,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenure-operator/tenure/internal/controls"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/evaluation"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/steering"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/windows"
 )
@@ -50,13 +49,8 @@ func (e *engine[T]) newSteering() *steering.State {
 	return nil
 }
 
-// steerLocked takes in what an evaluation says beyond the schedule.
-func (s *scheduler[T]) steerLocked(t *task[T], v *evaluation.Result, now instant) {
-	t.steering.Configure(v.Settings)
-	if s.opts.NextRun != nil && v.Err == nil {
-		t.steering.ReadNextRun(v.NextRun, v.Record.LastRun)
-	}
-	change := t.steering.Obey(v.Orders, now.Elapsed)
+// obeyLocked acts on a change of the object's annotations.
+func (s *scheduler[T]) obeyLocked(t *task[T], change steering.Change, now instant) {
 	for _, problem := range change.Problems {
 		s.logLocked(t.obj, problem, "Ignoring an annotation")
 		s.recordEventLocked(t.obj, "InvalidAnnotation", problem)
@@ -80,14 +74,13 @@ func (s *scheduler[T]) steerLocked(t *task[T], v *evaluation.Result, now instant
 // interruptDaemonLocked cancels a daemon that is running, and makes it due again.
 func (s *scheduler[T]) interruptDaemonLocked(t *task[T], cause error, now instant) {
 	if s.daemon != nil && t.run != nil && !t.run.ended {
-		t.timing = t.timing.WithoutHistory(now.At(t.seen))
+		t.Restart(now)
 		s.cancelRunLocked(t, cause)
-		t.failure.CancelRetry()
 	}
 }
 
 func (s *scheduler[T]) countPausedLocked(t *task[T]) {
-	switch paused := t.live && t.steering.Paused(); {
+	switch paused := t.Live() && t.Steering.Paused(); {
 	case paused && !t.countedAsPaused:
 		s.paused, t.countedAsPaused = s.paused+1, true
 		s.metrics.Paused.Inc()
@@ -99,10 +92,10 @@ func (s *scheduler[T]) countPausedLocked(t *task[T]) {
 
 // acceptLocked tells whoever has asked for a run that it will come.
 func (s *scheduler[T]) acceptLocked(t *task[T], now instant) {
-	if !t.live || t.awaitsWrites || !s.mayStart() {
+	if !t.Live() || t.awaitsWrites || !s.mayStart() {
 		return
 	}
-	if request, ok := t.steering.Accept(); ok {
+	if request, ok := t.Steering.Accept(); ok {
 		t.writes.SetRecord(controls.NewRecord(request, controls.Accepted, "", now.Time), acceptDelay)
 		t.awaitsWrites = t.writes.AwaitRecordIfMany()
 	}
@@ -116,19 +109,19 @@ func (s *scheduler[T]) answerLocked(r *run[T], result controls.Result, message s
 	}
 	r.answered = true
 	if result == "" {
-		t.steering.Interrupted(r.steered.request)
+		t.Steering.Interrupted(r.steered.request)
 		return
 	}
 	s.logLocked(r.obj, nil, "Handled a request for a run", "result", result)
-	if !t.steering.Requested() { // otherwise the record is about a newer request already
+	if !t.Steering.Requested() { // otherwise the record is about a newer request already
 		t.writes.SetRecord(controls.NewRecord(r.steered.request, result, message, now.Time), 0)
 	}
 }
 
 // takeTokenLocked reports whether the task's limiter lets it run. If not, its turn puts it in the pool again.
 func (s *scheduler[T]) takeTokenLocked(t *task[T]) bool {
-	if limiter := t.steering.Settings().Limiter; limiter != nil {
-		t.awaitsToken = !s.tokens.Take(t, limiter, t.steering.Requested())
+	if limiter := t.Steering.Settings().Limiter; limiter != nil {
+		t.awaitsToken = !s.tokens.Take(t, limiter, t.Steering.Requested())
 		return !t.awaitsToken
 	}
 	s.leaveLineLocked(t)
@@ -147,9 +140,6 @@ func (e *engine[T]) setNextRun(key types.NamespacedName, at time.Time) error {
 }
 
 func (s *scheduler[T]) setNextRunLocked(t *task[T], at time.Time) {
-	if t.steering == nil {
-		t.steering = &steering.State{}
-	}
-	t.steering.SetNextRun(at)
+	t.SetNextRun(at)
 	s.planLocked(t, s.clock.Now())
 }

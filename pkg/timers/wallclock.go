@@ -1,24 +1,6 @@
 package timers
 
-import (
-	"slices"
-
-	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
-)
-
-// watchWallClockLocked starts the polling, unless the task's slots depend only on the time between them.
-func (s *scheduler[T]) watchWallClockLocked(t *task[T], now instant) {
-	watch := true
-	switch t.timing.Schedule.(type) {
-	case nil, slots.Once, slots.Invalid:
-		watch = false
-	case slots.Interval:
-		watch = s.opts.LastRun != nil || s.opts.Spread > 0
-	}
-	if (watch || t.steering.FollowsWallClock()) && s.state == StateActive {
-		s.wallClock.RequestPoll(now)
-	}
-}
+import "slices"
 
 // pollWallClock checks the wall clock, and asks for another poll while there are tasks.
 func (s *scheduler[T]) pollWallClock() {
@@ -43,7 +25,7 @@ func (s *scheduler[T]) followWallClock() {
 	// One task at a time, so that a slow Schedule does not keep the other tasks from running.
 	for _, t := range tasks {
 		s.mu.Lock()
-		if s.state == StateActive && t.live {
+		if s.state == StateActive && t.Live() {
 			s.planLocked(t, s.clock.Now())
 		}
 		s.mu.Unlock()

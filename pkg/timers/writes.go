@@ -113,25 +113,18 @@ func (s *scheduler[T]) countWriteError(operation writeback.Operation) {
 // holdForWritesLocked returns a function that waits a while, with the lock released, if status writes lag
 // and the task's run should not start yet. Otherwise it returns nil.
 func (s *scheduler[T]) holdForWritesLocked(t *task[T], now instant) (wait func()) {
-	if !s.opts.PatchStatus || !t.live || !s.mayRunLocked(t) || !s.mayStart() {
+	if !s.opts.PatchStatus || !t.Live() || !s.mayRunLocked(t) || !s.mayStart() {
 		return nil
 	}
 	relief := t.writes.Hold()
 	if relief == nil {
 		return nil
 	}
-	due, _ := s.nextRunLocked(t, now)
-	s.logLagLocked(t, now, now.Elapsed-max(due, t.seen))
-	limit := writeback.HoldPoll
-	if s.opts.MaxLateness > 0 {
-		// Waiting must cost no slot: neither this task's, nor that of one that is queued behind it.
-		late := now.Elapsed - due
-		if !t.slot.IsZero() {
-			late = max(late, now.Time.Sub(t.slot))
-		}
-		if limit = min(limit, s.opts.MaxLateness/2-late); limit <= 0 || t.isForced() {
-			return nil
-		}
+	due, _ := t.Due(&s.policy, now)
+	s.logLagLocked(t, now, now.Elapsed-max(due, t.Seen()))
+	limit := min(writeback.HoldPoll, t.Patience(&s.policy, due, now))
+	if limit <= 0 {
+		return nil
 	}
 	return func() {
 		timer := time.NewTimer(limit)
