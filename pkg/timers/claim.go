@@ -46,9 +46,8 @@ func (s *scheduler[T]) startRun(t *task[T], now instant) (r *run[T], view writeb
 		due = max(due, now.Deadline(r.scheduled), t.Seen())
 		if !forced && !retry && s.opts.MaxLateness > 0 && now.Time.Sub(r.scheduled) > s.opts.MaxLateness {
 			proceed = false
-			s.metrics.Skipped.Inc()
 			s.tokens.PassOn(t.Steering.Settings().Limiter)
-			s.logLocked(t.obj, nil, "Skipping a slot that is too late", "slot", r.scheduled)
+			s.ledger.SlotSkipped(t.obj, r.scheduled)
 		}
 	case retry && !forced:
 		r.scheduled = retrySlot

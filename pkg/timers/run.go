@@ -143,11 +143,8 @@ func (s *scheduler[T]) finishRunLocked(r *run[T], result *outcome) {
 			s.recordSuccessLocked(t)
 		}
 	case !current || s.work.Err() != nil || s.daemon != nil && s.ctx.Err() != nil:
-		s.metrics.Cancelled.Inc()
+		s.ledger.RunCancelled(r.obj, f)
 		s.answerLocked(r, "", "", now)
-		if f.Panicked {
-			s.logLocked(r.obj, f.Err, "Run panicked after it was cancelled")
-		}
 	default:
 		s.answerLocked(r, controls.Failed, f.Message, now)
 		s.recordFailureLocked(r, f, now)
@@ -166,8 +163,7 @@ func (s *scheduler[T]) releaseRunLocked(r *run[T], now instant) {
 		r.abandon.Stop()
 	}
 	if r.stuck {
-		s.metrics.Stuck.Dec()
-		s.logLocked(r.obj, nil, "Stuck run has returned")
+		s.ledger.StuckRunReturned(r.obj)
 	}
 	if t.run != r {
 		s.abandoned--

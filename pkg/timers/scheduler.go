@@ -14,6 +14,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/deferring"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/ledger"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/runcontext"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/runlist"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/shardfeed"
@@ -57,10 +58,10 @@ type scheduler[T client.Object] struct {
 	tasks map[string]map[string]*task[T]
 	// writer is nil until serve has begun.
 	writer *writeback.Writer[T]
-	// live, failing and paused count tasks, and abandoned counts runs.
-	live, failing, paused, abandoned int
-	// nextLagLog is when a run that waits for writes may next be logged.
-	nextLagLog time.Duration
+	// ledger counts the tasks, and reports on them once mu is released.
+	ledger *ledger.Ledger
+	// abandoned counts the runs that no task waits for any more.
+	abandoned int
 }
 
 func newScheduler[T client.Object](ctx context.Context, v *supervisor[T], previous *scheduler[T]) *scheduler[T] {
@@ -71,6 +72,7 @@ func newScheduler[T client.Object](ctx context.Context, v *supervisor[T], previo
 		state:      StateActive,
 		tasks:      map[string]map[string]*task[T]{},
 	}
+	s.ledger = v.book.Open(&s.mu)
 	stuckAfter := v.opts.StuckAfter
 	if v.daemon != nil {
 		stuckAfter = 0 // a daemon is meant to keep running
@@ -236,10 +238,8 @@ func (s *scheduler[T]) close() {
 	s.writer.Close()
 	s.running.Stop()
 	s.wallClock.Stop()
-	s.metrics.Tasks.Sub(float64(s.live))
-	s.metrics.Failing.Sub(float64(s.failing))
-	s.metrics.Paused.Sub(float64(s.paused))
-	s.state, s.tasks, s.live, s.failing, s.paused = StateInactive, nil, 0, 0, 0
+	s.ledger.Close()
+	s.state, s.tasks = StateInactive, nil
 }
 
 func (s *scheduler[T]) runsReturnedLocked() bool { return s.running.Len() == s.abandoned }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 )
 
 // State is the state of a [Timer] or [Daemon] as a whole.
@@ -74,7 +73,7 @@ func (e *engine[T]) status() Status {
 var statesByActivity = []State{StateInactive, StateStopping, StateSyncing, StateActive}
 
 func (v *supervisor[T]) summarize() Status {
-	status := Status{State: StateInactive, LastError: ptr.Deref(v.lastError.Load(), nil)}
+	status := Status{State: StateInactive, LastError: v.book.LastError()}
 	informerSynced := v.follower.HasSynced()
 	for i := range v.schedulers {
 		if s := v.schedulers[i].Load(); s != nil {
@@ -97,9 +96,10 @@ func (s *scheduler[T]) addTo(status *Status, synced bool) {
 	if slices.Index(statesByActivity, state) > slices.Index(statesByActivity, status.State) {
 		status.State = state
 	}
-	status.Tasks += s.live
-	status.Failing += s.failing
-	status.Paused += s.paused
+	counts := s.ledger.Counts()
+	status.Tasks += counts.Tasks
+	status.Failing += counts.Failing
+	status.Paused += counts.Paused
 	if s.writer != nil && state != StateInactive {
 		status.PendingWrites += s.writer.Pending()
 	}

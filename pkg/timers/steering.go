@@ -51,16 +51,9 @@ func (e *engine[T]) newSteering() *steering.State {
 
 // obeyLocked acts on a change of the object's annotations.
 func (s *scheduler[T]) obeyLocked(t *task[T], change steering.Change, now instant) {
-	for _, problem := range change.Problems {
-		s.logLocked(t.obj, problem, "Ignoring an annotation")
-		s.recordEventLocked(t.obj, "InvalidAnnotation", problem)
-	}
-	switch {
-	case change.Paused:
-		s.logLocked(t.obj, nil, "Task is paused")
+	s.ledger.AnnotationsChanged(t.obj, change)
+	if change.Paused {
 		s.interruptDaemonLocked(t, ErrSuspended, now)
-	case change.Unpaused:
-		s.logLocked(t.obj, nil, "Task is no longer paused")
 	}
 	if change.Requested {
 		s.interruptDaemonLocked(t, ErrRequested, now)
@@ -80,14 +73,7 @@ func (s *scheduler[T]) interruptDaemonLocked(t *task[T], cause error, now instan
 }
 
 func (s *scheduler[T]) countPausedLocked(t *task[T]) {
-	switch paused := t.Live() && t.Steering.Paused(); {
-	case paused && !t.countedAsPaused:
-		s.paused, t.countedAsPaused = s.paused+1, true
-		s.metrics.Paused.Inc()
-	case !paused && t.countedAsPaused:
-		s.paused, t.countedAsPaused = s.paused-1, false
-		s.metrics.Paused.Dec()
-	}
+	s.ledger.CountPaused(&t.pauseMark, t.Live() && t.Steering.Paused())
 }
 
 // acceptLocked tells whoever has asked for a run that it will come.
@@ -112,7 +98,7 @@ func (s *scheduler[T]) answerLocked(r *run[T], result controls.Result, message s
 		t.Steering.Interrupted(r.steered.request)
 		return
 	}
-	s.logLocked(r.obj, nil, "Handled a request for a run", "result", result)
+	s.ledger.Log(r.obj, nil, "Handled a request for a run", "result", result)
 	if !t.Steering.Requested() { // otherwise the record is about a newer request already
 		t.writes.SetRecord(controls.NewRecord(r.steered.request, result, message, now.Time), 0)
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/informers"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/reporter"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/ledger"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/shardfeed"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/tokens"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
@@ -40,11 +40,10 @@ type supervisor[T client.Object] struct {
 	pool       *duequeue.Pool[*task[T]]
 	tokens     *tokens.Lines[*task[T]]
 	dispatcher *writeback.Dispatcher[T]
-	reporter   *reporter.Reporter
+	book       *ledger.Book
 
 	// schedulers has the latest of each shard, or nil.
 	schedulers []atomic.Pointer[scheduler[T]]
-	lastError  atomic.Pointer[error]
 	finished   atomic.Bool
 }
 
@@ -71,7 +70,7 @@ func newSupervisor[T client.Object](ctx context.Context, e *engine[T], previous 
 
 	if v.division == nil {
 		held := stop.Held(ctx)
-		v.reporter = e.newReporter(func(types.NamespacedName) bool { return held() })
+		v.book = e.newBook(func(types.NamespacedName) bool { return held() })
 		s := newScheduler(ctx, v, v.schedulers[0].Load())
 		v.schedulers[0].Store(s)
 		v.follower = e.informers.NewFollower(handler[T]{s})
@@ -81,7 +80,7 @@ func newSupervisor[T client.Object](ctx context.Context, e *engine[T], previous 
 	if v.readsOwnWrites() {
 		version = e.cachedVersion
 	}
-	v.reporter, v.router = e.newReporter(v.division.Held), shardfeed.NewRouter(v.division, version)
+	v.book, v.router = e.newBook(v.division.Held), shardfeed.NewRouter(v.division, version)
 	v.follower = e.informers.NewFollower(v.router)
 	return v
 }
@@ -93,7 +92,7 @@ func (v *supervisor[T]) supervise() error {
 		v.pool.Close()
 		v.tokens.Close()
 		v.dispatcher.Stop()
-		v.reporter.Flush()
+		v.book.Flush()
 		v.finished.Store(true)
 	}()
 	if v.division == nil {
@@ -124,8 +123,6 @@ func (v *supervisor[T]) isRunning() bool {
 func (v *supervisor[T]) readsOwnWrites() bool {
 	return v.opts.Controls || v.enqueue == nil && (v.opts.LastRun != nil || v.opts.NextRun != nil || v.opts.PatchStatus)
 }
-
-func (v *supervisor[T]) setLastError(err error) { v.lastError.Store(&err) }
 
 func (e *engine[T]) cachedVersion(ctx context.Context, key types.NamespacedName) (string, error) {
 	obj := kinds.Empty(e.kind)

@@ -7,6 +7,7 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers/internal/changes"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/evaluation"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/ledger"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
@@ -29,7 +30,7 @@ type task[T client.Object] struct {
 	cached, wanted bool
 	// awaitsWrites is true while the state of its writes forbids a run, and awaitsToken while it is in a limiter's line.
 	awaitsWrites, awaitsToken bool
-	countedAsPaused           bool
+	pauseMark                 ledger.PauseMark
 	// keepsFinalizer is true if the object left the cache for a reason that is not the object's.
 	keepsFinalizer bool
 }
@@ -111,8 +112,7 @@ func (s *scheduler[T]) noteChangeLocked(t *task[T], c changes.Change, ownWrite b
 
 func (s *scheduler[T]) beginTaskLocked(t *task[T], now instant) {
 	t.Begin(&s.policy, t.obj, now)
-	s.live++
-	s.metrics.Tasks.Inc()
+	s.ledger.TaskBegan()
 	s.countPausedLocked(t)
 }
 
@@ -123,11 +123,8 @@ func (s *scheduler[T]) endTaskLocked(t *task[T], cause error) {
 		return
 	}
 	s.cancelRunLocked(t, cause)
-	if wasFailing := t.End(&s.policy); wasFailing {
-		s.countFailingLocked(-1)
-	}
-	s.live--
-	s.metrics.Tasks.Dec()
+	wasFailing := t.End(&s.policy)
+	s.ledger.TaskEnded(wasFailing)
 	s.countPausedLocked(t)
 }
 

@@ -2,18 +2,11 @@ package timers
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/tenure-operator/tenure/internal/controls"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
-
-// lagLogInterval is how late status writes must make a run for that to be logged, and how often it is.
-const lagLogInterval = time.Minute
-
-var errWritesLag = errors.New("the runs change statuses faster than the API server or the client's rate limit takes them; " +
-	"raise the limit, run less often, or change the status less often")
 
 func (e *engine[T]) newDispatcher(ctx context.Context) *writeback.Dispatcher[T] {
 	opts := writeback.Options[T]{
@@ -57,7 +50,7 @@ func (s *scheduler[T]) syncWritesLocked(t *task[T]) (settled bool) {
 	state := t.writes.Want(s.finalizerGoalLocked(t))
 	t.awaitsWrites = !state.Runnable
 	if state.LostFinalizer {
-		s.logLocked(t.obj, writeback.ErrFinalizerRemoved, "Restoring the finalizer")
+		s.ledger.Log(t.obj, writeback.ErrFinalizerRemoved, "Restoring the finalizer")
 	}
 	if state.Runnable && !s.writesAnything() {
 		s.forgetWritesLocked(t) // it was only there to check the cache
@@ -86,9 +79,7 @@ func (s *scheduler[T]) written(writes *writeback.Object[T], result writeback.Res
 	s.notifyProgressLocked()
 	t := s.tasks[result.Object.GetNamespace()][result.Object.GetName()]
 	if result.Err != nil && s.state != StateInactive {
-		s.countWriteError(result.Operation)
-		s.setLastError(result.Err)
-		s.logLocked(result.Object, result.Err, "Write failed", "failures", result.Failures, "givingUp", result.GaveUp)
+		s.ledger.WriteFailed(result.Object, result.Operation, result.Err, result.Failures, result.GaveUp)
 	}
 	if t == nil || t.writes != writes {
 		return
@@ -97,17 +88,6 @@ func (s *scheduler[T]) written(writes *writeback.Object[T], result writeback.Res
 		s.setWriteErrorLocked(t, writes.Err())
 	}
 	s.advanceLocked(t, s.clock.Now())
-}
-
-func (s *scheduler[T]) countWriteError(operation writeback.Operation) {
-	switch operation {
-	case writeback.WriteStatus, writeback.WriteRecord:
-		s.metrics.StatusErrors.Inc()
-	case writeback.WriteFinalizer:
-		s.metrics.FinalizerErrors.Inc()
-	case writeback.CheckCache:
-		s.metrics.ReadErrors.Inc()
-	}
 }
 
 // holdForWritesLocked returns a function that waits a while, with the lock released, if status writes lag
@@ -121,7 +101,7 @@ func (s *scheduler[T]) holdForWritesLocked(t *task[T], now instant) (wait func()
 		return nil
 	}
 	due, _ := t.Due(&s.policy, now)
-	s.logLagLocked(t, now, now.Elapsed-max(due, t.Seen()))
+	s.ledger.WritesLag(t.obj, now.Elapsed-max(due, t.Seen()), now.Elapsed)
 	limit := min(writeback.HoldPoll, t.Patience(&s.policy, due, now))
 	if limit <= 0 {
 		return nil
@@ -134,12 +114,5 @@ func (s *scheduler[T]) holdForWritesLocked(t *task[T], now instant) (wait func()
 		case <-timer.C:
 		case <-s.ctx.Done():
 		}
-	}
-}
-
-func (s *scheduler[T]) logLagLocked(t *task[T], now instant, late time.Duration) {
-	if late >= lagLogInterval && now.Elapsed >= s.nextLagLog {
-		s.nextLagLog = now.Elapsed + lagLogInterval
-		s.logLocked(t.obj, errWritesLag, "Runs are late because they wait for status writes", "late", late)
 	}
 }
