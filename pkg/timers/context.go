@@ -62,7 +62,7 @@ func Latest[T client.Object](ctx context.Context, obj T) T {
 	}
 	latest, err := s.resolve(state)
 	if err != nil {
-		return s.copyOf(state.Object)
+		return s.cache.Copy(state.Object)
 	}
 	return latest
 }

@@ -64,7 +64,9 @@ func (d *Daemon[T]) Start(ctx context.Context) error { return d.engine.start(ctx
 
 // Warmup syncs the daemon's informer on a standby, if the manager's Controller.EnableWarmup is on. The
 // manager calls it.
-func (d *Daemon[T]) Warmup(ctx context.Context) error { return d.engine.warmup(ctx) }
+func (d *Daemon[T]) Warmup(ctx context.Context) error {
+	return d.engine.named(d.engine.cache.Warmup(ctx))
+}
 
 // NeedLeaderElection is true: only the leader runs daemons.
 func (d *Daemon[T]) NeedLeaderElection() bool { return true }

@@ -2,17 +2,6 @@ package timers
 
 import "github.com/tenure-operator/tenure/internal/seam"
 
-// departure says why the namespace is not selected, if it is not.
-func (s *scheduler[T]) departure(namespace string) seam.Departure {
-	if scope, ok := s.scope.(seam.DepartureScope); ok {
-		return scope.Departure(namespace)
-	}
-	if s.selected(namespace) {
-		return seam.NotDeparted
-	}
-	return seam.Deselected
-}
-
 // watchClosedLocked ends a task whose watch has closed.
 func (s *scheduler[T]) watchClosedLocked(t *task[T], why seam.Departure, now instant) {
 	if why != seam.CacheStopped {
@@ -27,7 +16,7 @@ func (s *scheduler[T]) watchClosedLocked(t *task[T], why seam.Departure, now ins
 // deletedFromCacheLocked ends a task after a Delete event. A cache with a selector sends the same event for an
 // object that stops matching, so there only the server can tell.
 func (s *scheduler[T]) deletedFromCacheLocked(t *task[T], now instant) {
-	if !s.filtered || t.obj.GetDeletionTimestamp() != nil {
+	if !s.cache.MayFilter() || t.obj.GetDeletionTimestamp() != nil {
 		s.uncacheLocked(t, ErrDeleted, now)
 		return
 	}

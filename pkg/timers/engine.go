@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 
 	"github.com/go-logr/logr"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/events"
@@ -16,10 +15,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/kinds"
-	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/agenda"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/cacheview"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/evaluation"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/informers"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/instruments"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/siblings"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
@@ -31,34 +29,23 @@ import (
 
 // engine holds what a timer, daemon or source keeps from one Start to the next.
 type engine[T client.Object] struct {
-	mgr  manager.Manager
-	kind T
 	gvk  schema.GroupVersionKind
-	// typeMeta is gvk in the form that typed objects hold.
-	typeMeta metav1.TypeMeta
-	fn       Func[T]
-	opts     Options[T]
+	fn   Func[T]
+	opts Options[T]
 	// rules are those of opts that depend on an object.
 	rules evaluation.Rules[T]
 	// policy has those that decide when a task runs.
 	policy agenda.Policy
 	// daemon is nil for timers and sources.
-	daemon *daemonRules
-	// scope is nil unless the namespaces in which the kind is cached change at run time.
-	scope    seam.NamespaceScope
+	daemon   *daemonRules
 	log      logr.Logger
 	recorder events.EventRecorder
 	metrics  *instruments.Set
 	siblings *siblings.Group
 	units    *unitcheck.Checker
 	api      *writeback.Kind[T]
+	cache    *cacheview.View[T]
 
-	informers *informers.Source
-	// filtered is false if the cache is known to drop an object only when that is deleted.
-	filtered bool
-
-	// warmedEarly is true if the informer may have synced while another replica led.
-	warmedEarly atomic.Bool
 	// current is the supervisor of the latest Start.
 	current atomic.Pointer[supervisor[T]]
 }
@@ -78,10 +65,8 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 		return nil, fmt.Errorf("timers: Options.PatchStatus is set, but %T has no status; unset it, or use a type that has one", kind)
 	}
 
-	e := &engine[T]{mgr: mgr, kind: kinds.Empty(kind), gvk: gvk, opts: opts, daemon: daemon}
-	e.typeMeta.SetGroupVersionKind(gvk)
+	e := &engine[T]{gvk: gvk, opts: opts, daemon: daemon}
 	e.api = writeback.NewKind(mgr, kind, gvk)
-	e.filtered = informers.MayFilter(mgr.GetCache(), gvk)
 	role := "timer"
 	if daemon != nil {
 		role = "daemon"
@@ -100,14 +85,9 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 	if e.metrics, err = instruments.New(opts.Name); err != nil {
 		return nil, fmt.Errorf("timers: %w", err)
 	}
-	e.informers = informers.NewSource(informers.Options{
-		Cache: mgr.GetCache(), Object: e.kind, Kind: gvk.Kind, Log: e.log, CountError: e.metrics.ReadErrors.Inc,
-	})
-	if scope, ok := mgr.GetCache().(seam.NamespaceScope); ok && !scope.Exempts(gvk) {
-		e.scope = scope
-	}
-	if e.scope != nil && opts.Finalizer != "" {
-		if err := e.scope.AddHold(kinds.Empty(kind), opts.Finalizer); err != nil {
+	e.cache = cacheview.New(mgr, kind, gvk, e.log, e.metrics.ReadErrors.Inc)
+	if opts.Finalizer != "" {
+		if err := e.cache.AddHold(opts.Finalizer); err != nil {
 			return nil, fmt.Errorf("timers: registering Options.Finalizer with the cache: %w", err)
 		}
 	}
@@ -159,36 +139,10 @@ func (e *engine[T]) open(ctx context.Context, enqueue func(types.NamespacedName)
 	return v, nil
 }
 
-// warmup follows the manager's setting, as a controller does. A cache that syncs before the election
-// may lag behind the last leader's writes, so an unset one means after it.
-func (e *engine[T]) warmup(ctx context.Context) error {
-	switch enabled := e.mgr.GetControllerOptions().EnableWarmup; {
-	case enabled == nil:
-		select {
-		case <-e.mgr.Elected():
-		case <-ctx.Done():
-			return nil
-		}
-	case *enabled:
-		e.warmedEarly.Store(true)
-	default:
-		return nil
-	}
-	return e.awaitInformer(ctx)
-}
-
-func (e *engine[T]) awaitInformer(ctx context.Context) error {
-	if err := e.informers.WaitForSync(ctx); err != nil {
+// named adds the timer's name to an error. It returns nil for nil.
+func (e *engine[T]) named(err error) error {
+	if err != nil {
 		return fmt.Errorf("timers: %q: %w", e.opts.Name, err)
 	}
 	return nil
-}
-
-// copyOf returns a deep copy with its kind set, as a read from the cache does.
-func (e *engine[T]) copyOf(obj T) T {
-	obj = obj.DeepCopyObject().(T)
-	if typeMeta, ok := obj.GetObjectKind().(*metav1.TypeMeta); ok {
-		*typeMeta = e.typeMeta
-	}
-	return obj
 }

@@ -23,7 +23,7 @@ func (s *scheduler[T]) finalizerGoalLocked(t *task[T]) writeback.Goal {
 
 // mayRemoveFinalizerLocked reports whether nobody will run an object whose task has ended here.
 func (s *scheduler[T]) mayRemoveFinalizerLocked(t *task[T]) bool {
-	switch why := s.departure(t.obj.GetNamespace()); {
+	switch why := s.cache.Departure(t.obj.GetNamespace()); {
 	case why == seam.HandedOver, t.keepsFinalizer:
 		return false
 	case t.cached && t.wanted:

@@ -72,7 +72,7 @@ func (h handler[T]) OnNamespaceLeaving(namespace string, _ seam.Departure) {
 
 func (h handler[T]) OnNamespaceReselected(namespace string) {
 	h.eachIn(namespace, func(t *task[T], now instant) {
-		if t.wanted && !t.Live() && h.s.selected(namespace) {
+		if t.wanted && !t.Live() && h.s.cache.Selected(namespace) {
 			h.s.beginTaskLocked(t, now)
 			h.s.planLocked(t, now)
 		}

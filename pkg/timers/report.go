@@ -57,7 +57,7 @@ func (s *scheduler[T]) reportStuckLocked(r *run[T], err error) {
 
 func (e *engine[T]) newBook(held func(types.NamespacedName) bool) *ledger.Book {
 	return ledger.NewBook(e.metrics, reporter.New(reporter.Options{
-		Name: e.opts.Name, Type: e.typeMeta, Budget: e.siblings.Budget(), Recorder: e.recorder, MayRecord: held,
+		Name: e.opts.Name, Type: e.cache.TypeMeta(), Budget: e.siblings.Budget(), Recorder: e.recorder, MayRecord: held,
 		Logger: func(obj metav1.Object) logr.Logger {
 			return e.log.WithValues(runcontext.ObjectKeys(e.gvk.Kind, obj)...)
 		},

@@ -65,9 +65,10 @@ type scheduler[T client.Object] struct {
 }
 
 func newScheduler[T client.Object](ctx context.Context, v *supervisor[T], previous *scheduler[T]) *scheduler[T] {
+	restarted := previous != nil // mayBeStale must not keep the last scheduler alive
 	s := &scheduler[T]{
 		supervisor: v, ctx: ctx, owner: term.OwnerFrom(ctx), previous: previous,
-		mayBeStale: v.staleness(ctx, previous != nil),
+		mayBeStale: sync.OnceValue(func() bool { return v.readsOwnWrites() && v.cache.MayBeStale(ctx, restarted) }),
 		progress:   make(chan struct{}, 1),
 		state:      StateActive,
 		tasks:      map[string]map[string]*task[T]{},
@@ -80,22 +81,6 @@ func newScheduler[T client.Object](ctx context.Context, v *supervisor[T], previo
 	s.running = runlist.New(s.realClock, stuckAfter, s.reportOverdue)
 	s.wallClock = wallclock.NewMonitor(s.clock, s.pollWallClock)
 	return s
-}
-
-// staleness returns a scheduler's mayBeStale. It is asked once the informer has objects, since only
-// then does a term know whether the cache has caught up.
-func (v *supervisor[T]) staleness(ctx context.Context, restarted bool) func() bool {
-	current, inTerm := stop.TermFrom(ctx)
-	return sync.OnceValue(func() bool {
-		switch {
-		case !v.readsOwnWrites():
-			return false
-		case inTerm:
-			return current.CacheCaughtUp == nil || !current.CacheCaughtUp()
-		default:
-			return restarted || v.warmedEarly.Load()
-		}
-	})
 }
 
 // realAt returns the real clock's reading for one just taken from the schedules' clock.

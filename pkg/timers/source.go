@@ -12,9 +12,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
-
-	"github.com/tenure-operator/tenure/internal/channels"
-	"github.com/tenure-operator/tenure/internal/stop"
 )
 
 // NewSource returns a source that enqueues each object at each of its slots, for one controller's
@@ -85,7 +82,7 @@ func (t *TickSource[T]) Start(ctx context.Context, queue workqueue.TypedRateLimi
 	}
 	go func() {
 		if v.opts.Controls && v.division == nil {
-			t.awaitElection(ctx)
+			v.cache.AwaitElection(ctx) // a standby must not answer requests
 		}
 		if err := v.supervise(); err != nil {
 			v.log.Error(err, "Source did not stop cleanly")
@@ -94,25 +91,10 @@ func (t *TickSource[T]) Start(ctx context.Context, queue workqueue.TypedRateLimi
 	return nil
 }
 
-// awaitElection keeps a source that was started for its controller's warm-up from answering requests on a standby.
-func (t *TickSource[T]) awaitElection(ctx context.Context) {
-	if _, inTerm := stop.TermFrom(ctx); inTerm {
-		return
-	}
-	elected := t.engine.mgr.Elected()
-	if !channels.IsClosed(elected) {
-		t.engine.warmedEarly.Store(true)
-	}
-	select {
-	case <-elected:
-	case <-ctx.Done():
-	}
-}
-
 // WaitForSync makes the controller fail, as with source.Kind, if the kind cannot be watched.
 func (t *TickSource[T]) WaitForSync(ctx context.Context) error {
-	if err := t.engine.awaitInformer(ctx); err != nil && ctx.Err() != context.Canceled {
-		return err
+	if err := t.engine.cache.WaitForSync(ctx); ctx.Err() != context.Canceled {
+		return t.engine.named(err)
 	}
 	return nil
 }

@@ -63,7 +63,7 @@ func (e *engine[T]) status() Status {
 	if v := e.current.Load(); v != nil {
 		status = v.summarize()
 	}
-	if err := e.informers.Err(); err != nil {
+	if err := e.cache.Err(); err != nil {
 		status.LastError = err
 	}
 	return status

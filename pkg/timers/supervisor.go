@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tenure-operator/tenure/internal/kinds"
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/informers"
@@ -73,15 +72,15 @@ func newSupervisor[T client.Object](ctx context.Context, e *engine[T], previous 
 		v.book = e.newBook(func(types.NamespacedName) bool { return held() })
 		s := newScheduler(ctx, v, v.schedulers[0].Load())
 		v.schedulers[0].Store(s)
-		v.follower = e.informers.NewFollower(handler[T]{s})
+		v.follower = e.cache.NewFollower(handler[T]{s})
 		return v
 	}
 	var version shardfeed.VersionFunc
 	if v.readsOwnWrites() {
-		version = e.cachedVersion
+		version = e.cache.Version
 	}
 	v.book, v.router = e.newBook(v.division.Held), shardfeed.NewRouter(v.division, version)
-	v.follower = e.informers.NewFollower(v.router)
+	v.follower = e.cache.NewFollower(v.router)
 	return v
 }
 
@@ -122,12 +121,4 @@ func (v *supervisor[T]) isRunning() bool {
 // readsOwnWrites reports whether a run depends on what the object's last owner wrote to it.
 func (v *supervisor[T]) readsOwnWrites() bool {
 	return v.opts.Controls || v.enqueue == nil && (v.opts.LastRun != nil || v.opts.NextRun != nil || v.opts.PatchStatus)
-}
-
-func (e *engine[T]) cachedVersion(ctx context.Context, key types.NamespacedName) (string, error) {
-	obj := kinds.Empty(e.kind)
-	if err := e.mgr.GetCache().Get(ctx, key, obj, client.UnsafeDisableDeepCopy); err != nil {
-		return "", err
-	}
-	return obj.GetResourceVersion(), nil
 }

@@ -45,10 +45,6 @@ func (s *scheduler[T]) allTasksLocked(yield func(*task[T]) bool) {
 	}
 }
 
-func (s *scheduler[T]) selected(namespace string) bool {
-	return s.scope == nil || s.scope.Selected(namespace)
-}
-
 // observeLocked brings a task in line with a new state of its object.
 func (s *scheduler[T]) observeLocked(obj T, v *evaluation.Result, c changes.Change, inInitialList bool, now instant) {
 	t := s.tasks[obj.GetNamespace()][obj.GetName()]
@@ -74,7 +70,7 @@ func (s *scheduler[T]) observeLocked(obj T, v *evaluation.Result, c changes.Chan
 	switch {
 	case !t.wanted:
 		s.endTaskLocked(t, v.Unwanted)
-	case !s.selected(obj.GetNamespace()):
+	case !s.cache.Selected(obj.GetNamespace()):
 		s.endTaskLocked(t, ErrNamespaceLeft)
 	case !t.Live():
 		s.beginTaskLocked(t, now)

@@ -47,7 +47,9 @@ func (t *Timer[T]) Start(ctx context.Context) error { return t.engine.start(ctx)
 
 // Warmup syncs the timer's informer on a standby, if the manager's Controller.EnableWarmup is on. The
 // manager calls it.
-func (t *Timer[T]) Warmup(ctx context.Context) error { return t.engine.warmup(ctx) }
+func (t *Timer[T]) Warmup(ctx context.Context) error {
+	return t.engine.named(t.engine.cache.Warmup(ctx))
+}
 
 // NeedLeaderElection is true: only the leader runs timers.
 func (t *Timer[T]) NeedLeaderElection() bool { return true }

@@ -69,7 +69,7 @@ func (t *task[T]) viewLocked() writeback.View[T] {
 
 // resolve returns a private copy of the object with the edits made.
 func (e *engine[T]) resolve(view writeback.View[T]) (T, error) {
-	return e.api.WithEdits(e.copyOf(view.Object), view)
+	return e.api.WithEdits(e.cache.Copy(view.Object), view)
 }
 
 // written is the writer's callback.
