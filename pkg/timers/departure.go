@@ -1,15 +1,17 @@
 package timers
 
-import "github.com/tenure-operator/tenure/internal/seam"
+import (
+	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/presence"
+)
 
 // watchClosedLocked ends a task whose watch has closed.
 func (s *scheduler[T]) watchClosedLocked(t *task[T], why seam.Departure, now instant) {
 	if why != seam.CacheStopped {
-		t.keepsFinalizer = why == seam.HandedOver
-		s.uncacheLocked(t, ErrNamespaceLeft, now)
+		s.uncacheLocked(t, presence.AfterNamespaceLeft(why), ErrNamespaceLeft, now)
 	} else if s.ctx.Err() == nil { // during a stop, runs keep their grace
-		t.keepsFinalizer = t.Live() || !s.mayRemoveFinalizerLocked(t) || t.writes != nil && t.writes.IsBehind()
-		s.uncacheLocked(t, ErrLeftCache, now)
+		mayRun := t.Live() || t.writes != nil && t.writes.IsBehind()
+		s.uncacheLocked(t, t.presence.AfterCacheStopped(s.cache.Departure(t.obj.GetNamespace()), mayRun), ErrLeftCache, now)
 	}
 }
 
@@ -17,7 +19,7 @@ func (s *scheduler[T]) watchClosedLocked(t *task[T], why seam.Departure, now ins
 // object that stops matching, so there only the server can tell.
 func (s *scheduler[T]) deletedFromCacheLocked(t *task[T], now instant) {
 	if !s.cache.MayFilter() || t.obj.GetDeletionTimestamp() != nil {
-		s.uncacheLocked(t, ErrDeleted, now)
+		s.uncacheLocked(t, t.presence.AfterDelete(), ErrDeleted, now)
 		return
 	}
 	if s.opts.Finalizer != "" {
@@ -26,7 +28,7 @@ func (s *scheduler[T]) deletedFromCacheLocked(t *task[T], now instant) {
 	if r := t.run; t.Live() && r != nil && !r.ended {
 		go func() { r.ctx.Cancel(s.whyLeftCache(r.obj)) }()
 	}
-	s.uncacheLocked(t, nil, now)
+	s.uncacheLocked(t, t.presence.AfterDelete(), nil, now)
 }
 
 // whyLeftCache needs the lock released. In doubt it does not say that the object was deleted.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/changes"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/presence"
 )
 
 // handler feeds a scheduler from an informer. It may be called from several goroutines.
@@ -62,7 +63,7 @@ func (h handler[T]) OnNamespaceDropped(namespace string) {
 	h.OnNamespaceLeft(namespace, seam.Deselected)
 }
 
-// OnNamespaceLeaving leaves the reason to mayRemoveFinalizerLocked, which asks for the newest.
+// OnNamespaceLeaving leaves the reason to finalizerGoalLocked, which asks for the newest.
 func (h handler[T]) OnNamespaceLeaving(namespace string, _ seam.Departure) {
 	h.eachIn(namespace, func(t *task[T], now instant) {
 		h.s.endTaskLocked(t, ErrNamespaceLeft)
@@ -72,7 +73,7 @@ func (h handler[T]) OnNamespaceLeaving(namespace string, _ seam.Departure) {
 
 func (h handler[T]) OnNamespaceReselected(namespace string) {
 	h.eachIn(namespace, func(t *task[T], now instant) {
-		if t.wanted && !t.Live() && h.s.cache.Selected(namespace) {
+		if t.presence == presence.Wanted && !t.Live() && h.s.cache.Selected(namespace) {
 			h.s.beginTaskLocked(t, now)
 			h.s.planLocked(t, now)
 		}

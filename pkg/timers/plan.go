@@ -1,6 +1,7 @@
 package timers
 
 import (
+	"github.com/tenure-operator/tenure/pkg/timers/internal/presence"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
 )
 
@@ -75,7 +76,7 @@ func (s *scheduler[T]) advanceLocked(t *task[T], now instant) {
 	}
 	s.pool.Remove(t, now)
 
-	if t.wanted || t.run != nil || !settled {
+	if t.presence == presence.Wanted || t.run != nil || !settled {
 		return
 	}
 	s.forgetWritesLocked(t)

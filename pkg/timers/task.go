@@ -8,6 +8,7 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/evaluation"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/ledger"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/presence"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
@@ -26,13 +27,10 @@ type task[T client.Object] struct {
 	// writes is nil unless the timer writes, or has yet to check that the cache is fresh.
 	writes *writeback.Object[T]
 
-	// cached: the informer has the object. wanted: it also matches and is not being deleted.
-	cached, wanted bool
+	presence presence.State
 	// awaitsWrites is true while the state of its writes forbids a run, and awaitsToken while it is in a limiter's line.
 	awaitsWrites, awaitsToken bool
 	pauseMark                 ledger.PauseMark
-	// keepsFinalizer is true if the object left the cache for a reason that is not the object's.
-	keepsFinalizer bool
 }
 
 func (s *scheduler[T]) allTasksLocked(yield func(*task[T]) bool) {
@@ -64,11 +62,11 @@ func (s *scheduler[T]) observeLocked(obj T, v *evaluation.Result, c changes.Chan
 		t.Reset(s.newSteering())
 	}
 	ownWrite := t.writes != nil && t.writes.Observe(obj)
-	t.obj, t.cached, t.wanted, t.keepsFinalizer = obj, true, v.Unwanted == nil, false
+	t.obj, t.presence = obj, presence.Observed(v.Unwanted == nil)
 
 	// Selected is asked under the lock, so that a deselection either shows here or finds this task.
 	switch {
-	case !t.wanted:
+	case v.Unwanted != nil:
 		s.endTaskLocked(t, v.Unwanted)
 	case !s.cache.Selected(obj.GetNamespace()):
 		s.endTaskLocked(t, ErrNamespaceLeft)
@@ -78,7 +76,7 @@ func (s *scheduler[T]) observeLocked(obj T, v *evaluation.Result, c changes.Chan
 		s.noteChangeLocked(t, c, ownWrite, now)
 	}
 
-	if t.wanted {
+	if v.Unwanted == nil {
 		s.obeyLocked(t, t.Evaluated(v, now), now)
 	}
 	s.planLocked(t, now)
@@ -126,8 +124,8 @@ func (s *scheduler[T]) endTaskLocked(t *task[T], cause error) {
 
 // uncacheLocked ends a task whose object the informer will say no more about. The object may still exist,
 // so its finalizer and status are still written.
-func (s *scheduler[T]) uncacheLocked(t *task[T], cause error, now instant) {
-	t.cached, t.wanted = false, false
+func (s *scheduler[T]) uncacheLocked(t *task[T], state presence.State, cause error, now instant) {
+	t.presence = state
 	if t.writes != nil {
 		t.writes.Uncache()
 	}

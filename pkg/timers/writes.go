@@ -59,6 +59,20 @@ func (s *scheduler[T]) syncWritesLocked(t *task[T]) (settled bool) {
 	return state.Settled
 }
 
+// finalizerGoalLocked says what should become of the task's finalizer.
+func (s *scheduler[T]) finalizerGoalLocked(t *task[T]) writeback.Goal {
+	switch {
+	case s.opts.Finalizer == "":
+		return writeback.Leave
+	case t.Live() && s.ctx.Err() == nil:
+		return writeback.Add
+	case t.Live() || t.run != nil:
+		return writeback.Leave
+	default:
+		return t.presence.FinalizerGoal(s.cache.Departure(t.obj.GetNamespace()))
+	}
+}
+
 // viewLocked returns the newest known state of the task's object.
 func (t *task[T]) viewLocked() writeback.View[T] {
 	if t.writes == nil {
