@@ -22,6 +22,8 @@ type Member struct {
 	*Machine
 	settings shard.Settings
 	orders   MemberActions
+	// stoppedAt is when the member began to stop, or Never.
+	stoppedAt Instant
 
 	group
 	heartbeats
@@ -57,7 +59,7 @@ type ShardTerm struct {
 
 // NewMember returns the machine of a sharded replica, which is ready unless self says otherwise.
 func NewMember(self Candidate, timing Timing, settings shard.Settings) *Member {
-	m := &Member{Machine: New(self, timing), settings: settings}
+	m := &Member{Machine: New(self, timing), settings: settings, stoppedAt: Never}
 	m.self.Duration, m.holdFor = timing.LeaseDuration, timing.groupLeaseDuration()
 	m.held = make([]holding, settings.Count+1)
 	m.covered, m.deadline, m.choreSince, m.unechoedSince = longAgo, longAgo, Never, Never
@@ -74,14 +76,23 @@ func (m *Member) Step(now Instant) MemberActions {
 	m.stepReads(now)
 	m.stepAssignment(now)
 	m.stepHeartbeat(now)
-	if m.stopping && m.running == 0 {
-		m.leaving = min(m.leaving, now)
-		m.actions.Done = m.Left() || m.due(now, m.leaveBy())
-	}
+	m.stepMemberLeave(now)
 	orders := m.orders
 	orders.Actions = m.actions
 	m.orders, m.actions = MemberActions{}, Actions{}
 	return orders
+}
+
+// stepMemberLeave also counts from the stop. Leaving takes several writes, and on a slow server each would
+// extend the wait until the pod's ten seconds were over.
+func (m *Member) stepMemberLeave(now Instant) {
+	if !m.stopping {
+		return
+	}
+	if m.stoppedAt = min(m.stoppedAt, now); m.running == 0 {
+		m.leaving = min(m.leaving, now)
+		m.actions.Done = m.Left() || m.due(now, min(m.leaveBy(), max(m.leaving+LeaveTimeout, m.stoppedAt+2*LeaveTimeout)))
+	}
 }
 
 // Stop makes the member hand over its shards and leave.

@@ -217,3 +217,18 @@ func TestAChangeOfCountWaitsForTheLastOldReplica(t *testing.T) {
 		t.Errorf("a second after the last old replica was stopped, the newcomer has %d terms", len(newcomer.tasks))
 	}
 }
+
+func TestAMemberLeavesWithinAPodsGraceHoweverSlowTheServer(t *testing.T) {
+	for seed := range uint64(100) {
+		w := balancedFleet(t, seed, 1+int(seed%2), 8)
+		w.slowDown(w.now+10*lease, w.upTo(4*time.Second))
+		w.runFor(t, lease)
+		leaver := w.replicas[0]
+		leaver.replaced = true
+		leaver.stop()
+		w.at(w.now+lease, func() {}) // so that the world outlasts its only replica
+		if w.runFor(t, 9*time.Second); !leaver.dead {
+			t.Errorf("seed %d: it still runs, at a latency of %s", seed, w.slowRequest+w.slowReply)
+		}
+	}
+}
