@@ -12,8 +12,9 @@ const (
 	// recently covers the time in which a shard's last owner may not have got to a request: a
 	// crash, or a queue that was not empty at a move.
 	recently = time.Minute
-	// maxRecent bounds the keys that are kept only for being recent, and MaxLasting the others.
-	maxRecent  = 5_000
+	// maxRecent bounds the keys that are kept only for being recent.
+	maxRecent = 5_000
+	// MaxLasting bounds the others.
 	MaxLasting = 50_000
 )
 
