@@ -10,9 +10,11 @@ shift 2
 imports='{{.ImportPath}} {{join .TestImports " "}} {{join .XTestImports " "}} '
 packages=$(go list -f "{{if or .TestGoFiles .XTestGoFiles}}$imports{{end}}" "$@" | sed "s|^$(go list -m)|.|")
 marker='/internal/testing/suite '
-parallel=() plain=()
+parallel=() plain=() simulation=()
 while read -r package imported; do
-  if [[ "$imported " == *"$marker"* ]]; then
+  if [[ $package == ./internal/election ]]; then
+    simulation+=("$package")
+  elif [[ "$imported " == *"$marker"* ]]; then
     parallel+=("$package")
   elif [[ -n $package ]]; then
     plain+=("$package")
@@ -20,6 +22,10 @@ while read -r package imported; do
 done <<<"$packages"
 
 status=0
+# Each simulation runs on one goroutine, so the race detector would only make it ten times slower.
+if ((${#simulation[@]})); then
+  go test "${build[@]}" --race=false "${simulation[@]}" || status=1
+fi
 if ((${#plain[@]})); then
   go test "${build[@]}" -p 3 -timeout 20m "${plain[@]}" &
   others=$!
