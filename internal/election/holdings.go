@@ -149,7 +149,7 @@ func (m *Member) followGrants(now Instant) {
 		granted := grant.Owner == m.self.Instance
 		known := h.group == m.joined.name && h.term >= grant.Term
 		switch {
-		case (h.phase == Active || h.phase == Draining) && !(granted && known):
+		case (h.phase == Active || h.phase == Draining) && (!granted || !known):
 			m.abortAll(now) // only a person can have done this
 		case h.phase == Active && m.yielding:
 			m.drain(now, number)

@@ -170,7 +170,7 @@ func (m *Member) View(now Instant) View {
 	case plan == nil:
 		view.Why = whyNoAssignment
 	case plan.Settings != m.settings:
-		view.Why = whySettingsDiffer(plan.Settings.String(), m.settings.String())
+		view.Why = whySettingsDiffer(plan.String(), m.settings.String())
 	case m.self.NotReady != "":
 	case now >= m.deadline:
 		view.Why = "waiting for a heartbeat and a renewal of the lock"

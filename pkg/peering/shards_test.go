@@ -342,7 +342,7 @@ var _ = Describe("Shards", func() {
 		worksOn(cutOff)
 	})
 
-	It("hand back what they cannot catch up for", func(ctx SpecContext) {
+	It("hand back what they cannot catch up for", func() {
 		healthy := a.lead("healthy", sharded)
 		stale := a.start("stale", sharded, proxied, func(r *replica) { r.opts.AlwaysList = true })
 		stale.proxy.Fail(widgetLists, 503)
@@ -358,20 +358,25 @@ var _ = Describe("Shards", func() {
 		var ran sync.Map
 		everything := func(r *replica) {
 			r.opts.ShardBy, r.opts.Singletons = peering.ShardByNamespace, "singleton"
-			note := func(what string) (reconcile.Result, error) {
-				ran.Store(what+" on "+r.name, nil)
-				return reconcile.Result{}, nil
+			note := func(what string) { ran.Store(what+" on "+r.name, nil) }
+			noting := func(what string) reconcile.Func {
+				return func(context.Context, reconcile.Request) (reconcile.Result, error) {
+					note(what)
+					return reconcile.Result{}, nil
+				}
 			}
 			r.setup = func(mgr *peering.Manager) {
-				Expect(builder.ControllerManagedBy(mgr).Named("singleton").For(&testapi.Widget{}).
-					Complete(reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) { return note("singleton") }))).To(Succeed())
+				Expect(builder.ControllerManagedBy(mgr).Named("singleton").For(&testapi.Widget{}).Complete(noting("singleton"))).To(Succeed())
 				Expect(builder.ControllerManagedBy(mgr).Named("cluster").
 					Watches(&testapi.Widget{}, handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
 						return []reconcile.Request{{NamespacedName: types.NamespacedName{Name: "global"}}}
-					})).Complete(reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) { return note("cluster") }))).To(Succeed())
+					})).Complete(noting("cluster"))).To(Succeed())
 				Expect(builder.TypedControllerManagedBy[string](mgr).Named("custom").
 					Watches(&testapi.Widget{}, handler.TypedEnqueueRequestsFromMapFunc(func(context.Context, client.Object) []string { return []string{"all"} })).
-					Complete(peering.GateTyped(mgr.Peer(), reconcile.TypedFunc[string](func(context.Context, string) (reconcile.Result, error) { return note("custom") })))).To(Succeed())
+					Complete(peering.GateTyped(mgr.Peer(), reconcile.TypedFunc[string](func(context.Context, string) (reconcile.Result, error) {
+						note("custom")
+						return reconcile.Result{}, nil
+					})))).To(Succeed())
 			}
 		}
 		whoRan := func() (all []any) {
