@@ -18,6 +18,10 @@ git -C "$clone" --work-tree="$PWD" add --all
 git -C "$clone" -c user.name=apidiff -c user.email=apidiff@example.invalid -c commit.gpgsign=false commit --quiet --allow-empty --no-verify -m "The working tree"
 git -C "$clone" reset --quiet --hard
 
+# Both sides get the same dependencies, or controller-runtime's own changes would count as Tenure's.
+GOFLAGS="$(go env GOFLAGS) -modfile=$PWD/hack/newest.mod"
+export GOFLAGS
+
 cd "$clone"
 "$apidiff" "$base" HEAD --print-compatible
 echo "No incompatible change since $2."
