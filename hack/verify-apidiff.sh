@@ -15,13 +15,19 @@ trap 'rm -rf "$clone"' EXIT
 git clone --quiet --no-checkout . "$clone"
 git -C "$clone" fetch --quiet "$PWD" "$base"
 git -C "$clone" --work-tree="$PWD" add --all
-git -C "$clone" -c user.name=apidiff -c user.email=apidiff@example.invalid -c commit.gpgsign=false commit --quiet --allow-empty --no-verify -m "The working tree"
-git -C "$clone" reset --quiet --hard
 
 # Both sides get the same dependencies, or controller-runtime's own changes would count as Tenure's.
-GOFLAGS="$(go env GOFLAGS) -modfile=$PWD/hack/newest.mod"
-export GOFLAGS
+commit() {
+  git -C "$clone" checkout-index --all --force
+  cp hack/newest.mod "$clone/go.mod"
+  cp hack/newest.sum "$clone/go.sum"
+  git -C "$clone" -c user.name=apidiff -c user.email=apidiff@example.invalid -c commit.gpgsign=false commit --all --quiet --allow-empty --no-verify -m "$1"
+  git -C "$clone" rev-parse HEAD
+}
+new=$(commit "The working tree")
+git -C "$clone" checkout --quiet --detach "$base"
+old=$(commit "The base")
 
 cd "$clone"
-"$apidiff" "$base" HEAD --print-compatible
+"$apidiff" "$old" "$new" --print-compatible
 echo "No incompatible change since $2."

@@ -241,3 +241,14 @@ func TestAControllerWithTooManyRequestsToRememberCannotBePaused(t *testing.T) {
 	g.Expect(names).To(ConsistOf("controller"))
 	g.Expect(started).To(BeTrue())
 }
+
+func TestElectedCodeThatNoticesTheLossFirstDoesNotDelayTheExit(t *testing.T) {
+	g := NewWithT(t)
+	p, begin := gateOnly(t)
+	p.quitting, p.quit = context.WithCancelCause(t.Context())
+	mgr, current := &Manager{peer: p}, begin()
+	mgr.Elected()
+	current.Abort(ErrLeaseLost)
+	g.Expect(mgr.Elected()).NotTo(BeClosed())
+	g.Expect(p.afterLoss()).To(MatchError(ErrLeaseLost))
+}

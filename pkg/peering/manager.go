@@ -129,12 +129,16 @@ func runsOnEveryReplica(r manager.Runnable) bool {
 // cannot be paused: see [TermEnd]. Use [EachTerm], [Peer.Active] or [Peer.Changes] to follow every term.
 func (m *Manager) Elected() <-chan struct{} {
 	if p := m.peer; !p.opts.Standalone && p.opts.OnTermEnd != TermEndPause {
+		exitsAnyway := p.exitsOnLoss()
 		if site, isNew := p.electedCallers.addCaller(); isNew && p.opts.OnTermEnd == "" {
 			p.log.Info("Code that waits for Elected cannot be paused, so a lost Lease will stop the manager; set Options.OnTermEnd", "caller", site)
 		}
 		if p.terms.Current().Lost() {
-			// The peer paused, since nobody had asked yet. This caller must not start beside the successor.
-			p.quit(fmt.Errorf("peering: Elected() was called after the term had ended: %w", ErrLeaseLost))
+			// This caller must not start beside the successor. If nobody had asked before, the peer has only paused.
+			// Otherwise it is about to exit at once, and to quit would make that a graceful stop, with earlier callers at work.
+			if !exitsAnyway {
+				p.quit(fmt.Errorf("peering: Elected() was called after the term had ended: %w", ErrLeaseLost))
+			}
 			return make(chan struct{})
 		}
 	}
