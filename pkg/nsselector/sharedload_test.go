@@ -66,6 +66,7 @@ func TestManyNamespacesJoinAtABoundedRateAndDisturbNoOther(t *testing.T) {
 func TestAJoinThatGetsNoAnswerIsDegradedAfterTheSyncTimeout(t *testing.T) {
 	simulate(t, 2, func(s *simulation) {
 		s.start(sharedByLabel, oneKind...)
+		s.pass(time.Second) // Otherwise the first list of the cluster may serve them, and they need no join.
 		s.server.Intercept(func(r memapi.Request, raw *http.Request) error {
 			if r.Namespace == team(0) {
 				<-raw.Context().Done()

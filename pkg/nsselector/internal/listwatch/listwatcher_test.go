@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/testing/memapi"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/logqueue"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
 )
@@ -103,7 +102,7 @@ func TestARefusalIsReportedUntilAWatchOpensAgain(t *testing.T) {
 		})
 		f.server.EndWatches()
 		f.create("second")
-		f.Expect(f.failure).To(Satisfy(captured.IsForbidden))
+		f.Expect(f.failure).To(Satisfy(apierrors.IsForbidden))
 		f.Expect(f.watcher.IsOpen()).To(BeFalse())
 		f.Expect(f.names).To(HaveLen(1))
 
