@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -200,6 +201,25 @@ func TestARefusedNamespaceJoinsSoonAfterItsGrant(t *testing.T) {
 			s.Expect(s.count(nsselector.StateActive)).To(Equal(teams), "a cluster-wide grant needs no sign")
 		})
 	}
+}
+
+func TestEveryRefusedNamespaceIsRetriedWithinItsTurn(t *testing.T) {
+	const teams = 300
+	simulate(t, teams, func(s *simulation) {
+		var asked sync.Map
+		s.failInTeams(func(r memapi.Request) error {
+			asked.Store(r.Namespace, true)
+			return errRefused
+		})
+		s.start(nsselector.Options{}, threeKinds...)
+		s.pass(20 * time.Second)
+		asked.Clear()
+		s.pass(teams*time.Second/20 + time.Second)
+		for n := range teams {
+			_, retried := asked.Load(team(n))
+			s.Expect(retried).To(BeTrue(), team(n))
+		}
+	})
 }
 
 func TestManyDrainsShareOneBudgetOfRequestsAndLogLines(t *testing.T) {

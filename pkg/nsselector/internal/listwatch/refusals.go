@@ -88,7 +88,7 @@ func (g *Group) WatchRoleBindings(ctx context.Context, reader client.WithWatch) 
 
 // await returns after delay and w's turn, or sooner after a hint, or when ctx ends.
 func (r *refusals) await(ctx context.Context, w *ListWatcher, delay time.Duration) (hinted bool) {
-	refused, hint, recent := r.add(w)
+	refused, hint := r.add(w)
 	select {
 	case <-time.After(delay):
 	case <-hint:
@@ -106,7 +106,7 @@ func (r *refusals) await(ctx context.Context, w *ListWatcher, delay time.Duratio
 		return false
 	}
 
-	turn, leave := r.pacer.Join(w.Urgent || recent && r.skips.Allow())
+	turn, leave := r.pacer.Join(w.Urgent || r.isRecent(refused) && r.skips.Allow())
 	defer leave()
 	select {
 	case <-turn:
@@ -129,7 +129,7 @@ func (r *refusals) awaitNextTurn(ctx context.Context) bool {
 	}
 }
 
-func (r *refusals) add(w *ListWatcher) (refused *refusedNamespace, hint <-chan struct{}, recent bool) {
+func (r *refusals) add(w *ListWatcher) (refused *refusedNamespace, hint <-chan struct{}) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if refused = r.namespaces[w.Namespace]; refused == nil {
@@ -143,7 +143,13 @@ func (r *refusals) add(w *ListWatcher) (refused *refusedNamespace, hint <-chan s
 		r.sawMany = true
 		close(r.many)
 	}
-	return refused, refused.hints[w], time.Since(refused.since) < recentRefusal
+	return refused, refused.hints[w]
+}
+
+func (r *refusals) isRecent(refused *refusedNamespace) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return time.Since(refused.since) < recentRefusal
 }
 
 // remove reports whether w had been refused.
