@@ -197,8 +197,9 @@ func BenchmarkShardMoves(b *testing.B) {
 	theirs.add(2)
 	time.Sleep(5 * time.Second)
 	theirs.end(syscall.SIGTERM)
+	time.Sleep(5 * time.Second) // a new replica would take the free lock before the standby's next poll
 	theirs.add(1)
-	time.Sleep(8 * time.Second)
+	time.Sleep(5 * time.Second)
 	theirs.end(syscall.SIGKILL)
 	time.Sleep(leaseDuration + 10*time.Second)
 	stockGaps, _ := theirs.gaps(time.Time{})
