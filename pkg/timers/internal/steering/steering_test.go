@@ -18,8 +18,9 @@ type annotations map[string]string
 
 func request(value string) annotations { return annotations{controls.RunNowKey: value} }
 
-func (a annotations) withRecord(request string, result controls.Result) annotations {
-	a[controls.RecordKey("backup")] = controls.NewRecord(request, result, "", noon)
+// withRecord adds the record of the request "1".
+func (a annotations) withRecord(result controls.Result) annotations {
+	a[controls.RecordKey("backup")] = controls.NewRecord("1", result, "", noon)
 	return a
 }
 
@@ -34,11 +35,11 @@ func TestWhichRequestANewOwnerRuns(t *testing.T) {
 	}{
 		"a new one":                  {[]annotations{request("1")}, "1"},
 		"the newest of two":          {[]annotations{request("1"), request("2")}, "2"},
-		"one after an older result":  {[]annotations{request("2").withRecord("1", controls.Succeeded)}, "2"},
-		"an interrupted one":         {[]annotations{request("1").withRecord("1", controls.Accepted)}, "1"},
-		"the same behind another's":  {[]annotations{request("timers=verify;2").withRecord("1", controls.Accepted)}, "1"},
-		"none that has failed":       {[]annotations{request("1").withRecord("1", controls.Failed)}, ""},
-		"none whose result was late": {[]annotations{request("1"), request("1").withRecord("1", controls.Succeeded)}, ""},
+		"one after an older result":  {[]annotations{request("2").withRecord(controls.Succeeded)}, "2"},
+		"an interrupted one":         {[]annotations{request("1").withRecord(controls.Accepted)}, "1"},
+		"the same behind another's":  {[]annotations{request("timers=verify;2").withRecord(controls.Accepted)}, "1"},
+		"none that has failed":       {[]annotations{request("1").withRecord(controls.Failed)}, ""},
+		"none whose result was late": {[]annotations{request("1"), request("1").withRecord(controls.Succeeded)}, ""},
 		"none for another timer":     {[]annotations{request("timers=verify;1")}, ""},
 		"none that is malformed":     {[]annotations{request("timers=;1")}, ""},
 		"none that was removed":      {[]annotations{request("1"), {}}, ""},
