@@ -39,7 +39,7 @@ func (r *replica) poll() {
 	}
 	// The real one takes a lock that another stock replica has wrongly freed, which no peer can prevent.
 	if lock.Holder != "" && lock.Holder != r.identity && now < r.observedAt+lock.Duration ||
-		lock.Evicted() && now < r.observedAt+lease {
+		lock.Evicted() && now < r.observedAt+wouldHaveLasted(lock) {
 		again(now)
 		return
 	}
@@ -57,6 +57,14 @@ func (r *replica) poll() {
 			again(now)
 		}
 	}, again)
+}
+
+// wouldHaveLasted is how long the holder of a wrongly freed lock may take to stop.
+func wouldHaveLasted(lock *election.Lock) time.Duration {
+	if lock.Former.Holder == election.GroupHolder {
+		return max(lock.Former.Duration, lease)
+	}
+	return lease
 }
 
 func (r *replica) lead(deadline election.Instant) {
