@@ -310,9 +310,11 @@ var _ = Describe("Beside the built-in election", func() {
 			stopped := make(chan error, 1)
 			go func() { stopped <- stock.stop() }()
 			Eventually(fault.Hits).ShouldNot(BeZero())
-			expiring := a.lock()
-			expiring.Spec.LeaseDurationSeconds = new(int32(1))
-			Expect(cluster.Client().Update(context.Background(), expiring)).To(Succeed())
+			Eventually(func() error { // its first renewal may still be on its way
+				expiring := a.lock()
+				expiring.Spec.LeaseDurationSeconds = new(int32(1))
+				return cluster.Client().Update(context.Background(), expiring)
+			}).Should(Succeed())
 
 			finish, letFinish := latch()
 			defer letFinish()
