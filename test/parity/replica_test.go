@@ -112,6 +112,8 @@ func (s *scene) newManager(name string, opts replicaOptions) (manager.Manager, *
 	o.LeaderElectionReleaseOnCancel = true
 	o.LeaseDuration, o.RenewDeadline, o.RetryPeriod = &opts.timing.lease, &opts.timing.renewDeadline, &opts.timing.retry
 	o.Cache.DefaultLabelSelector = s.filter
+	// The scenarios stop managers in the middle of their work.
+	o.Controller.UsePriorityQueue = new(!testkit.PriorityQueueCanBlock())
 	if opts.side == withSelector {
 		o.NewCache = must(nsselector.New(nsselector.Options{Patterns: []string{s.namespace}})).NewCache
 	} else {

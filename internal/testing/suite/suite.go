@@ -41,7 +41,7 @@ func Main(m *testing.M, specs string, except ...goleak.Option) {
 			goleak.IgnoreAnyFunction("net/http.(*persistConn).readLoop"),
 			goleak.IgnoreAnyFunction("net/http.(*persistConn).writeLoop"))
 	}
-	tests := settling{m, slices.Concat(except, testkit.IgnoreGinkgo(), []goleak.Option{testkit.IgnoreBlockedPriorityQueue()})}
+	tests := settling{m, slices.Concat(except, testkit.IgnoreGinkgo(), testkit.IgnoreBlockedPriorityQueue())}
 	if dir := os.Getenv("TENURE_TEST_OUTPUT"); dir != "" && config.ParallelTotal > 1 {
 		except = append(except, keepOutputOfFailure(filepath.Join(dir, fmt.Sprint(specs, "-", config.ParallelProcess))))
 	}

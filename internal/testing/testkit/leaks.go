@@ -2,6 +2,7 @@ package testkit
 
 import (
 	"os/exec"
+	"slices"
 	"strings"
 
 	"go.uber.org/goleak"
@@ -9,13 +10,7 @@ import (
 
 // VerifyNoLeaks is a TestMain that fails if goroutines outlive the tests.
 func VerifyNoLeaks(m goleak.TestingM, except ...goleak.Option) {
-	goleak.VerifyTestMain(m, append(except, append(IgnoreGinkgo(), IgnoreBlockedPriorityQueue())...)...)
-}
-
-// IgnoreBlockedPriorityQueue excuses a fault of controller-runtime v0.24, which v0.25.3 does not have: a
-// queue that shuts down just as it hands out an item blocks for ever.
-func IgnoreBlockedPriorityQueue() goleak.Option {
-	return goleak.IgnoreTopFunction("sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue.(*priorityqueue[...]).handleReadyItems.func1.1")
+	goleak.VerifyTestMain(m, slices.Concat(except, IgnoreGinkgo(), IgnoreBlockedPriorityQueue())...)
 }
 
 // IgnoreGinkgo excuses Ginkgo's signal handler, and in a parallel run its check for an abort. It never ends those.
