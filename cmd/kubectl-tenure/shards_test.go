@@ -9,9 +9,11 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tenure-operator/tenure/internal/election"
@@ -29,6 +31,10 @@ var _ = Describe("shards", func() {
 	BeforeEach(func(ctx SpecContext) {
 		namespace = must(cluster.NewNamespace(ctx, "shards", nil))
 		sh = shellWith(ctx, role("election-viewer", namespace))
+		// A sharded election anywhere adds a column to what other specs list in all namespaces.
+		DeferCleanup(func(ctx SpecContext) error {
+			return cluster.Client().DeleteAllOf(ctx, &coordinationv1.Lease{}, client.InNamespace(namespace))
+		})
 	})
 	start := func(identity string, shards int, work func(reconcile.Request)) *replica {
 		GinkgoHelper()

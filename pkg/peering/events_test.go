@@ -192,7 +192,7 @@ var _ = Describe("A controller's predicates and handlers", func() {
 		Eventually(count).Should(Equal(1))
 		Expect(a.lead("high", priority(1)).stop()).To(Succeed())
 		Eventually(count).Should(Equal(2))
-		Expect(low.termNumbers()).To(HaveLen(2))
+		Eventually(low.termNumbers).Should(HaveLen(2))
 	},
 		Entry("beside another cluster's cache", func(mgr manager.Manager) source.Source {
 			other := must(ctrlcluster.New(a.user.Config(), func(o *ctrlcluster.Options) { o.Scheme, o.Cache = scheme, managerOptions(a.key).Cache }))
