@@ -44,6 +44,7 @@ type gate[request comparable] struct {
 	refiller *refiller
 	remember func(request)
 	warned   sync.Once
+	shutdown queueShutdown
 }
 
 // attach returns a gate like g that belongs to the controller of f.
@@ -70,15 +71,18 @@ func (g *gate[request]) Reconcile(ctx context.Context, req request) (reconcile.R
 	switch {
 	case !ok && g.sharded:
 		g.warnIfUnattached()
+		if g.refiller != nil && g.peer.quitting.Err() != nil {
+			g.park(ctx, nil) // dropping the backlog would keep the queue busy as it shuts down
+		}
 		return reconcile.Result{}, nil // whoever gains the key's shard queues it
 	case !ok:
-		park(ctx, gained)
+		g.park(ctx, gained)
 		return again, nil
 	}
 	if filling := g.refiller.filling(); filling != nil {
 		// Going back into the queue merges this request with any that the handlers add for the same object.
 		leave()
-		park(ctx, filling)
+		g.park(ctx, filling)
 		return again, nil
 	}
 	defer leave()
@@ -113,7 +117,7 @@ func keyOfRequest[request comparable](req request) types.NamespacedName {
 
 // park holds a worker until it may go on. It returns well before ctx's deadline, since a
 // controller would count that as a reconcile that timed out.
-func park(ctx context.Context, mayGoOn <-chan struct{}) {
+func (g *gate[request]) park(ctx context.Context, mayGoOn <-chan struct{}) {
 	var early <-chan time.Time
 	if deadline, timed := ctx.Deadline(); timed {
 		early = time.After(time.Until(deadline) / 2)
@@ -122,5 +126,8 @@ func park(ctx context.Context, mayGoOn <-chan struct{}) {
 	case <-mayGoOn:
 	case <-early:
 	case <-ctx.Done():
+		if errors.Is(ctx.Err(), context.Canceled) {
+			g.shutdown.wait(g.refiller)
+		}
 	}
 }
