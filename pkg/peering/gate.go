@@ -77,6 +77,10 @@ func (g *gate[request]) Reconcile(ctx context.Context, req request) (reconcile.R
 		return reconcile.Result{}, nil // whoever gains the key's shard queues it
 	case !ok:
 		g.park(ctx, gained)
+		if filling := g.refiller.filling(); filling != nil {
+			// A request that this worker took during the fill might miss being merged, and run twice.
+			g.park(ctx, filling)
+		}
 		return again, nil
 	}
 	if filling := g.refiller.filling(); filling != nil {

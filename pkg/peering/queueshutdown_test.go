@@ -43,23 +43,35 @@ func (q *slowQueue) Get() (reconcile.Request, bool) {
 	return q.requestQueue.Get()
 }
 
-const busyWorkers = 4
+func newPlainQueue() requestQueue {
+	return workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[reconcile.Request]())
+}
 
-// busyController returns a controller that starts with a backlog.
-func busyController(g *WithT, r reconcile.Reconciler, shutdownDelay time.Duration) (controller.Controller, *slowQueue) {
-	queue := &slowQueue{delay: shutdownDelay, requestQueue: workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[reconcile.Request]())}
+func addBacklog(queue requestQueue, requests int) {
+	for i := range requests {
+		queue.Add(reconcile.Request{NamespacedName: types.NamespacedName{Namespace: "team", Name: fmt.Sprint(i)}})
+	}
+}
+
+func controllerWithBacklog(g *WithT, r reconcile.Reconciler, queue requestQueue, workers, requests int) controller.Controller {
 	c, err := controller.NewUnmanaged("busy", controller.Options{
-		Reconciler: r, MaxConcurrentReconciles: busyWorkers, SkipNameValidation: new(true),
+		Reconciler: r, MaxConcurrentReconciles: workers, SkipNameValidation: new(true),
 		NewQueue: func(string, workqueue.TypedRateLimiter[reconcile.Request]) requestQueue { return queue },
 	})
 	g.Expect(err).NotTo(HaveOccurred())
 	g.Expect(c.Watch(ctrlsource.Func(func(_ context.Context, queue requestQueue) error {
-		for i := range 100 {
-			queue.Add(reconcile.Request{NamespacedName: types.NamespacedName{Namespace: "team", Name: fmt.Sprint(i)}})
-		}
+		addBacklog(queue, requests)
 		return nil
 	}))).To(Succeed())
-	return c, queue
+	return c
+}
+
+const busyWorkers = 4
+
+// busyController returns a controller that starts with a backlog.
+func busyController(g *WithT, r reconcile.Reconciler, shutdownDelay time.Duration) (controller.Controller, *slowQueue) {
+	queue := &slowQueue{delay: shutdownDelay, requestQueue: newPlainQueue()}
+	return controllerWithBacklog(g, r, queue, busyWorkers, 100), queue
 }
 
 var reconcileUntilTheTermEnds = reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
