@@ -239,6 +239,9 @@ func (p *Peer) standAlone() error {
 	p.reporter.publish(Status{State: StateDraining, Holder: p.opts.Identity, Reason: ErrShuttingDown.Error()}, nil)
 	select {
 	case <-t.Drained():
+		if p.workload.hasGated() {
+			time.Sleep(lastWorkerReturn)
+		}
 		return nil
 	case <-p.overdue:
 		return p.giveUp()

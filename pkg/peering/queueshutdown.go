@@ -9,6 +9,9 @@ import (
 const (
 	queueShutdownPoll    = 10 * time.Millisecond
 	maxQueueShutdownWait = time.Second
+	// lastWorkerReturn lets the worker that ended a drain park before its queue shuts down.
+	// With an election, releasing the lock gives it that time.
+	lastWorkerReturn = 10 * time.Millisecond
 )
 
 // queueShutdown holds the parked workers of a stopping controller until its queue has shut down.

@@ -8,8 +8,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/go-logr/logr"
 	. "github.com/onsi/gomega"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/events"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -160,5 +162,44 @@ func TestAQueueThatDoesNotShutDownHoldsNoWorkerForLong(t *testing.T) {
 		took := time.Since(ended)
 		time.Sleep(queue.delay)
 		g.Expect(took).To(Equal(maxQueueShutdownWait))
+	})
+}
+
+// slowlyDoneQueue keeps a worker for a moment on its way back from a reconcile.
+type slowlyDoneQueue struct {
+	requestQueue
+	returning, returningAtShutdown atomic.Int32
+}
+
+func (q *slowlyDoneQueue) Done(req reconcile.Request) {
+	q.returning.Add(1)
+	defer q.returning.Add(-1)
+	time.Sleep(time.Millisecond)
+	q.requestQueue.Done(req)
+}
+
+func (q *slowlyDoneQueue) ShutDown() {
+	time.Sleep(time.Microsecond) // a worker that is on its way has reached Done by then
+	q.returningAtShutdown.Add(q.returning.Load())
+	q.requestQueue.ShutDown()
+}
+
+func TestAStandalonePeerLetsItsLastWorkerParkBeforeTheQueueShutsDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := NewWithT(t)
+		p, _ := gateOnly(t)
+		p.quitting, p.quit = context.WithCancelCause(t.Context())
+		p.opts.Standalone, p.opts.ShutdownTimeout, p.done = true, -1, make(chan struct{})
+		var err error
+		p.reporter, err = newReporter(p.opts, logr.Discard(), &events.FakeRecorder{})
+		g.Expect(err).NotTo(HaveOccurred())
+		queue := &slowlyDoneQueue{requestQueue: newPlainQueue()}
+		g.Expect(p.Add(controllerWithBacklog(g, reconcileUntilTheTermEnds, queue, busyWorkers, 100))).To(Succeed())
+
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		g.Expect(p.Start(ctx)).To(Succeed())
+		g.Expect(queue.ShuttingDown()).To(BeTrue())
+		g.Expect(queue.returningAtShutdown.Load()).To(BeZero())
 	})
 }

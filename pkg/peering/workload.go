@@ -281,6 +281,12 @@ func (w *workload) singleUse() (names []string, started bool) {
 	return names, started
 }
 
+func (w *workload) hasGated() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.ContainsFunc(w.jobs, func(j *job) bool { return j.kind == gated })
+}
+
 func (w *workload) controllerNames() (names []string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
