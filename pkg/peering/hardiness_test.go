@@ -78,6 +78,21 @@ var _ = Describe("Beside the built-in election", func() {
 	var a *arena
 	BeforeEach(func(ctx SpecContext) { a = newArena(ctx) })
 	kinds := map[string]managerKind{"stock": stockKind, "Tenure": tenureKind}
+	freeAsStock := func(ctx context.Context) {
+		Eventually(func() error {
+			lock := a.lock()
+			lock.Spec = coordinationv1.LeaseSpec{HolderIdentity: new(""), LeaseDurationSeconds: new(int32(1)), LeaseTransitions: lock.Spec.LeaseTransitions}
+			return cluster.Client().Update(ctx, lock)
+		}).Should(Succeed())
+	}
+	// client-go does not retry a release that its own last renewal has overtaken.
+	stopAndFree := func(ctx context.Context, stock *contender) {
+		holder := a.holder()
+		Expect(stock.stop()).To(Succeed())
+		if a.holder() == holder {
+			freeAsStock(ctx)
+		}
+	}
 
 	It("leads, and releases, while every request for Leases takes seconds", func(ctx SpecContext) {
 		const latency = 4 * time.Second
@@ -190,7 +205,7 @@ var _ = Describe("Beside the built-in election", func() {
 			Expect(holder.leads()).To(BeTrue())
 		})
 
-		DescribeTable(kindName+" leads and takes over when list, watch and delete", func(inject func(*tenuretest.Proxy, tenuretest.Match) *tenuretest.Fault) {
+		DescribeTable(kindName+" leads and takes over when list, watch and delete", func(ctx SpecContext, inject func(*tenuretest.Proxy, tenuretest.Match) *tenuretest.Fault) {
 			var fault *tenuretest.Fault
 			prepare := func(p *tenuretest.Proxy, opts *manager.Options) {
 				pollOften(p, opts)
@@ -200,7 +215,11 @@ var _ = Describe("Beside the built-in election", func() {
 			Eventually(first.leads).Should(BeTrue())
 			second := a.contend("second", kind, prepare)
 			Eventually(second.proxy.Answered).WithArguments(onLeases("get"), http.StatusOK).ShouldNot(BeZero())
-			Expect(first.stop()).To(Succeed())
+			if kindName == "stock" {
+				stopAndFree(ctx, first)
+			} else {
+				Expect(first.stop()).To(Succeed())
+			}
 			Eventually(second.leads).Should(BeTrue())
 			if kindName == "Tenure" { // the stock election does not use those verbs
 				Expect(fault.Hits()).NotTo(BeZero())
@@ -291,13 +310,6 @@ var _ = Describe("Beside the built-in election", func() {
 
 	Describe("a lock that a stock replica frees", func() {
 		// freeAsStock writes what client-go's release does.
-		freeAsStock := func(ctx context.Context) {
-			Eventually(func() error {
-				lock := a.lock()
-				lock.Spec = coordinationv1.LeaseSpec{HolderIdentity: new(""), LeaseDurationSeconds: new(int32(1)), LeaseTransitions: lock.Spec.LeaseTransitions}
-				return cluster.Client().Update(ctx, lock)
-			}).Should(Succeed())
-		}
 		waitsForDrain := HaveField("Reason", ContainSubstring(`someone else freed the lock of "holder"`))
 
 		It("is not taken before the holder has drained, even by a replica that never saw it held", func() {
@@ -360,7 +372,7 @@ var _ = Describe("Beside the built-in election", func() {
 			crashed.proxy.Blackhole()
 			stock := a.contend("stock", stockKind, pollOften)
 			Eventually(stock.leads).Should(BeTrue())
-			Expect(stock.stop()).To(Succeed())
+			stopAndFree(ctx, stock)
 
 			// A wait for the crashed peer's lease must outlast the Eventually.
 			lock := a.lock()
