@@ -22,6 +22,7 @@ var again = reconcile.Result{RequeueAfter: time.Nanosecond}
 // gateOnly returns a peer with no election, and a function that begins a term of it.
 func gateOnly(t *testing.T) (*Peer, func() *term.Term) {
 	p := &Peer{opts: Options{Grace: testGrace, LeaseDuration: 15 * time.Second}, elected: make(chan struct{}), terms: term.NewSequence()}
+	p.quitting, p.quit = context.WithCancelCause(t.Context())
 	return p, func() *term.Term {
 		next := p.terms.NewTerm(term.Config{Number: p.terms.Current().Number() + 1, Grace: testGrace})
 		t.Cleanup(func() { next.Abort(ErrShuttingDown) })
@@ -245,7 +246,6 @@ func TestAControllerWithTooManyRequestsToRememberCannotBePaused(t *testing.T) {
 func TestElectedCodeThatNoticesTheLossFirstDoesNotDelayTheExit(t *testing.T) {
 	g := NewWithT(t)
 	p, begin := gateOnly(t)
-	p.quitting, p.quit = context.WithCancelCause(t.Context())
 	mgr, current := &Manager{peer: p}, begin()
 	mgr.Elected()
 	current.Abort(ErrLeaseLost)

@@ -88,7 +88,6 @@ func TestAStoppingPeerLeavesAQueueIdleUntilItHasShutDown(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				g := NewWithT(t)
 				p, _ := gateOnly(t)
-				p.quitting, p.quit = context.WithCancelCause(t.Context())
 				number := shard.Leader
 				if p.opts.Shards = shards; shards > 0 {
 					p.shards, p.tracker, number = term.NewShards(p.opts.layout(), p.terms), &catchup.Tracker{}, 0
@@ -145,7 +144,6 @@ func TestAQueueThatDoesNotShutDownHoldsNoWorkerForLong(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := NewWithT(t)
 		p, begin := gateOnly(t)
-		p.quitting, p.quit = context.WithCancelCause(t.Context())
 		c, queue := busyController(g, reconcileUntilTheTermEnds, time.Hour)
 		g.Expect(p.Add(c)).To(Succeed())
 		life, endLife := context.WithCancel(t.Context())
@@ -188,7 +186,6 @@ func TestAStandalonePeerLetsItsLastWorkerParkBeforeTheQueueShutsDown(t *testing.
 	synctest.Test(t, func(t *testing.T) {
 		g := NewWithT(t)
 		p, _ := gateOnly(t)
-		p.quitting, p.quit = context.WithCancelCause(t.Context())
 		p.opts.Standalone, p.opts.ShutdownTimeout, p.done = true, -1, make(chan struct{})
 		var err error
 		p.reporter, err = newReporter(p.opts, logr.Discard(), &events.FakeRecorder{})

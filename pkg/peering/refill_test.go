@@ -27,7 +27,6 @@ func TestARequestThatWaitedThroughAPauseMergesWithTheRefill(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := NewWithT(t)
 		p, begin := gateOnly(t)
-		p.quitting, p.quit = context.WithCancelCause(t.Context())
 		queue, reconciles := laggingQueue{newPlainQueue()}, map[string]int{}
 		count := reconcile.Func(func(_ context.Context, req reconcile.Request) (reconcile.Result, error) {
 			reconciles[req.Name]++
