@@ -12,6 +12,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/internal/channels"
 )
 
 // outageRetry is about as patient as a reflector.
@@ -22,7 +23,7 @@ var outageRetry = backoff.Exponential{Initial: time.Second, Max: time.Minute}
 // failed request is retried here instead, where a [Tracker.Wait] can cut the pause short.
 type standby struct {
 	mu       sync.Mutex
-	termOver termEnd
+	termOver <-chan struct{}
 	// woken closes to end the pauses that are under way.
 	woken chan struct{}
 }
@@ -49,7 +50,7 @@ func (s *standby) state() (inTerm bool, woken <-chan struct{}) {
 	if s.woken == nil {
 		s.woken = make(chan struct{})
 	}
-	return s.termOver.isPending(), s.woken
+	return s.termOver != nil && !channels.IsClosed(s.termOver), s.woken
 }
 
 // retryOnStandby makes a reflector's request. During a term, and until the informer has synced, the

@@ -13,17 +13,19 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/tenure-operator/tenure/internal/replay"
 )
 
 // Tracker follows the cache and the requests of one manager. The zero value is ready, and its
 // methods are safe for concurrent use.
 type Tracker struct {
+	replay.Feeds
 	// replies are those to requests that have no Replies of their own.
 	replies Replies
 	cached  sync.Map // of schema.GroupResource
 	standby standby
 	lists   sharedLists
-	feeds   sync.Map // from queueID to *Feed
 	foreign foreignCache
 	// rewound is set from VersionsWentBack until the next Wait.
 	rewound atomic.Bool

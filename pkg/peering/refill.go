@@ -10,8 +10,8 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/replay"
 	"github.com/tenure-operator/tenure/internal/usercode"
 	"github.com/tenure-operator/tenure/pkg/peering/internal/shardqueue"
 )
@@ -23,7 +23,7 @@ type refiller struct {
 	// syncTimeout is the controller's CacheSyncTimeout.
 	syncTimeout time.Duration
 	// feed is nil if the peer has no access to the cache.
-	feed *catchup.Feed
+	feed *replay.Feed
 	// A gated controller has a filter if it is sharded, and otherwise a memory.
 	filter *shardqueue.Filter
 	memory requestMemory
@@ -83,7 +83,7 @@ func (f *refiller) sharded() bool { return f != nil && f.filter != nil }
 // begin prepares for a period of work that follows none. The function that it returns, if any, fills
 // the queue. Call it on a goroutine of its own once the terms have begun, since event handlers may block.
 func (f *refiller) begin(over <-chan struct{}, numbers []int) (fill func()) {
-	var announcement catchup.Announcement
+	var announcement replay.Announcement
 	if f.feed != nil {
 		announcement = f.feed.BeginTerm(over)
 	}

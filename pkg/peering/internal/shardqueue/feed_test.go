@@ -16,19 +16,19 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
-	"github.com/tenure-operator/tenure/internal/catchup"
+	"github.com/tenure-operator/tenure/internal/replay"
 )
 
 // trackedInformer has fixed objects, and one handler to which the test sends events.
 type trackedInformer struct {
 	cache.Informer
-	tracker catchup.Tracker
+	feeds   replay.Feeds
 	objects []client.Object
 	handler toolscache.ResourceEventHandler
 }
 
 func (i *trackedInformer) AddEventHandlerWithOptions(h toolscache.ResourceEventHandler, _ toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
-	i.handler, _ = i.tracker.Follow(h, func() []client.Object { return i.objects })
+	i.handler, _ = i.feeds.Follow(h, func() []client.Object { return i.objects })
 	return nil, nil
 }
 
@@ -39,7 +39,7 @@ func TestAnAnnouncementChangesNothingThatIsRemembered(t *testing.T) {
 		for _, req := range []reconcile.Request{accepted, rejected, mapped} {
 			informer.objects = append(informer.objects, &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: req.Name}})
 		}
-		feed := informer.tracker.NewFeed()
+		feed := informer.feeds.NewFeed()
 		feed.Observer = f.Filter
 		feed.Bind(reflect.ValueOf(f.queue))
 		feed.BeginTerm(make(chan struct{}))

@@ -1,4 +1,4 @@
-package catchup
+package replay
 
 import (
 	"errors"
@@ -12,12 +12,17 @@ import (
 	"github.com/tenure-operator/tenure/internal/channels"
 )
 
+// Feeds has the Feed of each controller of one manager. The zero value is ready.
+type Feeds struct {
+	byQueue sync.Map // from queueID to *Feed
+}
+
 // Feed is the events that the tracked cache has for one leader-only controller. A stock controller's
 // predicates and handlers run only while it leads, and begin with a Create event for every object.
 // A Feed does the same for a controller whose sources stay started: it holds events back outside a
 // term, and announces every object when one begins.
 type Feed struct {
-	tracker *Tracker
+	all *Feeds
 	// Observer, if any, must be set before Bind.
 	Observer Observer
 
@@ -32,20 +37,20 @@ type termEnd <-chan struct{}
 func (e termEnd) isPending() bool { return e != nil && !channels.IsClosed(e) }
 
 // NewFeed returns a Feed that has no effect until [Feed.Bind].
-func (t *Tracker) NewFeed() *Feed { return &Feed{tracker: t, followers: sets.New[*follower]()} }
+func (all *Feeds) NewFeed() *Feed { return &Feed{all: all, followers: sets.New[*follower]()} }
 
 // Bind ties the Feed to the controller's queue. Call it before the controller starts its sources.
 func (f *Feed) Bind(queue reflect.Value) {
 	if id := idOf(queue); id != 0 {
-		f.tracker.feeds.Store(id, f)
+		f.all.byQueue.Store(id, f)
 	}
 }
 
 // Follow returns the handler to register in place of handler, which is the same one unless it belongs
 // to a [Feed]. objects returns those that a new handler would be told of. Call unfollow when the
 // handler is removed or its informer stops. Follow calls neither handler nor objects.
-func (t *Tracker) Follow(handler toolscache.ResourceEventHandler, objects func() []client.Object) (followed toolscache.ResourceEventHandler, unfollow func()) {
-	found, ok := t.feeds.Load(queueFedBy(handler))
+func (all *Feeds) Follow(handler toolscache.ResourceEventHandler, objects func() []client.Object) (followed toolscache.ResourceEventHandler, unfollow func()) {
+	found, ok := all.byQueue.Load(queueFedBy(handler))
 	if !ok {
 		return handler, func() {}
 	}

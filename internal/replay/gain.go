@@ -1,4 +1,4 @@
-package catchup
+package replay
 
 import (
 	"cmp"
