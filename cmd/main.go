@@ -37,7 +37,7 @@ type options struct {
 }
 
 func main() {
-	opts := options{manager: ctrl.Options{Scheme: newScheme(), LeaderElectionID: "rotation.tenure.dev"}}
+	opts := options{manager: ctrl.Options{Scheme: newScheme(), LeaderElectionID: "rotation.tenure.dev", LeaderElectionReleaseOnCancel: true}}
 	opts.peering.OnTermEnd = peering.TermEndPause // nothing here outlives a term
 	flag.StringVar(&opts.manager.Metrics.BindAddress, "metrics-bind-address", "0", "The address of the metrics endpoint, or 0 for none.")
 	flag.StringVar(&opts.manager.HealthProbeBindAddress, "health-probe-bind-address", ":8081", "The address of the probes, or 0 for none.")

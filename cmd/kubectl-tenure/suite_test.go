@@ -170,7 +170,7 @@ func join(namespace, identity string, priority int32, state peering.State) *repl
 	GinkgoHelper()
 	options := testkit.ManagerOptions(testapi.Scheme())
 	options.LeaderElection, options.LeaderElectionID, options.LeaderElectionNamespace = true, lease, namespace
-	mgr := must(peering.NewManager(cluster.Config(), options, peering.Options{Identity: identity, Priority: priority, LeaseDuration: time.Minute}))
+	mgr := must(peering.NewManager(cluster.Config(), options, peering.Options{Identity: identity, Priority: priority, LeaseDuration: time.Minute, OnTermEnd: peering.TermEndPause}))
 	r := &replica{peer: mgr.Peer()}
 	Expect(mgr.Add(r)).To(Succeed())
 	r.stop = testkit.Run(mgr)

@@ -1,19 +1,18 @@
-// Package catchup lets a replica with a warm cache begin a term as a freshly elected leader does:
-// with a cache that shows everything its predecessor did, and with every object announced to its
-// controllers.
+// Package catchup is the barrier before a term: it waits until each informer of a warm cache is as new
+// as the server was when the wait began. It relies on the server and each informer's own stream, and on
+// nothing from the last holder.
 //
-// A [Tracker] knows each watch of one manager's cache as a [View]. It finds them in three ways:
+// For each [View], a check (check.go) makes a consistent list of metadata, whose first page gives a
+// version. The view has caught up at the first of these:
 //
-//   - through cache.Options.NewInformer, for the stock cache and any cache built on it (informer.go);
-//   - through [Tracker.Adopt], for a cache that runs its own watches;
-//   - from the watch requests of a cache that does neither (foreign.go).
+//  1. Its stream reaches that version, by an event or by a bookmark that the check asks for.
+//  2. The list is complete and matches its store. The stream then goes on from the list's version, since
+//     an object may have come and gone in events that are yet to arrive.
+//  3. It has listed again through its own lister, as a new leader's informer would. This serves filters,
+//     odd versions, failures and silence.
 //
-// The holder notes the versions in the server's replies to it (replies.go), and on release leaves
-// marks (marks.go). The successor waits until each view has passed its mark or, failing that,
-// matches one consistent list (wait.go), which waits that overlap share (sharedlists.go). Controllers
-// get events only during a term, which begins with one for every object (feed.go). A shard that is
-// gained later gets one for each of its own objects (gain.go).
+// A view that cannot do even that is isolated: its reads wait or fail, and it holds up nothing else.
 //
-// The package only reads: it writes nothing to the server and changes no cache. It holds none of its
-// locks while it calls a View, so a View may take the locks of its cache.
+// A [Tracker] finds the views through cache.Options.NewInformer (informer.go, stream.go), or through
+// [Tracker.Adopt] for a cache that runs its own watches. It holds no lock while it calls a View.
 package catchup

@@ -3,22 +3,25 @@ package catchup
 import (
 	"cmp"
 	"context"
+	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/watch"
 	toolscache "k8s.io/client-go/tools/cache"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/kinds"
 )
 
 // NewInformerFunc is the type of cache.Options.NewInformer.
 type NewInformerFunc = func(toolscache.ListerWatcher, runtime.Object, time.Duration, toolscache.Indexers) toolscache.SharedIndexInformer
+
+type registration = toolscache.ResourceEventHandlerRegistration
 
 // informerHook makes a cache's informers, by way of the adopter's own function if there is one.
 type informerHook struct {
@@ -32,71 +35,72 @@ func (h *informerHook) newInformer(source toolscache.ListerWatcher, example runt
 		return nil
 	}
 	t, build := h.tracker, h.adopters
-	if build == nil {
+	t.hooked.Store(true)
+	if build == nil || t.probing.Load() {
 		build = toolscache.NewSharedIndexInformer
 	}
-	inf := &informer{tracker: t, source: toolscache.ToListerWatcherWithContext(source)}
-	inf.SharedIndexInformer = build(toolscache.ToListWatcherWithWatchListSemantics(
-		&toolscache.ListWatch{ListWithContextFunc: inf.listForReflector, WatchFuncWithContext: inf.watchForReflector}, source,
-	), example, resync, indexers)
-
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.cooperates = true
-	return inf
+	// A cache passes the object of its first read, which the reader goes on using.
+	s := &stream{source: toolscache.ToListerWatcherWithContext(source), example: kinds.Empty(example), inTerm: t.inTerm, stopped: make(chan struct{})}
+	s.onError = toolscache.DefaultWatchErrorHandler
+	lister := toolscache.ToListWatcherWithWatchListSemantics(&toolscache.ListWatch{
+		ListWithContextFunc:  s.list,
+		WatchFuncWithContext: s.watch,
+	}, source)
+	built := build(lister, example, resync, indexers)
+	s.store = built.GetStore()
+	return &informer{SharedIndexInformer: built, tracker: t, stream: s, unfollow: map[registration]func(){}}
 }
-
-// informerKey carries an *informer in the context of its requests.
-type informerKey struct{}
 
 // informer is a stock informer that its Tracker knows of for as long as it runs.
 type informer struct {
 	toolscache.SharedIndexInformer
 	tracker *Tracker
-	source  toolscache.ListerWatcherWithContext
-	// scope is read from the URL of its requests: nothing else tells its namespace.
-	scope   atomic.Pointer[Scope]
-	watcher atomic.Pointer[watch.Interface]
-	// mustList makes watches fail until the next list. lost is a version that the server no longer has.
-	mustList atomic.Bool
-	lost     atomic.Pointer[string]
-	// unfollow maps a handler's registration to the function from Follow.
-	unfollow sync.Map
+	stream  *stream
+	// isolatedUntil is the relist that must be stored before the informer counts as synced again, or 0.
+	isolatedUntil atomic.Uint64
+	// required is set by Tracker.Require.
+	required atomic.Bool
+
+	mu sync.Mutex
+	// unfollow has the function from Follow for each handler.
+	unfollow map[registration]func()
 }
 
-func (i *informer) list(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-	return i.source.ListWithContext(context.WithValue(ctx, informerKey{}, i), opts)
-}
-
-func (i *informer) listForReflector(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-	i.mustList.Store(false)
-	return retryOnStandby(ctx, i, func() (runtime.Object, error) { return i.list(ctx, i.withoutLostVersion(opts)) })
-}
-
-// withoutLostVersion asks for the newest state instead of one that the server would wait for in vain.
-func (i *informer) withoutLostVersion(opts metav1.ListOptions) metav1.ListOptions {
-	if lost := i.lost.Load(); lost != nil && *lost == opts.ResourceVersion {
-		opts.ResourceVersion = ""
+// HasSynced is what makes a cache's reads wait.
+func (i *informer) HasSynced() bool {
+	if relist := i.isolatedUntil.Load(); relist != 0 {
+		if !i.stream.hasStored(relist) {
+			return false
+		}
+		i.isolatedUntil.CompareAndSwap(relist, 0)
 	}
-	return opts
+	return i.SharedIndexInformer.HasSynced()
 }
 
-func (i *informer) watchForReflector(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-	return retryOnStandby(ctx, i, func() (watch.Interface, error) { return i.watch(ctx, opts) })
+// SetWatchErrorHandlerWithContext is how a cache passes its DefaultWatchErrorHandler on.
+func (i *informer) SetWatchErrorHandlerWithContext(handler toolscache.WatchErrorHandlerWithContext) error {
+	err := i.SharedIndexInformer.SetWatchErrorHandlerWithContext(handler)
+	if err == nil && handler != nil {
+		i.stream.onError = handler
+	}
+	return err
 }
 
-func (i *informer) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
-	if ptr.Deref(opts.SendInitialEvents, false) {
-		i.mustList.Store(false)
-		opts = i.withoutLostVersion(opts)
-	} else if i.mustList.Load() {
-		return nil, apierrors.NewResourceExpired("the API server's resource versions went back")
-	}
-	watcher, err := i.source.WatchWithContext(context.WithValue(ctx, informerKey{}, i), opts)
-	if err == nil {
-		i.watcher.Store(&watcher)
-	}
-	return watcher, err
+func (i *informer) holds(obj client.Object) bool {
+	example := i.stream.example
+	kind := example.GetObjectKind().GroupVersionKind()
+	return reflect.TypeOf(example) == reflect.TypeOf(obj) && kindOf(example) == kindOf(obj) &&
+		(kind.Empty() || obj.GetObjectKind().GroupVersionKind().Empty() || kind == obj.GetObjectKind().GroupVersionKind())
+}
+
+// kindOf needs no scheme: a typed object that lacks its kind is named after it.
+func kindOf(obj runtime.Object) string {
+	return cmp.Or(obj.GetObjectKind().GroupVersionKind().Kind, reflect.TypeOf(obj).Elem().Name())
+}
+
+// bypassesStream reports whether the adopter's NewInformer has filled the store in some other way.
+func (i *informer) bypassesStream() bool {
+	return i.SharedIndexInformer.HasSynced() && !i.stream.hasListed.Load()
 }
 
 func (i *informer) Run(stop <-chan struct{}) { i.RunWithContext(wait.ContextForChannel(stop)) }
@@ -104,101 +108,104 @@ func (i *informer) Run(stop <-chan struct{}) { i.RunWithContext(wait.ContextForC
 func (i *informer) RunWithContext(ctx context.Context) {
 	t := i.tracker
 	t.mu.Lock()
-	if t.informers == nil {
-		t.informers = map[*informer]struct{}{}
-	}
-	t.informers[i] = struct{}{}
+	t.informers = append(t.informers, i)
 	t.mu.Unlock()
 
 	i.SharedIndexInformer.RunWithContext(ctx)
 
 	t.mu.Lock()
-	delete(t.informers, i)
+	t.informers = slices.DeleteFunc(t.informers, func(other *informer) bool { return other == i })
 	t.mu.Unlock()
-	for registration := range i.unfollow.Range {
-		i.forget(registration)
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	close(i.stream.stopped)
+	for _, unfollow := range i.unfollow {
+		unfollow()
 	}
 }
 
-func (i *informer) AddEventHandler(handler toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error) {
-	return i.add(handler, i.SharedIndexInformer.AddEventHandler)
+func (i *informer) AddEventHandler(handler toolscache.ResourceEventHandler) (registration, error) {
+	return i.AddEventHandlerWithOptions(handler, toolscache.HandlerOptions{})
 }
 
-func (i *informer) AddEventHandlerWithOptions(handler toolscache.ResourceEventHandler, opts toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
-	return i.add(handler, func(handler toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error) {
-		return i.SharedIndexInformer.AddEventHandlerWithOptions(handler, opts)
-	})
+func (i *informer) AddEventHandlerWithResyncPeriod(handler toolscache.ResourceEventHandler, period time.Duration) (registration, error) {
+	return i.AddEventHandlerWithOptions(handler, toolscache.HandlerOptions{ResyncPeriod: &period})
 }
 
-func (i *informer) add(
-	handler toolscache.ResourceEventHandler,
-	add func(toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error),
-) (toolscache.ResourceEventHandlerRegistration, error) {
-	followed, unfollow := i.tracker.Follow(handler, informerView{i}.Objects)
-	registration, err := add(followed)
+func (i *informer) AddEventHandlerWithOptions(handler toolscache.ResourceEventHandler, opts toolscache.HandlerOptions) (registration, error) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	followed, unfollow := i.tracker.Follow(handler, i.Objects)
+	added, err := i.SharedIndexInformer.AddEventHandlerWithOptions(followed, opts)
 	if err != nil {
 		unfollow()
 		return nil, err
 	}
-	i.unfollow.Store(registration, unfollow)
-	return registration, nil
+	i.unfollow[added] = unfollow
+	return added, nil
 }
 
-func (i *informer) RemoveEventHandler(registration toolscache.ResourceEventHandlerRegistration) error {
-	i.forget(registration)
-	return i.SharedIndexInformer.RemoveEventHandler(registration)
-}
-
-func (i *informer) forget(registration any) {
-	if unfollow, ok := i.unfollow.LoadAndDelete(registration); ok {
-		unfollow.(func())()
+func (i *informer) RemoveEventHandler(added registration) error {
+	i.mu.Lock()
+	if unfollow := i.unfollow[added]; unfollow != nil {
+		unfollow()
+		delete(i.unfollow, added)
 	}
+	i.mu.Unlock()
+	return i.SharedIndexInformer.RemoveEventHandler(added)
 }
 
-// informerView is an informer as a [View].
-type informerView struct{ informer *informer }
-
-func (v informerView) Scope() Scope  { return ptr.Deref(v.informer.scope.Load(), Scope{}) }
-func (v informerView) Synced() bool  { return v.informer.HasSynced() }
-func (v informerView) Stopped() bool { return v.informer.IsStopped() }
-
-// Version asks the store. That has no answer if a transform strips resourceVersions or client-go's
-// AtomicFIFO is off, which leaves the reflector, whose queue may hold an event for a moment longer.
-func (v informerView) Version() string {
-	version := cmp.Or(v.informer.GetStore().LastStoreSyncResourceVersion(), v.informer.LastSyncResourceVersion())
-	if version == ptr.Deref(v.informer.lost.Load(), "") {
-		return ""
-	}
-	return version
-}
-
-// relist makes the informer list again. Until it has, its version counts as unknown.
-func (v informerView) relist() {
-	if version := v.Version(); version != "" {
-		v.informer.lost.Store(&version)
-	}
-	v.informer.mustList.Store(true)
-	v.Rewatch()
-}
-
-func (v informerView) Objects() []client.Object { return objectsOf(v.informer.GetStore().List()) }
-
-func (v informerView) List(ctx context.Context) (runtime.Object, error) {
-	return v.informer.list(ctx, metav1.ListOptions{})
-}
-
-func (v informerView) Rewatch() {
-	if watcher := v.informer.watcher.Load(); watcher != nil {
-		(*watcher).Stop()
-	}
-}
-
-func objectsOf[Item any](items []Item) []client.Object {
+func (i *informer) Objects() []client.Object {
+	items := i.stream.store.List()
 	objects := make([]client.Object, 0, len(items))
 	for _, item := range items {
-		if obj, ok := any(item).(client.Object); ok {
+		if obj, ok := item.(client.Object); ok {
 			objects = append(objects, obj)
 		}
 	}
 	return objects
+}
+
+// informerView is an informer as a [View].
+type informerView struct {
+	*informer
+	// relist is the number of this barrier's, or 0.
+	relist     atomic.Uint64
+	relistOnce sync.Once
+}
+
+func (v *informerView) Scope() Scope     { return Scope{Kind: kindOf(v.stream.example)} }
+func (v *informerView) Stopped() bool    { return v.IsStopped() || v.bypassesStream() }
+func (v *informerView) Version() string  { return v.stream.store.LastStoreSyncResourceVersion() }
+func (v *informerView) RequestBookmark() { v.stream.requestBookmark() }
+func (v *informerView) Listing() bool    { return v.stream.listing.Load() }
+func (v *informerView) Relisted() bool   { return v.stream.hasStored(v.relist.Load()) }
+
+func (v *informerView) Relist() {
+	v.relistOnce.Do(func() { v.relist.Store(v.stream.demandList()) })
+}
+
+func (v *informerView) SkipTo(version string, matches func() bool) bool {
+	return v.stream.skipTo(version, matches)
+}
+
+func (v *informerView) List(ctx context.Context, opts metav1.ListOptions) (*metav1.PartialObjectMetadataList, error) {
+	return listMetadata(ctx, v.stream.source, opts)
+}
+
+// Isolate is refused if a handler knows of objects. It would go on working with them.
+func (v *informerView) Isolate() bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.required.Load() || len(v.unfollow) > 0 && len(v.stream.store.ListKeys()) > 0 {
+		return false
+	}
+	v.Relist()
+	v.isolatedUntil.Store(v.relist.Load())
+	// A handler that is added would be told of the old objects. In a term they stay, since a read that is
+	// under way would take them for deleted.
+	if len(v.unfollow) == 0 && !v.tracker.inTerm() {
+		v.stream.discardBefore(v.relist.Load())
+	}
+	return true
 }

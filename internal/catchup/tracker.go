@@ -1,59 +1,65 @@
 package catchup
 
 import (
-	"maps"
-	"net/http"
+	"context"
+	"errors"
+	"fmt"
 	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/features"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/replay"
 )
 
-// Tracker follows the cache and the requests of one manager. The zero value is ready, and its
-// methods are safe for concurrent use.
+// Tracker knows the informers of one manager's cache. Its methods are safe for concurrent use.
 type Tracker struct {
 	replay.Feeds
-	// replies are those to requests that have no Replies of their own.
-	replies Replies
-	cached  sync.Map // of schema.GroupResource
-	standby standby
-	lists   sharedLists
-	foreign foreignCache
-	// rewound is set from VersionsWentBack until the next Wait.
+	// termOver closes when the replica stops working. It is nil before the first term.
+	termOver atomic.Pointer[<-chan struct{}]
+	// rewound is set from VersionsWentBack until the next barrier.
 	rewound atomic.Bool
 
-	mu sync.Mutex
-	// cooperates is true once the cache has called newInformer or Adopt.
-	cooperates bool
-	informers  map[*informer]struct{}
-	adopted    []func() []View
+	// turn has an item while a barrier runs, and guards lastPassed. Barriers are numbered from 1.
+	turn          chan struct{}
+	barriersBegun atomic.Uint64
+	lastPassed    uint64
+	progress      atomic.Pointer[Progress]
+
+	// hooked is true once the cache is known to make its informers through the Tracker.
+	hooked, probing atomic.Bool
+
+	mu        sync.Mutex
+	informers []*informer
+	adopted   []func() []View
 }
 
-// Install changes opts, and returns a copy of cfg, so that a manager made from them is tracked.
-func (t *Tracker) Install(cfg *rest.Config, opts *manager.Options) *rest.Config {
+// Install changes opts so that the returned Tracker knows the cache of a manager that is made from them.
+func Install(opts *manager.Options) *Tracker {
+	t := &Tracker{turn: make(chan struct{}, 1)}
 	newCache := opts.NewCache
 	if newCache == nil {
 		newCache = cache.New
+		t.hooked.Store(true)
 	}
 	opts.NewCache = func(cfg *rest.Config, opts cache.Options) (cache.Cache, error) {
 		hook := &informerHook{tracker: t, adopters: opts.NewInformer}
 		opts.NewInformer = hook.newInformer
 		// A cache may use either of these.
-		cfg, opts.HTTPClient = wrapConfig(cfg, t.observeCache), wrapClient(opts.HTTPClient, t.observeCache)
-		made, err := newCache(cfg, opts)
-		t.foreign.set(made, opts)
-		return made, err
+		cfg, opts.HTTPClient = configForMetadata(cfg), clientForMetadata(opts.HTTPClient)
+		return newCache(cfg, opts)
 	}
-	opts.Client.HTTPClient = wrapClient(opts.Client.HTTPClient, t.observeReply)
-	return wrapConfig(cfg, t.observeReply)
+	return t
 }
 
 // From returns the Tracker that made these options, or nil, and the NewInformer that the adopter
@@ -74,72 +80,98 @@ type hookProbe struct {
 	hook *informerHook
 }
 
-// Adopt adds the views of a cache that runs its own watches. views returns those of the moment, and
-// is called at the start and the end of each term. A view that opens later must begin with a
-// consistent list.
+// Adopt adds the views of a cache that runs its own watches. views is called at the start of each
+// barrier. A view that opens later must begin with a consistent list.
 func (t *Tracker) Adopt(views func() []View) {
+	t.hooked.Store(true)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.cooperates, t.adopted = true, append(t.adopted, views)
+	t.adopted = append(t.adopted, views)
 }
 
-// Expect must be called before an adopted view of the resource makes its first request.
-func (t *Tracker) Expect(resource schema.GroupResource) { t.cached.Store(resource, nil) }
+// CheckCache says why the Tracker cannot see into the manager's cache, if it cannot. Call it before
+// anything else uses that cache. To find out, it may make an informer and remove it again.
+func (t *Tracker) CheckCache(ctx context.Context, c cache.Cache) error {
+	if !features.FeatureGates().Enabled(features.AtomicFIFO) {
+		return errors.New("client-go's feature AtomicFIFO is off, so a store does not tell its version; unset KUBE_FEATURE_AtomicFIFO")
+	}
+	if t.hooked.Load() {
+		return nil
+	}
+	t.probing.Store(true)
+	defer t.probing.Store(false)
+	probe := &metav1.PartialObjectMetadata{}
+	probe.SetGroupVersionKind(coordinationv1.SchemeGroupVersion.WithKind("Lease"))
+	// With DefaultNamespaces, GetInformer would leave a goroutine waiting for it to sync.
+	err := c.IndexField(ctx, probe, "probe", func(client.Object) []string { return nil })
+	if err == nil {
+		err = c.RemoveInformer(ctx, probe)
+	}
+	switch {
+	case err != nil:
+		return fmt.Errorf("asking the cache from NewCache for an informer: %w", err)
+	case !t.hooked.Load():
+		return errors.New("the manager's NewCache drops cache.Options.NewInformer; pass that on to the cache that it makes")
+	default:
+		return nil
+	}
+}
 
-// VersionsWentBack says that the server was restored to an earlier state. A watch from a version
-// that was lost stays silent, so the next [Tracker.Wait] first makes the views start over.
-func (t *Tracker) VersionsWentBack() { t.rewound.Store(true) }
+// CheckKind is CheckCache for one kind, whose informer has synced.
+func (t *Tracker) CheckKind(obj client.Object) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	found := len(t.adopted) > 0
+	for _, inf := range t.informers {
+		if !inf.holds(obj) {
+			continue
+		}
+		if inf.bypassesStream() {
+			return fmt.Errorf("cache.Options.NewInformer drops the ListerWatcher of %s; use or wrap the one that it is given", kindOf(obj))
+		}
+		found = true
+	}
+	if !found {
+		return fmt.Errorf("the manager's NewCache drops cache.Options.NewInformer for %s; pass that on to every cache that it makes", kindOf(obj))
+	}
+	return nil
+}
 
-func (t *Tracker) restartViews() {
-	for _, v := range t.views() {
-		switch v := v.(type) {
-		case informerView:
-			v.relist()
-		case Isolatable:
-			v.Isolate()
+// Require keeps the running informers of a kind from being isolated, so that a barrier stalls instead.
+func (t *Tracker) Require(obj client.Object) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, inf := range t.informers {
+		if inf.holds(obj) {
+			inf.required.Store(true)
 		}
 	}
 }
 
-// SeesCache reports whether the cache's watches have come to the Tracker's notice in any way.
-func (t *Tracker) SeesCache() bool {
-	return t.cacheCooperates() || len(t.foreign.views()) > 0
+// BeginTerm says that the replica works until over closes.
+func (t *Tracker) BeginTerm(over <-chan struct{}) { t.termOver.Store(&over) }
+
+func (t *Tracker) inTerm() bool {
+	over := t.termOver.Load()
+	return over != nil && !channels.IsClosed(*over)
 }
 
-func (t *Tracker) cacheCooperates() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.cooperates
-}
+// VersionsWentBack says that the server was restored to an earlier state. It may have given the same
+// versions out again since, so the next barrier has every view list again.
+func (t *Tracker) VersionsWentBack() { t.rewound.Store(true) }
 
-func (t *Tracker) views() []View {
+func (t *Tracker) views() (views []View) {
 	t.mu.Lock()
-	cooperates, informers, adopted := t.cooperates, slices.Collect(maps.Keys(t.informers)), t.adopted
+	informers, adopted := slices.Clone(t.informers), t.adopted
 	t.mu.Unlock()
-	if !cooperates {
-		return t.foreign.views()
-	}
-	var views []View
 	for _, inf := range informers {
-		views = append(views, informerView{inf})
+		// CheckKind keeps such an informer from being warmer than a stock manager's.
+		if !inf.bypassesStream() {
+			views = append(views, &informerView{informer: inf})
+		}
 	}
 	for _, own := range adopted {
 		views = append(views, own()...)
 	}
 	return views
-}
-
-// observeCache learns from the cache's own requests what its views watch.
-func (t *Tracker) observeCache(r *http.Request, next http.RoundTripper) (*http.Response, error) {
-	target, ok := parseTarget(r.URL)
-	if !ok || r.Method != http.MethodGet {
-		return next.RoundTrip(r)
-	}
-	if inf, ok := r.Context().Value(informerKey{}).(*informer); ok {
-		t.Expect(target.Resource)
-		inf.scope.Store(&target.Scope)
-	} else if target.watch && !t.cacheCooperates() {
-		t.foreign.sawWatch(r, target, next)
-	}
-	return next.RoundTrip(fromCache(r))
 }

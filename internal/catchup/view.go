@@ -1,73 +1,63 @@
 package catchup
 
 import (
-	"cmp"
 	"context"
 	"strconv"
+	"time"
 
-	"github.com/cespare/xxhash/v2"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// View is one watch of a cache, and the objects that it has stored. Its methods are safe for
-// concurrent use, and still answer after it has stopped. It must be comparable, as a pointer is.
+// BookmarkTimeout is the shortest timeout of a watch that brings a bookmark. The server sends one about
+// two seconds before the end, and none if that moment has passed:
+// https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/cacher/cache_watcher.go (nextBookmarkTime).
+const BookmarkTimeout = 3 * time.Second
+
+// View is one watch of a cache and the objects that it has stored, as one barrier sees them. Its methods
+// are safe for concurrent use, and still answer after it has stopped. Only List blocks.
 type View interface {
-	// Scope is what the view watches, or the zero Scope if that is not known.
 	Scope() Scope
-	// Synced reports whether the first list has been stored.
-	Synced() bool
 	// Stopped reports whether the view has left its cache.
 	Stopped() bool
 	// Version is the resourceVersion of the last list, event or bookmark that Objects shows. It may
 	// be older than the truth, or empty, but never newer.
 	Version() string
-	// Objects returns the stored objects, not copies. Only their namespace, name and
-	// resourceVersion are read.
+	// Objects returns the stored objects, not copies.
 	Objects() []client.Object
-	// List makes one consistent list, with the view's own namespace and selectors.
-	List(ctx context.Context) (runtime.Object, error)
-	// Rewatch ends the open watch request, if there is one, so that the view makes another.
-	Rewatch()
+	// List returns one page of a list, with the view's own namespace and selectors, that shows every
+	// write before the barrier began. opts has only a limit and a continue token.
+	List(ctx context.Context, opts metav1.ListOptions) (*metav1.PartialObjectMetadataList, error)
+
+	// RequestBookmark opens the watch again, with [BookmarkTimeout].
+	RequestBookmark()
+	// SkipTo has the watch go on from version if matches returns true, and reports whether it did. No
+	// event is on its way to the store while matches runs.
+	SkipTo(version string, matches func() bool) bool
+
+	// Relist has the view list again through its own lister, and Relisted reports whether Objects shows that list.
+	Relist()
+	Relisted() bool
+	// Listing reports whether a list of its own lister is under way.
+	Listing() bool
+	// Isolate keeps the view's objects from every reader and handler until it has listed again. It
+	// reports whether that was possible.
+	Isolate() bool
 }
 
-// Isolatable is a [View] whose failure need not keep the rest of its cache from being used.
-type Isolatable interface {
-	View
-	// Isolate discards the view's objects and starts it anew, as a restart of the process would.
-	Isolate()
-}
-
-// Uneven is a [View] whose objects may be newer than its Version.
-type Uneven interface {
-	View
-	// NewestVersion is one that nothing in the view has passed.
-	NewestVersion() string
-}
-
-// Scope is a resource in one namespace or, if that is empty, in the whole cluster.
+// Scope names a view. Namespace is empty if it has several, or if that is not known.
 type Scope struct {
-	Resource  schema.GroupResource
-	Namespace string
+	Kind, Namespace string
 }
 
 func (s Scope) String() string {
-	switch {
-	case s.Resource.Empty():
-		return "a cached kind"
-	case s.Namespace == "":
-		return s.Resource.String()
-	default:
-		return s.Resource.String() + " in " + s.Namespace
+	if s.Namespace == "" {
+		return s.Kind
 	}
+	return s.Kind + " in " + s.Namespace
 }
 
-func (s Scope) compare(other Scope) int {
-	return cmp.Or(cmp.Compare(s.Resource.Group, other.Resource.Group), cmp.Compare(s.Resource.Resource, other.Resource.Resource), cmp.Compare(s.Namespace, other.Namespace))
-}
-
-// version is a resourceVersion that can be ordered. Zero is one that is not known.
+// version is a resourceVersion that can be ordered. Zero is one that cannot.
 type version uint64
 
 func parseVersion(text string) version {
@@ -78,15 +68,5 @@ func parseVersion(text string) version {
 	return version(number)
 }
 
-// reaches reports whether v is known to be at least as new as other.
-func (v version) reaches(other version) bool { return other != 0 && v >= other }
-
-// fingerprint identifies one version of one object, the same in every process.
-func fingerprint(obj client.Object) uint64 {
-	var hash xxhash.Digest
-	hash.Reset()
-	for _, part := range [...]string{obj.GetNamespace(), "/", obj.GetName(), "/", obj.GetResourceVersion()} {
-		_, _ = hash.WriteString(part)
-	}
-	return hash.Sum64()
-}
+// isOlder is false if either cannot be ordered.
+func (v version) isOlder(than version) bool { return v != 0 && v < than }

@@ -38,7 +38,6 @@ type holding struct {
 	phase Phase
 	// aborted is true if the member did not choose to end the term.
 	aborted bool
-	marks   string
 }
 
 // settleTime is how long the members must stay the same before shares are evened out. A rollout ends an
@@ -54,15 +53,10 @@ func (m *Member) holding(number int) *holding { return &m.held[number-shard.Lead
 // Deadline returns when every term must be aborted, unless a later call says otherwise.
 func (m *Member) Deadline() Instant { return m.deadline }
 
-// Drained says that the work of terms has returned, or that they will never begin. marks are for the
-// shards' next owners.
-func (m *Member) Drained(numbers []int, marks string) {
+// Drained says that the work of terms has returned, or that they will never begin.
+func (m *Member) Drained(numbers []int) {
 	for _, number := range numbers {
-		h := m.holding(number)
-		if h.phase != Fenced {
-			h.marks = marks
-		}
-		m.setPhase(h, Standby)
+		m.setPhase(m.holding(number), Standby)
 	}
 	m.rescan = true
 }
@@ -164,7 +158,7 @@ func (m *Member) followGrants(now Instant) {
 		default:
 			*h = holding{group: m.joined.name, term: grant.Term}
 			m.setPhase(h, Active)
-			m.orders.Begin = append(m.orders.Begin, ShardTerm{Shard: number, Number: grant.Term, Marks: m.joinedPlan.Marks[grant.Term]})
+			m.orders.Begin = append(m.orders.Begin, ShardTerm{Shard: number, Number: grant.Term})
 		}
 	}
 }

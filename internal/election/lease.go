@@ -5,11 +5,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"math"
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -36,7 +34,8 @@ const (
 	notReadyKey = "tenure.dev/not-ready"
 	freezeKey   = "tenure.dev/freeze"
 	claimKey    = "tenure.dev/claim"
-	marksKey    = "tenure.dev/marks"
+	// marksKey is only ever removed. An earlier release left up to 32 KiB there.
+	marksKey = "tenure.dev/marks"
 
 	followsKey       = "tenure.dev/follows"
 	assignmentUIDKey = "tenure.dev/assignment-uid"
@@ -47,10 +46,6 @@ const (
 // claimFormat is the holder's instance, term, lease duration in seconds, and the serial of the write.
 // The spec has the term and the duration too, but a stock replica overwrites that.
 const claimFormat = "%s %d %d %d"
-
-// MaxMarks is the most bytes of [Lock.Marks] that are stored. Longer marks are left out, as are those
-// that are not UTF-8, so that marks never make the server refuse a release.
-const MaxMarks = 32 << 10
 
 // CandidateSelector selects the candidate Leases of an election.
 func CandidateSelector(election string) labels.Selector {
@@ -104,10 +99,6 @@ func DecodeLock(lease *coordinationv1.Lease) (*Lock, error) {
 			lock.Term = claim.Term // an older client-go writes its own last term
 			lock.Reason, lock.Frozen = lease.Annotations[freezeKey]
 		}
-	}
-	// At the highest term number, an acquisition no longer shows in the count.
-	if marks, ok := strings.CutPrefix(lease.Annotations[marksKey], releaseStamp(lease)); ok && lock.Holder == "" && lock.Term < math.MaxInt32 {
-		lock.Marks = marks
 	}
 
 	switch {
@@ -174,19 +165,10 @@ func (l *Lock) Encode(key types.NamespacedName, extra map[string]string, now tim
 
 	lease.Spec = spec(l.Holder, l.Duration, l.Acquired, now)
 	lease.Spec.LeaseTransitions = new(l.Term)
-	if l.Marks != "" && len(l.Marks) <= MaxMarks && utf8.ValidString(l.Marks) {
-		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, marksKey, releaseStamp(lease)+l.Marks)
-	}
 	return lease
 }
 
-// releaseStamp is the prefix that ties marks to the release that wrote them. Stock replicas and
-// older peers keep the annotation through their own terms, but change the term number and the time.
-func releaseStamp(lease *coordinationv1.Lease) string {
-	return fmt.Sprintf("%d %s ", ptr.Deref(lease.Spec.LeaseTransitions, 0), timeOf(lease.Spec.RenewTime).UTC().Format(metav1.RFC3339Micro))
-}
-
-// Released returns the write that frees l, in the form that client-go uses. It has no marks.
+// Released returns the write that frees l, in the form that client-go uses.
 func (l *Lock) Released() *Lock {
 	return &Lock{UID: l.UID, Version: l.Version, Duration: time.Second, Term: l.Term, stored: l.stored}
 }

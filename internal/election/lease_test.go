@@ -29,7 +29,6 @@ var (
 	frozen  = &election.Lock{Holder: "freeze@laptop", Instance: "f6r2e4z7e3aa", Duration: 30 * time.Minute, Term: 8, Frozen: true, Reason: "restoring a backup", Acquired: joined, Renewed: renewed}
 	free    = &election.Lock{Duration: time.Second, Term: 7, Acquired: renewed, Renewed: renewed}
 	claimed = &election.Lock{Holder: "pod-a", Instance: "k3x7q2m5n4pa", Duration: 20 * time.Second, Term: 7, Serial: 42, Acquired: joined, Renewed: renewed}
-	marked  = &election.Lock{Duration: time.Second, Term: 7, Marks: "configmaps=1041 widgets.example.com=977", Acquired: renewed, Renewed: renewed}
 	ready   = &election.Candidate{Name: "widgets.example.com-k3x7q2m5n4pa", Identity: "pod-a", Instance: "k3x7q2m5n4pa", Priority: 10, Duration: 30 * time.Second, Joined: joined, Renewed: renewed}
 	warming = &election.Candidate{Name: "widgets.example.com-w5a2r4m7i3ng", Identity: "pod-b", Instance: "w5a2r4m7i3ng", Priority: -1, NotReady: "warming up", Duration: 30 * time.Second, Joined: joined, Renewed: renewed}
 	request = &election.Candidate{Name: "widgets.example.com-f6r2e4z7e3aa", Identity: "freeze@laptop", Instance: "f6r2e4z7e3aa", Freeze: true, Reason: "restoring a backup", Duration: 30 * time.Second, Joined: joined, Renewed: renewed}
@@ -48,7 +47,7 @@ func golden(g *WithT, name string, lease *coordinationv1.Lease) *coordinationv1.
 
 func TestTheStoredFormatsDoNotChange(t *testing.T) {
 	g := NewWithT(t)
-	for name, lock := range map[string]*election.Lock{"lock-held": held, "lock-frozen": frozen, "lock-free": free, "lock-marked": marked, "lock-claimed": claimed} {
+	for name, lock := range map[string]*election.Lock{"lock-held": held, "lock-frozen": frozen, "lock-free": free, "lock-claimed": claimed} {
 		decoded, err := election.DecodeLock(golden(g, name, lock.Encode(key, nil, renewed)))
 		g.Expect(err).NotTo(HaveOccurred())
 		g.Expect(decoded.Bare()).To(Equal(lock))
@@ -69,31 +68,15 @@ func TestAStockHolderDoesNotInheritTheAnnotations(t *testing.T) {
 	g.Expect(election.DecodeLock(lease)).To(And(HaveField("Instance", ""), HaveField("Frozen", false)))
 }
 
-func TestMarksCountOnlyOnTheReleaseThatWroteThem(t *testing.T) {
-	for name, edit := range map[string]func(*coordinationv1.LeaseSpec){
-		"held since":              func(spec *coordinationv1.LeaseSpec) { spec.HolderIdentity = new("stock") },
-		"released in a new term":  func(spec *coordinationv1.LeaseSpec) { *spec.LeaseTransitions++ },
-		"released at a new time":  func(spec *coordinationv1.LeaseSpec) { spec.RenewTime.Time = renewed.Add(time.Microsecond) },
-		"released with no fields": func(spec *coordinationv1.LeaseSpec) { *spec = coordinationv1.LeaseSpec{} },
-	} {
-		lease := marked.Encode(key, nil, renewed)
-		edit(&lease.Spec)
-		NewWithT(t).Expect(election.DecodeLock(lease)).To(HaveField("Marks", ""), name)
-	}
-}
-
-func TestEveryOtherWriteRemovesTheMarks(t *testing.T) {
+func TestALockWithMarksIsReadAsFreeAndEveryWriteRemovesThem(t *testing.T) {
 	g := NewWithT(t)
-	lock, err := election.DecodeLock(marked.Encode(key, nil, renewed))
+	marked := free.Encode(key, nil, renewed)
+	marked.Annotations = map[string]string{"tenure.dev/marks": "7 2026-01-02T03:05:05.000000Z configmaps=1041 widgets.example.com=977"}
+	lock, err := election.DecodeLock(golden(g, "lock-marked", marked))
 	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(lock.Bare()).To(Equal(free))
 	for _, write := range []*election.Lock{lock.Released(), facing(defaults, stored(lock, 1)).Step(0).WriteLock} {
 		g.Expect(write.Encode(key, nil, renewed).Annotations).NotTo(HaveKey("tenure.dev/marks"))
-	}
-}
-
-func TestMarksThatTheServerMightRefuseAreLeftOut(t *testing.T) {
-	for _, marks := range []string{strings.Repeat("x", election.MaxMarks+1), "\xff"} {
-		NewWithT(t).Expect((&election.Lock{Marks: marks}).Encode(key, nil, renewed).Annotations).To(BeEmpty())
 	}
 }
 

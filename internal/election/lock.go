@@ -155,7 +155,6 @@ func (m *Machine) confirm(now Instant, serial uint64, stored *Lock) {
 		m.Stop()
 	case now < write.sent+m.timing.Deadline() && m.self.Holds(m.lock) && !m.mustYield(now):
 		m.phase, m.term, m.renewed, m.replaced = Active, stored.Term, write.sent, write.over.Version
-		m.inherited, m.marks = write.over.Marks, ""
 	}
 }
 
@@ -188,8 +187,9 @@ func (m *Machine) stepLock(now Instant) {
 			renewal.Acquired = m.existed.Acquired
 			m.send(now, renew, renewal)
 		}
+	case m.stopping && m.keepsLock:
 	case m.owns() && m.mustYield(now):
-		m.send(now, tidy, m.release())
+		m.send(now, tidy, m.lock.Released())
 	case m.stopping:
 	case !m.lock.Exists() && m.existed != nil:
 		m.send(now, tidy, m.restored())
@@ -247,15 +247,6 @@ func (m *Machine) restored() *Lock {
 		Term:     m.highestTerm,
 		Acquired: last.Acquired,
 	}
-}
-
-// release returns the write that frees the lock, with the marks if it ends the term that left them.
-func (m *Machine) release() *Lock {
-	release := m.lock.Released()
-	if release.Term == m.term {
-		release.Marks = m.marks
-	}
-	return release
 }
 
 func (m *Machine) claim(term int32) *Lock {

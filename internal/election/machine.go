@@ -92,8 +92,8 @@ type Machine struct {
 	froze             bool
 	// resigned is true from Resign until the lock has left this peer's name.
 	resigned bool
-	// inherited is the marks that the term began with, and marks is those for its release.
-	inherited, marks string
+	// keepsLock is true if the peer leaves without releasing the lock.
+	keepsLock bool
 
 	lockState
 	lockReads
@@ -144,6 +144,9 @@ func (m *Machine) Stop() {
 	}
 }
 
+// KeepLock makes a peer that stops leave the lock to expire, since its process may go on working.
+func (m *Machine) KeepLock() { m.keepsLock = true }
+
 // Resign ends the current term, if there is one. The work drains, and then the lock is released even
 // if nobody outranks this peer. Unless it is also not ready, the peer may take the lock again at once.
 func (m *Machine) Resign() {
@@ -152,12 +155,6 @@ func (m *Machine) Resign() {
 		m.phase = Draining
 	}
 }
-
-// Inherited returns the marks of the version of the lock that this term's acquiring write replaced.
-func (m *Machine) Inherited() string { return m.inherited }
-
-// LeaveMarks sets the marks that the release of this term carries. Call it before [Machine.Drained].
-func (m *Machine) LeaveMarks(marks string) { m.marks = marks }
 
 // Drained says that the last work of a term that is Draining or Fenced has returned.
 func (m *Machine) Drained() { m.phase = Standby }
@@ -225,6 +222,9 @@ func (m *Machine) leaveBy() Instant {
 
 // Left reports whether the peer has nothing in the cluster that it should take back.
 func (m *Machine) Left() bool {
+	if m.keepsLock {
+		return !m.announced
+	}
 	// Once the lock has changed, a write has landed or never will, so its reply need not be awaited.
 	writing := m.lockWrites.busy && m.lock == m.write.over
 	return !m.announced && !writing && (m.froze || !m.owns())

@@ -128,40 +128,6 @@ func writeNext(m *election.Machine, now election.Instant, version int) (election
 	return now, actions.WriteLock
 }
 
-func TestMarksPassFromOneReleaseToTheNextTermOnly(t *testing.T) {
-	g := NewWithT(t)
-	m := facing(defaults, stored(marked, 1))
-	writeNext(m, 0, 2)
-	g.Expect(m.Inherited()).To(Equal(marked.Marks))
-
-	m.Resign()
-	m.LeaveMarks("mine")
-	now, renewal := writeNext(m, 0, 3)
-	g.Expect(renewal).To(And(HaveField("Holder", "me"), HaveField("Marks", "")))
-	m.Drained()
-	_, release := writeNext(m, now, 4)
-	g.Expect(release).To(And(HaveField("Holder", ""), HaveField("Marks", "mine")))
-
-	writeNext(m, now, 5)
-	g.Expect(m.Inherited()).To(Equal("mine"))
-	m.Resign()
-	m.Drained()
-	_, release = writeNext(m, now, 6)
-	g.Expect(release).To(And(HaveField("Holder", ""), HaveField("Marks", "")))
-}
-
-func TestALockThatStayedInThePeersNameBringsNoMarks(t *testing.T) {
-	g := NewWithT(t)
-	m := facing(defaults, stored(marked, 1))
-	writeNext(m, 0, 2)
-	m.Fence(0)
-	m.LeaveMarks("mine")
-	m.Drained()
-	writeNext(m, 0, 3)
-	g.Expect(m.Phase()).To(Equal(election.Active))
-	g.Expect(m.Inherited()).To(BeEmpty())
-}
-
 func TestAPeerThatResignsReleasesAndWaitsUntilItIsReadyOrALeaseDurationHasPassed(t *testing.T) {
 	for reason, want := range map[string]election.Instant{"the cache is behind": defaults.LeaseDuration, "": 0} {
 		g := NewWithT(t)

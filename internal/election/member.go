@@ -53,8 +53,6 @@ type MemberActions struct {
 type ShardTerm struct {
 	Shard  int
 	Number int64
-	// Marks are those that the last owner left, if any.
-	Marks string
 }
 
 // NewMember returns the machine of a sharded replica, which is ready unless self says otherwise.

@@ -17,7 +17,6 @@ type memberState struct {
 
 // task is the work of one shard's term.
 type task struct {
-	name            string
 	ending, aborted bool
 }
 
@@ -34,7 +33,7 @@ func (r *replica) stepMember() {
 	r.applyFlaw()
 	actions := r.member.Step(r.clock())
 	for _, term := range actions.Begin {
-		r.tasks[term.Shard] = &task{name: r.next()}
+		r.tasks[term.Shard] = &task{}
 		r.beginTerm(r, term)
 	}
 	for _, number := range actions.Abort {
@@ -88,12 +87,10 @@ func (r *replica) drainShards(numbers []int) {
 
 func (r *replica) finishAt(over time.Duration, numbers []int) {
 	finish := func(election.Instant) {
-		marks := ""
 		for _, number := range numbers {
-			marks += r.tasks[number].name + ","
 			delete(r.tasks, number)
 		}
-		r.member.Drained(numbers, ","+marks)
+		r.member.Drained(numbers)
 	}
 	rest := func() {
 		for _, number := range numbers {
@@ -131,7 +128,7 @@ func (r *replica) decline() {
 		}
 	}
 	r.resignations += min(len(numbers), 1)
-	r.member.Drained(numbers, "")
+	r.member.Drained(numbers)
 }
 
 // sendHeartbeat reads the Lease after a conflict, as the peering package does.

@@ -38,7 +38,7 @@ func TestNoKeyHasTwoOwnersAndEachHasOneSoonAfterTheFaultsEnd(t *testing.T) {
 		"freezes": total.freezes, "silent watches": total.silences, "declined shards": total.resignations,
 		"deleted locks": total.deletedLocks, "deleted assignments": total.deletedAssignments, "deleted heartbeats": total.deletedHeartbeats,
 		"rollouts": total.rollouts, "changes of settings": total.changesOfSettings, "rollbacks": total.rollbacks,
-		"inherited marks": total.inheritances, "wrongful releases": total.evictions, "checks of balance": total.balances,
+		"wrongful releases": total.evictions, "checks of balance": total.balances,
 	} {
 		if count == 0 {
 			t.Errorf("the simulation had no %s", what)

@@ -6,7 +6,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/tenure-operator/tenure/internal/election"
@@ -33,7 +32,6 @@ type shardState struct {
 type shardWork struct {
 	worker, last *replica
 	term         int64
-	name         string
 }
 
 // emptyWorld has no replicas and no faults.
@@ -205,17 +203,11 @@ func (w *world) beginTerm(r *replica, term election.ShardTerm) {
 	if last := max(work.term, w.termFloor, int64(w.lastTerm)); term.Number <= last && !w.deletesLock && w.flaw == intact {
 		w.fail("term %d of shard %d follows term %d", term.Number, term.Shard, last)
 	}
-	if term.Marks != "" {
-		w.inheritances++
-		if (work.name == "" || !strings.Contains(term.Marks, ","+work.name+",")) && w.flaw == intact {
-			w.fail("%s inherits the marks %q for shard %d, but its last work was %q", r, term.Marks, term.Shard, work.name)
-		}
-	}
 	if work.last != nil && work.last != r && term.Shard != shard.Leader {
 		w.moves++
 	}
-	work.last, work.term, work.name = r, term.Number, r.tasks[term.Shard].name
-	w.highestShardTerm, w.lastWork = max(w.highestShardTerm, term.Number), "shards"
+	work.last, work.term = r, term.Number
+	w.highestShardTerm = max(w.highestShardTerm, term.Number)
 }
 
 func (w *world) beginShardWork(r *replica, number int) {

@@ -208,14 +208,9 @@ func (m *Member) editedPlan(now Instant) *shard.Assignment {
 	return plan
 }
 
-// handOver gives up the finished shards. One whose term was aborted stays. Marks that differ are left
-// out, which costs the next owners a list: a write for each would keep the last shard waiting for all of them.
+// handOver gives up the finished shards. One whose term was aborted stays.
 func (m *Member) handOver(plan *shard.Assignment) {
-	marks := m.holding(m.finished[0]).marks
-	if slices.ContainsFunc(m.finished, func(number int) bool { return m.holding(number).marks != marks }) {
-		marks = ""
-	}
-	plan.NextTerm(marks)
+	plan.NextTerm()
 	var leaving []int
 	for _, number := range m.finished {
 		if m.holding(number).aborted && !m.yielding {
@@ -264,7 +259,7 @@ func (m *Member) takesAsLastResort(now Instant) bool {
 }
 
 func (m *Member) doChores(now Instant, plan *shard.Assignment) {
-	plan.NextTerm("")
+	plan.NextTerm()
 	for i := range m.colleagues {
 		if c := &m.colleagues[i]; m.isGone(now, c) {
 			numbers := plan.Remove(c.Instance)

@@ -32,9 +32,6 @@ type Lock struct {
 	// Former is the peer that last held the lock, if it has not released it and the spec no longer
 	// names it. Only a stock replica or a person leaves the lock like that.
 	Former *Claim
-	// Marks is opaque text that the last holder left for its successor when it released the lock.
-	// It is empty unless the lock is free and nobody can have held it since.
-	Marks string
 	// Follows and AssignmentUID are set only for [GroupHolder]. Follows is the newest version of a candidate
 	// that the writer had seen, and AssignmentUID ties the lock to the Lease that stores the assignment.
 	Follows, AssignmentUID string

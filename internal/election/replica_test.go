@@ -48,7 +48,6 @@ type replica struct {
 	timing  election.Timing
 	phase   election.Phase
 	seen    bool
-	work    string // names the current term, and serves as its marks
 	wake    time.Duration
 	watches [2]struct {
 		open       bool
@@ -413,14 +412,6 @@ func (r *replica) enter(phase election.Phase) {
 			r.err = fmt.Errorf("term %d follows term %d", r.machine.Term(), last)
 		}
 		r.lastTerm = r.machine.Term()
-		if marks := r.machine.Inherited(); marks != "" {
-			r.inheritances++
-			if marks != r.lastWork && r.err == nil && r.flaw == intact {
-				r.err = fmt.Errorf("%s inherits the marks %q, but the last work was %q", r, marks, r.lastWork)
-			}
-		}
-		r.work = r.next()
-		r.lastWork = r.work
 	case election.Draining:
 		r.drains++
 		r.log(r, "drains")
@@ -446,7 +437,6 @@ func (r *replica) drain() {
 	}
 	r.tell(over, func(election.Instant) {
 		r.endWork(r)
-		r.machine.LeaveMarks(r.work)
 		r.machine.Drained()
 		r.phase = election.Standby
 	})

@@ -33,7 +33,7 @@ func TestNeverTwoAtWorkAndOneSoonAfterTheFaultsEnd(t *testing.T) {
 		"abandoned processes": total.abandoned, "crashes": total.crashes, "partitions": total.partitions,
 		"pauses": total.pauses, "lost replies": total.lostReplies, "late writes": total.lateWrites,
 		"freezes": total.freezes, "deleted locks": total.deletedLocks, "silent watches": total.silences,
-		"resignations": total.resignations, "inherited marks": total.inheritances,
+		"resignations": total.resignations,
 		"slow replies": total.slowReplies, "resent writes": total.resentWrites, "polls": total.polls,
 		"terms of pollers": total.pollerTerms, "wrongful releases": total.evictions,
 	} {

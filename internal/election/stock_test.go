@@ -70,7 +70,7 @@ func wouldHaveLasted(lock *election.Lock) time.Duration {
 func (r *replica) lead(deadline election.Instant) {
 	if !r.leading {
 		r.stockTerms++
-		r.leading, r.lastWork = true, r.identity
+		r.leading = true
 		r.beginWork(r)
 	}
 	r.deadline = deadline

@@ -50,12 +50,12 @@ const (
 
 // tally proves that the faults happened.
 type tally struct {
-	terms, stockTerms, drains, fences, abandoned, crashes, partitions, pauses            int
-	lostReplies, lateWrites, freezes, deletedLocks, silences, resignations, inheritances int
-	slowReplies, resentWrites, polls, pollerTerms, evictions                             int
-	shardTerms, moves, fencedHeartbeats, deletedAssignments, deletedHeartbeats           int
-	rollouts, rollbacks, changesOfSettings, balances                                     int
-	requests, events, assignmentWrites, failures                                         int
+	terms, stockTerms, drains, fences, abandoned, crashes, partitions, pauses  int
+	lostReplies, lateWrites, freezes, deletedLocks, silences, resignations     int
+	slowReplies, resentWrites, polls, pollerTerms, evictions                   int
+	shardTerms, moves, fencedHeartbeats, deletedAssignments, deletedHeartbeats int
+	rollouts, rollbacks, changesOfSettings, balances                           int
+	requests, events, assignmentWrites, failures                               int
 }
 
 // world is an API server, its replicas and the network between them, in simulated time.
@@ -86,7 +86,6 @@ type world struct {
 	replicas  []*replica
 	worker    *replica
 	lastTerm  int32
-	lastWork  string
 	recovered bool
 
 	shardState

@@ -2,15 +2,8 @@ package shard
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"time"
-)
-
-// An assignment keeps the marks of its last few hand-overs. An owner that finds none makes a list instead.
-const (
-	keptMarks      = 8
-	keptMarksBytes = 32 << 10
 )
 
 // Settings are what replicas must agree on to share the work.
@@ -58,8 +51,6 @@ type Assignment struct {
 	Term int64
 	// Members are in the order in which they joined.
 	Members []Member
-	// Marks has, for some terms, the opaque text that their shards' last owner left.
-	Marks map[int64]string
 
 	// grants has the leader's first.
 	grants []Grant
@@ -73,7 +64,7 @@ func NewAssignment(settings Settings) *Assignment {
 // Clone returns a copy to edit.
 func (a *Assignment) Clone() *Assignment {
 	clone := *a
-	clone.Members, clone.Marks, clone.grants = slices.Clone(a.Members), maps.Clone(a.Marks), slices.Clone(a.grants)
+	clone.Members, clone.grants = slices.Clone(a.Members), slices.Clone(a.grants)
 	return &clone
 }
 
@@ -129,23 +120,8 @@ func (a *Assignment) Release(numbers []int) {
 	}
 }
 
-// NextTerm begins the term that the following grants get, for which marks may be left.
-func (a *Assignment) NextTerm(marks string) {
-	a.Term++
-	if marks == "" {
-		return
-	}
-	kept, size := map[int64]string{}, 0
-	for term := a.Term; term > a.Term-keptMarks; term-- {
-		if term < a.Term {
-			marks = a.Marks[term]
-		}
-		if size += len(marks); marks != "" && size <= keptMarksBytes {
-			kept[term] = marks
-		}
-	}
-	a.Marks = kept
-}
+// NextTerm begins the term that the following grants get.
+func (a *Assignment) NextTerm() { a.Term++ }
 
 // GrantTo gives shards to one member.
 func (a *Assignment) GrantTo(instance string, numbers ...int) {

@@ -18,6 +18,7 @@ const storedV1 = `{"version":1,"count":4,"by":"object","hash":"xxh64","singleton
 	`"members":[{"instance":"a","identity":"pod-a","seat":2,"seconds":15,"available":true,"shards":{"7":[-1,0],"8":[3]}},` +
 	`{"instance":"b","identity":"pod-b","seat":1,"seconds":15}],"marks":{"8":"marks"}}`
 
+// Only the marks are dropped. Without them an older replica checks its cache against a list.
 func TestTheStoredAssignmentIsReadAndWrittenUnchanged(t *testing.T) {
 	g := NewWithT(t)
 	a, err := shard.DecodeAssignment(storedV1)
@@ -26,7 +27,7 @@ func TestTheStoredAssignmentIsReadAndWrittenUnchanged(t *testing.T) {
 	g.Expect(a.Member("a")).To(Equal(&shard.Member{Instance: "a", Identity: "pod-a", Seat: 2, Duration: 15 * time.Second, Available: true}))
 	g.Expect(a.Grant(3)).To(Equal(shard.Grant{Owner: "a", Term: 8}))
 	g.Expect(a.Owned("")).To(Equal([]int{1, 2}))
-	g.Expect(a.Encode()).To(Equal(storedV1))
+	g.Expect(a.Encode()).To(Equal(strings.Replace(storedV1, `,"marks":{"8":"marks"}`, "", 1)))
 }
 
 func TestAnAssignmentThatCouldMisleadIsRefused(t *testing.T) {
@@ -38,16 +39,6 @@ func TestAnAssignmentThatCouldMisleadIsRefused(t *testing.T) {
 		if _, err := shard.DecodeAssignment(strings.Replace(storedV1, edit[0], edit[1], 1)); err == nil {
 			t.Errorf("no error with %s in place of %s", edit[1], edit[0])
 		}
-	}
-}
-
-func TestMarksAreBounded(t *testing.T) {
-	a := shard.NewAssignment(shard.Settings{})
-	for _, size := range []int{10, 10_000, 40_000} {
-		for range 20 {
-			a.NextTerm(strings.Repeat("m", size))
-		}
-		NewWithT(t).Expect(a.Marks).To(HaveLen(min(8, 32<<10/size)))
 	}
 }
 

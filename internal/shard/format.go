@@ -13,17 +13,16 @@ const formatVersion = 1
 
 // storedAssignment is stored in clusters and read by other versions. Add to it; never change a field.
 type storedAssignment struct {
-	Version    int              `json:"version"`
-	Count      int              `json:"count"`
-	By         Key              `json:"by"`
-	Hash       string           `json:"hash"`
-	Singletons string           `json:"singletons,omitempty"`
-	Group      string           `json:"group"`
-	LockUID    string           `json:"lockUID"`
-	Closed     bool             `json:"closed,omitempty"`
-	Term       int64            `json:"term"`
-	Members    []storedMember   `json:"members,omitempty"`
-	Marks      map[int64]string `json:"marks,omitempty"`
+	Version    int            `json:"version"`
+	Count      int            `json:"count"`
+	By         Key            `json:"by"`
+	Hash       string         `json:"hash"`
+	Singletons string         `json:"singletons,omitempty"`
+	Group      string         `json:"group"`
+	LockUID    string         `json:"lockUID"`
+	Closed     bool           `json:"closed,omitempty"`
+	Term       int64          `json:"term"`
+	Members    []storedMember `json:"members,omitempty"`
 }
 
 type storedMember struct {
@@ -47,7 +46,7 @@ func (a *Assignment) Encode() string {
 	}
 	stored := storedAssignment{
 		Version: formatVersion, Count: a.Count, By: a.By, Hash: Hash, Singletons: a.Singletons,
-		Group: a.Group, LockUID: a.LockUID, Closed: a.Closed, Term: a.Term, Marks: a.Marks,
+		Group: a.Group, LockUID: a.LockUID, Closed: a.Closed, Term: a.Term,
 	}
 	for _, m := range a.Members {
 		stored.Members = append(stored.Members, storedMember{
@@ -76,7 +75,7 @@ func DecodeAssignment(text string) (*Assignment, error) {
 	}
 
 	a := NewAssignment(Settings{Layout: Layout{Count: stored.Count, By: stored.By}, Singletons: stored.Singletons})
-	a.Group, a.LockUID, a.Closed, a.Term, a.Marks = stored.Group, stored.LockUID, stored.Closed, stored.Term, stored.Marks
+	a.Group, a.LockUID, a.Closed, a.Term = stored.Group, stored.LockUID, stored.Closed, stored.Term
 	for _, m := range stored.Members {
 		if err := a.addStored(m); err != nil {
 			return nil, err

@@ -12,9 +12,6 @@ type Term struct {
 	// freeze runs before its timers have fired, so no context can tell it that. It is never nil,
 	// never blocks and is cheap enough to call before every piece of work.
 	Held func() bool
-	// CacheCaughtUp reports whether the manager's cache is known to show all that earlier terms did.
-	// It may be nil, which means no.
-	CacheCaughtUp func() bool
 }
 
 type termKey struct{}

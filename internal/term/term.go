@@ -1,7 +1,6 @@
 package term
 
 import (
-	"cmp"
 	"container/list"
 	"context"
 	"errors"
@@ -20,10 +19,6 @@ type Config struct {
 	Grace time.Duration
 	// OnChange, if set, is called when the term drains or finds its deadline passed. It must not block.
 	OnChange func()
-	// CacheCaughtUp, if set, reports whether the cache shows all that earlier terms did.
-	CacheCaughtUp func() bool
-	// Values, if set, has further values for the term's contexts. It must never end.
-	Values context.Context
 }
 
 // Term counts the work of one term, and holds its contexts. It is open, then closed while its work
@@ -62,7 +57,7 @@ func (s *Sequence) NewTerm(cfg Config) *Term {
 	}
 	t.lease, t.endLease = context.WithCancelCause(context.Background())
 
-	ctx := stop.WithTerm(cmp.Or(cfg.Values, context.Background()), stop.Term{Number: cfg.Number, Abort: t.lease, Held: t.Held, CacheCaughtUp: cfg.CacheCaughtUp})
+	ctx := stop.WithTerm(context.Background(), stop.Term{Number: cfg.Number, Abort: t.lease, Held: t.Held})
 	ctx = context.WithValue(WithOwner(ctx, s), peerKey{s.peer}, t)
 	t.open, t.endOpen = context.WithCancelCause(context.WithValue(ctx, termKey{}, t))
 	t.work, t.endWork = stop.WithGrace(t.open, cfg.Grace)

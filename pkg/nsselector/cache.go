@@ -164,14 +164,10 @@ func (c *selectorCache) route(key nscache.Key, mayCreate bool) (*nscache.Informe
 	if err != nil {
 		return nil, err
 	}
-	kind, err := c.kindFor(key, example)
-	if err != nil {
-		return nil, err
-	}
 	if !mayCreate && c.stores.Informer(key) == nil {
 		return nil, &cache.ErrResourceNotCached{GVK: key.GVK}
 	}
-	inf, err := c.stores.AddInformer(kind)
+	inf, err := c.stores.AddInformer(c.kindFor(key, example))
 	if err == nil {
 		c.routes.Store(key, inf)
 	}

@@ -61,7 +61,7 @@ func newShardedReplica(cfg *rest.Config, opts nsselector.Options) *shardedReplic
 	opts.FollowShards = true
 	selector, options := newSelector(opts), testkit.ManagerOptions(scheme)
 	options.NewCache = selector.NewCache
-	cfg = new(catchup.Tracker).Install(cfg, &options)
+	catchup.Install(&options)
 	mgr := must(manager.New(cfg, options))
 	r := &shardedReplica{operator: &operator{Selector: selector, mgr: mgr, cache: mgr.GetCache()}, shards: term.NewShards(twoShards, term.NewSequence())}
 	r.heard = r.listenForReasons()

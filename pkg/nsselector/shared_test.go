@@ -254,7 +254,7 @@ var _ = Describe("A new term with shared watches", func() {
 			newWidget(newNamespace(), "a")
 		}
 		standby := newReplica(everywhere.Config(), opts)
-		Eventually(standby.catchUp("", patient)).Should(Receive(Succeed()))
+		Eventually(standby.catchUp(patient)).Should(Receive(Succeed()))
 		Expect(standby.lists.Load()).To(BeEquivalentTo(2), "one of Widgets and one of Namespaces")
 	})
 
@@ -272,11 +272,10 @@ var _ = Describe("A new term with shared watches", func() {
 		Eventually(standby.list).Should(HaveLen(2))
 		lag := behind.Stall(allWidgets("watch"))
 		Expect(admin.Delete(ctx, deleted)).To(Succeed())
-		holder.tracker.PrepareMarks() // The next list is a consistent one.
 		Expect(holder.Select([]string{name}, nil)).To(Succeed())
 		Expect(holder.list()).To(ConsistOf("kept"))
 
-		done := standby.catchUp(holder.tracker.PrepareMarks()(), patient)
+		done := standby.catchUp(patient)
 		Consistently(done).ShouldNot(Receive())
 		lag.Heal()
 		Eventually(done).Should(Receive(Succeed()))
@@ -289,7 +288,7 @@ var _ = Describe("A new term with shared watches", func() {
 		Eventually(proxy.Answered).WithArguments(allWidgets("watch"), http.StatusOK).Should(Equal(1))
 		lag := proxy.Stall(allWidgets("watch"))
 		widget := newWidget(newUnselectedNamespace(), "a")
-		done := standby.catchUp("", patient)
+		done := standby.catchUp(patient)
 		Consistently(done).ShouldNot(Receive())
 		lag.Heal()
 		Eventually(done).Should(Receive(Succeed()))

@@ -40,9 +40,9 @@ type replica struct {
 
 func newReplica(cfg *rest.Config, opts nsselector.Options) *replica {
 	GinkgoHelper()
-	selector, tracker, options := newSelector(opts), &catchup.Tracker{}, testkit.ManagerOptions(scheme)
+	selector, options := newSelector(opts), testkit.ManagerOptions(scheme)
 	options.NewCache = selector.NewCache
-	cfg = tracker.Install(cfg, &options)
+	tracker := catchup.Install(&options)
 	mgr := must(manager.New(cfg, options))
 	r := &replica{operator: &operator{Selector: selector, mgr: mgr, cache: mgr.GetCache()}, tracker: tracker}
 	r.heard = r.listenForReasons()
@@ -50,12 +50,12 @@ func newReplica(cfg *rest.Config, opts nsselector.Options) *replica {
 	return r
 }
 
-func (r *replica) catchUp(marks string, patience time.Duration) <-chan error {
+func (r *replica) catchUp(patience time.Duration) <-chan error {
 	waiting, cancel := context.WithCancel(ctx)
 	DeferCleanup(cancel)
 	return inBackground(func() error {
 		return r.tracker.Wait(waiting, catchup.WaitOptions{
-			Marks: marks, Patience: patience, OnProgress: func(catchup.Progress) {}, OnList: func(error) { r.lists.Add(1) },
+			Patience: patience, OnProgress: func(catchup.Progress) {}, OnList: func(error) { r.lists.Add(1) },
 		})
 	})
 }
@@ -76,38 +76,32 @@ var _ = inBothModes("A new term", func() {
 		return proxy.Stall(watch)
 	}
 
-	DescribeTable("waits for a watch that is behind", func(withMarks bool) {
+	It("waits for a watch that is behind", func() {
 		deleted := newWidget(name, "deleted")
 		holder, standby := newReplica(everywhere.Config(), opts), newReplica(proxy.Config(), opts)
 		lag := stallOpen(widgetsIn(name, "watch"))
 		newWidget(name, "created")
 		Expect(admin.Delete(ctx, deleted)).To(Succeed())
 		Eventually(holder.list).Should(ConsistOf("created"))
-		var marks string
-		if withMarks {
-			marks = holder.tracker.PrepareMarks()()
-			Expect(marks).To(ContainSubstring("widgets"))
-		}
 
-		done := standby.catchUp(marks, patient)
+		done := standby.catchUp(patient)
 		Consistently(done).ShouldNot(Receive())
 		Expect(standby.list()).To(ConsistOf("deleted"))
 		lag.Heal()
 		Eventually(done).Should(Receive(Succeed()))
 		Expect(standby.list()).To(ConsistOf("created"))
-	},
-		Entry("after a release", true),
-		Entry("after a crash", false),
-	)
+	})
 
-	It("makes no list if it has seen what its predecessor did", func() {
-		holder, standby := newReplica(everywhere.Config(), opts), newReplica(proxy.Config(), opts)
+	It("needs no list of whole objects if it has seen everything", func() {
+		standby := newReplica(proxy.Config(), opts)
 		newWidget(name, "a")
 		newWidget(newNamespace(), "b")
-		Eventually(holder.list).Should(HaveLen(2))
 		Eventually(standby.list).Should(HaveLen(2))
-		Eventually(standby.catchUp(holder.tracker.PrepareMarks()(), patient)).Should(Receive(Succeed()))
-		Expect(standby.lists.Load()).To(BeZero())
+		lists := tenuretest.Match{Verbs: []string{"list"}, Path: "/widgets"}
+		before := proxy.Count(lists)
+		Eventually(standby.catchUp(patient)).Should(Receive(Succeed()))
+		Expect(proxy.Count(lists) - before).To(BeNumerically("<=", standby.lists.Load()))
+		Expect(standby.heard.all()).To(ConsistOf("add a", "add b"))
 	})
 
 	itPerNamespace("shares one consistent read among the namespaces of a kind", func() {
@@ -119,7 +113,7 @@ var _ = inBothModes("A new term", func() {
 		standby, lists := newReplica(proxy.Config(), opts), tenuretest.Match{Verbs: []string{"list"}, Path: "/widgets"}
 		shared := tenuretest.Match{Verbs: lists.Verbs, Path: "NotOlderThan"}
 		before := proxy.Count(shared)
-		Eventually(standby.catchUp("", patient)).Should(Receive(Succeed()))
+		Eventually(standby.catchUp(patient)).Should(Receive(Succeed()))
 		Expect(proxy.Count(lists)).To(Equal(200))
 		Expect(proxy.Count(shared) - before).To(BeNumerically(">=", 100-16))
 	})
@@ -131,7 +125,7 @@ var _ = inBothModes("A new term", func() {
 		joined := newNamespace()
 		newWidget(joined, "a")
 
-		done := standby.catchUp("", patient)
+		done := standby.catchUp(patient)
 		Consistently(done).ShouldNot(Receive())
 		lag.Heal()
 		Eventually(done).Should(Receive(Succeed()))
@@ -149,7 +143,7 @@ var _ = inBothModes("A new term", func() {
 		node := &corev1.Node{ObjectMeta: objectMeta("", group)}
 		Expect(admin.Create(ctx, node)).To(Succeed())
 
-		done := standby.catchUp("", patient)
+		done := standby.catchUp(patient)
 		Consistently(done).ShouldNot(Receive())
 		lag.Heal()
 		Eventually(done).Should(Receive(Succeed()))
@@ -161,7 +155,7 @@ var _ = inBothModes("A new term", func() {
 		watch.Times = 1
 		stallOpen(watch)
 		newWidget(name, "a")
-		Eventually(standby.catchUp("", 3*time.Second)).Should(Receive(Succeed()))
+		Eventually(standby.catchUp(3 * time.Second)).Should(Receive(Succeed()))
 		Expect(standby.list()).To(ConsistOf("a"))
 		Expect(proxy.Count(watch)).To(Equal(2))
 	})
@@ -181,7 +175,7 @@ var _ = inBothModes("A new term", func() {
 		hang := proxy.Stall(widgetsIn(hangs))
 		Expect(admin.Delete(ctx, inHanging)).To(Succeed())
 
-		Eventually(standby.catchUp("", 2*time.Second)).Should(Receive(Succeed()))
+		Eventually(standby.catchUp(2 * time.Second)).Should(Receive(Succeed()))
 		Expect(standby.list(nsselector.AllowPartial())).To(ConsistOf("a"))
 		Expect(standby.get(inRevoked)).To(Satisfy(apierrors.IsForbidden))
 		Expect(standby.Namespaces()).To(ConsistOf(name, neverAllowed, revoked, hangs))
@@ -215,7 +209,7 @@ var _ = inBothModes("A new term", func() {
 		Eventually(answered).Should(Receive())
 		Expect(admin.Delete(ctx, deleted)).To(Succeed())
 
-		Eventually(standby.catchUp("", patient)).Should(Receive(Succeed()))
+		Eventually(standby.catchUp(patient)).Should(Receive(Succeed()))
 		close(deliver)
 		Eventually(standby.heard.all).Should(ContainElement("add kept"))
 		Expect(standby.heard.all()).To(HaveLen(1))
@@ -226,7 +220,7 @@ var _ = inBothModes("A new term", func() {
 		user := newUser(tenuretest.Grant{Rules: namespaceRules}, tenuretest.Grant{Namespace: name, Rules: operatorRules})
 		standby := newReplica(user.Config(), opts)
 		Expect(user.Revoke(ctx, tenuretest.Grant{Rules: namespaceRules})).To(Succeed())
-		Eventually(standby.catchUp("", patient)).Should(Receive(Succeed()))
+		Eventually(standby.catchUp(patient)).Should(Receive(Succeed()))
 	})
 
 	It("announces every object to a controller again, except those that a drain hides", func() {
@@ -265,7 +259,7 @@ var _ = inBothModes("A new term", func() {
 	itPerNamespace("does not make an adopter's own NewInformer acceptable", func() {
 		options := testkit.ManagerOptions(scheme)
 		options.NewCache, options.Cache.NewInformer = must(nsselector.New(opts)).NewCache, toolscache.NewSharedIndexInformer
-		cfg := new(catchup.Tracker).Install(everywhere.Config(), &options)
-		Expect(manager.New(cfg, options)).Error().To(MatchError(ContainSubstring("NewInformer")))
+		catchup.Install(&options)
+		Expect(manager.New(everywhere.Config(), options)).Error().To(MatchError(ContainSubstring("NewInformer")))
 	})
 })

@@ -32,7 +32,6 @@ type core struct {
 	// stores has the kinds that follow the selection.
 	stores  *nscache.Cache
 	builtin client.WithWatch
-	tracker *catchup.Tracker // nil unless the manager is peering's
 	drains  *drain.Config
 	record  *record.Record // nil without Options.Record
 	guard   *guard.Guard   // nil without Options.Guard
@@ -59,7 +58,7 @@ func (s *Selector) newSet(chosen *membership.Selection) *membership.Set {
 }
 
 func (s *Selector) newCore(a *api) *core {
-	c := &core{s: s, builtin: a.builtin, tracker: a.tracker, started: make(chan struct{}), stopped: make(chan struct{})}
+	c := &core{s: s, builtin: a.builtin, started: make(chan struct{}), stopped: make(chan struct{})}
 	c.stores = nscache.New(nscache.Config{
 		Selection: s.set, Holds: &s.holds, Tracker: a.tracker, Log: &s.log, Tasks: &s.tasks, ErrIncomplete: ErrIncomplete,
 		OnWatchError: s.metrics.counter(operationWatch), OnCallbackError: s.metrics.counter(operationCallback),
@@ -84,7 +83,6 @@ func (s *Selector) newCore(a *api) *core {
 		c.drains.IsPinned = c.guard.IsPinned
 	}
 	if a.tracker != nil {
-		a.tracker.Expect(membership.NamespaceResource)
 		a.tracker.Adopt(func() []catchup.View {
 			now := time.Now()
 			return append(s.set.Views(now), c.stores.Views(now)...)
@@ -93,8 +91,8 @@ func (s *Selector) newCore(a *api) *core {
 	return c
 }
 
-// kindFor configures an informer. It may ask the API server, and it calls the adopter's selectors.
-func (c *selectorCache) kindFor(key nscache.Key, example client.Object) (nscache.Kind, error) {
+// kindFor configures an informer. It calls the adopter's selectors.
+func (c *selectorCache) kindFor(key nscache.Key, example client.Object) nscache.Kind {
 	a, s, config := c.api, c.s, c.api.configFor(key.GVK)
 	kind := nscache.Kind{Key: key, Transform: config.transform, UnsafeRead: config.unsafeRead, Resync: config.resync, Always: a.always[key.GVK]}
 	watch := listwatch.Config{Client: a.objects, Example: example, Scope: config.scope, OnError: a.opts.DefaultWatchErrorHandler}
@@ -117,13 +115,5 @@ func (c *selectorCache) kindFor(key nscache.Key, example client.Object) (nscache
 			mirror.Run(ctx, a.newInformer, inf, example.DeepCopyObject().(client.Object), config.resync)
 		}
 	}
-	if c.tracker != nil {
-		mapping, err := a.opts.Mapper.RESTMapping(key.GVK.GroupKind(), key.GVK.Version)
-		if err != nil {
-			return kind, err
-		}
-		kind.Resource = mapping.Resource.GroupResource()
-		c.tracker.Expect(kind.Resource)
-	}
-	return kind, nil
+	return kind
 }

@@ -39,9 +39,8 @@ type cacheWait struct {
 	shareGrown, caughtUp chan struct{}
 }
 
-// waitForCache starts a wait, and cancels previous, which may be nil. inherited is the marks of the
-// last owner, and shards is nil for the leader's term.
-func (p *Peer) waitForCache(ctx context.Context, inherited string, shards []int, previous *cacheWait) *cacheWait {
+// waitForCache starts a wait, and cancels previous, which may be nil. shards is nil for the leader's term.
+func (p *Peer) waitForCache(ctx context.Context, shards []int, previous *cacheWait) *cacheWait {
 	w := &cacheWait{peer: p, firstAttempt: time.Now(), shareGrown: make(chan struct{}), caughtUp: make(chan struct{})}
 	if previous != nil {
 		if previous.state().Stalled {
@@ -53,7 +52,7 @@ func (p *Peer) waitForCache(ctx context.Context, inherited string, shards []int,
 		previous.cancel()
 	}
 	ctx, w.cancel = context.WithCancel(ctx)
-	go w.run(ctx, inherited, shards)
+	go w.run(ctx, shards)
 	return w
 }
 
@@ -95,12 +94,12 @@ func (w *cacheWait) setProgress(progress catchup.Progress) {
 	w.peer.poke()
 }
 
-func (w *cacheWait) run(ctx context.Context, inherited string, shards []int) {
+func (w *cacheWait) run(ctx context.Context, shards []int) {
 	defer w.cancel()
 	p, began := w.peer, time.Now()
 	err := w.awaitShare(ctx, shards)
 	if err == nil && p.tracker != nil {
-		err = w.awaitViews(ctx, inherited)
+		err = w.awaitViews(ctx)
 	}
 	if err != nil {
 		// Only a wait that goes on can end a stall. The next one begins when the peer is given work again.
@@ -129,14 +128,8 @@ func (w *cacheWait) awaitShare(ctx context.Context, shards []int) error {
 	return err
 }
 
-func (w *cacheWait) awaitViews(ctx context.Context, inherited string) error {
+func (w *cacheWait) awaitViews(ctx context.Context) error {
 	p := w.peer
-	if p.opts.AlwaysList {
-		inherited = ""
-	}
-	if p.shards == nil {
-		p.tracker.ForgetReplies()
-	}
 	patience := backoff.Exponential{Initial: min(p.opts.LeaseDuration, firstPatience), Max: defaultCacheSyncTimeout}.Delay(w.stalls + 1)
-	return p.tracker.Wait(ctx, catchup.WaitOptions{Marks: inherited, Patience: patience, OnProgress: w.setProgress, OnList: p.reporter.listed})
+	return p.tracker.Wait(ctx, catchup.WaitOptions{Patience: patience, OnProgress: w.setProgress, OnList: p.reporter.listed})
 }

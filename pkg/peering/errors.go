@@ -12,8 +12,9 @@ var (
 	// ErrShuttingDown is the cause of a work context that ended because the manager stops.
 	ErrShuttingDown = stop.ErrShuttingDown
 	// ErrLeaseLost is the cause of a work context that was aborted because the Lease could not be
-	// renewed, or was overwritten. [Manager.Start] and [Peer.Start] return it if a term ends under
-	// [TermEndExit], or with work that ignores that or cannot be restarted. The process must then exit.
+	// renewed, or was overwritten. The manager's Start returns an error that matches it whenever the end
+	// of a term means that the process must exit. That error also matches [ErrPaused] after a freeze or a
+	// higher priority.
 	ErrLeaseLost = stop.ErrLeaseLost
 	// ErrNotActive is what a [Peer.FencedClient] returns for a write outside a term.
 	ErrNotActive = errors.New("this replica is not active")

@@ -173,16 +173,21 @@ var _ = Describe("A controller's predicates and handlers", func() {
 		Eventually(log.all).Should(ConsistOf("reconcile old", "reconcile doomed"))
 	})
 
-	It("stop the manager if they outlast the CacheSyncTimeout, as on a stock leader", func() {
+	DescribeTable("stop the manager if they outlast the CacheSyncTimeout, as on a stock leader", func(warmup *bool, why string) {
 		holder := a.lead("holder")
 		released, release := latch()
 		defer release()
-		next := a.standBy("next", blocked(released), func(r *replica) { r.mgrOpts.Controller.CacheSyncTimeout = 10 * time.Second })
+		next := a.standBy("next", blocked(released), func(r *replica) {
+			r.mgrOpts.Controller.CacheSyncTimeout, r.mgrOpts.Controller.EnableWarmup = 10*time.Second, warmup
+		})
 		Expect(holder.stop()).To(Succeed())
 		Eventually(next.state).Should(Equal(peering.StateStopped))
 		release()
-		Expect(next.result()).To(MatchError(ContainSubstring("event handlers of controller configmaps")))
-	})
+		Expect(next.result()).To(MatchError(ContainSubstring(why)))
+	},
+		Entry("as their source starts", nil, "failed to wait for configmaps caches to sync"),
+		Entry("as the objects are announced again", new(true), "event handlers of controller configmaps"),
+	)
 
 	DescribeTable("are not the only source of a later term's requests", func(other func(manager.Manager) source.Source, want string) {
 		low := a.lead("low", onTermEnd(peering.TermEndPause), with(func(mgr *peering.Manager) {

@@ -19,13 +19,14 @@ import (
 var reconciler = reconcile.Func(func(context.Context, ctrl.Request) (ctrl.Result, error) { return ctrl.Result{}, nil })
 
 func ExampleNewManager() {
-	opts := peering.Options{OnTermEnd: peering.TermEndExit}
+	var opts peering.Options
 	opts.BindFlags(flag.CommandLine)
 	flag.Parse()
 
 	mgr, err := peering.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{ // was ctrl.NewManager
-		LeaderElection:   true,
-		LeaderElectionID: "widgets.example.com",
+		LeaderElection:                true,
+		LeaderElectionID:              "widgets.example.com",
+		LeaderElectionReleaseOnCancel: true, // only if main ends when Start returns
 	}, opts)
 	if err != nil {
 		panic(err)
@@ -47,17 +48,14 @@ func ExampleNew() {
 		panic(err)
 	}
 
-	peer, err := peering.New(mgr, peering.Options{Name: "widgets.example.com", Priority: 10})
+	peer, err := peering.New(mgr, peering.Options{Name: "widgets.example.com", Priority: 10, ReleaseOnCancel: true})
 	if err != nil {
 		panic(err)
 	}
 	if err := mgr.Add(peer); err != nil {
 		panic(err)
 	}
-	if err := peer.Add(sweeper{}); err != nil {
-		panic(err)
-	}
-	err = ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(peer.Gate(reconciler))
+	err = ctrl.NewControllerManagedBy(peer.Manager()).For(&corev1.ConfigMap{}).Complete(reconciler)
 	if err != nil {
 		panic(err)
 	}
@@ -144,7 +142,7 @@ func Example_standalone() {
 }
 
 func ExampleOptions_shards() {
-	opts := peering.Options{OnTermEnd: peering.TermEndExit, Singletons: "address-allocator"}
+	opts := peering.Options{Singletons: "address-allocator"}
 	opts.BindFlags(flag.CommandLine)
 	flag.Parse() // with --peering-shards=64
 

@@ -22,16 +22,32 @@ import (
 //
 // With Options.Shards it calls r only for the keys that this replica owns, and drops other requests.
 //
-// A gate alone cannot reach its controller's queue. To have every object reconciled again when a
-// later term begins, pass the controller to [Peer.Add] instead, or use [NewManager].
+// A controller that is built on [Peer.Manager] needs no gate. With a peer from [New], a gate on any other
+// controller is an error, since that controller's cache would be warm and could not be checked.
 func (p *Peer) Gate(r reconcile.Reconciler) reconcile.Reconciler { return GateTyped(p, r) }
 
 // GateTyped is [Peer.Gate] for any request type. A [Manager] cannot gate such a controller by
 // itself, and needs its reconciler to be the result of this function.
 func GateTyped[request comparable](p *Peer, r reconcile.TypedReconciler[request]) reconcile.TypedReconciler[request] {
+	p.madeGate.Store(true)
 	_, takesKeys := any(r).(reconcile.Reconciler)
 	sharded := takesKeys && p.shards != nil
 	return &gate[request]{peer: p, next: r, owner: p.ownerOf(sharded), sharded: sharded}
+}
+
+var errBareGate = errors.New("peering: a reconciler is only wrapped in Gate, so a term could begin with a stale cache; " +
+	"replace ctrl.NewControllerManagedBy(mgr).Complete(peer.Gate(r)) with ctrl.NewControllerManagedBy(peer.Manager()).Complete(r), " +
+	"and leave the controller's NeedLeaderElection unset")
+
+// needsColdStart reports whether controllers must start with the term, since nothing checks their cache.
+func (p *Peer) needsColdStart() bool { return p.tracker == nil && !p.opts.Standalone }
+
+// checkGates finds the usual case of errBareGate before any object comes to be reconciled.
+func (p *Peer) checkGates() error {
+	if p.needsColdStart() && p.madeGate.Load() && len(p.workload.controllerNames()) == 0 {
+		return errBareGate
+	}
+	return nil
 }
 
 type gate[request comparable] struct {
@@ -63,8 +79,13 @@ func (g *gate[request]) Reconcile(ctx context.Context, req request) (reconcile.R
 	// Unlike an error, this neither counts as a failure nor backs off.
 	again := reconcile.Result{RequeueAfter: time.Nanosecond}
 
-	if g.peer.shards != nil && g.refiller == nil && g.peer.terms.Covers(ctx) {
+	if g.refiller == nil && g.peer.terms.Covers(ctx) {
 		return g.next.Reconcile(ctx, req) // the controller's own gate has admitted it, and knows if it is a singleton
+	}
+	if g.refiller == nil && g.peer.needsColdStart() {
+		g.peer.quit(errBareGate)
+		g.park(ctx, nil)
+		return again, nil
 	}
 	gained := g.owner.Gained() // asked first, or a term that begins just after Enter would be missed
 	work, leave, ok := g.owner.Enter(keyOfRequest(req))

@@ -9,8 +9,10 @@ import (
 
 	. "github.com/onsi/gomega"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
 )
@@ -21,7 +23,10 @@ var again = reconcile.Result{RequeueAfter: time.Nanosecond}
 
 // gateOnly returns a peer with no election, and a function that begins a term of it.
 func gateOnly(t *testing.T) (*Peer, func() *term.Term) {
-	p := &Peer{opts: Options{Grace: testGrace, LeaseDuration: 15 * time.Second}, elected: make(chan struct{}), terms: term.NewSequence()}
+	p := &Peer{
+		opts:    Options{Grace: testGrace, LeaseDuration: 15 * time.Second, OnTermEnd: TermEndPause},
+		tracker: catchup.Install(&manager.Options{}), host: newHost(), elected: make(chan struct{}), terms: term.NewSequence(),
+	}
 	p.quitting, p.quit = context.WithCancelCause(t.Context())
 	return p, func() *term.Term {
 		next := p.terms.NewTerm(term.Config{Number: p.terms.Current().Number() + 1, Grace: testGrace})
@@ -238,7 +243,7 @@ func TestAControllerWithTooManyRequestsToRememberCannotBePaused(t *testing.T) {
 		g.Expect(f.memory.overflowed()).To(BeFalse())
 		attached.(*gate[int]).remember(request)
 	}
-	names, started := p.workload.singleUse()
+	names, started := p.workload.unpausable()
 	g.Expect(names).To(ConsistOf("controller"))
 	g.Expect(started).To(BeTrue())
 }
@@ -246,8 +251,9 @@ func TestAControllerWithTooManyRequestsToRememberCannotBePaused(t *testing.T) {
 func TestElectedCodeThatNoticesTheLossFirstDoesNotDelayTheExit(t *testing.T) {
 	g := NewWithT(t)
 	p, begin := gateOnly(t)
+	p.opts.OnTermEnd = TermEndExit
 	mgr, current := &Manager{peer: p}, begin()
-	mgr.Elected()
+	g.Expect(mgr.Elected()).To(BeClosed())
 	current.Abort(ErrLeaseLost)
 	g.Expect(mgr.Elected()).NotTo(BeClosed())
 	g.Expect(p.afterLoss()).To(MatchError(ErrLeaseLost))

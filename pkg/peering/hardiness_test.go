@@ -36,6 +36,7 @@ func stockKind(cfg *rest.Config, opts manager.Options) manager.Manager {
 }
 
 func tenureKind(cfg *rest.Config, opts manager.Options) manager.Manager {
+	opts.LeaderElectionReleaseOnCancel = true
 	return must(peering.NewManager(cfg, opts, peering.Options{}))
 }
 

@@ -4,29 +4,38 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
+
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 )
 
-// host lets a peer outlive the [Manager] that starts it, so that it can release the lock last.
+// host lets a peer outlive the manager that starts it, so that it holds the lock until all work has stopped.
 type host struct {
-	// stopManager is set before the peer starts.
-	stopManager func()
+	// reportsStop is true if managerStopped will be called.
+	reportsStop atomic.Bool
+	// stopManager begins a graceful stop. It is set before the peer starts. skipGracefulStop makes the
+	// peer's next error end the manager at once. Each does nothing where it is not needed or not possible.
+	stopManager, skipGracefulStop func()
 	// letManagerStop closes drained: the peer's work has returned, and it waits for the manager.
 	letManagerStop func()
 	drained        chan struct{}
-	// stopped closes when the manager's Start has returned. timedOut is set before.
+	// stopped closes when the manager's Runnables have returned. timedOut is set before.
 	stopped  chan struct{}
+	stopOnce sync.Once
 	timedOut bool
 }
 
 func newHost() *host {
-	h := &host{drained: make(chan struct{}), stopped: make(chan struct{})}
+	h := &host{stopManager: func() {}, skipGracefulStop: func() {}, drained: make(chan struct{}), stopped: make(chan struct{})}
 	h.letManagerStop = sync.OnceFunc(func() { close(h.drained) })
 	return h
 }
 
-func (h *host) managerReturned(err error) {
-	h.timedOut = errors.Is(err, context.DeadlineExceeded)
-	close(h.stopped)
+func (h *host) managerStopped(err error) {
+	h.stopOnce.Do(func() {
+		h.timedOut = errors.Is(err, context.DeadlineExceeded)
+		close(h.stopped)
+	})
 }
 
 // awaitManager stops the manager, and reports whether everything that it ran has returned.
@@ -37,18 +46,25 @@ func (h *host) awaitManager() bool {
 	return !h.timedOut
 }
 
-// hostedPeer is the Runnable through which a Manager starts its peer.
+// hostedPeer is the Runnable through which a [Manager] starts its peer.
 type hostedPeer struct{ *Peer }
 
-// Start returns while the peer still renews, if that waits for the manager: the manager's stop goes
-// no further until this Runnable has returned.
-func (p hostedPeer) Start(ctx context.Context) error {
-	result := make(chan error, 1)
-	go func() { result <- p.Peer.Start(ctx) }()
-	select {
-	case err := <-result:
-		return err
-	case <-p.host.drained:
-		return nil
+func (p hostedPeer) Start(ctx context.Context) error { return p.serve(ctx) }
+
+// stopWatcher tells a peer from [New] when a stock manager's work has stopped, and keeps that manager's
+// Start from returning until the peer has left. It poses as a cache, since a manager stops those after
+// all other Runnables but its servers.
+type stopWatcher struct{ peer *Peer }
+
+func (w stopWatcher) GetCache() cache.Cache { return syncedCache{w.peer.manager.GetCache()} }
+
+func (w stopWatcher) Start(ctx context.Context) error {
+	p := w.peer
+	p.host.reportsStop.Store(true)
+	<-ctx.Done()
+	p.host.managerStopped(nil)
+	if p.started.Load() {
+		<-p.done
 	}
+	return nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/election"
+	"github.com/tenure-operator/tenure/internal/term"
 )
 
 // stage is how far a term has come.
@@ -35,9 +36,12 @@ type loop struct {
 
 	stage stage
 	// These are for the current or the last term, and nil before the first.
-	*succession
-	cache         *cacheWait
-	began, fenced bool
+	term *term.Term
+	// settled closes when the lock may be released, and managerStuck instead if the manager has given up
+	// on something that it ran.
+	settled, managerStuck chan struct{}
+	cache                 *cacheWait
+	began, fenced         bool
 	// exit is set when the process must exit without waiting for anything.
 	exit error
 }
@@ -82,9 +86,9 @@ func (p *Peer) takePart(ctx context.Context) error {
 	}
 }
 
-// workRuns reports whether an ending term waits for more than its marks.
+// workRuns reports whether an ending term still waits for work or for the manager.
 func (l *loop) workRuns() bool {
-	return !channels.IsClosed(l.term.Drained()) || l.began && l.peer.releasesLast() && !channels.IsClosed(l.peer.host.stopped)
+	return !channels.IsClosed(l.term.Drained()) || l.began && l.peer.outlastsManager() && !channels.IsClosed(l.peer.host.stopped)
 }
 
 // inform tells the machine what has become of the work.
@@ -96,7 +100,6 @@ func (l *loop) inform() {
 	}
 	if l.stage == ending && channels.IsClosed(l.settled) {
 		if l.began {
-			l.machine.LeaveMarks(l.marks)
 			p.reporter.drained(l.term.ClosedFor())
 		}
 		l.machine.Drained()
@@ -130,7 +133,8 @@ func (l *loop) obey() {
 			p.tracker.VersionsWentBack()
 		}
 		l.rewound = false
-		l.succession, l.cache = newSuccession(t), p.waitForCache(l.life, l.machine.Inherited(), nil, l.cache)
+		l.term, l.settled, l.managerStuck = t, make(chan struct{}), make(chan struct{})
+		l.cache = p.waitForCache(l.life, nil, l.cache)
 		l.stage, l.began, l.fenced = catchingUp, false, false
 	case l.stage == noTerm: // the lock was lost or given up as soon as it was taken
 		l.machine.Drained()
@@ -144,6 +148,9 @@ func (l *loop) obey() {
 		l.term.Extend(deadline)
 		if l.stage == catchingUp && channels.IsClosed(l.cache.caughtUp) && l.term.Held() {
 			l.stage, l.began = working, true
+			if !p.opts.releasesAtExit() {
+				l.machine.KeepLock()
+			}
 			p.begin(l.term)
 		}
 	case l.machine.Stopping():
@@ -173,11 +180,22 @@ func (l *loop) end(cause error) {
 	if errors.Is(cause, ErrLeaseLost) {
 		l.exit = cmp.Or(l.exit, l.peer.afterLoss())
 	} else if first && errors.Is(cause, ErrPaused) {
-		l.peer.afterPause()
+		l.peer.afterPause(l.machine.View(l.now()).Best)
 	}
 	if first {
-		go l.settle(l.peer)
+		go l.peer.settle(l.term, l.settled, l.managerStuck)
 	}
+}
+
+// settle does what may block between the end of a term that has begun and the release of the lock.
+func (p *Peer) settle(t *term.Term, settled, managerStuck chan<- struct{}) {
+	defer p.poke()
+	<-t.Drained()
+	if p.quitting.Err() != nil && p.outlastsManager() && !p.host.awaitManager() {
+		close(managerStuck)
+		return
+	}
+	close(settled)
 }
 
 func (l *loop) report() {

@@ -34,10 +34,10 @@ var _ manager.Manager = (*Manager)(nil)
 // NewManager replaces ctrl.NewManager. It holds the election that mgrOpts describe in place of the
 // built-in one, on the same Lease; a field that is set in opts wins over its counterpart there.
 //
-// It turns Controller.EnableWarmup on unless that is set, so that a standby's cache is full when
-// its turn comes. A term still begins as a stock leader's does: its cache shows all that the last
-// holder did, and every object is reconciled. It always releases the Lease once the work has
-// drained, whatever LeaderElectionReleaseOnCancel says. A custom lock is an error.
+// A standby fills the informers that its controllers and timers watch in the manager's cache, unless
+// Controller.EnableWarmup is false. Its sources start with its first term, unless that option is true.
+// A term still begins as a stock leader's does: the cache is as new as the server was when the Lease was
+// taken, and every object is reconciled. A custom lock is an error.
 func NewManager(cfg *rest.Config, mgrOpts manager.Options, opts Options) (*Manager, error) {
 	if mgrOpts.LeaderElectionResourceLockInterface != nil {
 		return nil, errors.New("peering: the manager's LeaderElectionResourceLockInterface is set, but the lock is always a Lease; unset it and set LeaderElectionID")
@@ -50,8 +50,8 @@ func NewManager(cfg *rest.Config, mgrOpts manager.Options, opts Options) (*Manag
 	if err != nil {
 		return nil, err
 	}
-	if opts.OnTermEnd == TermEndExit && !opts.Standalone {
-		ownLimit = opts.ShutdownTimeout // the release waits for the manager, which must therefore wait too
+	if opts.exits() {
+		ownLimit = opts.ShutdownTimeout // the peer waits for the manager, which must therefore wait too
 	}
 
 	mgrOpts.LeaderElection = false
@@ -59,14 +59,10 @@ func NewManager(cfg *rest.Config, mgrOpts manager.Options, opts Options) (*Manag
 	if limit := ptr.Deref(mgrOpts.GracefulShutdownTimeout, defaultShutdownTimeout); limit >= 0 && (ownLimit < 0 || ownLimit > limit) {
 		mgrOpts.GracefulShutdownTimeout = &ownLimit
 	}
-	if mgrOpts.Controller.EnableWarmup == nil && !opts.Standalone {
-		mgrOpts.Controller.EnableWarmup = new(true)
-	}
 	electionConfig := cmp.Or(mgrOpts.LeaderElectionConfig, cfg)
 	var tracker *catchup.Tracker
 	if !opts.Standalone {
-		tracker = &catchup.Tracker{}
-		cfg = tracker.Install(cfg, &mgrOpts)
+		tracker = catchup.Install(&mgrOpts)
 	}
 	mgr, err := manager.New(cfg, mgrOpts)
 	if err != nil {
@@ -76,19 +72,44 @@ func NewManager(cfg *rest.Config, mgrOpts manager.Options, opts Options) (*Manag
 	if err != nil {
 		return nil, err
 	}
-	peer.tracker, peer.host = tracker, newHost()
+	if err := peer.track(tracker); err != nil {
+		return nil, err
+	}
+	peer.warmsInformers = ptr.Deref(mgrOpts.Controller.EnableWarmup, true)
 	peer.cacheSyncTimeout = cmp.Or(mgrOpts.Controller.CacheSyncTimeout, defaultCacheSyncTimeout)
 	if peer.store != nil {
 		peer.store.LockLabels = maps.Clone(mgrOpts.LeaderElectionLabels)
 	}
-	if err := mgr.Add(hostedPeer{peer}); err != nil {
+	peer.host.reportsStop.Store(true)
+	peer.added.Store(true)
+	peer.hosted.Do(func() { err = mgr.Add(hostedPeer{peer}) })
+	if err != nil {
 		return nil, err
 	}
-	return &Manager{ungated: mgr, peer: peer}, nil
+	return peer.manager, nil
+}
+
+// track has tracker check the cache before each term, if it can see into it. tracker may be nil.
+func (p *Peer) track(tracker *catchup.Tracker) error {
+	if tracker == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), defaultCacheSyncTimeout)
+	defer cancel()
+	switch err := tracker.CheckCache(ctx, p.manager.GetCache()); {
+	case err == nil:
+		p.tracker = tracker
+	case p.opts.outlivesTerms():
+		return fmt.Errorf("peering: TermEndPause and Options.Shards need a cache that can be checked before each term, but %w", err)
+	default:
+		p.log.Info("A standby keeps its cache cold, since it could not be checked before a term", "reason", err.Error())
+	}
+	return nil
 }
 
 func (o Options) inherit(from manager.Options) Options {
 	o.Standalone = o.Standalone || !from.LeaderElection && !o.Dev
+	o.ReleaseOnCancel = o.ReleaseOnCancel || from.LeaderElectionReleaseOnCancel
 	o.Name = cmp.Or(o.Name, from.LeaderElectionID)
 	o.Namespace = cmp.Or(o.Namespace, from.LeaderElectionNamespace)
 	o.LeaseDuration = cmp.Or(o.LeaseDuration, ptr.Deref(from.LeaseDuration, 0))
@@ -106,11 +127,12 @@ func (m *Manager) Peer() *Peer { return m.peer }
 
 // Add passes a leader-only Runnable to [Peer.Add]. Any other runs on every replica, as usual.
 func (m *Manager) Add(r manager.Runnable) error {
+	p := m.peer
 	// A gate needs its controller's queue to take up the keys of a shard.
-	if runsOnEveryReplica(r) && (m.peer.shards == nil || !isGatedBy(r, m.peer)) {
-		return m.ungated.Add(r)
+	if _, isGated := gateOf(r, p); !runsOnEveryReplica(r) || isGated && p.shards != nil {
+		return p.Add(r)
 	}
-	return m.peer.Add(r)
+	return m.ungated.Add(r)
 }
 
 // runsOnEveryReplica sorts Runnables as a stock manager does.
@@ -125,22 +147,11 @@ func runsOnEveryReplica(r manager.Runnable) bool {
 	}
 }
 
-// Elected closes when the first term begins, and stays closed. Code that waits for it therefore
-// cannot be paused: see [TermEnd]. Use [EachTerm], [Peer.Active] or [Peer.Changes] to follow every term.
+// Elected closes when the first term begins, and stays closed. Under [TermEndPause], code that waits for
+// it therefore works on beside the next holder: use [EachTerm], [Peer.Active] or [Peer.Changes] there.
 func (m *Manager) Elected() <-chan struct{} {
-	if p := m.peer; !p.opts.Standalone && p.opts.OnTermEnd != TermEndPause {
-		exitsAnyway := p.exitsOnLoss()
-		if site, isNew := p.electedCallers.addCaller(); isNew && p.opts.OnTermEnd == "" {
-			p.log.Info("Code that waits for Elected cannot be paused, so a lost Lease will stop the manager; set Options.OnTermEnd", "caller", site)
-		}
-		if p.terms.Current().Lost() {
-			// This caller must not start beside the successor. If nobody had asked before, the peer has only paused.
-			// Otherwise it is about to exit at once, and to quit would make that a graceful stop, with earlier callers at work.
-			if !exitsAnyway {
-				p.quit(fmt.Errorf("peering: Elected() was called after the term had ended: %w", ErrLeaseLost))
-			}
-			return make(chan struct{})
-		}
+	if p := m.peer; p.opts.exits() && p.terms.Current().Lost() {
+		return make(chan struct{}) // the process is about to exit, and this caller must not start beside the successor
 	}
 	return m.peer.elected
 }
@@ -159,7 +170,7 @@ func (m *Manager) Start(ctx context.Context) error {
 	m.peer.host.stopManager = func() { cancel(ErrShuttingDown) }
 	go func() {
 		err := m.ungated.Start(ctx)
-		m.peer.host.managerReturned(err)
+		m.peer.host.managerStopped(err)
 		stopped <- err
 	}()
 

@@ -7,8 +7,11 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
+	"slices"
 	"sync/atomic"
 	"time"
+	"weak"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -22,7 +25,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
-	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/peering"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )
@@ -30,6 +32,8 @@ import (
 type everywhere struct{ manager.RunnableFunc }
 
 func (everywhere) NeedLeaderElection() bool { return false }
+
+func plainRunnable(fn func(context.Context) error) manager.Runnable { return manager.RunnableFunc(fn) }
 
 func sweepOnce(ctx context.Context) error {
 	<-ctx.Done()
@@ -199,29 +203,29 @@ var _ = Describe("A manager", func() {
 		Expect(r.proxy.Count(tenuretest.Match{Path: "/leases"})).To(BeZero())
 	})
 
-	It("gates only what it is given when wired by hand", func(ctx SpecContext) {
-		holder := a.lead("holder")
-		opts := managerOptions(a.key)
-		opts.LeaderElection = false
-		mgr := must(manager.New(a.user.Config(), opts))
-		peer := must(peering.New(mgr, peering.Options{Name: a.key.Name, Namespace: a.key.Namespace}))
-		var gated, ungated, terms atomic.Int32
-		Expect(mgr.Add(peer)).To(Succeed())
-		Expect(builder.ControllerManagedBy(mgr).For(&testapi.Widget{}).Complete(peer.Gate(counting[reconcile.Request](&gated)))).To(Succeed())
-		Expect(builder.ControllerManagedBy(mgr).For(&testapi.Widget{}).Complete(counting[reconcile.Request](&ungated))).To(Succeed())
-		Expect(peer.Add(eachTerm(func(context.Context) error { terms.Add(1); return nil }))).To(Succeed())
-		stop := testkit.Run(mgr)
-		DeferCleanup(stop)
-
-		a.createWidget(ctx, "w")
-		Eventually(ungated.Load).Should(BeEquivalentTo(1))
-		Consistently(func() int32 { return gated.Load() + terms.Load() }).Should(BeZero())
-		Expect(holder.stop()).To(Succeed())
-		Eventually(gated.Load).Should(BeEquivalentTo(1))
-		Eventually(terms.Load).Should(BeEquivalentTo(1))
-		Expect(stop()).To(Succeed())
-		Expect(a.holder()).To(BeEmpty())
-	})
+	DescribeTable("forgets a Runnable that has finished", func(end peering.TermEnd, wrap func(func(context.Context) error) manager.Runnable) {
+		r := a.lead("holder", onTermEnd(end))
+		var kept []weak.Pointer[[1024]byte]
+		for range 100 {
+			state := new([1024]byte)
+			kept = append(kept, weak.Make(state))
+			Expect(r.mgr.Add(wrap(func(context.Context) error {
+				state[0]++
+				return nil
+			}))).To(Succeed())
+		}
+		Eventually(func() int {
+			runtime.GC()
+			kept = slices.DeleteFunc(kept, func(state weak.Pointer[[1024]byte]) bool { return state.Value() == nil })
+			return len(kept)
+		}).Should(BeZero())
+		Expect(len(r.Status().Unpausable)).To(BeNumerically("<=", 1))
+	},
+		Entry("by default", peering.TermEnd(""), plainRunnable),
+		Entry("under TermEndPause", peering.TermEndPause, plainRunnable),
+		Entry("from EachTerm, if no term can follow", peering.TermEnd(""), peering.EachTerm),
+		Entry("from Once", peering.TermEndPause, peering.Once),
+	)
 
 	It("has a client that writes during a term and its drain, and at no other time", func(ctx SpecContext) {
 		draining := make(chan context.Context, 10)

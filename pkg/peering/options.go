@@ -40,13 +40,12 @@ type Options struct {
 	Identity string
 	// Priority decides who is active: the highest that is ready. Equals never displace one another.
 	Priority int32
-	// OnTermEnd says whether the end of a term stops the manager or pauses its work. Start an
-	// existing operator on [TermEndExit].
+	// OnTermEnd says whether the end of a term stops the manager, which is the default, or pauses its work.
 	OnTermEnd TermEnd
-	// AlwaysList checks every cached kind against one list before each term, which makes a hand-over
-	// slower. Set it if the operator writes cached kinds with a client that was not made from the
-	// manager's GetConfig or GetHTTPClient, since the peer cannot tell its successor of those writes.
-	AlwaysList bool
+	// ReleaseOnCancel releases the Lease just before the manager's Start returns, so that the successor
+	// need not wait for it to expire. The process must then exit at once. [NewManager] also takes the
+	// manager's LeaderElectionReleaseOnCancel. [TermEndPause] and Shards imply it.
+	ReleaseOnCancel bool
 
 	// Shards divides the keys into this many shards, at most 1024, and has every ready replica of the
 	// highest priority work on its share. 0 means one active replica. It needs [NewManager]. Read
@@ -72,7 +71,8 @@ type Options struct {
 	RenewInterval time.Duration
 
 	// Grace is how long a reconcile that is under way at a hand-over or a shutdown runs before its
-	// context ends. It defaults to 5s; a negative value means none. Runnables apply their own.
+	// context ends. It defaults to 5s, or to half of ShutdownTimeout if that is less; a negative value
+	// means none. Runnables apply their own.
 	Grace time.Duration
 	// ShutdownTimeout is how long a stopping peer renews for work that has not returned. It then
 	// gives up without releasing the Lease. It defaults to the manager's GracefulShutdownTimeout,
@@ -87,21 +87,21 @@ type Options struct {
 	Dev bool
 }
 
-// BindFlags adds a --peering-* flag for each option. Their defaults are the values already in o.
+// BindFlags adds a --peering-* flag for each option but ReleaseOnCancel, which depends on the code of main.
+// Their defaults are the values already in o.
 func (o *Options) BindFlags(fs *flag.FlagSet) {
 	fs.StringVar(&o.Name, "peering-name", o.Name, "Name of the election's Lease. If empty, the manager's leader election ID.")
 	fs.StringVar(&o.Namespace, "peering-namespace", o.Namespace, "Namespace of the election's Lease. If empty, the manager's leader election namespace, else the pod's.")
 	fs.StringVar(&o.Identity, "peering-identity", o.Identity, "Name of this replica in the election. If empty, the host name and a random suffix.")
 	fs.Var((*priorityFlag)(&o.Priority), "peering-priority", "The replica with the highest `number` is active. Equals never displace one another.")
-	fs.Var((*termEndFlag)(&o.OnTermEnd), "peering-on-term-end", "What the end of a term does: `exit` stops the process as the built-in election does, and pause keeps it as a standby.")
-	fs.BoolVar(&o.AlwaysList, "peering-always-list", o.AlwaysList, "Check the cache against a list of each kind before every term, even after a graceful hand-over.")
+	fs.Var((*termEndFlag)(&o.OnTermEnd), "peering-on-term-end", "What the end of a term does: `exit` stops the process as the built-in election does, and pause keeps it as a standby. If empty, exit.")
 	fs.IntVar(&o.Shards, "peering-shards", o.Shards, "Divide the keys into this many shards, and have every replica work on its share. If 0, one replica is active.")
 	fs.Var((*shardByFlag)(&o.ShardBy), "peering-shard-by", "What decides a key's shard: its `namespace`, or for object also its name.")
 	fs.Var((*singletonsFlag)(&o.Singletons), "peering-singletons", "Further controllers that run only on the leader although there are shards: `names` with commas between.")
 	fs.DurationVar(&o.LeaseDuration, "peering-lease-duration", o.LeaseDuration, "How long others wait for a silent holder. If 0, the manager's, else 15s.")
 	fs.DurationVar(&o.RenewDeadline, "peering-renew-deadline", o.RenewDeadline, "How long the holder works on without a renewal. If 0, the manager's, else 2/3 of the lease duration.")
 	fs.DurationVar(&o.RenewInterval, "peering-renew-interval", o.RenewInterval, "Time between renewals. If 0, the manager's retry period, else 3/8 of the renew deadline.")
-	fs.DurationVar(&o.Grace, "peering-grace", o.Grace, "How long a reconcile may run on at a hand-over or shutdown. If 0, 5s; if negative, not at all.")
+	fs.DurationVar(&o.Grace, "peering-grace", o.Grace, "How long a reconcile may run on at a hand-over or shutdown. If 0, 5s or half the shutdown timeout; if negative, not at all.")
 	fs.DurationVar(&o.ShutdownTimeout, "peering-shutdown-timeout", o.ShutdownTimeout, "How long a stopping replica waits for its work. If 0, the manager's, else 30s; if negative, for ever.")
 	fs.BoolVar(&o.Standalone, "peering-standalone", o.Standalone, "Hold no election and always be active.")
 	fs.BoolVar(&o.Dev, "peering-dev", o.Dev, "Take over from the cluster's replicas until this process exits.")
@@ -122,8 +122,12 @@ func (p *priorityFlag) Set(text string) error {
 
 // complete validates o and returns it with its defaults.
 func (o Options) complete() (Options, error) {
-	o.Grace = max(cmp.Or(o.Grace, stop.DefaultGrace), 0)
 	o.ShutdownTimeout = cmp.Or(o.ShutdownTimeout, defaultShutdownTimeout)
+	if o.Grace == 0 && o.ShutdownTimeout > 0 {
+		o.Grace = min(stop.DefaultGrace, o.ShutdownTimeout/2) // work that waits for its context must be able to return in time
+	}
+	o.Grace = max(cmp.Or(o.Grace, stop.DefaultGrace), 0)
+	o.OnTermEnd = cmp.Or(o.OnTermEnd, TermEndExit)
 	if o.Identity == "" {
 		o.Identity = hostname() + "_" + newInstance()
 	}

@@ -48,7 +48,7 @@ func TestBadOptionsAreNamed(t *testing.T) {
 func TestOptionsComeFromTheManagerAndThenFromDefaults(t *testing.T) {
 	g := NewWithT(t)
 	g.Expect(Options{Identity: "me"}.inherit(electing()).complete()).To(Equal(Options{
-		Name: "id", Namespace: "ns", Identity: "me", Grace: 5 * time.Second, ShutdownTimeout: 30 * time.Second,
+		Name: "id", Namespace: "ns", Identity: "me", OnTermEnd: TermEndExit, Grace: 5 * time.Second, ShutdownTimeout: 30 * time.Second,
 		LeaseDuration: 15 * time.Second, RenewDeadline: 10 * time.Second, RenewInterval: 3750 * time.Millisecond,
 	}))
 
@@ -56,7 +56,7 @@ func TestOptionsComeFromTheManagerAndThenFromDefaults(t *testing.T) {
 	mgrOpts.LeaseDuration, mgrOpts.RenewDeadline, mgrOpts.RetryPeriod = new(time.Hour), new(40*time.Second), new(5*time.Second)
 	mgrOpts.GracefulShutdownTimeout = new(-time.Second)
 	g.Expect(Options{Name: "mine", Identity: "me", LeaseDuration: 59500 * time.Millisecond, Grace: -1, Dev: true}.inherit(mgrOpts).complete()).To(Equal(Options{
-		Name: "mine", Namespace: "ns", Identity: "me", ShutdownTimeout: -time.Second, Dev: true, Priority: math.MaxInt32,
+		Name: "mine", Namespace: "ns", Identity: "me", OnTermEnd: TermEndExit, ShutdownTimeout: -time.Second, Dev: true, Priority: math.MaxInt32,
 		LeaseDuration: time.Minute, RenewDeadline: 40 * time.Second, RenewInterval: 5 * time.Second,
 	}))
 }

@@ -1,9 +1,11 @@
 package peering
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,22 +31,27 @@ type Peer struct {
 	log  logr.Logger
 	// store is nil for a standalone peer.
 	store *lease.Store
-	// host is nil unless the peer belongs to a Manager, and tracker unless that holds an election.
+	// tracker is nil unless the peer can check the manager's cache before a term.
 	tracker   *catchup.Tracker
+	manager   *Manager
 	host      *host
 	reporter  *reporter
 	workload  workload
 	readiness readiness
-	// cacheSyncTimeout is the manager's, and is set with tracker.
+	// cacheSyncTimeout is the manager's, and warmsInformers is false if its EnableWarmup is. NewManager sets both.
 	cacheSyncTimeout time.Duration
-	// electedCallers are the places that have called Manager.Elected.
-	electedCallers callSites
+	warmsInformers   bool
+	// madeGate is true once Gate or GateTyped has been called.
+	madeGate atomic.Bool
 
 	// terms are the leader's. shards is nil without Options.Shards, and share unless the cache follows them.
-	terms   *term.Sequence
-	shards  *term.Shards
-	share   *share
-	started atomic.Bool
+	terms  *term.Sequence
+	shards *term.Shards
+	share  *share
+	// added is true once the peer's Start is spoken for, and hosted adds a hostedPeer. The first of the two
+	// to start sets started.
+	added, started atomic.Bool
+	hosted         sync.Once
 	// looped is when the election loop last ran, and nil while it is not meant to.
 	looped atomic.Pointer[time.Time]
 	poked  chan struct{}
@@ -61,11 +68,12 @@ type Peer struct {
 	result          error
 }
 
-// New returns a peer to pass to mgr.Add. It gates only what is passed to [Peer.Gate], [GateTyped]
-// and [Peer.Add]. Leave the manager's own LeaderElection off, or give it another Lease.
+// New returns a peer for a manager that exists already. Pass it to mgr.Add, and build the controllers on
+// [Peer.Manager]. What is added to mgr itself runs on every replica. Leave the manager's own
+// LeaderElection off, or give it another Lease.
 //
-// Such a peer has no hold on the manager's cache, so a term may begin while that still lags behind
-// the last holder's writes. Prefer [NewManager], which waits for it.
+// Such a peer cannot check the manager's cache. So its controllers start cold, as a stock leader's do, and
+// the process exits with its first term. [NewManager] hands over faster, and can pause and shard.
 func New(mgr manager.Manager, opts Options) (*Peer, error) {
 	if mgr == nil {
 		return nil, errors.New("peering: the manager is nil")
@@ -77,13 +85,40 @@ func New(mgr manager.Manager, opts Options) (*Peer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newPeer(mgr, mgr.GetConfig(), completed, completed.hardyTiming(opts, manager.Options{}))
+	if completed.pauses() {
+		return nil, errors.New("peering: Options.OnTermEnd is TermEndPause, but a peer from New cannot check the cache before a second term; " +
+			"replace ctrl.NewManager with peering.NewManager, or unset OnTermEnd")
+	}
+	if !completed.Standalone && ownLockOf(mgr) == completed.Namespace+"/"+completed.Name {
+		return nil, fmt.Errorf("peering: the manager's own election uses the Lease %s too, so each would wait for the other; set its LeaderElection to false", ownLockOf(mgr))
+	}
+	p, err := newPeer(mgr, mgr.GetConfig(), completed, completed.hardyTiming(opts, manager.Options{}))
+	if err != nil || completed.Standalone {
+		return p, err
+	}
+	if timeout := gracefulShutdownTimeoutOf(mgr); timeout != nil {
+		p.host.skipGracefulStop = func() { *timeout = 0 }
+	} else {
+		p.log.Info("After a lost Lease this manager stops gracefully, which may take longer than the Lease; pass the result of ctrl.NewManager to peering.New")
+	}
+	if err := mgr.Add(stopWatcher{p}); err != nil {
+		return nil, fmt.Errorf("peering: %w", err)
+	}
+	return p, nil
+}
+
+// Manager returns the peer's manager, with an Add and an Elected that follow the election.
+func (p *Peer) Manager() manager.Manager {
+	// Work that is added to it must not wait for ever because the peer itself was not.
+	p.hosted.Do(func() { _ = p.manager.ungated.Add(hostedPeer{p}) }) // it fails only once the manager stops
+	return p.manager
 }
 
 func newPeer(mgr manager.Manager, cfg *rest.Config, opts Options, timing election.Timing) (*Peer, error) {
 	p := &Peer{
 		opts:      opts,
 		log:       mgr.GetLogger().WithName("peering").WithValues("election", opts.Name, "identity", opts.Identity),
+		host:      newHost(),
 		terms:     term.NewSequence(),
 		poked:     make(chan struct{}, 1),
 		overdue:   make(chan struct{}),
@@ -91,6 +126,7 @@ func newPeer(mgr manager.Manager, cfg *rest.Config, opts Options, timing electio
 		abandoned: make(chan struct{}),
 		done:      make(chan struct{}),
 	}
+	p.manager = &Manager{ungated: mgr, peer: p}
 	p.quitting, p.quit = context.WithCancelCause(context.Background())
 	p.readiness.cache, _ = mgr.GetCache().(seam.Server)
 	p.readiness.servesConversion = func() bool { return conversion.Served(mgr.GetScheme(), mgr) }
@@ -131,19 +167,47 @@ func TermFrom(ctx context.Context) (number int64, ok bool) {
 	return current.Number, ok
 }
 
-// Start takes part in the election until ctx ends, then drains the work and leaves. No API error
-// makes it return. It fails if an added Runnable does, if work outlasts Options.ShutdownTimeout, and
-// with [ErrLeaseLost]. It may be called once.
+// Start is for the manager to call, once. It takes part in the election until ctx ends, and then drains
+// the work. The peer leaves when the manager's other Runnables have returned too.
+//
+// No API error makes it return. It fails if an added Runnable does, if work outlasts
+// Options.ShutdownTimeout, and with [ErrLeaseLost].
 func (p *Peer) Start(ctx context.Context) error {
-	if p.started.Swap(true) {
+	if p.added.Swap(true) {
 		return errors.New("peering: the peer was started twice; add it to one manager once, and not to one from NewManager")
 	}
-	defer close(p.done)
+	return p.serve(ctx)
+}
+
+// serve returns while the peer still renews, if that waits for the manager: the manager's stop goes no
+// further until this has returned.
+func (p *Peer) serve(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { p.quit(ErrShuttingDown) })()
+	if !p.started.Swap(true) {
+		go p.run(ctx)
+	}
+	select {
+	case <-p.done:
+		return p.result
+	case <-p.host.drained:
+		return p.failure()
+	}
+}
+
+// failure returns why the peer quits, or nil if it was told to.
+func (p *Peer) failure() error {
+	if cause := context.Cause(p.quitting); cause != ErrShuttingDown { //nolint:errorlint // a failure may wrap it
+		return cause
+	}
+	return nil
+}
+
+func (p *Peer) run(ctx context.Context) {
+	defer close(p.done)
 	if ctx.Err() != nil {
 		p.quit(ErrShuttingDown)
 	}
-	if err := p.checkSingletons(); err != nil {
+	if err := cmp.Or(p.checkSingletons(), p.checkGates()); err != nil {
 		p.quit(err)
 	}
 	go p.timeShutdown()
@@ -160,28 +224,27 @@ func (p *Peer) Start(ctx context.Context) error {
 	defer p.reporter.stopped()
 
 	p.quit(ErrShuttingDown)
-	p.result = context.Cause(p.quitting)
-	if p.result == ErrShuttingDown { //nolint:errorlint // a failure may wrap it
-		p.result = nil
-	}
-	if stuck != nil {
-		p.result = errors.Join(p.result, stuck)
-		if !p.opts.Standalone {
-			close(p.abandoned)
+	p.result = p.failure()
+	if stuck == nil {
+		select {
+		case <-p.workload.returnedAll():
+		case <-p.overdue:
 		}
-		return p.result
+		return
 	}
-	select {
-	case <-p.workload.returnedAll():
-	case <-p.overdue:
+	p.result = errors.Join(p.result, stuck)
+	if !p.opts.Standalone {
+		if ctx.Err() == nil {
+			p.host.skipGracefulStop()
+		}
+		close(p.abandoned)
 	}
-	return p.result
 }
 
 func (p *Peer) timeShutdown() {
 	<-p.quitting.Done()
 	p.poke()
-	if p.releasesLast() {
+	if p.outlastsManager() {
 		p.host.stopManager()
 	}
 	if p.opts.ShutdownTimeout < 0 {
@@ -221,11 +284,7 @@ func (p *Peer) latestTerms(yield func(*term.Term) bool) {
 }
 
 func (p *Peer) termConfig(number int64) term.Config {
-	cfg := term.Config{Number: number, Grace: p.opts.Grace, OnChange: p.poke}
-	if p.tracker != nil {
-		cfg.CacheCaughtUp = p.tracker.SeesCache
-	}
-	return cfg
+	return term.Config{Number: number, Grace: p.opts.Grace, OnChange: p.poke}
 }
 
 func (p *Peer) poke() { channels.Signal(p.poked) }

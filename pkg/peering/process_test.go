@@ -65,7 +65,7 @@ func (a *arena) spawn(name string, priority int) *gexec.Session {
 	cmd := exec.Command(must(os.Executable()),
 		"--peering-name", a.key.Name, "--peering-namespace", a.key.Namespace, "--peering-identity", name,
 		"--peering-priority", strconv.Itoa(priority), "--peering-lease-duration", shortLease.String(),
-		"--peering-renew-deadline=3s", "--peering-renew-interval=200ms")
+		"--peering-on-term-end=pause", "--peering-renew-deadline=3s", "--peering-renew-interval=200ms")
 	cmd.Env = append(os.Environ(), childVariable+"="+kubeconfig)
 	must(cmd.StdinPipe())
 	child := must(gexec.Start(cmd, GinkgoWriter, GinkgoWriter))

@@ -37,7 +37,7 @@ type refiller struct {
 type startedController struct {
 	// queue is the one behind the filter, since what a fill repeats is no new request to remember.
 	queue reflect.Value
-	// sources is negative if their number is not known.
+	// sources is 0 if their number is not known.
 	sources int
 }
 
@@ -51,8 +51,8 @@ func (p *Peer) newRefiller(r manager.Runnable) *refiller {
 		f.filter = shardqueue.New(p.shards)
 		f.feed.Observer = f.filter
 	}
-	found := onNewQueue(r, func(queue reflect.Value, sources int) reflect.Value {
-		started := &startedController{queue: queue, sources: sources}
+	found := onNewQueue(r, func(queue reflect.Value) reflect.Value {
+		started := &startedController{queue: queue, sources: p.prepareSourcesLocked(r)}
 		if f.sharded() {
 			queue = reflect.ValueOf(f.filter.Wrap(queue.Interface().(shardqueue.Queue)))
 		}
@@ -71,10 +71,10 @@ func (p *Peer) newRefiller(r manager.Runnable) *refiller {
 // mustRemember reports whether a later term needs requests that the cache will not announce.
 func (f *refiller) mustRemember() bool {
 	started := f.started.Load()
-	if opts := f.peer.opts; opts.Standalone || opts.OnTermEnd == TermEndExit {
+	if !f.peer.opts.pauses() {
 		return false
 	}
-	return f.feed == nil || started == nil || started.sources < 0 || f.feed.Sources() < max(started.sources, 1)
+	return started == nil || started.sources == 0 || f.feed.Sources() < started.sources
 }
 
 // sharded reports whether the controller works on every replica. f may be nil.

@@ -4,15 +4,33 @@ import (
 	"fmt"
 	"reflect"
 	"runtime"
+	"strings"
+	"sync"
 	"time"
 
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	ctrlsource "sigs.k8s.io/controller-runtime/pkg/source"
 )
 
 // The builder hands its controller straight to the manager, and the type is internal. Its
-// fields are the only way in, and this file is the only one that uses them.
-const controllerPackage = "sigs.k8s.io/controller-runtime/pkg/internal/controller"
+// fields are the only way in, and this file is the only one that uses them:
+// https://github.com/kubernetes-sigs/controller-runtime/blob/v0.24.0/pkg/internal/controller/controller.go
+const (
+	controllerPackage = "sigs.k8s.io/controller-runtime/pkg/internal/controller"
+	sourcePackage     = "sigs.k8s.io/controller-runtime/pkg/internal/source"
+)
+
+// pointerTo returns the address of a field, exported or not, or nil unless it has the type T.
+func pointerTo[T any](field reflect.Value) *T {
+	if !field.CanAddr() || field.Type() != reflect.TypeFor[T]() {
+		return nil
+	}
+	return (*T)(field.Addr().UnsafePointer())
+}
 
 // controllerField returns the zero Value unless r is a controller with that field.
 func controllerField(r manager.Runnable, name string) reflect.Value {
@@ -23,24 +41,126 @@ func controllerField(r manager.Runnable, name string) reflect.Value {
 	return value.FieldByName(name)
 }
 
-// onNewQueue has made called with a controller's queue and the number of its sources, or -1, before
-// any of those starts. The controller uses the queue that made returns. onNewQueue reports whether r
-// is a controller that allows that.
-func onNewQueue(r manager.Runnable, made func(queue reflect.Value, sources int) reflect.Value) bool {
+// onNewQueue has made called with a controller's queue, before any of its sources starts and while it
+// holds its lock. The controller uses the queue that made returns. onNewQueue reports whether r is a
+// controller that allows that.
+func onNewQueue(r manager.Runnable, made func(queue reflect.Value) reflect.Value) bool {
 	field := controllerField(r, "NewQueue")
 	if !field.CanSet() || field.Kind() != reflect.Func || field.IsNil() || field.Type().NumOut() != 1 {
 		return false
 	}
 	newQueue := reflect.ValueOf(field.Interface())
 	field.Set(reflect.MakeFunc(field.Type(), func(args []reflect.Value) []reflect.Value {
-		results, sources := newQueue.Call(args), -1
-		// The controller holds its lock during this call.
-		if list := controllerField(r, "startWatches"); list.Kind() == reflect.Slice {
-			sources = list.Len()
-		}
-		return []reflect.Value{made(results[0], sources)}
+		return []reflect.Value{made(newQueue.Call(args)[0])}
 	}))
 	return true
+}
+
+// waitingSourcesLocked returns the settable entries of a controller's list of sources that have not started.
+func waitingSourcesLocked(r manager.Runnable) (entries []reflect.Value) {
+	list := controllerField(r, "startWatches")
+	if list.Kind() != reflect.Slice {
+		return nil
+	}
+	for _, entry := range list.Seq2() {
+		entries = append(entries, reflect.NewAt(entry.Type(), entry.Addr().UnsafePointer()).Elem())
+	}
+	return entries
+}
+
+// kindSource is what a source.Kind watches.
+type kindSource struct {
+	cache    cache.Cache
+	kind     client.Object
+	setCache func(cache.Cache)
+}
+
+func asKindSource(entry reflect.Value) (found kindSource, ok bool) {
+	value := reflect.Indirect(entry.Elem())
+	if value.Kind() != reflect.Struct || value.Type().PkgPath() != sourcePackage || !strings.HasPrefix(value.Type().Name(), "Kind[") {
+		return found, false
+	}
+	from, kind := pointerTo[cache.Cache](value.FieldByName("Cache")), value.FieldByName("Type")
+	if from == nil || *from == nil || !kind.IsValid() || kind.IsZero() {
+		return found, false
+	}
+	found = kindSource{cache: *from, setCache: func(c cache.Cache) { *from = c }}
+	found.kind, ok = reflect.TypeAssert[client.Object](kind)
+	return found, ok
+}
+
+// waitingKindSources returns none if the fields have moved, and the controller then starts cold, as on stock.
+func waitingKindSources(r manager.Runnable) (sources []kindSource) {
+	mu := pointerTo[sync.Mutex](controllerField(r, "mu"))
+	if mu == nil {
+		return nil
+	}
+	mu.Lock()
+	defer mu.Unlock()
+	for _, entry := range waitingSourcesLocked(r) {
+		if each, ok := asKindSource(entry); ok {
+			sources = append(sources, each)
+		}
+	}
+	return sources
+}
+
+// prepareSourcesLocked adapts the sources that a controller is about to start, and returns their number.
+func (p *Peer) prepareSourcesLocked(r manager.Runnable) int {
+	entries := waitingSourcesLocked(r)
+	g, isGated := gateOf(r, p)
+	for _, entry := range entries {
+		switch each, isKind := asKindSource(entry); {
+		case isKind && p.checks(each.cache):
+			each.setCache(sourceCache{syncedCache: syncedCache{each.cache}, peer: p})
+		case !isKind && isGated:
+			g.stopWithPeer(entry)
+		}
+	}
+	return len(entries)
+}
+
+func (g *gate[request]) stopWithPeer(entry reflect.Value) {
+	if original := pointerTo[ctrlsource.TypedSource[request]](entry); original != nil {
+		*original = stopWithPeer(g.peer, *original)
+	}
+}
+
+// warmupSettingOf returns a controller's EnableWarmup.
+func warmupSettingOf(r manager.Runnable) (enabled *bool, isController bool) {
+	if field := pointerTo[*bool](controllerField(r, "EnableWarmup")); field != nil {
+		return *field, true
+	}
+	return nil, false
+}
+
+// managerField returns a field of a stock manager, or nil:
+// https://github.com/kubernetes-sigs/controller-runtime/blob/v0.24.0/pkg/manager/internal.go
+func managerField[T any](mgr manager.Manager, name string) *T {
+	value := reflect.Indirect(reflect.ValueOf(mgr))
+	if value.Kind() != reflect.Struct {
+		return nil
+	}
+	// An adopter's own type may embed the manager.
+	for _, field := range value.Fields() {
+		if embedded := pointerTo[manager.Manager](field); embedded != nil {
+			return managerField[T](*embedded, name)
+		}
+	}
+	return pointerTo[T](value.FieldByName(name))
+}
+
+// gracefulShutdownTimeoutOf returns the field that a stock manager zeroes when it loses its Lease, or nil.
+func gracefulShutdownTimeoutOf(mgr manager.Manager) *time.Duration {
+	return managerField[time.Duration](mgr, "gracefulShutdownTimeout")
+}
+
+// ownLockOf returns the namespace/name of the Lease of a manager's built-in election, or "".
+func ownLockOf(mgr manager.Manager) string {
+	if lock := managerField[resourcelock.Interface](mgr, "resourceLock"); lock != nil && *lock != nil {
+		return (*lock).Describe()
+	}
+	return ""
 }
 
 func cacheSyncTimeoutOf(r manager.Runnable) time.Duration {
@@ -63,20 +183,22 @@ func takesObjectKeys(r manager.Runnable) bool {
 	return field.IsValid() && field.Type() == reflect.TypeFor[reconcile.Reconciler]()
 }
 
-// isGatedBy reports whether r is a controller whose reconciler is one of p's gates.
-func isGatedBy(r manager.Runnable, p *Peer) bool {
+// gateOf returns a controller's reconciler, if that is one of p's gates.
+func gateOf(r manager.Runnable, p *Peer) (anyGate, bool) {
 	field := controllerField(r, "Do")
 	if !field.CanSet() {
-		return false
+		return nil, false
 	}
 	g, ok := reflect.TypeAssert[anyGate](field)
-	return ok && g.gatedBy() == p
+	return g, ok && g.gatedBy() == p
 }
 
 // anyGate is a gate, whatever its request type.
 type anyGate interface {
 	gatedBy() *Peer
 	attach(*refiller) anyGate
+	// stopWithPeer changes an entry of the controller's list of sources.
+	stopWithPeer(entry reflect.Value)
 }
 
 // gateInPlace puts a controller's reconciler behind p's gate, and reports whether it could.
@@ -85,8 +207,8 @@ func (p *Peer) gateInPlace(r manager.Runnable, f *refiller) bool {
 	if !field.CanSet() {
 		return false
 	}
-	g, _ := reflect.TypeAssert[anyGate](field)
-	if !isGatedBy(r, p) {
+	g, isGated := gateOf(r, p)
+	if !isGated {
 		// Reflection cannot instantiate a gate for another request type.
 		reconciler, ok := reflect.TypeAssert[*reconcile.Reconciler](field.Addr())
 		if !ok {

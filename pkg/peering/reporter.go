@@ -40,6 +40,8 @@ type reporter struct {
 	catchUpSeconds prometheus.Observer
 	catchUpLists   prometheus.Counter
 	shards         *shardMetrics
+	// stockStatus is the built-in election's gauge, which dashboards and alerts may use. It is nil with no election.
+	stockStatus prometheus.Gauge
 }
 
 type published struct {
@@ -84,12 +86,30 @@ func newReporter(opts Options, log logr.Logger, recorder events.EventRecorder) (
 		r.errors.WithLabelValues(string(from))
 	}
 	r.errors.WithLabelValues(string(catchUp))
+	if !opts.Standalone {
+		r.stockStatus = stockStatusGauge(opts.Name, log)
+	}
 	r.count(Status{State: StateStarting}, 1)
 	r.latest.Store(&published{
 		status:   Status{State: StateStarting, Since: time.Now(), Reason: "the peer has not started", Identity: opts.Identity, Priority: opts.Priority},
 		replaced: make(chan struct{}),
 	})
 	return r, err
+}
+
+// stockStatusGauge gets controller-runtime's own collector, which the registry returns for an equal one:
+// https://github.com/kubernetes-sigs/controller-runtime/blob/v0.24.0/pkg/metrics/leaderelection.go
+func stockStatusGauge(name string, log logr.Logger) prometheus.Gauge {
+	var err error
+	gauges := metrics.Register(&err, prometheus.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "leader_election_master_status",
+		Help: "Gauge of if the reporting system is master of the relevant lease, 0 indicates backup, 1 indicates master. " +
+			"'name' is the string used to identify the lease. Please make sure to group by name.",
+	}, []string{"name"}))
+	if err != nil {
+		log.Error(err, "Cannot export leader_election_master_status; use tenure_peering_active")
+	}
+	return gauges.WithLabelValues(name)
 }
 
 // publish fills in the peer's own fields of status. With a nil lock it records no Event.
@@ -141,6 +161,9 @@ func (r *reporter) count(status Status, delta float64) {
 	r.states.WithLabelValues(string(status.State)).Add(delta)
 	if status.Leader {
 		r.active.Add(delta)
+		if r.stockStatus != nil {
+			r.stockStatus.Set(max(delta, 0))
+		}
 	}
 }
 

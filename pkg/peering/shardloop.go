@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/election"
 	"github.com/tenure-operator/tenure/internal/shard"
@@ -42,8 +41,6 @@ type arrival struct {
 type shardTerm struct {
 	*term.Term
 	arrival *arrival
-	// replies are the versions that this term's work was shown.
-	replies *catchup.Replies
 	// A term is closed when nothing new may start, and settling once its work has returned.
 	began, closed, aborted, settling bool
 }
@@ -80,7 +77,7 @@ func (p *Peer) shareWork(life context.Context, self election.Candidate) error {
 	}
 }
 
-// workRuns reports whether any term waits for more than its marks.
+// workRuns reports whether any term still waits for work or for the manager.
 func (l *shardLoop) workRuns() bool {
 	for _, t := range l.terms {
 		if !channels.IsClosed(t.Drained()) {
@@ -88,7 +85,7 @@ func (l *shardLoop) workRuns() bool {
 		}
 	}
 	leader := l.terms[shard.Leader]
-	return leader != nil && leader.began && l.peer.releasesLast() && !channels.IsClosed(l.peer.host.stopped)
+	return leader != nil && leader.began && l.peer.outlastsManager() && !channels.IsClosed(l.peer.host.stopped)
 }
 
 // inform tells the member what has become of the work.
@@ -142,7 +139,7 @@ func (l *shardLoop) obey(actions election.MemberActions) {
 	l.settleDrained()
 }
 
-// receive starts one wait for the shards of each former owner.
+// receive starts one wait for the shards that were granted together.
 func (l *shardLoop) receive(granted []election.ShardTerm) {
 	p := l.peer
 	if len(granted) == 0 {
@@ -151,24 +148,15 @@ func (l *shardLoop) receive(granted []election.ShardTerm) {
 	if l.rewound {
 		p.tracker.VersionsWentBack()
 	}
-	if l.rewound = false; len(l.terms) == 0 {
-		p.tracker.ForgetReplies()
-	}
+	l.rewound = false
 
-	byMarks := map[string]*arrival{}
+	a := &arrival{terms: map[int]*shardTerm{}, at: time.Now()}
 	for _, grant := range granted {
-		if byMarks[grant.Marks] == nil {
-			byMarks[grant.Marks] = &arrival{terms: map[int]*shardTerm{}, at: time.Now()}
-		}
-		t, cfg := &shardTerm{arrival: byMarks[grant.Marks]}, p.termConfig(grant.Number)
-		cfg.Values, t.replies = p.tracker.WithReplies(context.Background())
-		t.Term = p.sequence(grant.Shard).NewTerm(cfg)
-		l.terms[grant.Shard], t.arrival.terms[grant.Shard] = t, t
+		t := &shardTerm{Term: p.sequence(grant.Shard).NewTerm(p.termConfig(grant.Number)), arrival: a}
+		l.terms[grant.Shard], a.terms[grant.Shard] = t, t
 	}
-	for marks, a := range byMarks {
-		a.cacheWait, l.stalled = p.waitForCache(l.life, marks, shardsAmong(a.terms), l.stalled), nil
-		l.arrivals = append(l.arrivals, a)
-	}
+	a.cacheWait = p.waitForCache(l.life, shardsAmong(a.terms), l.stalled)
+	l.arrivals, l.stalled = append(l.arrivals, a), nil
 }
 
 func shardsAmong(terms map[int]*shardTerm) []int {
@@ -223,7 +211,7 @@ func (l *shardLoop) drain(numbers []int) {
 	}
 	// A move that evens out the shares is not the end of the replica's term.
 	if !l.member.Stopping() && l.member.Yields() && l.endsProcess(numbers) {
-		l.peer.afterPause()
+		l.peer.afterPause(l.member.View(l.now()).Best)
 	}
 }
 
@@ -231,63 +219,48 @@ func (l *shardLoop) drain(numbers []int) {
 // runs what cannot be paused, but TermEndExit promises that no process outlives its right to work.
 func (l *shardLoop) endsProcess(numbers []int) bool {
 	return slices.ContainsFunc(numbers, func(number int) bool {
-		return l.terms[number].began && (number == shard.Leader || l.peer.opts.OnTermEnd == TermEndExit)
+		return l.terms[number].began && (number == shard.Leader || l.peer.opts.exits())
 	})
 }
 
-// settleDrained settles the terms whose work has returned. Those of which there is nothing to tell go
-// apart from the rest, and so does a leader that must first wait for the manager.
+// settleDrained settles the terms whose work has returned. A leader that must first wait for the manager
+// goes last.
 func (l *shardLoop) settleDrained() {
 	p := l.peer
-	worked, other, last := map[int]*shardTerm{}, map[int]*shardTerm{}, map[int]*shardTerm{}
+	drained, awaitsManager := map[int]*shardTerm{}, false
 	for number, t := range l.terms {
-		switch {
-		case t.settling || !t.closed || !channels.IsClosed(t.Drained()) || !t.aborted && t.Lost():
+		if t.settling || !t.closed || !channels.IsClosed(t.Drained()) || !t.aborted && t.Lost() {
 			continue
-		case number == shard.Leader && t.began && p.quitting.Err() != nil && p.releasesLast():
+		}
+		if number == shard.Leader && t.began && p.quitting.Err() != nil && p.outlastsManager() {
 			if len(l.terms) > 1 {
 				continue // the cache stops with the manager, and the shards need it
 			}
-			last[number] = t
-		case t.began && !t.aborted:
-			worked[number] = t
-		default:
-			other[number] = t
+			awaitsManager = true
 		}
-		if t.settling = true; t.began {
+		drained[number], t.settling = t, true
+		if t.began {
 			p.reporter.drained(t.ClosedFor())
 		}
 	}
-	if len(worked) > 0 {
-		go l.settle(worked, true, false)
-	}
-	if len(other) > 0 {
-		go l.settle(other, false, false)
-	}
-	if len(last) > 0 {
-		go l.settle(last, !last[shard.Leader].aborted, true)
+	if len(drained) > 0 {
+		go l.settle(drained, awaitsManager)
 	}
 }
 
 // settle does what may block between the end of some terms' work and the hand-over of their shards.
-func (l *shardLoop) settle(terms map[int]*shardTerm, leavesMarks, awaitsManager bool) {
-	p, finishMarks := l.peer, noMarks
-	var replies []*catchup.Replies
+func (l *shardLoop) settle(terms map[int]*shardTerm, awaitsManager bool) {
+	p := l.peer
 	for _, t := range terms {
-		replies = append(replies, t.replies)
 		<-t.arrival.shareGrown
-	}
-	if leavesMarks {
-		finishMarks = p.prepareMarks(replies...)
 	}
 	if awaitsManager && !p.host.awaitManager() {
 		l.post(func() { l.managerStuck = true })
 		return
 	}
-	marks := finishMarks()
 	p.share.remove(shardsAmong(terms))
 	l.post(func() {
 		maps.DeleteFunc(l.terms, func(number int, _ *shardTerm) bool { return terms[number] != nil })
-		l.member.Drained(slices.Collect(maps.Keys(terms)), marks)
+		l.member.Drained(slices.Collect(maps.Keys(terms)))
 	})
 }

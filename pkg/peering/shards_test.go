@@ -344,11 +344,20 @@ var _ = Describe("Shards", func() {
 
 	It("hand back what they cannot catch up for", func() {
 		healthy := a.lead("healthy", sharded)
-		stale := a.start("stale", sharded, proxied, func(r *replica) { r.opts.AlwaysList = true })
-		stale.proxy.Fail(widgetLists, 503)
+		ready, turnReady := latch()
+		defer turnReady()
+		stale := a.start("stale", sharded, proxied, with(func(mgr *peering.Manager) {
+			Expect(mgr.Add(warmup(func(context.Context) error {
+				<-ready
+				return nil
+			}))).To(Succeed())
+		}))
+		Eventually(stale.mgr.GetCache().List).WithArguments(context.Background(), &testapi.WidgetList{}).Should(Succeed())
+		stale.proxy.Fail(tenuretest.Match{Path: "/widgets"}, 503)
+		turnReady()
 		Eventually(stale.logged).Should(ContainSubstring("The cache cannot catch up"))
 		awaitEven(healthy)
-		Expect(stale.Status().Reason).To(ContainSubstring("cannot list widgets"))
+		Expect(stale.Status().Reason).To(ContainSubstring("cannot list Widget"))
 		Expect(stale.reconciled()).To(BeEmpty())
 		stale.proxy.Heal()
 		awaitEven(healthy, stale)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/go-logr/logr"
 	. "github.com/onsi/gomega"
-	"k8s.io/apimachinery/pkg/runtime"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenure-operator/tenure/internal/catchup"
 )
@@ -17,10 +17,17 @@ import (
 // unlistableView never catches up. Only the methods that a wait calls for it are there.
 type unlistableView struct{ catchup.View }
 
-func (unlistableView) Scope() catchup.Scope                         { return catchup.Scope{} }
-func (unlistableView) Synced() bool                                 { return true }
-func (unlistableView) Stopped() bool                                { return false }
-func (unlistableView) List(context.Context) (runtime.Object, error) { return nil, errors.New("down") }
+func (unlistableView) Scope() catchup.Scope { return catchup.Scope{} }
+func (unlistableView) Version() string      { return "1" }
+func (unlistableView) Stopped() bool        { return false }
+func (unlistableView) Relist()              {}
+func (unlistableView) Relisted() bool       { return false }
+func (unlistableView) Listing() bool        { return false }
+func (unlistableView) Isolate() bool        { return false }
+
+func (unlistableView) List(context.Context, metav1.ListOptions) (*metav1.PartialObjectMetadataList, error) {
+	return nil, errors.New("down")
+}
 
 // A process that wakes from a suspension finds at once that it has lost the lock, which ends the
 // wait, and that its patience is over. Nothing would then make it ready again.
@@ -30,9 +37,9 @@ func TestAWaitThatWasCalledOffDoesNotLeaveThePeerStalled(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := NewWithT(t)
 		p, _ := gateOnly(t)
-		p.reporter, p.tracker = reporter, &catchup.Tracker{}
+		p.reporter = reporter
 		p.tracker.Adopt(func() []catchup.View { return []catchup.View{unlistableView{}} })
-		s := p.waitForCache(t.Context(), "", nil, nil)
+		s := p.waitForCache(t.Context(), nil, nil)
 		time.Sleep(firstPatience + time.Second)
 		g.Expect(s.stalled()).To(BeTrue())
 

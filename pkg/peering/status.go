@@ -64,8 +64,8 @@ type Status struct {
 	// OutrankedBy is the identity of the best candidate above this peer, if there is one.
 	OutrankedBy string
 
-	// Unpausable names what cannot be paused: Runnables that will stop the manager when their term
-	// ends and, except under [TermEndPause], the places that have called [Manager.Elected].
+	// Unpausable names the Runnables that cannot be paused, and so stop the manager when their term
+	// ends even under [TermEndPause].
 	Unpausable []string
 	// LastError is the newest API error or malformed Lease that has not been resolved.
 	LastError error
@@ -100,8 +100,7 @@ func (p *Peer) snapshot() (Status, <-chan struct{}) {
 	status := latest.status
 	status.Shards = slices.Clone(status.Shards)
 	if !p.opts.Standalone {
-		status.Unpausable, _ = p.workload.singleUse()
-		status.Unpausable = append(status.Unpausable, p.electedCallers.names()...)
+		status.Unpausable, _ = p.workload.unpausable()
 	}
 	return status, latest.replaced
 }

@@ -94,10 +94,8 @@ var caches = map[string]option{
 			return struct{ cache.Cache }{must(cache.New(cfg, opts))}, nil
 		}
 	},
-	"an adopter's cache that drops its options": func(r *replica) {
-		r.mgrOpts.NewCache = func(cfg *rest.Config, opts cache.Options) (cache.Cache, error) {
-			return cache.New(cfg, cache.Options{Scheme: scheme, DefaultNamespaces: opts.DefaultNamespaces})
-		}
+	"a NewInformer that filters": func(r *replica) {
+		r.mgrOpts.Cache.NewInformer = testkit.FilteringInformer(func(obj client.Object) bool { return obj.GetName() != "hidden" })
 	},
 }
 
@@ -143,6 +141,7 @@ var _ = Describe("A new term", func() {
 		Expect(a.user.Grant(ctx, a.grant(configMapRule))).To(Succeed())
 		a.createWidget(ctx, "w")
 		Expect(cluster.Client().Create(ctx, a.configMap("old", "0"))).To(Succeed())
+		Expect(cluster.Client().Create(ctx, a.configMap("hidden", "0"))).To(Succeed())
 	})
 
 	// succeed holds the successor's watch back from before the change until well after it has the lock.
@@ -209,13 +208,13 @@ var _ = Describe("A new term", func() {
 		succeed(ctx, a.startReader("next", typed, "old", filtered), typed, change{"old", "absent", relabel(`{"shown":null}`)}, holder.mgr.GetClient(), stop(holder))
 	})
 
-	for _, name := range []string{"the stock cache", "an adopter's cache that drops its options"} {
+	for _, name := range []string{"the stock cache", "an adopter's wrapper"} {
 		DescribeTable("sees an update under "+name, func(ctx SpecContext, form client.Object) {
 			form.GetObjectKind().SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("ConfigMap"))
 			holder := lead(form, caches[name])
 			next := a.startReader("next", form, "old", caches[name])
 			succeed(ctx, next, form, update, holder.mgr.GetClient(), stop(holder))
-			Expect(next.proxy.Open(configMapWatches)).To(Equal(1), "checking starts no informer of another form")
+			Eventually(next.proxy.Open).WithArguments(configMapWatches).Should(Equal(1), "checking starts no informer of another form")
 		}, Entry("to unstructured objects", &unstructured.Unstructured{}), Entry("to metadata", &metav1.PartialObjectMetadata{}))
 	}
 
@@ -253,35 +252,87 @@ var _ = Describe("A new term", func() {
 		}),
 	)
 
-	It("sees a write by a client that the predecessor knows nothing of, with AlwaysList", func(ctx SpecContext) {
+	It("sees a write by a client that the predecessor knows nothing of", func(ctx SpecContext) {
 		holder := lead(typed)
-		next := a.startReader("next", typed, "old", func(r *replica) { r.opts.AlwaysList = true })
+		next := a.startReader("next", typed, "old")
 		succeed(ctx, next, typed, update, cluster.Client(), stop(holder))
 	})
 
-	It("lists again for a cache that has no versions, if that moves past the first list", func(ctx SpecContext) {
+	It("catches up with a cache that has no versions, if that moves past the list", func(ctx SpecContext) {
 		holder := a.lead("holder")
-		next := a.startReader("next", typed, "old", caches["an adopter's cache that drops its options"])
+		next := a.startReader("next", typed, "old", caches["a cache that strips versions"])
 		lag := next.proxy.Stall(configMapWatches)
 		Expect(creation.do(ctx, cluster.Client(), a)).To(Succeed())
 		Expect(holder.stop()).To(Succeed())
 		Eventually(next.Status).Should(HaveField("Reason", ContainSubstring("is behind")))
-		Expect(cluster.Client().Delete(ctx, a.configMap("old", ""))).To(Succeed())
 		Expect(cluster.Client().Delete(ctx, a.configMap("new", ""))).To(Succeed())
 		lag.Heal()
-		Eventually(next.first).Should(Receive(Equal("absent")))
+		Eventually(next.first).Should(Receive(Equal("0")))
 	})
 
-	It("stops the manager, as a stock leader does, if it cannot catch up within the CacheSyncTimeout", func(ctx SpecContext) {
+	It("stops the manager, as a stock leader does, if a watched kind cannot catch up within the CacheSyncTimeout", func(ctx SpecContext) {
 		only := a.lead("only", short, proxied, func(r *replica) { r.mgrOpts.Controller.CacheSyncTimeout = 10 * time.Second })
-		Expect(a.cachedValue(ctx, only.mgr, typed, "old")).To(Equal("0"))
-		fault := only.proxy.Fail(configMapLists, http.StatusForbidden)
+		Eventually(only.reconciled).Should(HaveKey("w"))
+		fault := only.proxy.Fail(tenuretest.Match{Path: "/widgets"}, http.StatusForbidden)
 		Expect(peering.Freeze(ctx, a.user.Config(), a.key, peering.FreezeOptions{Duration: time.Hour})).To(Succeed())
 		Expect(peering.Resume(ctx, a.user.Config(), a.key)).To(Succeed())
-		Expect(only.result()).To(MatchError(And(ContainSubstring("CacheSyncTimeout"), ContainSubstring("cannot list configmaps"))))
+		Expect(only.result()).To(MatchError(And(ContainSubstring("CacheSyncTimeout"), ContainSubstring("cannot list Widget"))))
 		Expect(fault.Hits()).NotTo(BeZero())
 		Expect(only.termNumbers()).To(HaveLen(1))
 	})
+
+	for _, name := range []string{"the stock cache", "the namespace cache"} {
+		It("is not held up by a kind that was only read and is now forbidden, and serves nothing stale of it, under "+name, func(ctx SpecContext) {
+			holder := a.lead("holder")
+			next := a.standBy("next", byDefault, caches[name])
+			Expect(a.cachedValue(ctx, next.mgr, typed, "old")).To(Equal("0"))
+			Expect(a.user.Revoke(ctx, a.grant(configMapRule))).To(Succeed())
+			Expect(holder.stop()).To(Succeed())
+			Eventually(next.reconciled).Should(HaveKey("w"))
+			Expect(next.logged()).NotTo(ContainSubstring("gives up the lock"))
+			brief, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+			defer cancel()
+			Expect(a.cachedValue(brief, next.mgr, typed, "old")).NotTo(BeElementOf("0", "absent"))
+
+			Expect(update.do(ctx, cluster.Client(), a)).To(Succeed())
+			Expect(a.user.Grant(ctx, a.grant(configMapRule))).To(Succeed())
+			Eventually(a.cachedValue).WithArguments(ctx, next.mgr, typed, "old").Should(Equal("1"))
+		})
+	}
+
+	It("sees an update to a kind that it may list but not watch", func(ctx SpecContext) {
+		Expect(a.user.Revoke(ctx, a.grant(configMapRule))).To(Succeed())
+		Expect(a.user.Grant(ctx, a.grant(testkit.Rule(corev1.Resource("configmaps"), "list")))).To(Succeed())
+		holder := a.lead("holder")
+		first := make(chan string, 1)
+		next := a.standBy("next", byDefault, proxied, func(r *replica) {
+			r.onReconcile = func(ctx context.Context) { first <- a.cachedValue(ctx, r.mgr, typed, "old") }
+		})
+		Expect(a.cachedValue(ctx, next.mgr, typed, "old")).To(Equal("0"))
+		Eventually(next.proxy.Answered).WithArguments(configMapWatches, http.StatusForbidden).Should(BeNumerically(">=", 2))
+		Expect(update.do(ctx, cluster.Client(), a)).To(Succeed())
+		Expect(holder.stop()).To(Succeed())
+		Eventually(first).Should(Receive(Equal("1")))
+		Expect(next.logged()).NotTo(ContainSubstring("gives up the lock"))
+	})
+
+	for _, name := range []string{"the stock cache", "the namespace cache"} {
+		It("never hears of an object that came and went while its watch was behind, under "+name, func(ctx SpecContext) {
+			holder := a.lead("holder")
+			next := a.standBy("next", byDefault, proxied, caches[name])
+			lag := next.proxy.Stall(widgetWatches)
+			a.createWidget(ctx, "order")
+			Eventually(holder.reconciled).Should(HaveKey("order"))
+			Expect(cluster.Client().Delete(ctx, a.widget("order"))).To(Succeed())
+			Expect(holder.stop()).To(Succeed())
+			Eventually(next.reconciled).Should(HaveKey("w"))
+			Expect(lag.Hits()).NotTo(BeZero())
+			lag.Heal()
+			a.createWidget(ctx, "last")
+			Eventually(next.reconciled).Should(HaveKey("last"))
+			Expect(next.reconciled()).NotTo(HaveKey("order"))
+		})
+	}
 
 	It("sees a write whose reply the predecessor lost", func(ctx SpecContext) {
 		holder := lead(typed)
@@ -294,39 +345,41 @@ var _ = Describe("A new term", func() {
 	})
 
 	for _, name := range []string{"the stock cache", "a filtered cache", "the namespace cache"} {
-		It("makes no list if its watches have caught up, there and back, under "+name, func(ctx SpecContext) {
+		It("lists no whole objects if its watches have caught up, there and back, under "+name, func(ctx SpecContext) {
 			low := a.startReader("low", typed, "old", caches[name])
 			Eventually(low.first).Should(Receive())
 			Expect(update.do(ctx, low.mgr.GetClient(), a)).To(Succeed())
 			Eventually(a.cachedValue).WithArguments(ctx, low.mgr, typed, "old").Should(Equal("1"))
-			lists := a.metric("catch_up_lists_total")
-			requests := low.proxy.Count(configMapLists) + low.proxy.Count(widgetLists)
+			wholeLists := func() int {
+				all := low.proxy.Count(configMapLists) + low.proxy.Count(widgetLists) + low.proxy.Count(tenuretest.Match{Path: "sendInitialEvents"})
+				return all - low.proxy.Count(tenuretest.Match{Path: "limit=32"})
+			}
+			before := wholeLists()
 
 			high := a.startReader("high", typed, "old", caches[name], priority(1))
 			Eventually(high.first).Should(Receive(Equal("1")))
 			Expect(high.stop()).To(Succeed())
 			Eventually(low.first).Should(Receive(Equal("1")))
-			Expect(a.metric("catch_up_lists_total")).To(Equal(lists))
-			Expect(low.proxy.Count(configMapLists) + low.proxy.Count(widgetLists)).To(Equal(requests))
+			Expect(wholeLists()).To(Equal(before))
 			Expect(a.metric("catch_up_duration_seconds")).To(Equal(3.0))
 		})
 	}
 
-	It("lists only the resource that it must, once, and shows the wait", func(ctx SpecContext) {
+	It("lists each kind once, and shows the wait", func(ctx SpecContext) {
 		holder := lead(typed)
 		next := a.startReader("next", typed, "old")
 		lag := next.proxy.Stall(configMapWatches)
 		Expect(deletion.do(ctx, holder.mgr.GetClient(), a)).To(Succeed())
 		stop(holder)()
 
-		Eventually(next.Status).Should(And(HaveField("State", peering.StateCatchingUp), HaveField("Reason", "the watch of configmaps in "+a.key.Namespace+" is behind")))
+		Eventually(next.Status).Should(And(HaveField("State", peering.StateCatchingUp), HaveField("Reason", "the watch of ConfigMap is behind")))
 		Expect(a.metric("state", "state", "CatchingUp")).To(Equal(1.0))
 		Expect(next.Active()).To(BeFalse())
 		Expect(next.termNumbers()).To(BeEmpty())
 		Expect(next.mgr.Elected()).NotTo(BeClosed())
 		lag.Heal()
 		Eventually(next.Active).Should(BeTrue())
-		Expect([]int{next.proxy.Count(configMapLists), next.proxy.Count(widgetLists)}).To(Equal([]int{1, 0}))
+		Expect([]int{next.proxy.Count(configMapLists), next.proxy.Count(widgetLists)}).To(Equal([]int{1, 1}))
 	})
 
 	It("replaces a watch that has died", func(ctx SpecContext) {
@@ -339,27 +392,24 @@ var _ = Describe("A new term", func() {
 		Expect(dead.Hits()).To(Equal(1))
 	})
 
-	DescribeTable("does no work, says why and leaves the lock to a lower priority", func(ctx SpecContext, listFails bool, why string) {
-		holder := lead(typed, priority(2))
-		stuck := a.startReader("stuck", typed, "old", priority(1), short, func(r *replica) { r.opts.OnTermEnd = peering.TermEndExit })
-		spare := a.startReader("spare", typed, "old")
-		stuck.proxy.Stall(configMapWatches)
-		if listFails {
-			stuck.proxy.Fail(configMapLists, http.StatusForbidden)
-		}
-		Expect(update.do(ctx, holder.mgr.GetClient(), a)).To(Succeed())
-		stop(holder)()
+	DescribeTable("does no work, says why and leaves the lock to a lower priority, if a kind that it has worked on is out of reach", func(ctx SpecContext, code int) {
+		stuck := a.lead("stuck", priority(1), short, proxied)
+		Eventually(stuck.reconciled).Should(HaveKey("w"))
+		holder := a.lead("holder", priority(2))
+		spare := a.standBy("spare")
+		stuck.proxy.Fail(tenuretest.Match{Path: "/widgets"}, code)
+		Expect(holder.stop()).To(Succeed())
 
-		Eventually(spare.first).Should(Receive(Equal("1")))
-		Expect(stuck.Status()).To(HaveField("Reason", And(ContainSubstring("cannot catch up"), ContainSubstring(why))))
-		Expect(apierrors.IsForbidden(stuck.Status().LastError)).To(Equal(listFails))
+		Eventually(spare.reconciled).Should(HaveKey("w"))
+		Expect(stuck.Status()).To(HaveField("Reason", And(ContainSubstring("cannot catch up"), ContainSubstring("cannot list Widget"))))
+		Expect(apierrors.IsForbidden(stuck.Status().LastError)).To(Equal(code == http.StatusForbidden))
 		Expect(stuck.logged()).To(ContainSubstring("gives up the lock"))
 		Expect(a.metric("errors_total", "source", "catch_up")).NotTo(BeZero())
-		Consistently(stuck.first).ShouldNot(Receive())
+		Consistently(stuck.termNumbers).Should(HaveLen(1))
 
 		stuck.proxy.Heal()
-		Eventually(stuck.first).Should(Receive(Equal("1")))
-	}, Entry("if its watch stays behind", false, "is behind"), Entry("if it may not list either", true, "cannot list configmaps"))
+		Eventually(stuck.termNumbers).Should(HaveLen(2))
+	}, Entry("because the server fails", http.StatusServiceUnavailable), Entry("because it may not list", http.StatusForbidden))
 
 	It("is not held up by a kind that has never synced", func(ctx SpecContext) {
 		holder := a.lead("holder", short)

@@ -203,7 +203,8 @@ func managerOptions(key types.NamespacedName) manager.Options {
 	return opts
 }
 
-// replica is a manager with a controller for Widgets and a Runnable that runs once per term.
+// replica is a manager with a controller for Widgets and a Runnable that runs once per term. Unless an
+// option says otherwise it pauses, so that a spec can give it several terms.
 type replica struct {
 	name  string
 	arena *arena
@@ -247,13 +248,21 @@ func proxied(r *replica) {
 	DeferCleanup(r.proxy.Close)
 }
 
+// byDefault sets no option that has a say in the end of a term.
+func byDefault(r *replica) { r.opts.OnTermEnd = "" }
+
+// onTermEnd also has the lock released at a stop.
+func onTermEnd(end peering.TermEnd) option {
+	return func(r *replica) { r.opts.OnTermEnd, r.mgrOpts.LeaderElectionReleaseOnCancel = end, true }
+}
+
 func with(setup func(*peering.Manager)) option { return func(r *replica) { r.setup = setup } }
 
 func (a *arena) start(name string, options ...option) *replica {
 	GinkgoHelper()
 	r := &replica{
 		name: name, arena: a, cfg: a.user.Config(), mgrOpts: managerOptions(a.key),
-		opts: peering.Options{Identity: name, LeaseDuration: longLease}, reconciles: map[string]int{}, exited: make(chan struct{}),
+		opts: peering.Options{Identity: name, LeaseDuration: longLease, OnTermEnd: peering.TermEndPause}, reconciles: map[string]int{}, exited: make(chan struct{}),
 	}
 	r.mgrOpts.Logger = funcr.New(func(_, line string) { r.locked(func() { fmt.Fprintln(&r.logs, line) }) }, funcr.Options{})
 	for _, option := range options {

@@ -3,103 +3,78 @@ package peering
 import (
 	"errors"
 	"fmt"
-	"runtime"
-	"slices"
 	"strings"
-	"sync"
+
+	"github.com/tenure-operator/tenure/internal/election"
 )
 
-// TermEnd says what the end of a term does to the process.
-//
-// The zero value pauses, unless [Manager.Elected] has been called. Then a lost Lease stops the
-// manager, and any other pause logs an error.
+// TermEnd says what the end of a term does to the process. The zero value means [TermEndExit].
 type TermEnd string
 
 const (
-	// TermEndExit stops the manager, as the built-in election does, and Start returns [ErrLeaseLost].
-	// A [Manager] releases the lock last, after everything that it runs has stopped. This is right
-	// for any operator.
+	// TermEndExit stops the manager, as the built-in election does, and Start returns an error that
+	// matches [ErrLeaseLost]. This is right for any operator.
 	TermEndExit TermEnd = "exit"
-	// TermEndPause keeps the process running as a standby. Check the operator against the list in
-	// docs/peering.md first.
+	// TermEndPause keeps the process running as a standby. It needs [NewManager]. Check the operator
+	// against the list in docs/peering.md first.
 	TermEndPause TermEnd = "pause"
 )
 
 func (e TermEnd) isValid() bool { return e == "" || e == TermEndExit || e == TermEndPause }
 
-// exitsOnLoss reports whether a lost Lease must stop the manager at once, as the built-in election's does.
-func (p *Peer) exitsOnLoss() bool {
-	return p.opts.OnTermEnd == TermEndExit || len(p.electedCallers.names()) > 0
-}
+// exits reports whether the process holds an election, and ends with its first term.
+func (o *Options) exits() bool { return !o.Standalone && o.OnTermEnd == TermEndExit }
 
-// releasesLast reports whether work may go on outside the peer's sight until the manager has stopped.
-func (p *Peer) releasesLast() bool { return p.host != nil && !p.opts.Standalone && p.exitsOnLoss() }
+// pauses reports whether a term can be followed by another.
+func (o *Options) pauses() bool { return !o.Standalone && o.OnTermEnd == TermEndPause }
+
+// outlivesTerms reports whether a term can begin in a process that has worked before.
+func (o *Options) outlivesTerms() bool { return o.pauses() || o.Shards > 0 }
+
+// releasesAtExit reports whether the adopter has said that no work goes on once Start has returned.
+func (o *Options) releasesAtExit() bool { return o.ReleaseOnCancel || o.outlivesTerms() }
+
+// outlastsManager reports whether the peer must renew until the manager has stopped, since code that
+// has waited for Elected may work until then.
+func (p *Peer) outlastsManager() bool { return p.opts.exits() && p.host.reportsStop.Load() }
 
 // afterLoss follows the loss of the leader's term. It returns an error if the process must exit at once.
 func (p *Peer) afterLoss() error {
-	if p.exitsOnLoss() && p.quitting.Err() == nil {
-		return fmt.Errorf("peering: the term has ended and %s, so the process must exit: %w", p.whyNotPausable(), ErrLeaseLost)
+	if p.opts.exits() && p.quitting.Err() == nil {
+		return fmt.Errorf("peering: the process must exit: %w", ErrLeaseLost)
 	}
-	p.quitIfSingleUse(ErrLeaseLost)
+	p.quitIfUnpausable(ErrLeaseLost)
 	return nil
 }
 
-// afterPause follows the closing of the leader's term for another replica or a freeze.
-func (p *Peer) afterPause() {
-	cause := fmt.Errorf("%w: %w", ErrPaused, ErrLeaseLost)
-	if p.opts.OnTermEnd == TermEndExit {
-		p.quit(fmt.Errorf("peering: a freeze or a higher priority has ended the term, and %s (TermEndPause would stand by): %w", p.whyNotPausable(), cause))
+// afterPause follows the closing of the leader's term for a successor, which is nil if it is not known.
+func (p *Peer) afterPause(successor *election.Candidate) {
+	cause := handOver("this replica had to hand over")
+	switch {
+	case successor == nil:
+	case successor.Freeze:
+		cause = handOver(fmt.Sprintf("the election was frozen, with the reason %q", successor.Reason))
+	default:
+		cause = handOver(fmt.Sprintf("the replica %q has the higher priority %d", successor.Identity, successor.Priority))
+	}
+	if p.opts.exits() {
+		p.quit(fmt.Errorf("peering: the process must exit (with TermEndPause it would stand by): %w", cause))
 		return
 	}
-	if p.quitIfSingleUse(cause); p.exitsOnLoss() && p.quitting.Err() == nil {
-		p.reporter.logError(errors.New(p.whyNotPausable()),
-			"Pausing, but code that waits for Elected goes on beside the next holder; set Options.OnTermEnd to TermEndExit, or use EachTerm")
-	}
+	p.quitIfUnpausable(cause)
 }
 
-func (p *Peer) whyNotPausable() string {
-	if p.opts.OnTermEnd == TermEndExit {
-		return "Options.OnTermEnd is TermEndExit"
-	}
-	return "the caller of " + strings.Join(p.electedCallers.names(), ", ") + " cannot be paused"
-}
-
-func (p *Peer) quitIfSingleUse(cause error) {
-	if names, started := p.workload.singleUse(); started {
+func (p *Peer) quitIfUnpausable(cause error) {
+	if names, started := p.workload.unpausable(); started {
 		p.quit(fmt.Errorf("peering: the term has ended and %s cannot be restarted: %w", strings.Join(names, ", "), cause))
 	}
 }
 
-// callSites is a set of places in the adopter's code.
-type callSites struct {
-	mu    sync.Mutex
-	seen  []uintptr
-	sites []string
-}
+// handOver says why a term ended in order. It matches ErrLeaseLost, which tells a program to exit.
+type handOver string
 
-// addCaller adds the place that called its caller.
-func (c *callSites) addCaller() (site string, isNew bool) {
-	var pc [1]uintptr
-	runtime.Callers(3, pc[:])
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if slices.Contains(c.seen, pc[0]) {
-		return "", false
-	}
-	frame, _ := runtime.CallersFrames(pc[:]).Next()
-	site = fmt.Sprintf("Elected() at %s:%d", frame.File, frame.Line)
-	if c.seen = append(c.seen, pc[0]); slices.Contains(c.sites, site) {
-		return "", false // an inlined function has several addresses
-	}
-	c.sites = append(c.sites, site)
-	return site, true
-}
-
-func (c *callSites) names() []string {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.Clip(c.sites)
-}
+func (h handOver) Error() string { return string(h) }
+func (handOver) Unwrap() []error { return []error{ErrPaused, ErrLeaseLost} }
 
 type termEndFlag TermEnd
 

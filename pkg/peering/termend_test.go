@@ -10,21 +10,18 @@ import (
 	"github.com/go-logr/logr/funcr"
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/peering"
-	"github.com/tenure-operator/tenure/pkg/timers"
 )
-
-func onTermEnd(end peering.TermEnd) option { return func(r *replica) { r.opts.OnTermEnd = end } }
 
 func onEveryReplica(mgr manager.Manager, r reconcile.Reconciler) {
 	GinkgoHelper()
@@ -72,10 +69,9 @@ func (c blockedCache) CanServe() error {
 
 var _ = Describe("The end of a term", func() {
 	var (
-		a           *arena
-		finish      <-chan struct{}
-		letFinish   func()
-		namesItself = ContainSubstring("termend_test.go:")
+		a         *arena
+		finish    <-chan struct{}
+		letFinish func()
 	)
 	BeforeEach(func(ctx SpecContext) {
 		a = newArena(ctx)
@@ -87,18 +83,14 @@ var _ = Describe("The end of a term", func() {
 		letFinish()
 		cut := a.lead("cut", short, proxied, onTermEnd(end), a.afterElected("cut", finish))
 		rival := a.standBy("rival")
-		Expect(cut.Status().Unpausable).To(ConsistOf(namesItself))
 		fault := cut.proxy.Blackhole()
 		Expect(cut.result()).To(MatchError(peering.ErrLeaseLost))
 		Eventually(rival.Active).Should(BeTrue())
 		Expect(fault.Hits()).NotTo(BeZero())
-		if end == "" {
-			Expect(cut.err).To(MatchError(namesItself))
-		}
-	}, Entry("under TermEndExit", peering.TermEndExit), Entry("if unset and Elected was called", peering.TermEnd("")))
+	}, Entry("under TermEndExit", peering.TermEndExit), Entry("by default", peering.TermEnd("")))
 
 	It("does not tell a first caller of Elected that it leads, once the Lease is lost", func() {
-		first := a.lead("first", short, proxied)
+		first := a.lead("first", short, proxied, byDefault)
 		first.proxy.Cut(onLeases())
 		Eventually(first.endCauses).Should(ConsistOf(MatchError(peering.ErrLeaseLost)))
 		Expect(first.mgr.Elected()).NotTo(BeClosed())
@@ -115,12 +107,68 @@ var _ = Describe("The end of a term", func() {
 		Eventually(cut.termNumbers).Should(HaveLen(2))
 	})
 
-	It("pauses for a higher priority if unset, and logs who called Elected", func() {
-		low := a.lead("low")
-		Expect(low.mgr.Elected()).To(BeClosed())
-		a.lead("high", priority(1))
-		Eventually(low.logged).Should(MatchRegexp(`Pausing, but .*termend_test.go:\d+`))
-		Consistently(low.exited).ShouldNot(BeClosed())
+	It("ends the process by default, so that neither its memory nor its goroutines meet another term", func(ctx SpecContext) {
+		letFinish()
+		only := a.lead("only", short, byDefault, a.afterElected("only", finish))
+		Expect(peering.Freeze(ctx, a.user.Config(), a.key, peering.FreezeOptions{Duration: time.Hour, Reason: "a backup"})).To(Succeed())
+		Expect(only.exited).To(BeClosed())
+		Expect(only.termNumbers()).To(HaveLen(1))
+		Expect(only.err).To(And(MatchError(peering.ErrLeaseLost), MatchError(peering.ErrPaused)))
+		Expect(only.err.Error()).To(And(ContainSubstring(`frozen, with the reason "a backup"`), Not(ContainSubstring("lost"))))
+	})
+
+	It("names the replica that has outranked this one", func() {
+		low := a.lead("low", onTermEnd(""))
+		a.lead("high", priority(7))
+		Expect(low.result()).To(MatchError(peering.ErrLeaseLost))
+		Expect(low.err.Error()).To(And(ContainSubstring(`"high" has the higher priority 7`), Not(ContainSubstring("lost"))))
+	})
+
+	It("leaves the lock to expire by default, since main may work on after Start, and withdraws its candidate", func() {
+		holder := a.lead("holder", short, byDefault)
+		next := a.standBy("next", byDefault)
+		Expect(holder.stop()).To(Succeed())
+		lastRenewal := a.lock().Spec.RenewTime.Time
+		Expect(a.holder()).To(Equal("holder"))
+		Expect(a.candidates()).To(ConsistOf("next"))
+		Expect(holder.logged()).NotTo(ContainSubstring("Could not leave"))
+		Eventually(next.Active).Should(BeTrue())
+		Expect(a.lock().Spec.AcquireTime.Sub(lastRenewal)).To(BeNumerically(">=", shortLease))
+	})
+
+	It("cancels a reconcile in time for a short GracefulShutdownTimeout", func(ctx SpecContext) {
+		holder := a.lead("holder", onTermEnd(""), func(r *replica) {
+			r.mgrOpts.GracefulShutdownTimeout = new(4 * time.Second)
+			r.onReconcile = func(ctx context.Context) { <-ctx.Done() }
+		})
+		a.createWidget(ctx, "w")
+		Eventually(holder.reconciled).Should(HaveKey("w"))
+		Expect(holder.stop()).To(Succeed())
+		Expect(a.holder()).To(BeEmpty())
+	})
+
+	It("shows in the built-in election's gauge", func() {
+		holder := a.lead("holder", onTermEnd(""))
+		status := func() float64 { return testkit.Metric("leader_election_master_status", "name", a.key.Name) }
+		Eventually(status).Should(Equal(1.0))
+		Expect(holder.stop()).To(Succeed())
+		Expect(status()).To(BeZero())
+	})
+
+	It("stops a source at once, although its controller still drains", func() {
+		started := make(chan context.Context, 1)
+		holder := a.lead("holder", byDefault, func(r *replica) { r.onDrain = func(context.Context) { <-finish } }, with(func(mgr *peering.Manager) {
+			Expect(builder.ControllerManagedBy(mgr).Named("consumer").WatchesRawSource(source.Func(func(ctx context.Context, _ requestQueue) error {
+				started <- ctx
+				return nil
+			})).Complete(counting[reconcile.Request](new(atomic.Int32)))).To(Succeed())
+		}))
+		var consuming context.Context
+		Eventually(started).Should(Receive(&consuming))
+		Expect(consuming.Err()).To(Succeed())
+		holder.cancel()
+		Eventually(consuming.Done()).Should(BeClosed())
+		Eventually(holder.state).Should(Equal(peering.StateDraining))
 	})
 
 	It("releases the lock to a higher priority only after everything has stopped, under TermEndExit", func() {
@@ -138,12 +186,10 @@ var _ = Describe("The end of a term", func() {
 		Eventually(low.logged).Should(ContainSubstring("Stopping and waiting for caches"))
 		Consistently(a.holder).Should(Equal("low"))
 
-		lists := a.metric("catch_up_lists_total")
 		letCacheFinish()
 		Expect(low.result()).To(And(MatchError(peering.ErrLeaseLost), MatchError(peering.ErrPaused)))
 		Eventually(high.Active).Should(BeTrue())
 		Expect(a.candidates()).To(ConsistOf("high"))
-		Expect(a.metric("catch_up_lists_total")).To(Equal(lists), "its marks outlive its cache")
 	})
 
 	DescribeTable("releases the lock last at a shutdown", func(end peering.TermEnd) {
@@ -155,7 +201,7 @@ var _ = Describe("The end of a term", func() {
 		letFinish()
 		Expect(r.result()).To(Succeed())
 		Eventually(next.Active).Should(BeTrue())
-	}, Entry("under TermEndExit", peering.TermEndExit), Entry("if unset and Elected was called", peering.TermEnd("")))
+	}, Entry("under TermEndExit", peering.TermEndExit), Entry("by default", peering.TermEnd("")))
 
 	DescribeTable("keeps the lock under TermEndExit if a Runnable outlasts the manager's timeout", func(timeout time.Duration) {
 		r := a.lead("holder", onTermEnd(peering.TermEndExit), a.afterElected("holder", finish), func(r *replica) { r.mgrOpts.GracefulShutdownTimeout = &timeout })
@@ -168,7 +214,7 @@ var _ = Describe("The end of a term", func() {
 		opts := managerOptions(a.key)
 		opts.LeaderElection = false
 		mgr := must(manager.New(a.user.Config(), opts))
-		peer := must(peering.New(mgr, peering.Options{Name: a.key.Name, Namespace: a.key.Namespace, OnTermEnd: peering.TermEndExit}))
+		peer := must(peering.New(mgr, peering.Options{Name: a.key.Name, Namespace: a.key.Namespace, OnTermEnd: peering.TermEndExit, ReleaseOnCancel: true}))
 		Expect(mgr.Add(peer)).To(Succeed())
 		stop := testkit.Run(mgr)
 		Eventually(peer.Active).Should(BeTrue())
@@ -210,44 +256,6 @@ var _ = Describe("The end of a term", func() {
 })
 
 func failToMigrate(context.Context) error { return errors.New("no such column") }
-
-var _ = Describe("A standby", func() {
-	var a *arena
-	BeforeEach(func(ctx SpecContext) {
-		a = newArena(ctx)
-		Expect(a.user.Grant(ctx, a.grant(configMapRule))).To(Succeed())
-		Expect(cluster.Client().Create(ctx, a.configMap("c", ""))).To(Succeed())
-	})
-	newTimer := func(mgr manager.Manager, runs *atomic.Int32) manager.Runnable {
-		return must(timers.New(mgr, &corev1.ConfigMap{}, func(context.Context, *corev1.ConfigMap) error { runs.Add(1); return nil },
-			timers.Options[*corev1.ConfigMap]{Name: "tick", Schedule: timers.Every(time.Hour)}))
-	}
-
-	It("does not cache a timer's kind if warm-up is off", func() {
-		holder := a.lead("holder")
-		var runs atomic.Int32
-		next := a.standBy("next", proxied, func(r *replica) { r.mgrOpts.Controller.EnableWarmup = new(false) },
-			with(func(mgr *peering.Manager) { Expect(mgr.Add(newTimer(mgr, &runs))).To(Succeed()) }))
-		Consistently(next.proxy.Count).WithArguments(configMapWatches).Should(BeZero())
-		Expect(holder.stop()).To(Succeed())
-		Eventually(runs.Load).ShouldNot(BeZero())
-	})
-
-	It("does not cache a timer's kind under the built-in election, unless warm-up is on", func() {
-		holder := a.lead("holder")
-		proxy := must(cluster.NewProxy(a.user.Config()))
-		DeferCleanup(proxy.Close)
-		opts := managerOptions(a.key)
-		opts.RetryPeriod = new(100 * time.Millisecond)
-		mgr := must(manager.New(proxy.Config(), opts))
-		var runs atomic.Int32
-		Expect(mgr.Add(newTimer(mgr, &runs))).To(Succeed())
-		DeferCleanup(testkit.Run(mgr))
-		Consistently(proxy.Count, time.Second).WithArguments(configMapWatches).Should(BeZero())
-		Expect(holder.stop()).To(Succeed())
-		Eventually(runs.Load).ShouldNot(BeZero())
-	})
-})
 
 var _ = DescribeTable("The election keeps its term", func(ctx SpecContext, blockIn func(*replica, func())) {
 	a := newArena(ctx)

@@ -17,6 +17,9 @@ import (
 	"github.com/tenure-operator/tenure/internal/usercode"
 )
 
+// maxSpent keeps memory flat when Runnables come and go.
+const maxSpent = 16
+
 type kind int
 
 const (
@@ -38,7 +41,7 @@ type job struct {
 	started bool
 	// refiller is set for a controller.
 	refiller *refiller
-	// endWarmup is nil if the Runnable has no warm-up.
+	// endWarmup is nil unless the Runnable is a controller that has been warmed up.
 	endWarmup context.CancelCauseFunc
 }
 
@@ -46,8 +49,11 @@ func (j *job) sharded() bool { return j.kind == perKey || j.refiller.sharded() }
 
 // workload is the Runnables of a peer.
 type workload struct {
-	mu   sync.Mutex
+	mu sync.Mutex
+	// jobs has those that run, or may yet.
 	jobs []*job
+	// spent names Runnables that have finished and cannot be started again, which rules out a second term.
+	spent []string
 	// life is nil until the peer starts, and ends when it has left.
 	life    context.Context
 	warming int
@@ -63,7 +69,7 @@ type workload struct {
 //     is started once per term. Its context ends with [ErrPaused], [ErrShuttingDown] or
 //     [ErrLeaseLost], and the Lease is not released until its Start has returned.
 //   - Anything else starts with the next term, and the end of that term stops the peer with
-//     [ErrLeaseLost], as the built-in election would. [Status] names such Runnables.
+//     [ErrLeaseLost] even under [TermEndPause]. [Status] names such Runnables.
 //
 // If r has a method `Warmup(context.Context) error`, that is called first, on every replica, and the
 // peer outranks nobody until it has returned. An error from either method stops the peer.
@@ -87,7 +93,7 @@ func (p *Peer) Add(r manager.Runnable) error {
 	} else if j.refiller = p.newRefiller(r); j.refiller != nil && p.gateInPlace(r, j.refiller) {
 		j.kind = gated
 	}
-	if j.kind == singleUse && !p.opts.Standalone && p.opts.OnTermEnd != TermEndExit {
+	if j.kind == singleUse && p.opts.pauses() {
 		p.log.Info("Runnable cannot be paused, so the end of its term will stop the manager", "runnable", j.name)
 	}
 
@@ -106,6 +112,21 @@ func (p *Peer) Add(r manager.Runnable) error {
 		p.launchLocked(j)
 	}
 	return nil
+}
+
+// finished forgets a Runnable whose Start has returned, unless a later term will start it again.
+func (p *Peer) finished(j *job) {
+	own, isOwn := j.Runnable.(*termFunc)
+	if j.kind == restartable && p.opts.outlivesTerms() && (!isOwn || !own.finished.Load()) {
+		return
+	}
+	w := &p.workload
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.jobs = slices.DeleteFunc(w.jobs, func(other *job) bool { return other == j })
+	if j.kind == singleUse && len(w.spent) < maxSpent && !slices.Contains(w.spent, j.name) {
+		w.spent = append(w.spent, j.name)
+	}
 }
 
 // workingUntil returns a channel that closes when j may no longer work, or nil if it may not now.
@@ -180,17 +201,19 @@ func (p *Peer) beginTerms(terms termsByShard) {
 }
 
 func (p *Peer) warmUpLocked(j *job) {
-	warmer, ok := j.Runnable.(interface{ Warmup(context.Context) error })
-	if !ok {
+	warmup := p.warmupOf(j.Runnable)
+	if warmup == nil {
 		return
 	}
 	w := &p.workload
 	w.warming++
 	channels.Signal(p.readiness.recheck)
-	var ctx context.Context
-	ctx, j.endWarmup = context.WithCancelCause(p.lifeOfLocked(j))
+	ctx := p.lifeOfLocked(j)
+	if _, isController := controllerName(j.Runnable); isController {
+		ctx, j.endWarmup = context.WithCancelCause(ctx)
+	}
 	w.background.Go(func() {
-		if err := usercode.Call(func() error { return warmer.Warmup(ctx) }); err != nil {
+		if err := usercode.Call(func() error { return warmup(ctx) }); err != nil {
 			p.returned(ctx, "warming up "+j.name, err)
 			return
 		}
@@ -242,6 +265,7 @@ func (p *Peer) launchLocked(j *job) {
 			}
 		}
 		run(t.RunnableContext(w.life))
+		p.finished(j)
 	}()
 }
 
@@ -269,10 +293,11 @@ func (p *Peer) returned(ctx context.Context, doing string, err error) {
 	}
 }
 
-// singleUse names the Runnables that cannot be paused, and reports whether any has started.
-func (w *workload) singleUse() (names []string, started bool) {
+// unpausable names what cannot be paused, and reports whether any of it has started.
+func (w *workload) unpausable() (names []string, started bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	names, started = slices.Clone(w.spent), len(w.spent) > 0
 	for _, j := range w.jobs {
 		if j.kind == singleUse || j.kind == gated && !j.sharded() && j.refiller.memory.overflowed() {
 			names, started = append(names, j.name), started || j.started

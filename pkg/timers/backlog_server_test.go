@@ -62,7 +62,7 @@ var _ = Describe("With many objects", func() {
 			mgrOpts := testkit.ManagerOptions(scheme)
 			mgrOpts.Cache.DefaultNamespaces = map[string]cache.Config{s.namespace: {}}
 			mgrOpts.LeaderElection, mgrOpts.LeaderElectionID, mgrOpts.LeaderElectionNamespace = true, "lock", s.namespace
-			s.mgr = must(peering.NewManager(s.proxy.Config(), mgrOpts, peering.Options{}))
+			s.mgr = must(peering.NewManager(s.proxy.Config(), mgrOpts, peering.Options{ReleaseOnCancel: true}))
 			Expect(s.mgr.Add(s.newTimer(opts, func(ctx context.Context, obj *widget) error {
 				<-standbyIsUp
 				return recordRun(ctx, obj)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -56,27 +55,6 @@ var _ = Describe("With Controls", func() {
 		s.annotate("a", timers.RunNowAnnotation, "2")
 		Eventually(s.result("a", "2")).Should(Equal(controls.Succeeded))
 		Expect(s.calls.count()).To(Equal(2))
-	})
-
-	It("neither repeats a request nor misses a pause that a lagging cache hides after a hand-over", func() {
-		s, owned := newSite(mayWatch, mayPatch), newShare(1)
-		owned.lags = true
-		s.create("a", requested("1"))
-		timer := s.newTimer(options{Controls: true, DisableEvents: true}, nothing)
-		s.start(owned.runnable(timer))
-		Eventually(s.mgr.GetClient().Get).WithArguments(context.Background(), s.key("a"), &widget{}).Should(Succeed())
-		stall := s.proxy.Stall(watches)
-		s.patch("a", fmt.Sprintf(`{"metadata":{"annotations":{%q:"true",%q:%q}}}`,
-			timers.PausedAnnotation, controls.RecordKey(s.name), controls.NewRecord("1", controls.Succeeded, "", time.Now())))
-
-		owned.gain(0)
-		Eventually(timer.Status).Should(HaveField("Tasks", 1))
-		Consistently(timer.Status, 10*tick).Should(HaveField("Paused", 0))
-		Expect(stall.Hits()).NotTo(BeZero())
-		stall.Heal()
-		Eventually(timer.Status).Should(HaveField("Paused", 1))
-		Consistently(s.calls.count).Should(BeZero())
-		Expect(s.proxy.Count(anyWrite)).To(BeZero())
 	})
 
 	It("keeps a paused object's finalizer, and lets its deletion through", func() {

@@ -62,7 +62,7 @@ func NewDaemon[T client.Object](mgr manager.Manager, kind T, fn Func[T], opts Da
 // waits instead, for abandoned daemons too, because returning would let another replica start.
 func (d *Daemon[T]) Start(ctx context.Context) error { return d.engine.start(ctx) }
 
-// Warmup syncs the daemon's informer on a standby, if the manager's Controller.EnableWarmup is on. The
+// Warmup fills the daemon's informer on a standby of peering.NewManager, and does nothing elsewhere. The
 // manager calls it.
 func (d *Daemon[T]) Warmup(ctx context.Context) error {
 	return d.engine.named(d.engine.cache.Warmup(ctx))

@@ -257,9 +257,6 @@ func TestAKindThatCannotBeWatchedIsRetriedAndShown(t *testing.T) {
 		w.cache.failure.Store(&errBroken)
 		timer := w.newTimer(options{Schedule: timers.Every(day)}, nil)
 		w.Expect(timer.ReadinessCheck()(nil)).To(Succeed(), "a standby is ready")
-		brief, cancel := context.WithTimeout(w.t.Context(), second)
-		defer cancel()
-		w.Expect(timer.Warmup(brief)).To(MatchError(errBroken))
 
 		w.start(timer)
 		w.sleep(time.Minute)
@@ -268,6 +265,5 @@ func TestAKindThatCannotBeWatchedIsRetriedAndShown(t *testing.T) {
 		w.cache.failure.Store(nil)
 		w.sleep(10 * second)
 		w.Expect(timer.Status()).To(Equal(timers.Status{State: timers.StateActive, Tasks: 1}))
-		w.Expect(timer.Warmup(w.t.Context())).To(Succeed())
 	})
 }

@@ -3,7 +3,6 @@ package timers
 import (
 	"context"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -39,8 +38,6 @@ type scheduler[T client.Object] struct {
 	owner term.Owner
 	// previous is kept until its last run has returned.
 	previous *scheduler[T]
-	// mayBeStale reports whether the cache may lack a record that was written just before this scheduler began.
-	mayBeStale func() bool
 	// progress is signalled when a run or a write ends after the stop has begun.
 	progress chan struct{}
 
@@ -65,13 +62,11 @@ type scheduler[T client.Object] struct {
 }
 
 func newScheduler[T client.Object](ctx context.Context, v *supervisor[T], previous *scheduler[T]) *scheduler[T] {
-	restarted := previous != nil // mayBeStale must not keep the last scheduler alive
 	s := &scheduler[T]{
 		supervisor: v, ctx: ctx, owner: term.OwnerFrom(ctx), previous: previous,
-		mayBeStale: sync.OnceValue(func() bool { return v.readsOwnWrites() && v.cache.MayBeStale(ctx, restarted) }),
-		progress:   make(chan struct{}, 1),
-		state:      StateActive,
-		tasks:      map[string]map[string]*task[T]{},
+		progress: make(chan struct{}, 1),
+		state:    StateActive,
+		tasks:    map[string]map[string]*task[T]{},
 	}
 	s.ledger = v.book.Open(&s.mu)
 	stuckAfter := v.opts.StuckAfter

@@ -1,13 +1,11 @@
 package timers_test
 
 import (
-	"context"
 	"net/http"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 	"github.com/tenure-operator/tenure/pkg/timers"
@@ -71,26 +69,4 @@ var _ = Describe("Under shards", func() {
 		Expect(storedCount(a)()).To(BeZero())
 	})
 
-	It("checks a lagging cache against a list that is newer than each gain", func(ctx SpecContext) {
-		owned.lags = true
-		owned.gain(0)
-		for _, name := range owned.namesIn(s.namespace, 0, 3)[1:] {
-			s.create(name) // so that the first list covers the namespace, and is kept
-		}
-		timer := s.newTimer(options{Schedule: timers.Every(day), LastRun: lastRun, DisableEvents: true}, func(context.Context, *widget) error { return nil })
-		s.start(owned.runnable(timer))
-		Eventually(s.calls.count).Should(Equal(3))
-
-		stall := s.proxy.Stall(watches)
-		ran := s.stored(b)()
-		ran.Status.LastRun = new(metav1.NowMicro())
-		Expect(cluster.Client().Status().Update(ctx, ran)).To(Succeed())
-		owned.gain(1)
-		Eventually(timer.Status).Should(HaveField("Tasks", 4))
-		Consistently(s.calls.count).Should(Equal(3))
-		Expect(stall.Hits()).NotTo(BeZero())
-		stall.Heal()
-		Eventually(timer.Task).WithArguments(s.key(b)).Should(HaveField("NextRun", BeTemporally(">", time.Now().Add(time.Hour))))
-		Expect(runsOf(b)).To(BeZero())
-	})
 })

@@ -31,8 +31,6 @@ var _, _ seam.Sharded = &timers.Timer[*widget]{}, &timers.Daemon[*widget]{}
 // share stands for the peering of a replica under shards.
 type share struct {
 	*ownership.Shards
-	// lags says that terms begin without a wait for the cache.
-	lags  bool
 	terms int64
 }
 
@@ -56,7 +54,7 @@ func (s *share) gain(numbers ...int) {
 	for _, number := range numbers {
 		s.terms++
 		sequence := s.Sequence(number)
-		sequence.Begin(sequence.NewTerm(ownership.Config{Number: s.terms, Grace: time.Minute, CacheCaughtUp: func() bool { return !s.lags }}))
+		sequence.Begin(sequence.NewTerm(ownership.Config{Number: s.terms, Grace: time.Minute}))
 	}
 	s.Announce()
 }

@@ -11,9 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
@@ -308,25 +306,5 @@ var _ = Describe("Writing the status", func() {
 			Eventually(term.returned).Should(Receive(BeNil()))
 		})
 
-		It("does not repeat a run whose record has not reached the new holder's cache", func(ctx context.Context) {
-			timer := s.newTimer(options{Schedule: timers.Every(day), LastRun: lastRun}, nothing)
-			s.start()
-			Expect(timer.Warmup(ctx)).To(Succeed())
-			Eventually(func() int { return s.proxy.Open(watches) }).Should(Equal(1))
-			stall := s.proxy.Stall(watches)
-			ran := metav1.NewMicroTime(time.Now().Truncate(second))
-			Expect(cluster.Client().Status().Patch(ctx, &widget{ObjectMeta: s.meta("a")},
-				client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"status":{"lastRun":%s}}`, must(ran.MarshalJSON()))))).To(Succeed())
-
-			term := startTerm(timer)
-			Eventually(func() int { return s.proxy.Answered(liveReads, 200) }).Should(Equal(1))
-			Consistently(s.calls.count).Should(BeZero())
-			Expect(stall.Hits()).NotTo(BeZero())
-			stall.Heal()
-			Eventually(timer.Task).WithArguments(s.key("a")).Should(HaveField("NextRun", BeTemporally("==", ran.Add(day))))
-			Expect(s.calls.count()).To(BeZero())
-			term.pause(timers.ErrPaused)
-			Eventually(term.returned).Should(Receive(BeNil()))
-		})
 	})
 })

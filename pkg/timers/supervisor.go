@@ -4,7 +4,6 @@ import (
 	"context"
 	"sync/atomic"
 
-	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -86,7 +85,7 @@ func newSupervisor[T client.Object](ctx context.Context, e *engine[T], previous 
 
 // supervise is the body of Start.
 func (v *supervisor[T]) supervise() error {
-	v.dispatcher = v.newDispatcher(logr.NewContext(v.life, v.log))
+	v.dispatcher = v.newDispatcher()
 	defer func() {
 		v.pool.Close()
 		v.tokens.Close()

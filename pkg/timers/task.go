@@ -49,16 +49,16 @@ func (s *scheduler[T]) observeLocked(obj T, v *evaluation.Result, c changes.Chan
 	switch {
 	case t == nil && s.writer.MayHideFinalizer(obj, inInitialList):
 		t = s.newTaskLocked(obj)
-		s.trackWritesLocked(t, obj, false)
+		s.trackWritesLocked(t, obj)
 		t.writes.DoubtFinalizer()
 	case t == nil && v.Unwanted != nil && !s.writer.HasFinalizer(obj):
 		return
 	case t == nil:
 		t = s.newTaskLocked(obj)
-		s.trackWritesLocked(t, obj, inInitialList && v.Unwanted == nil && s.mayBeStale())
+		s.trackWritesLocked(t, obj)
 	case t.obj.GetUID() != obj.GetUID():
 		s.endTaskLocked(t, ErrDeleted)
-		s.trackWritesLocked(t, obj, false)
+		s.trackWritesLocked(t, obj)
 		t.Reset(s.newSteering())
 	}
 	ownWrite := t.writes != nil && t.writes.Observe(obj)

@@ -45,7 +45,7 @@ func New[T client.Object](mgr manager.Manager, kind T, fn Func[T], opts Options[
 // waits for that run instead, because returning would let another replica start.
 func (t *Timer[T]) Start(ctx context.Context) error { return t.engine.start(ctx) }
 
-// Warmup syncs the timer's informer on a standby, if the manager's Controller.EnableWarmup is on. The
+// Warmup fills the timer's informer on a standby of peering.NewManager, and does nothing elsewhere. The
 // manager calls it.
 func (t *Timer[T]) Warmup(ctx context.Context) error {
 	return t.engine.named(t.engine.cache.Warmup(ctx))

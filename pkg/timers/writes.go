@@ -1,14 +1,13 @@
 package timers
 
 import (
-	"context"
 	"time"
 
 	"github.com/tenure-operator/tenure/internal/controls"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
-func (e *engine[T]) newDispatcher(ctx context.Context) *writeback.Dispatcher[T] {
+func (e *engine[T]) newDispatcher() *writeback.Dispatcher[T] {
 	opts := writeback.Options[T]{
 		Finalizer: e.opts.Finalizer, RecordKey: controls.RecordKey(e.opts.Name), Runs: e.opts.Workers, Grace: e.opts.Grace,
 		Matches: func(obj T) bool { return e.rules.Evaluate(obj).Unwanted == nil },
@@ -16,7 +15,7 @@ func (e *engine[T]) newDispatcher(ctx context.Context) *writeback.Dispatcher[T] 
 	if e.writesAnything() {
 		opts.Sharers = e.siblings.Sharers()
 	}
-	return writeback.NewDispatcher(ctx, e.api, opts)
+	return writeback.NewDispatcher(e.api, opts)
 }
 
 func (e *engine[T]) writesAnything() bool {
@@ -24,13 +23,10 @@ func (e *engine[T]) writesAnything() bool {
 }
 
 // trackWritesLocked gives a task the write state for a new UID, if it needs one.
-func (s *scheduler[T]) trackWritesLocked(t *task[T], obj T, mayBeStale bool) {
+func (s *scheduler[T]) trackWritesLocked(t *task[T], obj T) {
 	s.forgetWritesLocked(t)
-	if s.writesAnything() || mayBeStale {
+	if s.writesAnything() {
 		t.writes = s.writer.Track(obj)
-	}
-	if mayBeStale {
-		t.writes.RequireFresh()
 	}
 }
 
@@ -51,9 +47,6 @@ func (s *scheduler[T]) syncWritesLocked(t *task[T]) (settled bool) {
 	t.awaitsWrites = !state.Runnable
 	if state.LostFinalizer {
 		s.ledger.Log(t.obj, writeback.ErrFinalizerRemoved, "Restoring the finalizer")
-	}
-	if state.Runnable && !s.writesAnything() {
-		s.forgetWritesLocked(t) // it was only there to check the cache
 	}
 	s.notifyProgressLocked()
 	return state.Settled

@@ -149,7 +149,7 @@ func (s scene) newOperator(identity string, priority int32, adjust ...func(*nsse
 	o.namespaces = must(nsselector.New(selection))
 	opts.NewCache = o.namespaces.NewCache
 	o.Manager = must(peering.NewManager(must(credentials.Config(o.proxy.Config())), opts,
-		peering.Options{Identity: identity, Priority: priority, LeaseDuration: leaseDuration, Shards: s.shards, ShardBy: peering.ShardByObject}))
+		peering.Options{Identity: identity, Priority: priority, LeaseDuration: leaseDuration, Shards: s.shards, ShardBy: peering.ShardByObject, OnTermEnd: peering.TermEndPause}))
 	Expect(o.Add(credentials)).To(Succeed())
 	o.waiter = must(await.New(o))
 	return o

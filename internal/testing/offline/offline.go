@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 )
 
@@ -27,11 +26,6 @@ func (m *Manager) GetScheme() *runtime.Scheme { return m.Scheme }
 
 // GetCache returns m.Cache.
 func (m *Manager) GetCache() cache.Cache { return m.Cache }
-
-// GetControllerOptions turns warm-up on.
-func (*Manager) GetControllerOptions() config.Controller {
-	return config.Controller{EnableWarmup: new(true)}
-}
 
 // GetLogger returns m.Logger.
 func (m *Manager) GetLogger() logr.Logger { return m.Logger }

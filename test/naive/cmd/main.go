@@ -28,7 +28,7 @@ type options struct {
 }
 
 func main() {
-	opts := options{manager: ctrl.Options{Scheme: testapi.Scheme(), LeaderElectionID: "naive"}}
+	opts := options{manager: ctrl.Options{Scheme: testapi.Scheme(), LeaderElectionID: "naive", LeaderElectionReleaseOnCancel: true}}
 	flag.StringVar(&opts.manager.Metrics.BindAddress, "metrics-bind-address", "0", "The address of the metrics endpoint, or 0 for none.")
 	flag.StringVar(&opts.manager.HealthProbeBindAddress, "health-probe-bind-address", "0", "The address of the probes, or 0 for none.")
 	flag.StringVar(&opts.manager.PprofBindAddress, "pprof-bind-address", "0", "The address of the profiler, or 0 for none.")

@@ -24,7 +24,7 @@ var (
 	peeringPart = part{
 		name: "peering", pkg: library("peering"), symbols: []string{"NewManager", "New"},
 		flags: []string{
-			"peering-always-list", "peering-dev", "peering-grace", "peering-identity", "peering-lease-duration", "peering-name", "peering-namespace",
+			"peering-dev", "peering-grace", "peering-identity", "peering-lease-duration", "peering-name", "peering-namespace",
 			"peering-on-term-end", "peering-priority", "peering-renew-deadline", "peering-renew-interval",
 			"peering-shard-by", "peering-shards", "peering-shutdown-timeout", "peering-singletons", "peering-standalone",
 		},

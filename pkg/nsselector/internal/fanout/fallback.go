@@ -98,7 +98,7 @@ type separateSink struct {
 func (s separateSink) deliver(call func(listwatch.Sink) error) error {
 	s.sub.delivery.Lock()
 	defer s.sub.delivery.Unlock()
-	if s.sub.ownWatcher() != s.job.watcher {
+	if s.sub.Watcher() != s.job.watcher {
 		return nil
 	}
 	return call(s.sub.sink)

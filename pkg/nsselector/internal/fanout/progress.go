@@ -2,26 +2,73 @@ package fanout
 
 import (
 	"context"
+	"slices"
+	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 )
 
-// This file tells a new leader how far a Stream has come.
+// View is the part of a catchup.View that a Stream can answer for.
+type View struct {
+	listwatch.View
+	stream *Stream
+	// Covers tests for the namespaces whose objects the watch kept up to date when the barrier began.
+	Covers func(namespace string) bool
+}
+
+// View returns the Stream's, for a barrier that began at since.
+func (s *Stream) View(since time.Time) View {
+	return View{View: listwatch.View{ListWatcher: s.watcher, Since: since}, stream: s, Covers: s.coverage()}
+}
+
+// Version is one that every attached Subscription has reached, or empty.
+func (v View) Version() string {
+	v.stream.mu.Lock()
+	defer v.stream.mu.Unlock()
+	return v.stream.versionLocked()
+}
+
+// List leaves out the namespaces that are not covered.
+func (v View) List(ctx context.Context, opts metav1.ListOptions) (*metav1.PartialObjectMetadataList, error) {
+	page, err := v.View.List(ctx, opts)
+	if err == nil {
+		page.Items = slices.DeleteFunc(page.Items, func(obj metav1.PartialObjectMetadata) bool { return !v.Covers(obj.Namespace) })
+	}
+	return page, err
+}
+
+// SkipTo fails while a namespace that is not covered needs the events that would be skipped.
+func (v View) SkipTo(version string, matches func() bool) bool {
+	return v.View.SkipTo(version, func() bool { return v.prepareSkip(version) && matches() })
+}
+
+func (v View) prepareSkip(version string) bool {
+	s := v.stream
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for namespace, sub := range s.subscriptions {
+		if sub.state == joining || sub.state == attached && !v.Covers(namespace) {
+			return false
+		}
+	}
+	s.newest = newer(s.newest, version) // The lists of later joins include what is skipped.
+	return s.phase == following
+}
+
+// Relist has the cluster listed again, for all Subscriptions.
+func (v View) Relist() { v.stream.Relist() }
+
+// Relisted is false after a fall-back, whose list fills no Subscription.
+func (v View) Relisted() bool { return v.View.Relisted() && v.stream.HasListed() }
 
 // HasListed reports whether the Stream's watch feeds any Subscription, or would feed a new one.
 func (s *Stream) HasListed() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.listed
-}
-
-// Version is one that every attached Subscription has reached, or empty.
-func (s *Stream) Version() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.versionLocked()
 }
 
 func (s *Stream) versionLocked() string {
@@ -31,15 +78,7 @@ func (s *Stream) versionLocked() string {
 	return s.watcher.Version()
 }
 
-// NewestVersion is one that no Subscription has passed. A list may be ahead of the watch.
-func (s *Stream) NewestVersion() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.newest
-}
-
-// Coverage returns a test for the namespaces whose objects the watch keeps up to date at this moment.
-func (s *Stream) Coverage() func(namespace string) bool {
+func (s *Stream) coverage() func(namespace string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.unstored != nil {
@@ -56,9 +95,4 @@ func (s *Stream) Coverage() func(namespace string) bool {
 		}
 	}
 	return covered.Has
-}
-
-// List makes a consistent list of the namespaces that pass the test. No sink gets it.
-func (s *Stream) List(ctx context.Context, keep func(namespace string) bool) (listwatch.Listing, error) {
-	return s.watcher.ListKeeping(ctx, keep)
 }

@@ -117,9 +117,6 @@ func (s *Stream) Run(ctx context.Context) {
 // IsOpen reports whether the cluster-wide watch is open.
 func (s *Stream) IsOpen() bool { return s.watcher.IsOpen() }
 
-// Rewatch ends the watch request, so that another is made.
-func (s *Stream) Rewatch() { s.watcher.Rewatch() }
-
 // Relist has the cluster listed again, for all Subscriptions.
 func (s *Stream) Relist() {
 	s.mu.Lock()

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -194,8 +193,8 @@ func (sub *Subscription) IsAttached() bool {
 	return sub.state == attached
 }
 
-// ownWatcher returns nil unless the namespace has a watch of its own.
-func (sub *Subscription) ownWatcher() *listwatch.ListWatcher {
+// Watcher returns nil unless the namespace has a watch of its own.
+func (sub *Subscription) Watcher() *listwatch.ListWatcher {
 	sub.stream.mu.Lock()
 	defer sub.stream.mu.Unlock()
 	if sub.state != separate {
@@ -206,22 +205,8 @@ func (sub *Subscription) ownWatcher() *listwatch.ListWatcher {
 
 // IsOpen reports whether the namespace has an open watch of its own.
 func (sub *Subscription) IsOpen() bool {
-	own := sub.ownWatcher()
+	own := sub.Watcher()
 	return own != nil && own.IsOpen()
-}
-
-// Rewatch ends the request of the namespace's own watch, if it has one.
-func (sub *Subscription) Rewatch() {
-	if own := sub.ownWatcher(); own != nil {
-		own.Rewatch()
-	}
-}
-
-// Version is one that the sink has reached, or empty.
-func (sub *Subscription) Version() string {
-	sub.stream.mu.Lock()
-	defer sub.stream.mu.Unlock()
-	return sub.versionLocked()
 }
 
 func (sub *Subscription) versionLocked() string {
@@ -233,13 +218,6 @@ func (sub *Subscription) versionLocked() string {
 	default:
 		return sub.floor
 	}
-}
-
-// List returns a list of the namespace that shows every write before since. The sink does not get it.
-func (sub *Subscription) List(ctx context.Context, since time.Time) (client.ObjectList, error) {
-	watch := sub.stream.config.Watch
-	watch.Namespace = sub.namespace
-	return sub.stream.config.Watchers.New(watch).List(ctx, since)
 }
 
 // OutdateLists makes CheckList fail for a list that may lack a write before the last RequireFresh.

@@ -7,5 +7,5 @@
 // the server's versions.
 //
 // The package only reads from the API server. It calls a Sink from the goroutine that calls Run,
-// with no lock held. The exception is a timeout, which is reported under a lock that only Run takes.
+// under no lock that anyone else waits for.
 package listwatch

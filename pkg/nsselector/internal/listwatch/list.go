@@ -19,8 +19,8 @@ import (
 // ErrOutdatedList is how a Sink has the list made again at once.
 var ErrOutdatedList = errors.New("the list was sent before the term began")
 
-// OutdateLists makes CheckList fail for a list that is already under way. Call it only before the
-// first list is stored, and under the lock with which the Sink stores it.
+// OutdateLists makes each later list show every write before this call, and CheckList fail for one that is
+// already under way. For the latter, call it under the lock with which the Sink stores its first list.
 func (w *ListWatcher) OutdateLists() { w.notBefore.Store(new(time.Now())) }
 
 // CheckList says whether the Sink may store the latest list. If not, Replace must return the error.
@@ -31,14 +31,12 @@ func (w *ListWatcher) CheckList() error {
 	return nil
 }
 
-// List returns a list that shows every write before since. The Sink does not get it.
-func (w *ListWatcher) List(ctx context.Context, since time.Time) (client.ObjectList, error) {
-	list, _, err := w.listPage(ctx, w.priority(requests.Normal), metav1.ListOptions{}, since)
-	return list, err
-}
-
 // relist gives the Sink all objects, and notes the version to watch from.
 func (w *ListWatcher) relist(ctx context.Context, priority requests.Priority) error {
+	w.storing.Lock()
+	w.listing.Store(true)
+	w.storing.Unlock()
+	defer w.listing.Store(false)
 	if w.Plan != nil {
 		return w.relistByPlan(ctx, priority)
 	}
@@ -90,6 +88,7 @@ func (w *ListWatcher) storeWith(listing Listing, store func(Listing) error) erro
 	}
 	w.rewound = false
 	w.version.Store(new(listing.Version))
+	w.storedAsOf.Store(w.listedAsOf.Load())
 	return nil
 }
 

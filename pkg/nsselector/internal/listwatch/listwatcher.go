@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"reflect"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
 )
 
@@ -53,7 +55,11 @@ type ListWatcher struct {
 	version               atomic.Pointer[string]
 	listedAsOf, notBefore atomic.Pointer[time.Time] // see OutdateLists
 	cancelWatch           atomic.Pointer[context.CancelCauseFunc]
-	open, mustList        atomic.Bool
+	// storedAsOf is listedAsOf for the last list that the Sink has stored.
+	storedAsOf                             atomic.Pointer[time.Time]
+	open, listing, mustList, wantsBookmark atomic.Bool
+	// storing is held while the Sink gets an event, and while listing is set. Others only ever try it.
+	storing sync.Mutex
 
 	// Only Run's goroutine uses these.
 	next     step
@@ -76,17 +82,17 @@ func (w *ListWatcher) Version() string { return ptr.Deref(w.version.Load(), "") 
 // IsOpen reports whether a watch is open on the server now.
 func (w *ListWatcher) IsOpen() bool { return w.open.Load() }
 
-// Rewatch ends the watch request, open or unanswered, so that another is made.
-func (w *ListWatcher) Rewatch() {
+// rewatch ends the watch request, open or unanswered, so that another is made.
+func (w *ListWatcher) rewatch() {
 	if cancel := w.cancelWatch.Load(); cancel != nil {
 		(*cancel)(errRewatch)
 	}
 }
 
-// Relist is Rewatch with a list before the next watch.
+// Relist ends the watch, and has a list made before the next.
 func (w *ListWatcher) Relist() {
 	w.mustList.Store(true)
-	w.Rewatch()
+	w.rewatch()
 }
 
 // Run lists and watches until ctx ends. It retries every failure. Call it once.
@@ -102,7 +108,9 @@ func (w *ListWatcher) Run(ctx context.Context) {
 			return
 		case errors.Is(err, errCannotResume), errors.Is(err, ErrOutdatedList):
 			w.next, priority = listFirst, requests.FollowUp
-		case err == nil, errors.Is(err, errRewatch):
+		case errors.Is(err, errRewatch):
+			w.next, priority = resume, requests.Normal // A barrier has just seen that the server has the version.
+		case err == nil:
 			priority = requests.Normal
 		default:
 			// Only a 429 says for sure that the same server is still there.
@@ -180,6 +188,9 @@ func (w *ListWatcher) watch(ctx context.Context, resumed bool) error {
 	}
 
 	lifetime := (minLifetime + rand.N(minLifetime)).Truncate(time.Second)
+	if w.wantsBookmark.Swap(false) {
+		lifetime = catchup.BookmarkTimeout
+	}
 	list, request, err := w.request(metav1.ListOptions{
 		ResourceVersion: w.Version(), AllowWatchBookmarks: !w.Scope.NoBookmarks, TimeoutSeconds: new(int64(lifetime.Seconds())),
 	})
@@ -254,7 +265,7 @@ func (w *ListWatcher) receive(ctx context.Context, watcher watch.Interface) erro
 			case event.Type == watch.Error:
 				return streamError{apierrors.FromObject(event.Object)}
 			}
-			if err := w.apply(event); err != nil {
+			if err := w.apply(ctx, event); err != nil {
 				w.group.log.Error(err, "Cannot store an event", "type", w.typeName(), "namespace", w.Namespace)
 			}
 		}
@@ -266,7 +277,12 @@ type streamError struct{ error }
 
 func (e streamError) Unwrap() error { return e.error }
 
-func (w *ListWatcher) apply(event watch.Event) error {
+func (w *ListWatcher) apply(ctx context.Context, event watch.Event) error {
+	w.storing.Lock()
+	defer w.storing.Unlock()
+	if ctx.Err() != nil {
+		return nil // The next watch may begin after this event.
+	}
 	obj, err := w.objectOf(event.Object)
 	if err != nil {
 		return err

@@ -40,12 +40,8 @@ type Listing struct {
 	Rewound bool
 }
 
-// ListKeeping makes a consistent list of the namespaces for which keep is true. The Sink does not get it.
-func (w *ListWatcher) ListKeeping(ctx context.Context, keep func(namespace string) bool) (Listing, error) {
-	return w.listByPlan(ctx, requests.Normal, Plan{Keep: keep})
-}
-
 func (w *ListWatcher) relistByPlan(ctx context.Context, priority requests.Priority) error {
+	w.listedAsOf.Store(new(time.Now()))
 	plan := w.Plan()
 	listing, err := w.listByPlan(ctx, priority, plan)
 	if err != nil {

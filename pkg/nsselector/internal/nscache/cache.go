@@ -72,7 +72,6 @@ const (
 // Kind configures an informer.
 type Kind struct {
 	Key
-	Resource   schema.GroupResource // only needed with a tracker
 	Transform  toolscache.TransformFunc
 	UnsafeRead bool
 	Resync     time.Duration

@@ -3,9 +3,6 @@ package nscache
 import (
 	"context"
 	"errors"
-	"time"
-
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
@@ -14,19 +11,18 @@ import (
 // errClosed is the cause with which the Source of a store ends.
 var errClosed = errors.New("the namespace has left")
 
-// Source fills the store of one kind in one namespace, through its listwatch.Sink. Only List may block.
+// Source fills the store of one kind in one namespace, through its listwatch.Sink. No method blocks.
 type Source interface {
 	Start(ctx context.Context)
 	// Stop is told whether the store has no objects.
 	Stop(empty bool)
 	// IsAttached reports whether the kind's Stream feeds the store.
 	IsAttached() bool
+	// Watcher is nil unless the store has a watch to itself.
+	Watcher() *listwatch.ListWatcher
 
 	// These are as for a listwatch.ListWatcher.
 	IsOpen() bool
-	Version() string
-	Rewatch()
-	List(ctx context.Context, since time.Time) (client.ObjectList, error)
 	OutdateLists()
 	CheckList() error
 }
@@ -49,3 +45,5 @@ func (w *ownWatch) Start(ctx context.Context) {
 
 func (w *ownWatch) Stop(bool)      { w.cancel(errClosed) }
 func (*ownWatch) IsAttached() bool { return false }
+
+func (w *ownWatch) Watcher() *listwatch.ListWatcher { return w.ListWatcher }

@@ -1,16 +1,15 @@
 package nscache
 
 import (
-	"context"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 )
 
 // Views returns the stores that must catch up before a term begins.
@@ -19,26 +18,38 @@ import (
 // no term. It has nothing stale to serve, and it will accept only a first list that is newer than this call.
 func (c *Cache) Views(since time.Time) (views []catchup.View) {
 	for _, inf := range c.Informers() {
-		stream := inf.kind.Stream
-		if stream != nil {
+		var shared *streamView
+		if stream := inf.kind.Stream; stream != nil {
 			stream.RequireFresh()
-		}
-		shared := stream != nil && stream.HasListed()
-		if shared {
-			views = append(views, &streamView{informer: inf})
+			if stream.HasListed() {
+				shared = &streamView{View: stream.View(since), informer: inf}
+				views = append(views, shared)
+			}
 		}
 		for _, s := range inf.allStores() {
-			s.mu.RLock()
-			switch {
-			case !s.synced.Load():
-				s.source.OutdateLists()
-			case s.namespace.name != fanout.Rest && (!shared || !s.source.IsAttached()):
-				views = append(views, storeView{s, since})
+			if s.outdateFirstList() || s.namespace.name == fanout.Rest || shared != nil && s.source.IsAttached() {
+				continue
 			}
-			s.mu.RUnlock()
+			view := storeView{View: listwatch.View{ListWatcher: s.source.Watcher(), Since: since}, store: s}
+			if view.ListWatcher != nil {
+				views = append(views, view)
+			} else {
+				view.Isolate() // It is between two watches, so no stream can vouch for it.
+			}
 		}
 	}
 	return views
+}
+
+// outdateFirstList reports whether the store still waits for that.
+func (s *namespaceStore) outdateFirstList() (waits bool) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if s.synced.Load() {
+		return false
+	}
+	s.source.OutdateLists()
+	return true
 }
 
 // follow lets the tracker, if there is one, announce the informer's objects to a controller again.
@@ -55,25 +66,28 @@ func (i *Informer) follow(handler toolscache.ResourceEventHandler) (followed too
 	})
 }
 
-// storeView is the catchup.View of one kind in one namespace.
+// storeView is the catchup.View of one kind in a namespace that has a watch of its own.
 type storeView struct {
+	listwatch.View
 	store *namespaceStore
-	// since is when the wait began. All its lists of one kind can share a consistent read that is newer.
-	since time.Time
-}
-
-var _ catchup.Isolatable = storeView{}
-
-func (storeView) Synced() bool      { return true }
-func (v storeView) Version() string { return v.store.source.Version() }
-func (v storeView) Rewatch()        { v.store.source.Rewatch() }
-
-func (v storeView) List(ctx context.Context) (runtime.Object, error) {
-	return v.store.source.List(ctx, v.since)
 }
 
 func (v storeView) Scope() catchup.Scope {
-	return catchup.Scope{Resource: v.store.informer.kind.Resource, Namespace: v.store.namespace.name}
+	return catchup.Scope{Kind: v.store.informer.kind.GVK.Kind, Namespace: v.store.namespace.name}
+}
+
+// isFed is false once a shared watch has taken the place of the view's.
+func (v storeView) isFed() bool { return v.store.source.Watcher() == v.ListWatcher }
+
+func (v storeView) Version() string {
+	if version := v.View.Version(); v.isFed() {
+		return version
+	}
+	return ""
+}
+
+func (v storeView) SkipTo(version string, matches func() bool) bool {
+	return v.isFed() && v.View.SkipTo(version, matches)
 }
 
 func (v storeView) Stopped() bool {
@@ -93,15 +107,16 @@ func (v storeView) Objects() []client.Object {
 }
 
 // Isolate replaces the store with one that has not synced, so reads wait or fail and are never stale.
-func (v storeView) Isolate() {
+func (v storeView) Isolate() bool {
 	if v.Stopped() {
-		return
+		return true
 	}
 	owner := v.store.namespace.owner
 	owner.OnDiscarding()
 	v.store.informer.replace(v.store)
 	owner.OnHealthChanged()
 	owner.OnObjectsChanged(false)
+	return true
 }
 
 // replace puts a new store in the old one's place in one step, or a List could miss the namespace.

@@ -2,7 +2,6 @@ package cacheview
 
 import (
 	"context"
-	"sync/atomic"
 
 	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/config"
 
 	"github.com/tenure-operator/tenure/internal/kinds"
 	"github.com/tenure-operator/tenure/internal/seam"
@@ -20,7 +18,6 @@ import (
 // Manager is the part of a manager that a [View] needs.
 type Manager interface {
 	GetCache() cache.Cache
-	GetControllerOptions() config.Controller
 	Elected() <-chan struct{}
 }
 
@@ -34,8 +31,6 @@ type View[T client.Object] struct {
 	// scope is nil unless the namespaces in which the kind is cached change at run time.
 	scope    seam.NamespaceScope
 	filtered bool
-	// warmedEarly is true if the informer may have synced while another replica led.
-	warmedEarly atomic.Bool
 }
 
 // New returns the View of objects like this one. It starts no informer. countError is called for each

@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/config"
 
 	"github.com/tenure-operator/tenure/internal/seam"
 )
@@ -18,7 +17,6 @@ import (
 // standby is a manager that is never elected, and its cache, which selects only the namespace "ours".
 type standby struct {
 	cache.Cache
-	warmup  *bool
 	exempts bool
 	syncs   int
 	holds   []string
@@ -28,10 +26,6 @@ func (s *standby) GetCache() cache.Cache                { return s }
 func (s *standby) Elected() <-chan struct{}             { return nil }
 func (s *standby) Selected(namespace string) bool       { return namespace == "ours" }
 func (s *standby) Exempts(schema.GroupVersionKind) bool { return s.exempts }
-
-func (s *standby) GetControllerOptions() config.Controller {
-	return config.Controller{EnableWarmup: s.warmup}
-}
 
 func (s *standby) GetInformer(context.Context, client.Object, ...cache.InformerGetOption) (cache.Informer, error) {
 	s.syncs++
@@ -47,24 +41,19 @@ func (s *standby) view() *View[*corev1.Pod] {
 	return New(s, &corev1.Pod{}, corev1.SchemeGroupVersion.WithKind("Pod"), logr.Discard(), func() {})
 }
 
-func TestOnlyACacheThatSyncedOnAStandbyMayBeStale(t *testing.T) {
+func TestOnlyAManagerThatChecksItsCacheWarmsItUp(t *testing.T) {
 	g := NewWithT(t)
-	ended, cancel := context.WithCancel(t.Context())
-	cancel()
-	for _, c := range []struct {
-		warmup *bool
-		syncs  int
-	}{{nil, 0}, {new(false), 0}, {new(true), 1}} {
-		s := &standby{warmup: c.warmup}
-		v := s.view()
-		g.Expect(v.Warmup(ended)).To(Succeed())
-		g.Expect(s.syncs).To(Equal(c.syncs))
-		g.Expect(v.MayBeStale(t.Context(), false)).To(Equal(c.syncs > 0))
-		g.Expect(v.MayBeStale(t.Context(), true)).To(BeTrue())
+	s := &standby{}
+	g.Expect(s.view().Warmup(t.Context())).To(Succeed())
+	g.Expect(s.syncs).To(BeZero())
 
-		v.AwaitElection(ended)
-		g.Expect(v.MayBeStale(t.Context(), false)).To(BeTrue())
-	}
+	checking := seam.WithWarmer(t.Context(), func(ctx context.Context, from cache.Cache, kind client.Object) error {
+		g.Expect(kind).To(Equal(&corev1.Pod{}))
+		_, err := from.GetInformer(ctx, kind)
+		return err
+	})
+	g.Expect(s.view().Warmup(checking)).To(Succeed())
+	g.Expect(s.syncs).To(Equal(1))
 }
 
 func TestAnExemptKindIgnoresTheSelectionOfNamespaces(t *testing.T) {

@@ -77,8 +77,6 @@ func (l *Ledger) WriteFailed(obj metav1.Object, operation writeback.Operation, e
 		metrics.StatusErrors.Inc()
 	case writeback.WriteFinalizer:
 		metrics.FinalizerErrors.Inc()
-	case writeback.CheckCache:
-		metrics.ReadErrors.Inc()
 	}
 	l.book.SetLastError(err)
 	l.Log(obj, err, "Write failed", "failures", failures, "givingUp", gaveUp)

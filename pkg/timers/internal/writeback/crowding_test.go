@@ -19,7 +19,7 @@ func (r *rig) sibling(sharers *Sharers) *rig {
 	other := &rig{WithT: r.WithT, server: r.server, goals: map[*Object[*widget]]Goal{}}
 	opts := r.writer.opts
 	opts.Sharers = sharers
-	other.writer = NewDispatcher(r.writer.ctx, NewKind(r.server, &widget{}, gvk), opts).NewWriter(r.writer.ctx, other.notified)
+	other.writer = NewDispatcher(NewKind(r.server, &widget{}, gvk), opts).NewWriter(r.writer.ctx, other.notified)
 	return other
 }
 

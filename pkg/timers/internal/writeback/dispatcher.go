@@ -1,7 +1,6 @@
 package writeback
 
 import (
-	"context"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -21,22 +20,17 @@ const (
 )
 
 // Dispatcher decides when the jobs of its Writers start. However many of them there are, they share one
-// bound on requests, one back-pressure and the lists that check the cache.
+// bound on requests and one back-pressure.
 type Dispatcher[T client.Object] struct {
 	kind  *Kind[T]
 	opts  Options[T]
 	epoch time.Time
-	// checkCtx ends when no run will start any more.
-	checkCtx  context.Context
-	endChecks context.CancelFunc
 	// bookable bounds the unsent writes of all the dispatchers that share a rate limiter, and sharers counts
 	// those. It is zero if the limit is too high to matter.
 	bookable int
 	sharers  *atomic.Int32
 
 	mu sync.Mutex
-	// writers counts those that were ever made.
-	writers int
 	// additions has the finalizers to add, and the records.
 	removals, statuses, additions jobQueue[T]
 	// records counts those that are queued or being written.
@@ -48,13 +42,11 @@ type Dispatcher[T client.Object] struct {
 	timer    *time.Timer
 	timerAt  time.Duration
 	pressure pressure[T]
-	checks   checks[T]
 }
 
-// NewDispatcher returns a Dispatcher whose checks of the cache end with ctx. The caller must call Stop.
-func NewDispatcher[T client.Object](ctx context.Context, kind *Kind[T], opts Options[T]) *Dispatcher[T] {
+// NewDispatcher returns a Dispatcher, on which the caller must call Stop.
+func NewDispatcher[T client.Object](kind *Kind[T], opts Options[T]) *Dispatcher[T] {
 	d := &Dispatcher[T]{kind: kind, opts: opts, epoch: time.Now().Add(-time.Second)}
-	d.checkCtx, d.endChecks = context.WithCancel(ctx)
 	d.removals.width, d.additions.width, d.statuses.width = minWidth, minWidth, min(max(opts.Runs, minWidth), maxWidth)
 	limit, limiter := kind.rateLimit()
 	d.sharers = opts.Sharers.counter(limiter)
@@ -67,13 +59,7 @@ func NewDispatcher[T client.Object](ctx context.Context, kind *Kind[T], opts Opt
 }
 
 // Stop must be called once, after every Writer was closed.
-func (d *Dispatcher[T]) Stop() {
-	d.endChecks()
-	d.sharers.Add(-1)
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.checks.dropListings()
-}
+func (d *Dispatcher[T]) Stop() { d.sharers.Add(-1) }
 
 func (d *Dispatcher[T]) now() time.Duration { return time.Since(d.epoch) }
 

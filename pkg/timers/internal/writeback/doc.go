@@ -9,7 +9,7 @@
 //   - schedule.go turns those decisions into jobs. dispatcher.go and job_queue.go start them in order of
 //     urgency and with bounded concurrency, and attempt.go makes one attempt and sets the backoff.
 //   - pressure.go makes runs wait while writes lag.
-//   - status.go, finalizer.go, record.go and freshness.go each carry out one kind of job.
+//   - status.go, finalizer.go and record.go each carry out one kind of job.
 //   - kind.go, deletion.go, discovery.go, codec.go and errors.go talk to the server.
 //
 // One lock guards a Dispatcher and all of its Writers and Objects. No request is made and no callback is called

@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -24,8 +23,6 @@ import (
 const (
 	// requestTimeout is how long a dead connection can hold up one object's write.
 	requestTimeout = 10 * time.Second
-	// listTimeout is just over the API server's own default, so it only ends a lost request.
-	listTimeout = 70 * time.Second
 )
 
 // Kind makes the requests for one kind. It outlives each [Dispatcher], and is safe for concurrent use.
@@ -89,26 +86,6 @@ func read[O client.Object](ctx context.Context, cluster cluster.Cluster, like O,
 		}
 	}
 	return live, ErrGone
-}
-
-// listVersions makes one consistent list. An empty namespace or name selects all.
-func (k *Kind[T]) listVersions(ctx context.Context, scope types.NamespacedName) (*listing, error) {
-	ctx, cancel := context.WithTimeout(ctx, listTimeout)
-	defer cancel()
-	list := &metav1.PartialObjectMetadataList{}
-	list.SetGroupVersionKind(k.gvk.GroupVersion().WithKind(k.gvk.Kind + "List"))
-	opts := []client.ListOption{client.InNamespace(scope.Namespace)}
-	if scope.Name != "" {
-		opts = append(opts, client.MatchingFields{"metadata.name": scope.Name})
-	}
-	if err := k.cluster.GetAPIReader().List(ctx, list, opts...); err != nil {
-		return nil, err
-	}
-	result := &listing{version: list.ResourceVersion, objects: make(map[types.UID]string, len(list.Items))}
-	for i := range list.Items {
-		result.objects[list.Items[i].UID] = list.Items[i].ResourceVersion
-	}
-	return result, nil
 }
 
 // patch returns the server's reply. It uses the cache's own Go type, because a client that reads its

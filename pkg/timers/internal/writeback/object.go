@@ -26,15 +26,6 @@ const (
 	RemoveIfUnmatched
 )
 
-// freshness is how the cache's object compares with the server's.
-type freshness uint8
-
-const (
-	fresh     freshness = iota // nothing says that the cache lags
-	unchecked                  // the cache may lag, and a list will tell
-	behind                     // the cache has yet to reach a version that the server has shown
-)
-
 // finalizerState is what is known of the stored finalizer, beyond what the newest object shows.
 type finalizerState uint8
 
@@ -56,10 +47,8 @@ type Object[T client.Object] struct {
 	// counted is true while the object is among the writer's pending ones.
 	counted bool
 
-	freshness freshness
-	// awaited is the version that the cache is behind.
-	awaited  string
-	checkErr error
+	// awaited is a version that the server has shown and the cache has yet to reach, or empty.
+	awaited string
 
 	// sent are the edits of a request that is under way, or whose outcome is unknown. queued
 	// combines those that have not landed for certain.
@@ -106,8 +95,8 @@ func (o *Object[T]) Observe(obj T) (own bool) {
 	if restored || !o.isAhead || !isNewer(o.newest, obj) {
 		o.newest, o.isAhead = obj, false
 	}
-	if o.freshness == behind && (restored || !isLater(o.awaited, obj.GetResourceVersion())) {
-		o.freshness = fresh
+	if restored || !isLater(o.awaited, obj.GetResourceVersion()) {
+		o.awaited = ""
 	}
 	if !o.inCache {
 		o.finished = false // the object is back, and so may be the permission to write it
@@ -164,14 +153,14 @@ func (o *Object[T]) Forget() {
 func (o *Object[T]) IsBehind() bool {
 	o.writer.mu.Lock()
 	defer o.writer.mu.Unlock()
-	return o.freshness == behind
+	return o.awaited != ""
 }
 
-// Err returns why the last write of any kind or check of the cache failed, if one did.
+// Err returns why the last write of any kind failed, if one did.
 func (o *Object[T]) Err() error {
 	o.writer.mu.Lock()
 	defer o.writer.mu.Unlock()
-	err := cmp.Or(o.checkErr, o.finalizerJob.err, o.statusJob.err)
+	err := cmp.Or(o.finalizerJob.err, o.statusJob.err)
 	if err == nil && o.record != nil {
 		return o.record.job.err
 	}
@@ -246,9 +235,9 @@ func (o *Object[T]) compareFinalizersLocked(cached, stored T) {
 
 // awaitLocked holds the object back if the cache has not reached this version.
 func (o *Object[T]) awaitLocked(version string) {
-	o.freshness, o.awaited, o.checkErr = fresh, "", nil
+	o.awaited = ""
 	if isLater(version, o.cached.GetResourceVersion()) {
-		o.freshness, o.awaited = behind, version
+		o.awaited = version
 	}
 }
 
@@ -256,7 +245,7 @@ func (o *Object[T]) awaitLocked(version string) {
 func (o *Object[T]) finalizerStoredLocked() bool { return o.hidden || o.writer.HasFinalizer(o.newest) }
 
 func (o *Object[T]) runnableLocked() bool {
-	if o.finished || o.freshness != fresh || o.newest.GetDeletionTimestamp() != nil || o.record != nil && o.record.awaited {
+	if o.finished || o.awaited != "" || o.newest.GetDeletionTimestamp() != nil || o.record != nil && o.record.awaited {
 		return false
 	}
 	return o.writer.opts.Finalizer == "" || o.finalizer != doubtful && o.finalizerStoredLocked()
@@ -274,7 +263,7 @@ func (o *Object[T]) needsStatusLocked() bool {
 func (o *Object[T]) finalizerWriteLocked() Goal {
 	has, inDoubt := o.finalizerStoredLocked(), o.finalizer == doubtful
 	switch {
-	case o.finished, o.goal == Leave, o.goal == RemoveIfUnmatched && o.freshness == behind && o.newest.GetDeletionTimestamp() == nil:
+	case o.finished, o.goal == Leave, o.goal == RemoveIfUnmatched && o.awaited != "" && o.newest.GetDeletionTimestamp() == nil:
 		return Leave
 	case o.goal == Add && (!has || inDoubt) && o.newest.GetDeletionTimestamp() == nil:
 		return Add

@@ -29,7 +29,6 @@ const (
 	WriteStatus    Operation = "writing the status"
 	WriteFinalizer Operation = "writing the finalizer"
 	WriteRecord    Operation = "recording the result of a requested run"
-	CheckCache     Operation = "checking that the cache is fresh"
 )
 
 // Result is the outcome of an attempt.

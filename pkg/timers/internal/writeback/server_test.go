@@ -226,7 +226,7 @@ func simulate(t *testing.T, qps float32, runs int, test func(*rig)) {
 		r := &rig{WithT: NewWithT(t), server: s, goals: map[*Object[*widget]]Goal{}}
 
 		ctx, cancel := context.WithCancel(term.WithOwner(t.Context(), rigOwner{rig: r}))
-		dispatcher := NewDispatcher(ctx, NewKind(s, &widget{}, gvk), Options[*widget]{
+		dispatcher := NewDispatcher(NewKind(s, &widget{}, gvk), Options[*widget]{
 			Finalizer: finalizer, RecordKey: recordKey, Runs: runs, Grace: grace,
 			Matches: func(obj *widget) bool { return obj.Spec.Value == "" },
 		})

@@ -26,8 +26,6 @@ type Writer[T client.Object] struct {
 	ctx    context.Context
 	owner  term.Owner
 	notify func(*Object[T], Result[T])
-	// serial is the writer's place among those of its dispatcher, from 1.
-	serial int
 
 	// The dispatcher's lock guards these.
 	phase phase
@@ -44,11 +42,8 @@ type Writer[T client.Object] struct {
 // notify is called when an object's [State] may have changed, and just before its finalizer is written.
 // It should call [Object.Want].
 func (d *Dispatcher[T]) NewWriter(ctx context.Context, notify func(*Object[T], Result[T])) *Writer[T] {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.writers++
 	return &Writer[T]{
-		Dispatcher: d, ctx: ctx, owner: term.OwnerFrom(ctx), notify: notify, serial: d.writers,
+		Dispatcher: d, ctx: ctx, owner: term.OwnerFrom(ctx), notify: notify,
 		pending: map[*Object[T]]struct{}{}, stopped: make(chan struct{}),
 	}
 }
