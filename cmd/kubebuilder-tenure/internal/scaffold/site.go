@@ -26,6 +26,7 @@ type managerSite struct {
 	call    *ast.CallExpr
 	check   *ast.IfStmt
 	manager string
+	inMain  bool
 }
 
 func (s *source) makesManager(call *ast.CallExpr) bool {
@@ -51,7 +52,9 @@ func (s *source) findManagerSite() (managerSite, error) {
 		for i, statement := range function.Body.List {
 			create, ok := statement.(*ast.AssignStmt)
 			if ok && create.Tok == token.DEFINE && len(create.Lhs) == 2 && create.Rhs[0] == call && len(call.Args) >= 2 {
-				return s.findSurroundingStatements(managerSite{body: function.Body, create: create, call: call, manager: s.textOf(create.Lhs[0])}, i)
+				at := managerSite{body: function.Body, create: create, call: call, manager: s.textOf(create.Lhs[0])}
+				at.inMain = function.Name.Name == "main" && function.Recv == nil
+				return s.findSurroundingStatements(at, i)
 			}
 		}
 	}
@@ -77,6 +80,40 @@ func (s *source) findSurroundingStatements(at managerSite, index int) (managerSi
 		return at, fmt.Errorf("the manager of line %d is not followed by if err != nil", s.line(at.create.Pos()))
 	}
 	return at, nil
+}
+
+// endsWithStart reports whether the process is sure to do no work once the manager's Start has returned.
+func (at managerSite) endsWithStart() bool {
+	for node := range ast.Preorder(at.body) {
+		if _, isDeferred := node.(*ast.DeferStmt); isDeferred {
+			return false
+		}
+	}
+	last := at.body.List[len(at.body.List)-1]
+	if check, ok := last.(*ast.IfStmt); ok {
+		if check.Else != nil || slices.ContainsFunc(check.Body.List, func(s ast.Stmt) bool { return !reportsOrExits(callIn(s)) }) {
+			return false
+		}
+		last = check.Init
+	}
+	assign, ok := last.(*ast.AssignStmt)
+	if !ok || !at.inMain {
+		return false
+	}
+	call, ok := assign.Rhs[0].(*ast.CallExpr)
+	if !ok {
+		return false
+	}
+	method, ok := call.Fun.(*ast.SelectorExpr)
+	return ok && isIdent(method.X, at.manager) && method.Sel.Name == "Start"
+}
+
+func reportsOrExits(call *ast.CallExpr) bool {
+	if call == nil {
+		return false
+	}
+	function, ok := call.Fun.(*ast.SelectorExpr)
+	return isIdent(call.Fun, "panic") || ok && slices.Contains([]string{"Error", "Exit", "Fatal", "Fatalf"}, function.Sel.Name)
 }
 
 func callIn(statement ast.Stmt) *ast.CallExpr {

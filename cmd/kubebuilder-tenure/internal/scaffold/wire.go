@@ -7,6 +7,7 @@ import (
 	"go/ast"
 	"go/format"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -77,7 +78,7 @@ type scope struct {
 	*names
 	Manager, Config, Options string
 	Timer                    *timer
-	Readiness                bool
+	Readiness, ReleasesLease bool
 	logger                   string
 }
 
@@ -129,6 +130,10 @@ func (p part) checkClashes(sources []*source) error {
 	return nil
 }
 
+func decidesRelease(s *source) bool {
+	return s.contains(func(node ast.Node) bool { return isIdent(node, "LeaderElectionReleaseOnCancel") })
+}
+
 func (p part) addTo(main *source, siblings []*source) (string, error) {
 	at, err := main.findManagerSite()
 	if err = cmp.Or(err, p.checkClashes(siblings)); err != nil {
@@ -152,6 +157,10 @@ func (p part) addTo(main *source, siblings []*source) (string, error) {
 	case namespacesPart.name:
 		in.Options = variable(at.call.Args[1], "mgrOptions")
 	case peeringPart.name:
+		in.ReleasesLease = at.endsWithStart() && !slices.ContainsFunc(siblings, decidesRelease)
+		if in.ReleasesLease {
+			in.Options = variable(at.call.Args[1], "mgrOptions")
+		}
 		splices = append(splices,
 			replace(at.call.Fun, in.Tenure("peering")+".NewManager"),
 			insert(at.call.Args[1].End(), ", "+in.Var("peeringOptions")))

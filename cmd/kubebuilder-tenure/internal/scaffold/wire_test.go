@@ -35,10 +35,37 @@ func TestFeaturesCanBeAddedInAnyOrder(t *testing.T) {
 	extend(newFixture(t), nil)
 }
 
-func TestAnExistingOperatorStartsOnTermEndExit(t *testing.T) {
+func TestAnExistingOperatorKeepsTheDefaultEndOfATerm(t *testing.T) {
 	f := newFixture(t)
 	f.apply(Features{Peering: true})
-	f.Expect(f.files[mainPath]).To(ContainSubstring("peeringOptions := peering.Options{OnTermEnd: peering.TermEndExit}"))
+	f.Expect(f.files[mainPath]).To(ContainSubstring("var peeringOptions peering.Options\n"))
+	f.Expect(f.files[mainPath]).NotTo(ContainSubstring("OnTermEnd"))
+}
+
+func TestTheLeaseIsReleasedOnlyWhereMainEndsAfterStart(t *testing.T) {
+	const start = "_ = mgr.Start(ctrl.SetupSignalHandler())"
+	checked := func(onError string) string {
+		return "if err := mgr.Start(ctrl.SetupSignalHandler()); err != nil {\n" + onError + "\nos.Exit(1)\n}"
+	}
+	for name, c := range map[string]struct {
+		old, replacement string
+		releases         bool
+	}{
+		"Start comes last":       {start, start, true},
+		"its error is logged":    {start, checked(`setupLog.Error(err, "failed")`), true},
+		"its error is worked on": {start, checked("cleanUp()"), false},
+		"work follows":           {start, start + "\ncleanUp()", false},
+		"work is deferred":       {start, "defer cleanUp()\n" + start, false},
+		"main is elsewhere":      {"func main() {", "func run() {", false},
+		"the adopter has chosen": {"// below the options", "LeaderElectionReleaseOnCancel: false,", false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			f.files[mainPath] = strings.Replace(f.files[mainPath], c.old, c.replacement, 1)
+			f.apply(Features{Peering: true})
+			f.Expect(strings.Contains(f.files[mainPath], "mgrOptions.LeaderElectionReleaseOnCancel = true")).To(Equal(c.releases))
+		})
+	}
 }
 
 func TestCommentsStayWithTheirCode(t *testing.T) {
