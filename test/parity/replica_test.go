@@ -36,6 +36,8 @@ type replicaOptions struct {
 	// The stock manager has neither of these.
 	priority  int32
 	onTermEnd peering.TermEnd
+	// unready says that setUp keeps the replica from turning ready.
+	unready bool
 	// setUp may add to the manager before it starts.
 	setUp func(*replica)
 }
@@ -44,6 +46,10 @@ type replicaOptions struct {
 // exited, and nothing more of it reaches the server.
 type replica struct {
 	manager.Manager
+	// start is the Start of the manager that main has made, which Manager may only wrap.
+	start func(context.Context) error
+	// peer is nil on the stock manager.
+	peer   *peering.Peer
 	name   string
 	proxy  *tenuretest.Proxy
 	cancel context.CancelFunc
@@ -60,7 +66,10 @@ func (s *scene) start(name string, opts replicaOptions) *replica {
 	GinkgoHelper()
 	opts.side, opts.timing = cmp.Or(opts.side, s.side), cmp.Or(opts.timing, longLease)
 	r := &replica{name: name, returned: make(chan struct{}), exited: make(chan struct{})}
-	r.Manager, r.proxy = s.newManager(name, opts)
+	s.addManager(r, opts)
+	if s.wiring.wrap != nil {
+		r.Manager = s.wiring.wrap(s, r.Manager)
+	}
 	Expect(naive.Add(r.Manager, naive.Options{Identity: name, StepGap: opts.stepGap, Report: r.record})).To(Succeed())
 	if opts.setUp != nil {
 		opts.setUp(r)
@@ -70,8 +79,9 @@ func (s *scene) start(name string, opts replicaOptions) *replica {
 	ctx, r.cancel = context.WithCancel(context.Background())
 	go func() {
 		defer close(r.exited)
-		r.err = r.Start(ctx)
+		r.err = r.start(ctx)
 		close(r.returned)
+		time.Sleep(s.wiring.afterStart)
 		r.proxy.Close()
 	}()
 	s.replicas = append(s.replicas, r)
@@ -81,8 +91,8 @@ func (s *scene) start(name string, opts replicaOptions) *replica {
 		Eventually(r.exited).Should(BeClosed())
 	})
 
-	if mgr, ok := r.Manager.(*peering.Manager); ok {
-		Eventually(func() error { return mgr.Peer().ReadinessCheck()(nil) }).Should(Succeed())
+	if r.peer != nil && !opts.unready {
+		Eventually(func() error { return r.peer.ReadinessCheck()(nil) }).Should(Succeed())
 	} else {
 		Eventually(r.proxy.Count).WithArguments(tenuretest.Match{Path: "/leases"}).ShouldNot(BeZero())
 	}
@@ -97,17 +107,17 @@ func (s *scene) startLeader(ctx context.Context, opts replicaOptions) *replica {
 	return r
 }
 
-func (s *scene) newManager(name string, opts replicaOptions) (manager.Manager, *tenuretest.Proxy) {
+func (s *scene) addManager(r *replica, opts replicaOptions) {
 	GinkgoHelper()
 	user := tenureUser
 	if opts.side == stock {
 		user = stockUser
 	}
-	proxy := must(cluster.NewProxy(user.Config()))
-	DeferCleanup(proxy.Close)
+	r.proxy = must(cluster.NewProxy(user.Config()))
+	DeferCleanup(r.proxy.Close)
 
 	o := testkit.ManagerOptions(testapi.Scheme())
-	o.Logger = GinkgoLogr.WithName(name).WithValues("side", s.side)
+	o.Logger = GinkgoLogr.WithName(r.name).WithValues("side", s.side)
 	o.LeaderElection, o.LeaderElectionID, o.LeaderElectionNamespace = true, s.namespace, metav1.NamespaceDefault
 	o.LeaderElectionReleaseOnCancel = true
 	o.LeaseDuration, o.RenewDeadline, o.RetryPeriod = &opts.timing.lease, &opts.timing.renewDeadline, &opts.timing.retry
@@ -119,10 +129,28 @@ func (s *scene) newManager(name string, opts replicaOptions) (manager.Manager, *
 	} else {
 		o.Cache.DefaultNamespaces = map[string]cache.Config{s.namespace: {}}
 	}
-	if opts.side == stock {
-		return must(manager.New(proxy.Config(), o)), proxy
+	cfg := r.proxy.Config()
+	if s.wiring.configure != nil {
+		s.wiring.configure(cfg, &o)
 	}
-	return must(peering.NewManager(proxy.Config(), o, peering.Options{Identity: name, Priority: opts.priority, OnTermEnd: opts.onTermEnd})), proxy
+
+	own := peering.Options{Identity: r.name, Priority: opts.priority, OnTermEnd: opts.onTermEnd}
+	switch {
+	case opts.side == stock:
+		r.Manager = must(manager.New(cfg, o))
+		r.start = r.Start
+	case s.wiring.byNew:
+		o.LeaderElection = false
+		own.Name, own.Namespace, own.ReleaseOnCancel = o.LeaderElectionID, o.LeaderElectionNamespace, o.LeaderElectionReleaseOnCancel
+		own.LeaseDuration, own.RenewDeadline, own.RenewInterval = opts.timing.lease, opts.timing.renewDeadline, opts.timing.retry
+		mgr := must(manager.New(cfg, o))
+		r.peer = must(peering.New(mgr, own))
+		Expect(mgr.Add(r.peer)).To(Succeed())
+		r.Manager, r.start = r.peer.Manager(), mgr.Start
+	default:
+		mgr := must(peering.NewManager(cfg, o, own))
+		r.Manager, r.start, r.peer = mgr, mgr.Start, mgr.Peer()
+	}
 }
 
 // stop is a SIGTERM.
@@ -139,6 +167,11 @@ func (s *scene) crash(ctx context.Context, r *replica) {
 	GinkgoHelper()
 	r.proxy.Cut(tenuretest.Match{})
 	r.cancel()
+	s.shortenLease(ctx)
+}
+
+func (s *scene) shortenLease(ctx context.Context) {
+	GinkgoHelper()
 	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: s.namespace}}
 	Expect(s.holder(ctx)).NotTo(BeEmpty(), "the lock was released")
 	Expect(admin.Patch(ctx, lease, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"leaseDurationSeconds":1}}`)))).To(Succeed())

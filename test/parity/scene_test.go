@@ -26,6 +26,7 @@ type scene struct {
 	namespace string
 	// filter narrows the caches of the replicas that start after it is set.
 	filter   labels.Selector
+	wiring   wiring
 	replicas []*replica
 	history  *history
 	created  int
