@@ -29,7 +29,19 @@ func handOverWithExpiredToken(ctx context.Context, s *scene) error {
 	if err := waitForWork(ctx, high, rig.Run, rotation, 1); err != nil {
 		return err
 	}
-	s.say("replica b joined with priority 10 and took over from replica a")
+	select {
+	case <-low.Exited():
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if !strings.Contains(low.Log.Text(), "has the higher priority 10") {
+		return fmt.Errorf("replica a did not say why it exited:\n%s", low.Log.Tail())
+	}
+	s.say("replica b joined with priority 10; replica a finished its work, handed over and exited")
+	restarted, err := s.startReplica("a-restarted", time.Hour)
+	if err != nil {
+		return err
+	}
 
 	// Without the Rotation's traffic, nothing but the shutdown makes b look for a new token.
 	if err := s.Edit(ctx, rotation, func() { rotation.Spec.Interval.Duration = time.Hour }); err != nil {
@@ -44,7 +56,6 @@ func handOverWithExpiredToken(ctx context.Context, s *scene) error {
 	}
 	s.say("b's token expired, and the API server refuses it")
 
-	pausedAt := len(low.Log.Work())
 	if err := high.Token.Resume(); err != nil {
 		return err
 	}
@@ -60,14 +71,14 @@ func handOverWithExpiredToken(ctx context.Context, s *scene) error {
 	if err := s.Edit(ctx, rotation, func() { rotation.Spec.Interval.Duration = interval }); err != nil {
 		return err
 	}
-	if err := waitForWork(ctx, low, rig.Run, rotation, len(low.Log.Find(rig.Run, rotation.UID))+1); err != nil {
+	if err := waitForWork(ctx, restarted, rig.Run, rotation, 1); err != nil {
 		return err
 	}
-	before, during, after := low.Log.Work()[:pausedAt], high.Log.Work(), low.Log.Work()[pausedAt:]
+	before, during, after := low.Log.Work(), high.Log.Work(), restarted.Log.Work()
 	if !before[len(before)-1].Time.Before(during[0].Time) || !during[len(during)-1].Time.Before(after[0].Time) {
 		return errors.New("the two replicas worked at the same time")
 	}
-	s.say("a, the same process, rotates again; their work never overlapped")
+	s.say("a, which was restarted as a standby, rotates again; their work never overlapped")
 	return nil
 }
 

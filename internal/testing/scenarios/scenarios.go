@@ -59,10 +59,11 @@ type scene struct {
 
 // startReplica starts an operator that selects the case's namespace by a glob. Its Lease lasts
 // longer than any check waits, so only a real release lets another replica in.
+// startReplica undoes the reference operator's TermEndPause, so that the scenes show what an adopter gets by default.
 func (s *scene) startReplica(name string, tokenTTL time.Duration, args ...string) (*rig.Replica, error) {
 	return s.StartReplica(rig.ReplicaOptions{
 		Name: s.namespace + "-" + name, TokenTTL: tokenTTL,
-		Args: append(args, "--namespaces="+s.prefix+"-*", "--peering-name="+s.namespace, fmt.Sprint("--peering-lease-duration=", 2*rig.Patience)),
+		Args: append(args, "--peering-on-term-end=exit", "--namespaces="+s.prefix+"-*", "--peering-name="+s.namespace, fmt.Sprint("--peering-lease-duration=", 2*rig.Patience)),
 	})
 }
 
