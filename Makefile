@@ -15,6 +15,9 @@ BENCH ?= ./test/bench/...
 NEWEST := hack/newest.mod
 LIBRARY ?= ./pkg/... ./internal/... ./test/pairs ./test/parity
 
+# The commits that count as released, oldest first.
+RELEASES := 916df77 b36e296
+
 REPLICAS ?= 1
 
 DURATION ?= 2m
@@ -64,9 +67,11 @@ test-vault: ## Test tokensource against a real Vault, which it installs.
 	vault="$(VAULT)"; TENURE_TEST_VAULT="$$vault" go test -race -ldflags=-w -count 1 -v -run '^TestVault$$' ./pkg/tokensource
 
 .PHONY: test-upgrade
-test-upgrade: control-plane ## Roll from the reference operator of the commit BASE to shards, and back.
-	hack/build-released.sh "$(BASE)" bin/released-manager
-	TENURE_TEST_RELEASED_OPERATOR="$(CURDIR)/bin/released-manager" go test -race -ldflags=-w -count 1 ./test/e2e -ginkgo.label-filter upgrade
+test-upgrade: control-plane ## Roll from the reference operator of each commit in RELEASES, or of BASE, and back.
+	for release in $(or $(BASE),$(RELEASES)); do \
+	  hack/build-released.sh "$$release" bin/released-manager; \
+	  TENURE_TEST_RELEASED_OPERATOR="$(CURDIR)/bin/released-manager" go test -race -ldflags=-w -count 1 ./test/e2e -ginkgo.label-filter upgrade; \
+	done
 
 .PHONY: bench
 bench: control-plane ## Measure each package beside its peer, and print the ratios.
@@ -90,8 +95,8 @@ verify: ## Check that generated files, go.mod and hack/newest.mod are up to date
 	go mod tidy -diff
 
 .PHONY: verify-apidiff
-verify-apidiff: $(GO_APIDIFF) ## Check that the Go API is compatible with that of the commit BASE.
-	@hack/verify-apidiff.sh $(GO_APIDIFF) "$(BASE)"
+verify-apidiff: $(GO_APIDIFF) ## Check that CHANGELOG.md names each break of the Go API since the last release, or since BASE.
+	@hack/verify-apidiff.sh $(GO_APIDIFF) "$(or $(BASE),$(lastword $(RELEASES)))"
 
 .PHONY: verify-install
 verify-install: ## Check that HEAD installs by the README's steps, outside the checkout.

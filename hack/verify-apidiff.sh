@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Fails if the working tree breaks the Go API of the commit given. Usage: verify-apidiff.sh APIDIFF COMMIT
+# Fails if the working tree breaks the Go API of the commit given, other than as CHANGELOG.md says.
+# Usage: verify-apidiff.sh APIDIFF COMMIT
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -28,6 +29,22 @@ new=$(commit "The working tree")
 git -C "$clone" checkout --quiet --detach "$base"
 old=$(commit "The base")
 
-cd "$clone"
-"$apidiff" "$old" "$new" --print-compatible
-echo "No incompatible change since $2."
+# go-apidiff exits with 1 both for a break and for an error.
+status=0
+report=$(cd "$clone" && "$apidiff" "$old" "$new" --print-compatible) || status=$?
+echo "$report"
+breaks=$(awk '
+  /^[^ ]/ { package = $1; sub(".*/", "", package) }
+  /changes:$/ { breaking = $1 == "Incompatible" }
+  breaking && $1 == "-" { name = $2; sub(":$", "", name); gsub("[(*)]", "", name); print package "." name }' <<<"$report")
+[[ -n $breaks ]] || ((status == 0)) || exit "$status"
+
+status=0
+for name in $breaks; do
+  if ! grep -qF "\`$name\`" CHANGELOG.md; then
+    echo "CHANGELOG.md does not name \`$name\`, which has changed incompatibly since $2." >&2
+    status=1
+  fi
+done
+((status != 0)) || echo "CHANGELOG.md names every incompatible change since $2."
+exit "$status"

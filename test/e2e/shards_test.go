@@ -1,9 +1,11 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"os"
+	"os/exec"
 	"slices"
 	"time"
 
@@ -18,6 +20,14 @@ import (
 )
 
 var byNamespace = shard.Layout{Count: 4, By: shard.ByNamespace}
+
+func releasedOperator() *rig.Program {
+	path := os.Getenv("TENURE_TEST_RELEASED_OPERATOR")
+	if path == "" {
+		Skip("`make test-upgrade` builds the released operators and runs this")
+	}
+	return &rig.Program{Path: path, Work: []rig.WorkKind{rig.Run, rig.Reconcile, rig.Cleanup}}
+}
 
 var _ = Describe("Sharded replicas", func() {
 	var (
@@ -116,18 +126,56 @@ var _ = Describe("Sharded replicas", func() {
 		Expect(owners(ctx, all...)).To(Equal(before))
 	})
 
-	It("roll in from the first release and back to it, although leaders are killed", Label("upgrade"), func(ctx SpecContext) {
-		path := os.Getenv("TENURE_TEST_RELEASED_OPERATOR")
-		if path == "" {
-			Skip("`make test-upgrade` builds the released operator and runs this")
+	standsBy := func(replica *rig.Replica) *rig.Replica {
+		GinkgoHelper()
+		Eventually(replica.Log.Text).Should(ContainSubstring(`"state":"Standby"`))
+		Consistently(replica.Log.Work, time.Second).Should(BeEmpty())
+		return replica
+	}
+
+	It("are not needed to roll in from a release and back to it", Label("upgrade"), func() {
+		released := releasedOperator()
+		leader := run(released)
+		allRotate(leader)
+		for _, step := range []struct {
+			next *rig.Program
+			kill bool
+		}{{nil, false}, {released, false}, {nil, true}, {released, true}} {
+			next := standsBy(run(step.next))
+			if step.kill {
+				leader.Kill()
+			} else {
+				Expect(leader.Terminate()).To(Succeed())
+			}
+			allRotate(next)
+			leader = next
 		}
-		released := &rig.Program{Path: path, Work: []rig.WorkKind{rig.Run, rig.Reconcile, rig.Cleanup}}
-		standsBy := func(replica *rig.Replica) *rig.Replica {
-			GinkgoHelper()
-			Eventually(replica.Log.Text).Should(ContainSubstring(`"state":"Standby"`))
-			Consistently(replica.Log.Work, time.Second).Should(BeEmpty())
-			return replica
+	})
+
+	It("share the work with those of a release, in a rollout and a rollback", Label("upgrade"), func(ctx SpecContext) {
+		released := releasedOperator()
+		if usage, _ := exec.CommandContext(ctx, released.Path, "--help").CombinedOutput(); !bytes.Contains(usage, []byte("peering-shards")) {
+			Skip("that release has no shards")
 		}
+		shards := fmt.Sprint("--peering-shards=", byNamespace.Count)
+		fleet := []*rig.Replica{run(released, shards), run(released, shards)}
+		for i, program := range []*rig.Program{nil, nil, released, released} {
+			owners(ctx, fleet...)
+			allRotate(fleet...)
+			leaving := fleet[0]
+			fleet = append(fleet[1:], run(program, shards))
+			if i%2 == 0 {
+				Expect(leaving.Terminate()).To(Succeed())
+			} else {
+				leaving.Kill()
+			}
+		}
+		owners(ctx, fleet...)
+		allRotate(fleet...)
+	})
+
+	It("roll in from a release and back to it, although leaders are killed", Label("upgrade"), func(ctx SpecContext) {
+		released := releasedOperator()
 		oldLeader := run(released)
 		allRotate(oldLeader)
 		oldStandby := standsBy(run(released))
