@@ -22,12 +22,12 @@ import (
 	"github.com/tenure-operator/tenure/test/bench/report"
 )
 
-// scriptedWatch stands in for the server's Widgets, since it would take hours to create a million.
-type scriptedWatch struct{ events *watch.FakeWatcher }
-
-func (scriptedWatch) List(metav1.ListOptions) (runtime.Object, error) {
-	return &testapi.WidgetList{ListMeta: metav1.ListMeta{ResourceVersion: "1"}}, nil
+// scriptedWatch stands in for the server's events, since it would take hours to create a million Widgets.
+type scriptedWatch struct {
+	toolscache.Lister
+	events *watch.FakeWatcher
 }
+
 func (s scriptedWatch) Watch(metav1.ListOptions) (watch.Interface, error) { return s.events, nil }
 func (scriptedWatch) IsWatchListSemanticsUnSupported() bool               { return true }
 
@@ -38,8 +38,8 @@ func BenchmarkForeignKeys(b *testing.B) {
 	opts.LeaderElection, opts.LeaderElectionID, opts.LeaderElectionNamespace = true, lockName, "default"
 	settings := peering.Options{Shards: 64, ShardBy: peering.ShardByObject}
 	other := must(peering.NewManager(cluster.Config(), opts, settings))
-	opts.Cache.NewInformer = func(_ toolscache.ListerWatcher, obj runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
-		return toolscache.NewSharedIndexInformer(scriptedWatch{events}, obj, resync, indexers)
+	opts.Cache.NewInformer = func(given toolscache.ListerWatcher, obj runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+		return toolscache.NewSharedIndexInformer(scriptedWatch{given, events}, obj, resync, indexers)
 	}
 	mgr := must(peering.NewManager(cluster.Config(), opts, settings))
 	var last atomic.Pointer[string]

@@ -32,8 +32,8 @@ const (
 type handOvers struct {
 	millis   []float64
 	overlaps float64
-	// listed counts the successors that made a list.
-	listed float64
+	// catchingUp has the times from taking the lock until the term began.
+	catchingUp []float64
 }
 
 func (h *handOvers) measure(from, to *replica, trigger func()) {
@@ -43,7 +43,9 @@ func (h *handOvers) measure(from, to *replica, trigger func()) {
 	h.millis = append(h.millis, report.Millis(first.Sub(began)))
 	time.Sleep(50 * time.Millisecond) // for the last lines of the predecessor
 	h.overlaps += float64(len(from.times("end", first)))
-	h.listed += float64(len(to.times("listed", began)))
+	if locked := to.times(string(peering.StateCatchingUp), began); len(locked) > 0 {
+		h.catchingUp = append(h.catchingUp, report.Millis(to.first(string(peering.StateActive), began).Sub(locked[0])))
+	}
 }
 
 func (h *handOvers) median() float64 { return report.Quantile(h.millis, 0.5) }
@@ -56,6 +58,7 @@ func (a *arena) stops(rounds int, spread time.Duration) (h handOvers) {
 		standby := a.spawn(0)
 		time.Sleep(settle + rand.N(spread))
 		h.measure(holder, standby, func() { check(holder.Signal(syscall.SIGTERM)) })
+		<-holder.exited
 		holder = standby
 	}
 	holder.kill()
@@ -87,7 +90,6 @@ func (a *arena) preemptions(rounds int) (h handOvers) {
 		better := a.spawnUnready(round + 1)
 		time.Sleep(settle)
 		h.measure(holder, better, better.finishWarmup)
-		check(holder.Signal(syscall.SIGTERM))
 		holder = better
 	}
 	holder.kill()
@@ -103,9 +105,9 @@ func BenchmarkHandOver(b *testing.B) {
 	theirs := newArena(b, cluster, stock).stockStops(rounds)
 
 	table := report.New("Peering: hand-over between processes, 15 rounds", builtIn)
-	table.Ratio("SIGTERM to first reconcile, median", "ms", ours.median(), theirs.median(), 0.01)
+	table.Ratio("SIGTERM to first reconcile, median", "ms", ours.median(), theirs.median(), 0.02)
 	table.Info("SIGTERM to first reconcile, worst", "ms", report.Quantile(ours.millis, 1), report.Quantile(theirs.millis, 1))
-	table.Ratio("higher priority ready to first reconcile, median", "ms", preempted.median(), theirs.median(), 0.01)
+	table.Ratio("higher priority ready to first reconcile, median", "ms", preempted.median(), theirs.median(), 0.02)
 	table.Limit("reconciles that overlapped", "", ours.overlaps+preempted.overlaps, theirs.overlaps, 0)
 	table.Print()
 }

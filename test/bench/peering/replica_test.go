@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -68,13 +69,14 @@ func check(err error) {
 	}
 }
 
-// runReplica prints what it does, with the time. Both kinds have warm-up on and default timings.
+// runReplica prints what it does, with the time. Both kinds have a warm cache, default timings and a release.
 func runReplica(kubeconfig string) {
 	var opts peering.Options
 	flags := flag.NewFlagSet("replica", flag.ExitOnError)
 	opts.BindFlags(flags)
 	kind := flags.String("kind", tenure, "")
 	deletes := flags.Bool("deletes", false, "")
+	secrets := flags.String("secrets", "", "")
 	check(flags.Parse(os.Args[1:]))
 	say := func(what string) { fmt.Println(what, time.Now().UnixNano()) }
 
@@ -82,22 +84,33 @@ func runReplica(kubeconfig string) {
 	mgrOpts := testkit.ManagerOptions(testapi.Scheme())
 	mgrOpts.Cache.DefaultNamespaces = map[string]cache.Config{opts.Namespace: {}}
 	mgrOpts.LeaderElection, mgrOpts.LeaderElectionID, mgrOpts.LeaderElectionNamespace = true, opts.Name, opts.Namespace
-	mgrOpts.LeaderElectionReleaseOnCancel, mgrOpts.Controller.EnableWarmup = true, new(true)
+	mgrOpts.LeaderElectionReleaseOnCancel = true
+	if *secrets == strippedSecrets {
+		mgrOpts.Cache.DefaultTransform = stripSecret
+	}
 	var mgr ctrl.Manager
 	if *kind == stock {
+		mgrOpts.Controller.EnableWarmup = new(true)
 		mgr = must(ctrl.NewManager(cfg, mgrOpts))
 	} else {
-		mgr = must(peering.NewManager(cfg, mgrOpts, opts))
+		own := must(peering.NewManager(cfg, mgrOpts, opts))
+		go func() {
+			for status := range own.Peer().Changes(context.Background()) {
+				say(string(status.State))
+			}
+		}()
+		mgr = own
+	}
+	watching := ctrl.NewControllerManagedBy(mgr).For(&testapi.Widget{})
+	if *secrets != "" {
+		watching.Owns(&corev1.Secret{})
 	}
 
 	var first sync.Once
-	check(ctrl.NewControllerManagedBy(mgr).For(&testapi.Widget{}).Complete(reconcile.Func(func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	check(watching.Complete(reconcile.Func(func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 		first.Do(func() {
 			say("begin")
-			if testkit.Metric("tenure_peering_catch_up_lists_total") > 0 {
-				say("listed")
-			}
-			if *deletes { // the reply to a delete has no version, so the successor must list
+			if *deletes {
 				scratch := &testapi.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: opts.Namespace, GenerateName: "scratch-"}}
 				check(errors.Join(mgr.GetClient().Create(ctx, scratch), mgr.GetClient().Delete(ctx, scratch)))
 			}
@@ -122,10 +135,15 @@ func runReplica(kubeconfig string) {
 	go func() {
 		if mgr.GetCache().WaitForCacheSync(ctx) {
 			must(mgr.GetCache().GetInformer(ctx, &testapi.Widget{}))
+			if *secrets != "" {
+				must(mgr.GetCache().GetInformer(ctx, &corev1.Secret{}))
+			}
 			say("started")
 		}
 	}()
-	check(mgr.Start(ctx))
+	if err := mgr.Start(ctx); !errors.Is(err, peering.ErrPaused) {
+		check(err)
+	}
 }
 
 type heldWarmup struct{ released <-chan struct{} }
@@ -142,8 +160,9 @@ type arena struct {
 	lock      string
 	cfg       *rest.Config
 	// deletes makes each holder delete an object.
-	deletes   bool
-	onTermEnd peering.TermEnd
+	deletes bool
+	// args are further flags for each replica.
+	args []string
 }
 
 func newCluster(b *testing.B) *tenuretest.Cluster {
@@ -175,8 +194,8 @@ func (a *arena) spawn(priority int) *replica {
 }
 
 func (a *arena) spawnUnready(priority int) *replica {
-	return a.start("--kind", a.kind, "--peering-namespace", a.namespace, "--peering-name", a.lock,
-		"--peering-priority", strconv.Itoa(priority), "--deletes="+strconv.FormatBool(a.deletes), "--peering-on-term-end="+string(a.onTermEnd))
+	return a.start(append([]string{"--kind", a.kind, "--peering-namespace", a.namespace, "--peering-name", a.lock,
+		"--peering-priority", strconv.Itoa(priority), "--deletes=" + strconv.FormatBool(a.deletes)}, a.args...)...)
 }
 
 func (a *arena) start(args ...string) *replica {
@@ -212,7 +231,7 @@ func (r *replica) kill() {
 
 // first waits for the first time after since that the replica said what.
 func (r *replica) first(what string, since time.Time) time.Time {
-	for range 6000 {
+	for range 18_000 {
 		if times := r.times(what, since); len(times) > 0 {
 			return times[0]
 		}

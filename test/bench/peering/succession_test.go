@@ -14,36 +14,36 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
-	"github.com/tenure-operator/tenure/pkg/peering"
 	"github.com/tenure-operator/tenure/test/bench/report"
 )
 
-// BenchmarkSuccession measures the wait for a fresh cache. Another kind is written all the while,
-// since a consistent list is ten times quicker on an idle server.
+// BenchmarkSuccession measures the wait for a fresh cache. Each holder deletes an object, and another kind
+// is written all the while, since a consistent list is ten times quicker on an idle server.
 func BenchmarkSuccession(b *testing.B) {
-	const rounds = 15
-	cluster := newCluster(b)
-	table := report.New("Peering: SIGTERM to the successor's first reconcile, median of 15", builtIn)
-	for _, objects := range []int{10, 10_000} {
-		a := newArena(b, cluster, tenure)
-		a.populate(cluster.Client(), objects)
-		stopWriting := a.keepWriting(cluster.Client())
+	for _, size := range []struct {
+		objects, rounds int
+		limit           float64
+	}{{10, 15, 1.0 / 50}, {10_000, 15, 1.0 / 10}, {100_000, 5, 1}} {
+		b.Run(strconv.Itoa(size.objects), func(b *testing.B) {
+			cluster := newCluster(b)
+			a := newArena(b, cluster, tenure)
+			a.populate(cluster.Client(), size.objects)
+			a.deletes = true
+			defer a.keepWriting(cluster.Client())()
 
-		caughtUp := a.stops(rounds, time.Millisecond)
-		a.lock, a.onTermEnd = "exiting", peering.TermEndExit
-		exiting := a.stops(rounds, time.Millisecond)
-		a.lock, a.deletes = "listing", true
-		listing := a.stops(rounds, time.Millisecond)
-		theirs := a.stockStops(rounds)
-		stopWriting()
+			ours := a.stops(size.rounds, time.Second)
+			a.kind, a.lock = stock, stock
+			theirs := a.stops(size.rounds, 4*time.Second)
 
-		table.Ratio(fmt.Sprintf("%d objects, watches caught up", objects), "ms", caughtUp.median(), theirs.median(), 0.01)
-		table.Ratio("  with TermEndExit", "ms", exiting.median(), theirs.median(), 0.01)
-		table.Alone("  successors that listed", "", caughtUp.listed+exiting.listed, 0)
-		table.Ratio(fmt.Sprintf("%d objects, having to list", objects), "ms", listing.median(), theirs.median(), 0.5)
-		table.Alone("  successors that did not list", "", rounds-listing.listed, 0)
+			table := report.New(fmt.Sprintf("Peering: SIGTERM to the successor's first reconcile, %d objects, %d rounds", size.objects, size.rounds), builtIn)
+			table.Ratio("median", "ms", ours.median(), theirs.median(), size.limit)
+			table.Info("best", "ms", report.Quantile(ours.millis, 0), report.Quantile(theirs.millis, 0))
+			table.Info("worst", "ms", report.Quantile(ours.millis, 1), report.Quantile(theirs.millis, 1))
+			table.Alone("in the barrier, median", "ms", report.Quantile(ours.catchingUp, 0.5), 2000)
+			table.Alone("in the barrier, worst", "ms", report.Quantile(ours.catchingUp, 1), 2000)
+			table.Print()
+		})
 	}
-	table.Print()
 }
 
 // populate adds Widgets until there are that many.

@@ -44,10 +44,11 @@ func runWorker(kubeconfig string) {
 		}
 	}
 	mgrOpts.LeaderElection, mgrOpts.LeaderElectionID, mgrOpts.LeaderElectionNamespace = true, opts.Name, opts.Namespace
-	mgrOpts.LeaderElectionReleaseOnCancel, mgrOpts.Controller.EnableWarmup, mgrOpts.Controller.MaxConcurrentReconciles = true, new(true), 4
+	mgrOpts.LeaderElectionReleaseOnCancel, mgrOpts.Controller.MaxConcurrentReconciles = true, 4
 	var mgr ctrl.Manager
 	owns := func(client.ObjectKey) bool { return true }
 	if *kind == stock {
+		mgrOpts.Controller.EnableWarmup = new(true)
 		mgr = must(ctrl.NewManager(cfg, mgrOpts))
 	} else {
 		sharded := must(peering.NewManager(cfg, mgrOpts, opts))
