@@ -42,7 +42,8 @@ func Example_everything() {
 	mgr := must(peering.NewManager(cfg, ctrl.Options{ // was ctrl.NewManager
 		Scheme: scheme, NewCache: namespaces.NewCache,
 		LeaderElection: true, LeaderElectionID: "widgets.example.com",
-	}, peering.Options{OnTermEnd: peering.TermEndExit}))
+		LeaderElectionReleaseOnCancel: true, // only if main ends when Start returns
+	}, peering.Options{}))
 
 	waiter := must(await.New(mgr)) // for await.Until(ctx, waiter, job, await.JobFinished(job))
 
