@@ -21,9 +21,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	"github.com/tenure-operator/tenure/internal/catchup"
+	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/logqueue"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
 )
 

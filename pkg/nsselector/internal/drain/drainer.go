@@ -14,9 +14,9 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/logqueue"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"

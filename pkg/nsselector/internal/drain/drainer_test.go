@@ -12,10 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/internal/testing/memapi"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/logqueue"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"

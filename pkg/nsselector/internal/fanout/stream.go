@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/logqueue"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 

@@ -12,12 +12,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/internal/serial"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/logqueue"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/serial"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 

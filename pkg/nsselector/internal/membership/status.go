@@ -6,9 +6,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/tenure-operator/tenure/internal/serial"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/serial"
 )
 
 // State is nsselector.State, which documents the values.

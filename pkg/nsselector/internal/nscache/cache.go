@@ -17,10 +17,10 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/logqueue"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/internal/serial"
 	"github.com/tenure-operator/tenure/internal/usercode"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/serial"
 )
 
 type eventKind uint8

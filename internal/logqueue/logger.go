@@ -7,7 +7,7 @@ import (
 
 	"github.com/go-logr/logr"
 
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/serial"
+	"github.com/tenure-operator/tenure/internal/serial"
 )
 
 // Each message is written at most linesPerPeriod times in a period. One more line counts the rest.
