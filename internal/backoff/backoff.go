@@ -12,6 +12,16 @@ type Exponential struct {
 	Initial, Max time.Duration
 }
 
+// Use one of these unless a protocol or a user's option sets the pace.
+var (
+	// Quick is for a failure that usually passes within a moment, while somebody waits.
+	Quick = Exponential{Initial: 100 * time.Millisecond, Max: time.Second}
+	// Standard is for a request that has failed.
+	Standard = Exponential{Initial: 250 * time.Millisecond, Max: 10 * time.Second}
+	// Slow is for what needs a person to fix it, such as a missing permission, and for work that nobody waits for.
+	Slow = Exponential{Initial: time.Second, Max: time.Minute}
+)
+
 // Delay returns the pause after that many failures in a row: Initial after the first.
 func (e Exponential) Delay(failures int) time.Duration {
 	delay := e.Initial
