@@ -62,6 +62,7 @@ func (t metadataTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	r = r.Clone(context.WithValue(r.Context(), pageKey{}, nil)) // a credential's own requests are not lists
 	r.Header.Set("Accept", acceptMetadata)
+	r.Header.Set("Accept-Encoding", "identity") // compressing takes the server a fifth of the time, and the list is cut short anyway
 	response, err := t.next.RoundTrip(r)
 	if err != nil || response.StatusCode != http.StatusOK {
 		return response, err

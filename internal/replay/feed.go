@@ -59,7 +59,7 @@ func (all *Feeds) Follow(handler toolscache.ResourceEventHandler, objects func()
 	defer f.mu.Unlock()
 	added := &follower{
 		handler: handler, next: handler, objects: objects, termOver: f.termOver,
-		enqueuesOwnKey: enqueuesOwnKey(handler), onlyEnqueues: onlyEnqueues(handler),
+		enqueuesOwnKey: enqueuesOwnKey(handler), onlyEnqueues: OnlyEnqueues(handler),
 	}
 	if added.enqueuesOwnKey && f.Observer != nil {
 		added.next = observedHandler{next: handler, observer: f.Observer}

@@ -14,9 +14,9 @@ import (
 	"github.com/tenure-operator/tenure/internal/usercode"
 )
 
-// headStart is how many objects a handler that only enqueues is told of before workers may start.
+// HeadStart is how many objects a handler that only enqueues is told of before workers may start.
 // Up to that, the queue merges all of a term's first requests for one object.
-const headStart = 256
+const HeadStart = 256
 
 // follower stands between one informer and one event handler of a controller.
 type follower struct {
@@ -150,7 +150,7 @@ func (f *follower) announce(termOver <-chan struct{}, mayReconcile func()) (firs
 		if !f.inTermLocked() {
 			return first
 		}
-		if f.onlyEnqueues && i > 0 && i%headStart == 0 {
+		if f.onlyEnqueues && i > 0 && i%HeadStart == 0 {
 			mayReconcile()
 			runtime.Gosched() // with few cores, the workers would otherwise wait for this loop after all
 		}

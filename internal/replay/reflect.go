@@ -53,9 +53,9 @@ func enqueuesOwnKey(handler toolscache.ResourceEventHandler) bool {
 		strings.HasPrefix(enqueuer.Type().Name(), "TypedEnqueueRequestForObject[")
 }
 
-// onlyEnqueues reports whether handler is sure to run none of the adopter's code: it is what For
+// OnlyEnqueues reports whether handler is sure to run none of the adopter's code: it is what For
 // sets up, with no predicate but those like GenerationChangedPredicate.
-func onlyEnqueues(handler toolscache.ResourceEventHandler) bool {
+func OnlyEnqueues(handler toolscache.ResourceEventHandler) bool {
 	predicates := sourceField(handler, "predicates")
 	if !enqueuesOwnKey(handler) || predicates.Kind() != reflect.Slice {
 		return false

@@ -92,16 +92,20 @@ var _ = inBothModes("A new term", func() {
 		Expect(standby.list()).To(ConsistOf("created"))
 	})
 
-	It("needs no list of whole objects if it has seen everything", func() {
+	It("keeps its stores if it has seen everything", func() {
 		standby := newReplica(proxy.Config(), opts)
-		newWidget(name, "a")
-		newWidget(newNamespace(), "b")
-		Eventually(standby.list).Should(HaveLen(2))
-		lists := tenuretest.Match{Verbs: []string{"list"}, Path: "/widgets"}
-		before := proxy.Count(lists)
+		kept := newWidget(name, "a")
+		Eventually(standby.list).Should(HaveLen(1))
+		stored := func() *testapi.Widget {
+			var list testapi.WidgetList
+			Expect(standby.cache.List(ctx, &list, client.UnsafeDisableDeepCopy)).To(Succeed())
+			return &list.Items[0]
+		}
+		before := stored()
+		Expect(before.UID).To(Equal(kept.UID))
 		Eventually(standby.catchUp(patient)).Should(Receive(Succeed()))
-		Expect(proxy.Count(lists) - before).To(BeNumerically("<=", standby.lists.Load()))
-		Expect(standby.heard.all()).To(ConsistOf("add a", "add b"))
+		Expect(&stored().ManagedFields[0]).To(BeIdenticalTo(&before.ManagedFields[0]))
+		Consistently(standby.heard.all).Should(ConsistOf("add a"))
 	})
 
 	itPerNamespace("shares one consistent read among the namespaces of a kind", func() {
@@ -157,7 +161,7 @@ var _ = inBothModes("A new term", func() {
 		newWidget(name, "a")
 		Eventually(standby.catchUp(3 * time.Second)).Should(Receive(Succeed()))
 		Expect(standby.list()).To(ConsistOf("a"))
-		Expect(proxy.Count(watch)).To(Equal(2))
+		Expect(proxy.Count(watch)).To(BeElementOf(2, 3), "one that asks for a bookmark, and perhaps one from the list's version")
 	})
 
 	itFallsBack("begins without the namespaces that are refused or hang, and serves nothing stale of them", func() {

@@ -52,7 +52,7 @@ func (p *Peer) newRefiller(r manager.Runnable) *refiller {
 		f.feed.Observer = f.filter
 	}
 	found := onNewQueue(r, func(queue reflect.Value) reflect.Value {
-		started := &startedController{queue: queue, sources: p.prepareSourcesLocked(r)}
+		started := &startedController{queue: queue, sources: p.prepareSourcesLocked(r, queue)}
 		if f.sharded() {
 			queue = reflect.ValueOf(f.filter.Wrap(queue.Interface().(shardqueue.Queue)))
 		}

@@ -89,13 +89,13 @@ func asKindSource(entry reflect.Value) (found kindSource, ok bool) {
 	return found, ok
 }
 
-// waitingKindSources returns none if the fields have moved, and the controller then starts cold, as on stock.
+// waitingKindSources returns none if the controller is busy starting them, or its fields have moved. It then
+// starts cold, as on stock.
 func waitingKindSources(r manager.Runnable) (sources []kindSource) {
 	mu := pointerTo[sync.Mutex](controllerField(r, "mu"))
-	if mu == nil {
+	if mu == nil || !mu.TryLock() {
 		return nil
 	}
-	mu.Lock()
 	defer mu.Unlock()
 	for _, entry := range waitingSourcesLocked(r) {
 		if each, ok := asKindSource(entry); ok {
@@ -106,13 +106,13 @@ func waitingKindSources(r manager.Runnable) (sources []kindSource) {
 }
 
 // prepareSourcesLocked adapts the sources that a controller is about to start, and returns their number.
-func (p *Peer) prepareSourcesLocked(r manager.Runnable) int {
+func (p *Peer) prepareSourcesLocked(r manager.Runnable, queue reflect.Value) int {
 	entries := waitingSourcesLocked(r)
 	g, isGated := gateOf(r, p)
 	for _, entry := range entries {
 		switch each, isKind := asKindSource(entry); {
 		case isKind && p.checks(each.cache):
-			each.setCache(sourceCache{syncedCache: syncedCache{each.cache}, peer: p})
+			each.setCache(sourceCache{syncedCache: syncedCache{each.cache}, peer: p, queue: queue.Interface().(backlog)})
 		case !isKind && isGated:
 			g.stopWithPeer(entry)
 		}

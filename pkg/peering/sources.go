@@ -3,12 +3,15 @@ package peering
 import (
 	"context"
 	"fmt"
+	"time"
 
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrlsource "sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/tenure-operator/tenure/internal/replay"
 )
 
 // syncedCache never waits for all of its informers.
@@ -21,8 +24,12 @@ func (syncedCache) WaitForCacheSync(context.Context) bool { return true }
 // its handler every 100 ms, which is longer than a whole hand-over.
 type sourceCache struct {
 	syncedCache
-	peer *Peer
+	peer  *Peer
+	queue backlog
 }
+
+// backlog is a controller's queue, whatever its request type.
+type backlog interface{ Len() int }
 
 func (c sourceCache) GetInformer(ctx context.Context, kind client.Object, opts ...cache.InformerGetOption) (cache.Informer, error) {
 	informer, err := c.Cache.GetInformer(ctx, kind, opts...)
@@ -35,26 +42,45 @@ func (c sourceCache) GetInformer(ctx context.Context, kind client.Object, opts .
 			return nil, err
 		}
 	}
-	return sourceInformer{Informer: informer, stopped: ctx.Done()}, nil
+	return sourceInformer{Informer: informer, queue: c.queue, stopped: ctx.Done()}, nil
 }
 
 type sourceInformer struct {
 	cache.Informer
+	queue   backlog
 	stopped <-chan struct{}
 }
 
-// AddEventHandlerWithOptions returns once the handler has seen every object.
+// AddEventHandlerWithOptions returns once the handler has seen every object. One that only enqueues builds
+// no state that a reconcile could need, so the workers may start as soon as it has given them enough to do.
 func (i sourceInformer) AddEventHandlerWithOptions(handler toolscache.ResourceEventHandler, opts toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
 	added, err := i.Informer.AddEventHandlerWithOptions(handler, opts)
 	if err != nil {
 		return nil, err
 	}
-	select {
-	case <-added.HasSyncedChecker().Done():
-	case <-i.stopped:
+	var poll <-chan time.Time
+	if replay.OnlyEnqueues(handler) {
+		poll = time.Tick(time.Millisecond)
 	}
-	return added, nil
+	for {
+		select {
+		case <-added.HasSyncedChecker().Done():
+			return added, nil
+		case <-i.stopped:
+			return added, nil
+		case <-poll:
+			if i.queue.Len() > replay.HeadStart {
+				return syncedEnough{added}, nil
+			}
+		}
+	}
 }
+
+type syncedEnough struct {
+	toolscache.ResourceEventHandlerRegistration
+}
+
+func (syncedEnough) HasSynced() bool { return true }
 
 // stoppingSource stops as soon as the peer quits, as a stock manager's sources do. Its controller runs on
 // until the peer has left, and messages that the source took meanwhile would be lost.

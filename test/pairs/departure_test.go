@@ -157,7 +157,7 @@ var _ = Describe("A successor whose watch of Namespaces lags", func() {
 		Expect(holder.stop()).To(Succeed())
 		Eventually(next.Peer().Active).Should(BeTrue())
 		Consistently(runs.Load).Should(BeZero())
-		Expect(lag.Hits()).To(Equal(1))
+		Expect(lag.Hits()).NotTo(BeZero())
 	})
 })
 

@@ -61,6 +61,9 @@ func (s *scene) succeed(ctx context.Context, end ending) {
 		}
 	}
 	b := s.start("b", next)
+	if !s.wiring.startsCold {
+		s.awaitCache(ctx, b)
+	}
 
 	// A filter drops this parent, so that its store never matches a list.
 	if s.wiring.filters {

@@ -26,6 +26,8 @@ type wiring struct {
 	afterStart time.Duration
 	// byNew uses peering.New, and consumes adds a source that takes messages from a broker.
 	byNew, consumes bool
+	// startsCold is true if a standby must have no informer.
+	startsCold bool
 	// filters is true if the cache drops objects that the server lists.
 	filters bool
 	// needsStockCache leaves nsselector's out.
@@ -37,7 +39,7 @@ var wirings = map[string]wiring{
 		own := must(client.New(rest.CopyConfig(mgr.GetConfig()), client.Options{Scheme: mgr.GetScheme(), Cache: &client.CacheOptions{Reader: mgr.GetCache()}}))
 		return rewired{Manager: mgr, client: own, cache: mgr.GetCache()}
 	}},
-	"a second cluster": {needsStockCache: true, wrap: func(s *scene, mgr manager.Manager) manager.Manager {
+	"a second cluster": {startsCold: true, needsStockCache: true, wrap: func(s *scene, mgr manager.Manager) manager.Manager {
 		second := must(ctrlcluster.New(mgr.GetConfig(), func(o *ctrlcluster.Options) {
 			o.Scheme, o.Cache.DefaultNamespaces = testapi.Scheme(), map[string]cache.Config{s.namespace: {}}
 		}))
@@ -60,7 +62,7 @@ var wirings = map[string]wiring{
 		configure:       func(_ *rest.Config, o *manager.Options) { o.LeaderElectionReleaseOnCancel = false },
 		afterStart:      lag,
 	},
-	"peering.New": {byNew: true},
+	"peering.New": {byNew: true, startsCold: true},
 }
 
 type rewired struct {

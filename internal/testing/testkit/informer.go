@@ -59,8 +59,13 @@ func forwardKept(from watch.Interface, to chan<- watch.Event, stop <-chan struct
 			if !open {
 				return
 			}
-			if obj, ok := event.Object.(client.Object); ok && event.Type != watch.Bookmark && !keep(obj) {
-				continue
+			if obj, ok := event.Object.(client.Object); ok && !keep(obj) {
+				switch event.Type {
+				case watch.Added:
+					continue
+				case watch.Modified:
+					event.Type = watch.Deleted // it may have been kept until now
+				}
 			}
 			select {
 			case to <- event:

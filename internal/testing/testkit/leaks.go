@@ -10,6 +10,8 @@ import (
 
 // VerifyNoLeaks is a TestMain that fails if goroutines outlive the tests.
 func VerifyNoLeaks(m goleak.TestingM, except ...goleak.Option) {
+	// With DefaultNamespaces, controller-runtime leaves this behind if a source stops before its handler has synced.
+	except = append(except, goleak.IgnoreTopFunction("sigs.k8s.io/controller-runtime/pkg/cache.newMultiNamespaceInformerHandlerRegistration.func1"))
 	goleak.VerifyTestMain(m, slices.Concat(except, IgnoreGinkgo(), IgnoreBlockedPriorityQueue())...)
 }
 

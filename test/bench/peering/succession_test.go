@@ -23,7 +23,7 @@ func BenchmarkSuccession(b *testing.B) {
 	for _, size := range []struct {
 		objects, rounds int
 		limit           float64
-	}{{10, 15, 1.0 / 50}, {10_000, 15, 1.0 / 10}, {100_000, 5, 1}} {
+	}{{10, 15, 1.0 / 50}, {10_000, 15, 1.0 / 10}, {100_000, 7, 1}} {
 		b.Run(strconv.Itoa(size.objects), func(b *testing.B) {
 			cluster := newCluster(b)
 			a := newArena(b, cluster, tenure)
@@ -32,8 +32,14 @@ func BenchmarkSuccession(b *testing.B) {
 			defer a.keepWriting(cluster.Client())()
 
 			ours := a.stops(size.rounds, time.Second)
-			a.kind, a.lock = stock, stock
-			theirs := a.stops(size.rounds, 4*time.Second)
+			// The built-in election's time is a draw from its poll period, so its median needs more rounds.
+			var theirs handOvers
+			if size.objects > 10_000 {
+				a.kind, a.lock = stock, stock
+				theirs = a.stops(size.rounds, 4*time.Second)
+			} else {
+				theirs = a.stockStops(3 * size.rounds)
+			}
 
 			table := report.New(fmt.Sprintf("Peering: SIGTERM to the successor's first reconcile, %d objects, %d rounds", size.objects, size.rounds), builtIn)
 			table.Ratio("median", "ms", ours.median(), theirs.median(), size.limit)
