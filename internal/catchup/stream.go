@@ -173,7 +173,7 @@ func (s *stream) watch(ctx context.Context, asked metav1.ListOptions) (result wa
 			end(nil)
 			source.Stop()
 			// controller-runtime's metadata watch leaves a goroutine behind unless it is read to its end.
-			for range source.ResultChan() { //nolint:revive // the events are not wanted
+			for range source.ResultChan() {
 			}
 		}()
 		return nil

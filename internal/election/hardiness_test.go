@@ -49,7 +49,7 @@ func TestWhenAPeerTakesALockThatAStockReplicaFreed(t *testing.T) {
 func TestAReadingConfirmsOnlyTheWriteThatItShows(t *testing.T) {
 	g := NewWithT(t)
 	m := facing(defaults, stored(free, 1))
-	_, claim := writeNext(m, 0, 2)
+	_, claim := writeNext(m, 2)
 	first, lost := until(m, 0, writesLock)
 	m.LockWritten(first, election.Failed, nil)
 	retry, _ := until(m, first, writesLock)
@@ -62,7 +62,7 @@ func TestAReadingConfirmsOnlyTheWriteThatItShows(t *testing.T) {
 
 func TestRetriesOfARenewalGoOnUntilJustBeforeTheDeadline(t *testing.T) {
 	m := facing(defaults, stored(free, 1))
-	now, _ := writeNext(m, 0, 2)
+	now, _ := writeNext(m, 2)
 	attempts, _ := failUntilFenced(m, now)
 	NewWithT(t).Expect(attempts[len(attempts)-1]).To(BeNumerically("~", defaults.RenewDeadline, 100*time.Millisecond))
 }
@@ -132,7 +132,7 @@ func failUntilFenced(m *election.Machine, now election.Instant) (attempts []elec
 
 func TestRetriesOfARenewalBackOffAndThenCloseInOnTheDeadline(t *testing.T) {
 	m := facing(election.Timing{LeaseDuration: 4 * time.Second, RenewDeadline: 3 * time.Second, RenewInterval: 200 * time.Millisecond}, stored(free, 1))
-	now, _ := writeNext(m, 0, 2)
+	now, _ := writeNext(m, 2)
 	attempts, _ := failUntilFenced(m, now)
 	var milliseconds []int64
 	for _, at := range attempts {
@@ -153,7 +153,7 @@ func TestAHolderRidesOutEveryOutageThatAStockHolderAlwaysDoes(t *testing.T) {
 		g := NewWithT(t)
 		timing := election.Timing{LeaseDuration: c.lease, RenewDeadline: c.deadline, RenewInterval: c.retry}.WithDefaults().AsHardyAsStock(c.deadline, c.retry)
 		m := facing(timing, stored(free, 1))
-		now, _ := writeNext(m, 0, 2)
+		now, _ := writeNext(m, 2)
 		attempts, now := failUntilFenced(m, now) // the outage begins at the worst moment, with a renewal
 		g.Expect(attempts[len(attempts)-1]-attempts[0]).To(BeNumerically(">=", c.outage-timing.RenewDeadline/100), name)
 

@@ -122,8 +122,8 @@ func TestAHeartbeatThatTheWatchNeverShowsRestartsTheWatch(t *testing.T) {
 }
 
 // writeNext lets m's next write of the lock succeed at once, and returns its time and the write.
-func writeNext(m *election.Machine, now election.Instant, version int) (election.Instant, *election.Lock) {
-	now, actions := until(m, now, writesLock)
+func writeNext(m *election.Machine, version int) (election.Instant, *election.Lock) {
+	now, actions := until(m, 0, writesLock)
 	m.LockWritten(now, election.Written, stored(actions.WriteLock, version))
 	return now, actions.WriteLock
 }
@@ -132,17 +132,17 @@ func TestAPeerThatResignsReleasesAndWaitsUntilItIsReadyOrALeaseDurationHasPassed
 	for reason, want := range map[string]election.Instant{"the cache is behind": defaults.LeaseDuration, "": 0} {
 		g := NewWithT(t)
 		m := facing(defaults, stored(free, 1))
-		writeNext(m, 0, 2)
+		writeNext(m, 2)
 		m.SetNotReady("the cache is behind")
 		m.Resign()
 		g.Expect(m.Phase()).To(Equal(election.Draining))
 		m.Drained()
-		_, release := writeNext(m, 0, 3)
+		_, release := writeNext(m, 3)
 		g.Expect(release.Holder).To(BeEmpty())
 		g.Expect(m.Step(0).WriteLock).To(BeNil())
 
 		m.SetNotReady(reason)
-		at, _ := writeNext(m, 0, 4)
+		at, _ := writeNext(m, 4)
 		g.Expect(at).To(Equal(want))
 		g.Expect(m.Phase()).To(Equal(election.Active))
 	}

@@ -392,7 +392,7 @@ var _ = Describe("A new term", func() {
 		Expect(dead.Hits()).To(Equal(1))
 	})
 
-	DescribeTable("does no work, says why and leaves the lock to a lower priority, if a kind that it has worked on is out of reach", func(ctx SpecContext, code int) {
+	DescribeTable("does no work, says why and leaves the lock to a lower priority, if a kind that it has worked on is out of reach", func(code int) {
 		stuck := a.lead("stuck", priority(1), short, proxied)
 		Eventually(stuck.reconciled).Should(HaveKey("w"))
 		holder := a.lead("holder", priority(2))

@@ -42,7 +42,7 @@ func BenchmarkPeakMemory(b *testing.B) {
 		for round := range rounds {
 			election := func(kind, name string, args ...string) *arena {
 				a := *shared
-				a.kind, a.lock, a.args = kind, fmt.Sprint(name, secrets, round), append(args, "--secrets="+secrets)
+				a.kind, a.lock, a.args = kind, fmt.Sprint(name, secrets, round), append([]string{"--secrets=" + secrets}, args...)
 				return &a
 			}
 			leader := election(stock, "stock").spawn(0)
