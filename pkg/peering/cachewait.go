@@ -71,21 +71,17 @@ func (w *cacheWait) whyNotReady() string {
 
 // giveUp reports a stall. It stops the peer if that has tried in vain more than once, and for as long as
 // a stock leader waits for its cache. A restart may help, as when a kind that was once read is now forbidden.
-func (w *cacheWait) giveUp(message string) {
+func (w *cacheWait) giveUp() {
 	p, progress := w.peer, w.state()
 	why := errors.Join(errors.New(progress.Reason), progress.Err)
 	p.reporter.errors.WithLabelValues(string(catchUp)).Inc()
-	p.reporter.logError(why, message)
+	if p.shards == nil {
+		p.reporter.logError(why, "The cache cannot catch up, so this replica gives up the lock")
+	} else {
+		p.reporter.logError(why, "The cache cannot catch up, so this replica gives up its new shards")
+	}
 	if w.stalls > 0 && time.Since(w.firstAttempt) > p.cacheSyncTimeout {
 		p.quit(fmt.Errorf("peering: the cache has not caught up within the CacheSyncTimeout of %s: %w", p.cacheSyncTimeout, why))
-	}
-}
-
-// abandon is for terms that end before they begin. A wait that has stalled goes on, since that is how
-// the peer turns ready again.
-func (w *cacheWait) abandon() {
-	if !w.state().Stalled {
-		w.cancel()
 	}
 }
 

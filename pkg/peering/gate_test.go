@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tenure-operator/tenure/internal/catchup"
+	"github.com/tenure-operator/tenure/internal/shard"
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
 )
@@ -31,7 +32,7 @@ func gateOnly(t *testing.T) (*Peer, func() *term.Term) {
 	return p, func() *term.Term {
 		next := p.terms.NewTerm(term.Config{Number: p.terms.Current().Number() + 1, Grace: testGrace})
 		t.Cleanup(func() { next.Abort(ErrShuttingDown) })
-		p.begin(next)
+		p.beginTerms(termsByShard{shard.Leader: next})
 		return next
 	}
 }

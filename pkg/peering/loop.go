@@ -3,47 +3,51 @@ package peering
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/election"
+	"github.com/tenure-operator/tenure/internal/shard"
 	"github.com/tenure-operator/tenure/internal/term"
-)
-
-// stage is how far a term has come.
-type stage int
-
-const (
-	// noTerm lasts from when a term has settled until the peer has the lock again.
-	noTerm stage = iota
-	// catchingUp is from taking the lock until the term begins.
-	catchingUp
-	working
-	// ending is from the end of a term until it has settled, also if it never began.
-	ending
 )
 
 var errAbandoned = fmt.Errorf("peering: work ignores its context and is about to outlast the Lease, so the process must exit: %w", ErrLeaseLost)
 
-// loop keeps an unsharded peer's work in line with its campaign. It calls none of the adopter's code.
+// loop keeps a peer's work in line with its protocol. One active replica is the case in which the only
+// shard is the leader's. The loop calls none of the adopter's code.
 type loop struct {
 	*campaign
-	peer *Peer
+	protocol protocol
+	peer     *Peer
 	// life ends when the peer has left.
 	life context.Context
 
-	stage stage
-	// These are for the current or the last term, and nil before the first.
-	term *term.Term
-	// settled closes when the lock may be released, and managerStuck instead if the manager has given up
-	// on something that it ran.
-	settled, managerStuck chan struct{}
-	cache                 *cacheWait
-	began, fenced         bool
+	// terms has each term from its grant until it has settled, by its shard or shard.Leader.
+	terms map[int]*shardTerm
+	// arrivals have not caught up yet. stalled is the last wait that could not, or nil.
+	arrivals []*arrival
+	stalled  *cacheWait
+
+	managerStuck bool
 	// exit is set when the process must exit without waiting for anything.
 	exit error
+}
+
+// arrival is shards that were granted together, and so wait for the cache together.
+type arrival struct {
+	*cacheWait
+	terms map[int]*shardTerm
+	at    time.Time
+}
+
+type shardTerm struct {
+	*term.Term
+	arrival *arrival
+	// A term is closed when nothing new may start, and settling once its work has returned.
+	began, closed, aborted, settling bool
 }
 
 // takePart returns nil once the peer has left, and an error if its work may still run.
@@ -54,19 +58,25 @@ func (p *Peer) takePart(ctx context.Context) error {
 
 	self := newCandidate(p.opts.Name, p.opts.Identity)
 	self.Priority = p.opts.Priority
-	defer p.looped.Store(nil)
-	if p.shards != nil {
-		return p.shareWork(life, self)
+	l := &loop{peer: p, life: life, terms: map[int]*shardTerm{}}
+	if p.shards == nil {
+		l.campaign = startCampaign(life, p.store, election.New(self, p.store.Timing), self)
+		l.protocol = &solo{Machine: l.machine, campaign: l.campaign}
+	} else {
+		member := election.NewMember(self, p.store.Timing, shard.Settings{Layout: p.opts.layout(), Singletons: p.opts.Singletons})
+		group := startGroup(life, p.store, member, self)
+		l.campaign, l.protocol = group.campaign, group
 	}
-	l := &loop{peer: p, life: life, campaign: startCampaign(ctx, p.store, election.New(self, p.store.Timing), self)}
+	defer p.looped.Store(nil)
 	defer l.close()
+	defer p.reporter.shards.set(shardCounts{})
 	l.problems.observe = p.reporter.failed
 
 	for {
 		p.looped.Store(new(time.Now()))
 		l.inform()
-		actions := l.step()
-		l.obey()
+		actions := l.protocol.step()
+		l.obey(actions)
 		l.report()
 
 		switch {
@@ -75,169 +85,206 @@ func (p *Peer) takePart(ctx context.Context) error {
 		case actions.Abandon:
 			return errAbandoned
 		case actions.Done:
-			if !l.machine.Left() {
+			if !l.protocol.Left() {
 				p.reporter.couldNotLeave(l.problems.last())
 			}
 			return nil
-		case l.stage == ending && (channels.IsClosed(l.managerStuck) || channels.IsClosed(p.overdue) && l.workRuns()):
+		case l.managerStuck || channels.IsClosed(p.overdue) && l.workRuns():
 			return p.giveUp()
 		}
 		l.wait(actions.Wake, p.poked)
 	}
 }
 
-// workRuns reports whether an ending term still waits for work or for the manager.
+// workRuns reports whether any term still waits for work or for the manager.
 func (l *loop) workRuns() bool {
-	return !channels.IsClosed(l.term.Drained()) || l.began && l.peer.outlastsManager() && !channels.IsClosed(l.peer.host.stopped)
+	for _, t := range l.terms {
+		if !channels.IsClosed(t.Drained()) {
+			return true
+		}
+	}
+	leader := l.terms[shard.Leader]
+	return leader != nil && leader.began && l.peer.outlastsManager() && !channels.IsClosed(l.peer.host.stopped)
 }
 
-// inform tells the machine what has become of the work.
+// inform tells the protocol what has become of the work.
 func (l *loop) inform() {
-	p := l.peer
-	if l.stage != noTerm && l.term.Lost() {
-		l.machine.Fence(l.now())
-		l.obey()
-	}
-	if l.stage == ending && channels.IsClosed(l.settled) {
-		if l.began {
-			p.reporter.drained(l.term.ClosedFor())
+	for _, t := range l.terms {
+		if !t.aborted && t.Lost() {
+			l.protocol.Abort(l.now())
+			break
 		}
-		l.machine.Drained()
-		l.stage = noTerm
 	}
-	if p.quitting.Err() != nil {
-		l.machine.Stop()
+	if l.peer.quitting.Err() != nil {
+		l.protocol.Stop()
 	}
 
-	notReady := p.readiness.whyNot()
-	if l.cache.stalled() {
-		notReady = l.cache.whyNotReady()
-		if l.stage == catchingUp && l.machine.Phase() == election.Active {
-			l.cache.giveUp("The cache cannot catch up, so this replica gives up the lock")
-			l.machine.Resign()
-		}
-	}
-	l.machine.SetNotReady(notReady)
-}
-
-// obey brings the work in line with the machine's phase.
-func (l *loop) obey() {
-	p, phase := l.peer, l.machine.Phase()
-	deadline := l.renewed.Add(p.store.Timing.Deadline())
-	switch {
-	case phase == election.Standby || l.stage != noTerm && l.fenced:
-	case l.stage == noTerm && phase == election.Active:
-		t := p.terms.NewTerm(p.termConfig(int64(l.machine.Term())))
-		t.Extend(deadline)
-		if l.rewound && p.tracker != nil {
-			p.tracker.VersionsWentBack()
-		}
-		l.rewound = false
-		l.term, l.settled, l.managerStuck = t, make(chan struct{}), make(chan struct{})
-		l.cache = p.waitForCache(l.life, nil, l.cache)
-		l.stage, l.began, l.fenced = catchingUp, false, false
-	case l.stage == noTerm: // the lock was lost or given up as soon as it was taken
-		l.machine.Drained()
-		p.poke()
-	case phase == election.Fenced:
-		l.fenced = true
-		l.term.Abort(ErrLeaseLost)
-		l.end(ErrLeaseLost)
-		l.report()
-	case phase == election.Active:
-		l.term.Extend(deadline)
-		if l.stage == catchingUp && channels.IsClosed(l.cache.caughtUp) && l.term.Held() {
-			l.stage, l.began = working, true
-			if !p.opts.releasesAtExit() {
-				l.machine.KeepLock()
+	for _, a := range l.arrivals {
+		if a.stalled() && a.closeAll() {
+			a.giveUp()
+			if l.stalled != nil {
+				l.stalled.cancel()
 			}
-			p.begin(l.term)
+			l.stalled = a.cacheWait
 		}
-	case l.machine.Stopping():
-		l.term.Extend(deadline)
-		l.term.Close(ErrShuttingDown)
-		l.end(ErrShuttingDown)
-	default:
-		l.term.Extend(deadline)
-		l.term.Close(ErrPaused)
-		l.end(ErrPaused)
+	}
+	if l.stalled.stalled() {
+		l.protocol.SetNotReady(l.stalled.whyNotReady())
+	} else {
+		l.protocol.SetNotReady(l.peer.readiness.whyNot())
 	}
 }
 
-// end follows the closing of the term. It may be called again, as when a drain loses the Lease.
-func (l *loop) end(cause error) {
-	first := l.stage != ending
-	l.stage = ending
-	if !l.began {
-		if first {
-			l.cache.abandon()
-			close(l.settled)
-			l.peer.poke()
+// closeAll ends the terms before they begin, and reports whether any was still open.
+func (a *arrival) closeAll() (wasOpen bool) {
+	for _, t := range a.terms {
+		wasOpen, t.closed = wasOpen || !t.closed, true
+		t.Close(ErrPaused)
+	}
+	return wasOpen
+}
+
+// obey brings the work in line with the protocol's decisions.
+func (l *loop) obey(actions election.MemberActions) {
+	l.receive(actions.Begin)
+	l.abort(actions.Abort)
+	l.drain(actions.Drain)
+	for _, t := range l.terms {
+		if !t.aborted && !channels.IsClosed(t.Over()) {
+			t.Extend(l.protocol.deadline())
 		}
+	}
+	l.arrivals = slices.DeleteFunc(l.arrivals, l.beginIfCaughtUp)
+	l.settleDrained()
+}
+
+// receive starts one wait for the shards that were granted together.
+func (l *loop) receive(granted []election.ShardTerm) {
+	p := l.peer
+	if len(granted) == 0 {
 		return
 	}
-	// The peer must have quit by the time that the term settles.
-	if errors.Is(cause, ErrLeaseLost) {
+	if l.rewound && p.tracker != nil {
+		p.tracker.VersionsWentBack()
+	}
+	l.rewound = false
+
+	a := &arrival{terms: map[int]*shardTerm{}, at: time.Now()}
+	for _, grant := range granted {
+		t := &shardTerm{Term: p.sequence(grant.Shard).NewTerm(p.termConfig(grant.Number)), arrival: a}
+		l.terms[grant.Shard], a.terms[grant.Shard] = t, t
+	}
+	a.cacheWait = p.waitForCache(l.life, shardsAmong(a.terms), l.stalled)
+	l.arrivals, l.stalled = append(l.arrivals, a), nil
+}
+
+// shardsAmong leaves out the leader's term.
+func shardsAmong(terms map[int]*shardTerm) []int {
+	return slices.DeleteFunc(slices.Collect(maps.Keys(terms)), func(number int) bool { return number == shard.Leader })
+}
+
+// beginIfCaughtUp reports whether the arrival needs no more attention.
+func (l *loop) beginIfCaughtUp(a *arrival) bool {
+	open := termsByShard{}
+	for number, t := range a.terms {
+		if t.IsOpen() {
+			open[number] = t.Term
+		}
+	}
+	if len(open) == 0 {
+		if a.cacheWait != l.stalled {
+			a.cancel()
+		}
+		return true
+	}
+	if !channels.IsClosed(a.caughtUp) {
+		return false
+	}
+	for number := range open {
+		a.terms[number].began = true
+		if number != shard.Leader {
+			l.peer.reporter.shards.terms.Inc()
+		}
+	}
+	if !l.peer.opts.releasesAtExit() {
+		l.machine.KeepLock()
+	}
+	l.peer.beginTerms(open)
+	return true
+}
+
+func (l *loop) abort(numbers []int) {
+	for _, number := range numbers {
+		t := l.terms[number]
+		t.closed, t.aborted = true, true
+		t.Abort(ErrLeaseLost)
+	}
+	if l.endsProcess(numbers) {
 		l.exit = cmp.Or(l.exit, l.peer.afterLoss())
-	} else if first && errors.Is(cause, ErrPaused) {
-		l.peer.afterPause(l.machine.View(l.now()).Best)
-	}
-	if first {
-		go l.peer.settle(l.term, l.settled, l.managerStuck)
 	}
 }
 
-// settle does what may block between the end of a term that has begun and the release of the lock.
-func (p *Peer) settle(t *term.Term, settled, managerStuck chan<- struct{}) {
-	defer p.poke()
-	<-t.Drained()
-	if p.quitting.Err() != nil && p.outlastsManager() && !p.host.awaitManager() {
-		close(managerStuck)
+func (l *loop) drain(numbers []int) {
+	cause := ErrPaused
+	if l.protocol.Stopping() {
+		cause = ErrShuttingDown
+	}
+	for _, number := range numbers {
+		l.terms[number].closed = true
+		l.terms[number].Close(cause)
+	}
+	// A move that evens out the shares is not the end of the replica's term.
+	if !l.protocol.Stopping() && l.protocol.Yields() && l.endsProcess(numbers) {
+		l.peer.afterPause(l.protocol.View(l.now()).Best)
+	}
+}
+
+// endsProcess reports whether Options.OnTermEnd has a say in the end of these terms. Only the leader
+// runs what cannot be paused, but TermEndExit promises that no process outlives its right to work.
+func (l *loop) endsProcess(numbers []int) bool {
+	return slices.ContainsFunc(numbers, func(number int) bool {
+		return l.terms[number].began && (number == shard.Leader || l.peer.opts.exits())
+	})
+}
+
+// settleDrained settles the terms whose work has returned. A leader that must first wait for the manager
+// goes last.
+func (l *loop) settleDrained() {
+	p := l.peer
+	drained, awaitsManager := map[int]*shardTerm{}, false
+	for number, t := range l.terms {
+		if t.settling || !t.closed || !channels.IsClosed(t.Drained()) || !t.aborted && t.Lost() {
+			continue
+		}
+		if number == shard.Leader && t.began && p.quitting.Err() != nil && p.outlastsManager() {
+			if len(l.terms) > 1 {
+				continue // the cache stops with the manager, and the shards need it
+			}
+			awaitsManager = true
+		}
+		drained[number], t.settling = t, true
+		if t.began {
+			p.reporter.drained(t.ClosedFor())
+		}
+	}
+	if len(drained) > 0 {
+		go l.settle(drained, awaitsManager)
+	}
+}
+
+// settle does what may block between the end of some terms' work and the hand-over of their shards.
+func (l *loop) settle(terms map[int]*shardTerm, awaitsManager bool) {
+	p := l.peer
+	for _, t := range terms {
+		<-t.arrival.shareGrown
+	}
+	if awaitsManager && !p.host.awaitManager() {
+		l.post(func() { l.managerStuck = true })
 		return
 	}
-	close(settled)
-}
-
-func (l *loop) report() {
-	view := l.machine.View(l.now())
-	status := l.idleStatus(view, l.cache)
-	if l.stage == catchingUp || l.cache.stalled() {
-		status.LastError = cmp.Or(l.cache.state().Err, status.LastError)
-	}
-
-	switch {
-	case l.stage == working:
-		status.State, status.Reason, status.Leader = StateActive, view.Why, true
-	case l.stage == ending && l.fenced:
-		status.State, status.Reason = StateFenced, ErrLeaseLost.Error()
-	case l.stage == ending && l.began:
-		status.State, status.Reason = StateDraining, context.Cause(l.term.Open()).Error()
-	case l.stage != noTerm:
-		status.State, status.Reason = StateCatchingUp, l.cache.state().Reason
-	}
-	if l.stage != noTerm {
-		status.Term = l.term.Number()
-	}
-	l.peer.reporter.publish(status, view.Lock)
-}
-
-// idleStatus returns the Status of a peer that has no term. last is its last wait for the cache, or nil.
-func (c *campaign) idleStatus(view election.View, last *cacheWait) Status {
-	status := Status{State: StateStandby, Reason: view.Why, LastError: c.problems.last()}
-	if view.Best != nil {
-		status.OutrankedBy = view.Best.Identity
-	}
-	if view.Lock == nil {
-		status.State = StateStarting
-		return status
-	}
-	switch status.Holder = view.Lock.Holder; {
-	case view.Lock.Frozen:
-		status.State = StateFrozen
-	case c.machine.Stopping():
-		status.Reason = "leaving the election"
-	case last.stalled() && view.Best == nil:
-		status.Reason = "not ready: the cache cannot catch up: " + last.state().Reason
-	}
-	return status
+	p.share.remove(shardsAmong(terms))
+	l.post(func() {
+		maps.DeleteFunc(l.terms, func(number int, _ *shardTerm) bool { return terms[number] != nil })
+		l.protocol.Drained(slices.Collect(maps.Keys(terms)))
+	})
 }

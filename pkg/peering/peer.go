@@ -291,7 +291,7 @@ func (p *Peer) poke() { channels.Signal(p.poked) }
 
 func (p *Peer) standAlone() error {
 	t := p.terms.NewTerm(term.Config{Grace: p.opts.Grace})
-	p.begin(t)
+	p.beginTerms(termsByShard{shard.Leader: t})
 	p.reporter.publish(Status{State: StateActive, Leader: true, Holder: p.opts.Identity}, nil)
 	<-p.quitting.Done()
 	t.Close(ErrShuttingDown)

@@ -158,9 +158,6 @@ func (p *Peer) startWorkload(life context.Context) {
 	}
 }
 
-// begin begins a term of the leader.
-func (p *Peer) begin(t *term.Term) { p.beginTerms(termsByShard{shard.Leader: t}) }
-
 // beginTerms opens the gates, fills the queues and starts the Runnables.
 func (p *Peer) beginTerms(terms termsByShard) {
 	w := &p.workload
