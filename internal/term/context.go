@@ -1,7 +1,6 @@
 package term
 
 import (
-	"container/list"
 	"context"
 
 	"github.com/tenure-operator/tenure/internal/stop"
@@ -46,9 +45,8 @@ func (t *Term) RunnableContext(caller context.Context) context.Context {
 type Binding struct {
 	Context context.Context
 
-	term     *Term
-	cancel   context.CancelCauseFunc
-	follower *list.Element
+	cancel context.CancelCauseFunc
+	unhook func() bool
 }
 
 // Bind returns a context that has the values of both, and ends with either. work must come from
@@ -59,14 +57,15 @@ func Bind(work, caller context.Context) Binding {
 		return Binding{Context: t.merge(t.lifetime(caller), caller)}
 	}
 	own, cancel := context.WithCancelCause(caller)
-	return Binding{Context: t.merge(own, caller), term: t, cancel: cancel, follower: t.follow(cancel)}
+	unhook := context.AfterFunc(t.work, func() { cancel(context.Cause(t.work)) })
+	return Binding{Context: t.merge(own, caller), cancel: cancel, unhook: unhook}
 }
 
 // Release ends the context only if the caller's had a deadline. As without a term, what a reconciler
 // starts in the background otherwise outlives the call.
 func (b Binding) Release() {
 	if b.cancel != nil {
-		b.term.unfollow(b.follower)
+		b.unhook()
 		b.cancel(nil)
 	}
 }

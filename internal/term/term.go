@@ -1,7 +1,6 @@
 package term
 
 import (
-	"container/list"
 	"context"
 	"errors"
 	"sync"
@@ -45,14 +44,13 @@ type Term struct {
 	mu       sync.Mutex
 	running  int
 	closedAt time.Time
-	// followers holds the context.CancelCauseFunc of each context that ends with work.
-	followers list.List
 }
 
 // NewTerm returns an open term, which the Sequence does not use until it is passed to Begin.
 func (s *Sequence) NewTerm(cfg Config) *Term {
 	t := &Term{number: cfg.Number, onChange: cfg.OnChange, drained: make(chan struct{}), replaced: make(chan struct{})}
-	if t.leave = t.Leave; t.onChange == nil {
+	t.leave = t.Leave
+	if t.onChange == nil {
 		t.onChange = func() {}
 	}
 	t.lease, t.endLease = context.WithCancelCause(context.Background())
@@ -62,7 +60,6 @@ func (s *Sequence) NewTerm(cfg Config) *Term {
 	t.open, t.endOpen = context.WithCancelCause(context.WithValue(ctx, termKey{}, t))
 	t.work, t.endWork = stop.WithGrace(t.open, cfg.Grace)
 	t.values = context.WithoutCancel(t.work)
-	context.AfterFunc(t.work, t.cancelFollowers)
 	return t
 }
 
@@ -152,30 +149,6 @@ func (t *Term) Leave() {
 	t.mu.Unlock()
 	if last {
 		t.finish()
-	}
-}
-
-// follow calls cancel when work ends, until unfollow. It costs less than context.AfterFunc.
-func (t *Term) follow(cancel context.CancelCauseFunc) *list.Element {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.work.Err() != nil {
-		cancel(context.Cause(t.work))
-	}
-	return t.followers.PushBack(cancel)
-}
-
-func (t *Term) unfollow(follower *list.Element) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.followers.Remove(follower)
-}
-
-func (t *Term) cancelFollowers() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for follower := t.followers.Front(); follower != nil; follower = follower.Next() {
-		follower.Value.(context.CancelCauseFunc)(context.Cause(t.work))
 	}
 }
 

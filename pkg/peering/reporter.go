@@ -1,6 +1,7 @@
 package peering
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/election"
 	"github.com/tenure-operator/tenure/internal/metrics"
+	"github.com/tenure-operator/tenure/internal/serial"
 	"github.com/tenure-operator/tenure/internal/usercode"
 )
 
@@ -27,8 +29,8 @@ type reporter struct {
 	log      logr.Logger
 	recorder events.EventRecorder
 	latest   atomic.Pointer[published]
-	// outbox runs the calls of log and recorder, which may block.
-	outbox outbox
+	// outbox makes the calls of log and recorder, since the election must wait for no code of the adopter's.
+	outbox serial.Queue[func()]
 
 	// The gauges go up and down and are never set, so that two peers in one process add up.
 	active       prometheus.Gauge
@@ -68,6 +70,7 @@ func newReporter(opts Options, log logr.Logger, recorder events.EventRecorder) (
 		opts:     opts,
 		log:      log,
 		recorder: recorder,
+		outbox:   serial.Queue[func()]{Deliver: func(call func()) { call() }},
 		active:   gauge("tenure_peering_active", "1 while this replica is active, or with shards is the leader, else 0.").WithLabelValues(),
 		states:   gauge("tenure_peering_state", "1 for the state that this replica is in, 0 for the others.", "state"),
 		terms:    counter("tenure_peering_terms_total", "Terms that this replica has begun.").WithLabelValues(),
@@ -138,14 +141,14 @@ func (r *reporter) publish(status Status, lock *election.Lock) {
 	close(latest.replaced)
 
 	if !slices.Equal(status.Shards, old.Shards) {
-		r.outbox.send(func() {
+		r.outbox.Post(func() {
 			r.log.Info("Share of the shards changed", "shards", len(status.Shards), "before", len(old.Shards))
 		})
 	}
 	if !moved && status.Reason == old.Reason {
 		return
 	}
-	r.outbox.send(func() {
+	r.outbox.Post(func() {
 		log := r.log
 		if !moved && status.State == StateCatchingUp {
 			log = log.V(1) // with many namespaces this changes often
@@ -195,18 +198,22 @@ func (r *reporter) record(status Status, lock *election.Lock) {
 func (r *reporter) failed(from source, err error, repeated bool) {
 	r.errors.WithLabelValues(string(from)).Inc()
 	if repeated {
-		r.outbox.send(func() { r.log.V(1).Info("Peering error persists", "source", from, "error", err) })
+		r.outbox.Post(func() { r.log.V(1).Info("Peering error persists", "source", from, "error", err) })
 	} else {
 		r.logError(err, "Peering error", "source", from)
 	}
 }
 
 func (r *reporter) logError(err error, message string, keysAndValues ...any) {
-	r.outbox.send(func() { usercode.WithStack(r.log, err).Error(err, message, keysAndValues...) })
+	r.outbox.Post(func() { usercode.WithStack(r.log, err).Error(err, message, keysAndValues...) })
 }
 
 // flush gives a slow logger a moment, since the process may be about to exit.
-func (r *reporter) flush() { r.outbox.wait(time.Second) }
+func (r *reporter) flush() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	r.outbox.Wait(ctx)
+}
 
 func (r *reporter) drained(took time.Duration) { r.drainSeconds.Observe(took.Seconds()) }
 
@@ -217,7 +224,8 @@ func (r *reporter) stopped() {
 
 // listed counts one list that was made to catch up.
 func (r *reporter) listed(err error) {
-	if r.catchUpLists.Inc(); err != nil {
+	r.catchUpLists.Inc()
+	if err != nil {
 		r.errors.WithLabelValues(string(catchUp)).Inc()
 	}
 }
