@@ -52,6 +52,8 @@ func (s *scene) succeed(ctx context.Context, end ending) {
 	mail := &broker{messages: make(chan string, 100), enabled: s.wiring.consumes}
 	ready := make(readiness)
 	a := s.startLeader(ctx, replicaOptions{setUp: mail.subscribe})
+	s.createParents(ctx, 1)
+	s.awaitFinished(ctx)
 	next := replicaOptions{setUp: mail.subscribe}
 	if end == preempted {
 		next.priority, next.unready = 1, true
@@ -71,6 +73,7 @@ func (s *scene) succeed(ctx context.Context, end ending) {
 	}
 	mail.deliver(20)
 	handOver := s.holdEvents(ctx, b, both)
+	a.proxy.Lag(children, time.Hour) // so that a knows of its new children only from its own writes
 	order := s.createParents(ctx, 4)[0]
 	s.awaitFirstWrites(ctx, a)
 	Expect(admin.Delete(ctx, order)).To(Succeed())
