@@ -19,12 +19,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/channels"
-	"github.com/tenure-operator/tenure/internal/replay"
 )
 
 // Tracker knows the informers of one manager's cache. Its methods are safe for concurrent use.
 type Tracker struct {
-	replay.Feeds
+	// intercept is set before the cache starts, or stays nil.
+	intercept FollowFunc
 	// termOver closes when the replica stops working. It is nil before the first term.
 	termOver atomic.Pointer[<-chan struct{}]
 	// rewound is set from VersionsWentBack until the next barrier.
@@ -87,6 +87,21 @@ func (t *Tracker) Adopt(views func() []View) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.adopted = append(t.adopted, views)
+}
+
+// FollowFunc returns the handler to register in place of handler. objects returns those that a new handler
+// would be told of. unfollow must be called when the handler is removed or its informer stops.
+type FollowFunc func(handler toolscache.ResourceEventHandler, objects func() []client.Object) (followed toolscache.ResourceEventHandler, unfollow func())
+
+// Intercept has every event handler of the cache pass through follow. Call it before any is added.
+func (t *Tracker) Intercept(follow FollowFunc) { t.intercept = follow }
+
+// Follow is the [FollowFunc] that a cache calls for each event handler.
+func (t *Tracker) Follow(handler toolscache.ResourceEventHandler, objects func() []client.Object) (followed toolscache.ResourceEventHandler, unfollow func()) {
+	if t.intercept == nil {
+		return handler, func() {}
+	}
+	return t.intercept(handler, objects)
 }
 
 // CheckCache says why the Tracker cannot see into the manager's cache, if it cannot. Call it before

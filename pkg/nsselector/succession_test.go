@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"reflect"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -15,13 +14,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/event"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
@@ -233,31 +227,26 @@ var _ = inBothModes("A new term", func() {
 		newWidget(draining, "held", cleanupFinalizer)
 		opts.Hold = widgetHold
 		standby := newReplica(everywhere.Config(), opts)
-		type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+		var announce func() []client.Object
+		var unfollowed atomic.Bool
+		standby.tracker.Intercept(func(own toolscache.ResourceEventHandler, objects func() []client.Object) (toolscache.ResourceEventHandler, func()) {
+			announce = objects
+			return own, func() { unfollowed.Store(true) }
+		})
 		var created journal
-		requests := workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[reconcile.Request]())
-		DeferCleanup(requests.ShutDown)
-		feed, firstTerm := standby.tracker.NewFeed(), make(chan struct{})
-		feed.Bind(reflect.ValueOf(requests))
-		first := feed.BeginTerm(firstTerm)
-		Expect(source.Kind[client.Object](standby.cache, &testapi.Widget{}, handler.Funcs{
-			CreateFunc: func(_ context.Context, e event.CreateEvent, _ queue) { created.add(e.Object.GetName()) },
-		}).Start(ctx, requests)).To(Succeed())
+		must(must(standby.cache.GetInformer(ctx, &testapi.Widget{})).AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+			AddFunc: func(obj any) { created.add(obj.(client.Object).GetName()) },
+		}))
 		Eventually(created.all).Should(HaveLen(2))
-		Expect(first.Deliver(func() {})).To(Succeed())
-		Expect(created.all()).To(HaveLen(2), "the first term needs no second event")
-		close(firstTerm)
 
 		unlabel(draining)
 		Eventually(standby.Selected).WithArguments(draining).Should(BeFalse())
 		newWidget(draining, "hidden")
 		Eventually(standby.list).Should(HaveLen(3))
-		created.reset()
-		Expect(feed.BeginTerm(make(chan struct{})).Deliver(func() {})).To(Succeed())
-		Expect(created.all()).To(ConsistOf("a", "held"))
+		Expect(announce()).To(ConsistOf(HaveField("Name", "a"), HaveField("Name", "held")))
 
 		Expect(standby.cache.RemoveInformer(ctx, &testapi.Widget{})).To(Succeed())
-		Expect(feed.Sources()).To(BeZero())
+		Expect(unfollowed.Load()).To(BeTrue())
 	})
 
 	itPerNamespace("does not make an adopter's own NewInformer acceptable", func() {

@@ -20,7 +20,7 @@ import (
 func (p *Peer) FencedClient(c client.Client) client.Client { return &fencedClient{Client: c, peer: p} }
 
 func (p *Peer) fenced(ctx context.Context, key types.NamespacedName, write func() error) error {
-	leave, ok := p.ownerOf(p.shards != nil).Join(ctx, key)
+	leave, ok := p.work.Owner().Join(ctx, key)
 	if !ok {
 		return ErrNotActive
 	}

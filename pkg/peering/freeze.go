@@ -6,14 +6,13 @@ import (
 	"fmt"
 	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/retry"
 
 	"github.com/tenure-operator/tenure/internal/election"
 	"github.com/tenure-operator/tenure/internal/lease"
+	"github.com/tenure-operator/tenure/pkg/peering/internal/campaign"
 )
 
 // FreezeOptions describe a freeze.
@@ -50,48 +49,12 @@ func Freeze(ctx context.Context, cfg *rest.Config, lease types.NamespacedName, o
 	}
 	defer store.Close()
 
-	self := newCandidate(lease.Name, opts.Identity)
+	self := campaign.NewCandidate(lease.Name, opts.Identity)
 	self.Reason = opts.Reason
-	c := startCampaign(ctx, store, election.NewFreeze(self, election.Timing{}.WithDefaults(), election.WholeSeconds(opts.Duration)), self)
-	defer c.close()
-
-	var failure error
-	for interrupted := ctx.Done(); ; {
-		if !c.machine.Stopping() {
-			failure = whyNotFreeze(ctx, c)
-		}
-		if failure != nil {
-			c.machine.Stop()
-		}
-		if c.machine.Stopping() {
-			interrupted = nil // once closed, it would end every wait at once
-		}
-		actions := c.step()
-		if actions.Done {
-			break
-		}
-		c.wait(actions.Wake, interrupted)
+	if err := campaign.Freeze(ctx, store, self, opts.Duration); err != nil {
+		return fmt.Errorf("peering: freezing %s: %w", lease, err)
 	}
-	if c.machine.Froze() {
-		return nil
-	}
-	return fmt.Errorf("peering: freezing %s: %w", lease, failure)
-}
-
-// whyNotFreeze returns nil while it is worth going on.
-func whyNotFreeze(ctx context.Context, c *campaign) error {
-	view, last := c.machine.View(c.now()), c.problems.last()
-	switch {
-	case apierrors.IsForbidden(last), apierrors.IsUnauthorized(last):
-		return last
-	case view.Lock != nil && !view.Lock.Exists():
-		// To create it would let a mistyped name succeed and freeze nothing.
-		return apierrors.NewNotFound(coordinationv1.Resource("leases"), c.store.Key.Name)
-	case ctx.Err() != nil:
-		return errors.Join(fmt.Errorf("%s: %w", view.Why, context.Cause(ctx)), last)
-	default:
-		return nil
-	}
+	return nil
 }
 
 // Resume ends a freeze, whoever made it. It returns [ErrNotFrozen] if there is none, and NotFound

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+
+	"github.com/tenure-operator/tenure/pkg/peering/internal/gate"
 )
 
 // host lets a peer outlive the manager that starts it, so that it holds the lock until all work has stopped.
@@ -56,7 +58,7 @@ func (p hostedPeer) Start(ctx context.Context) error { return p.serve(ctx) }
 // all other Runnables but its servers.
 type stopWatcher struct{ peer *Peer }
 
-func (w stopWatcher) GetCache() cache.Cache { return syncedCache{w.peer.manager.GetCache()} }
+func (w stopWatcher) GetCache() cache.Cache { return gate.Synced(w.peer.manager.GetCache()) }
 
 func (w stopWatcher) Start(ctx context.Context) error {
 	p := w.peer

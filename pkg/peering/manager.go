@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"sync/atomic"
 	"time"
 
@@ -17,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/tenure-operator/tenure/internal/catchup"
+	"github.com/tenure-operator/tenure/pkg/peering/internal/gate"
 )
 
 // ungated gives the embedded manager an unexported name: what is added to it would run on every replica.
@@ -59,7 +59,7 @@ func NewManager(cfg *rest.Config, mgrOpts manager.Options, opts Options) (*Manag
 	if limit := ptr.Deref(mgrOpts.GracefulShutdownTimeout, defaultShutdownTimeout); limit >= 0 && (ownLimit < 0 || ownLimit > limit) {
 		mgrOpts.GracefulShutdownTimeout = &ownLimit
 	}
-	electionConfig := cmp.Or(mgrOpts.LeaderElectionConfig, cfg)
+	mgrOpts.LeaderElectionConfig = cmp.Or(mgrOpts.LeaderElectionConfig, cfg)
 	var tracker *catchup.Tracker
 	if !opts.Standalone {
 		tracker = catchup.Install(&mgrOpts)
@@ -68,17 +68,13 @@ func NewManager(cfg *rest.Config, mgrOpts manager.Options, opts Options) (*Manag
 	if err != nil {
 		return nil, err
 	}
-	peer, err := newPeer(mgr, electionConfig, opts, opts.hardyTiming(given, mgrOpts))
+	tracker, err = ifItSeesInto(tracker, mgr, opts)
 	if err != nil {
 		return nil, err
 	}
-	if err := peer.track(tracker); err != nil {
+	peer, err := newPeer(mgr, mgrOpts, tracker, opts, opts.hardyTiming(given, mgrOpts))
+	if err != nil {
 		return nil, err
-	}
-	peer.warmsInformers = ptr.Deref(mgrOpts.Controller.EnableWarmup, true)
-	peer.cacheSyncTimeout = cmp.Or(mgrOpts.Controller.CacheSyncTimeout, defaultCacheSyncTimeout)
-	if peer.store != nil {
-		peer.store.LockLabels = maps.Clone(mgrOpts.LeaderElectionLabels)
 	}
 	peer.host.reportsStop.Store(true)
 	peer.added.Store(true)
@@ -89,22 +85,22 @@ func NewManager(cfg *rest.Config, mgrOpts manager.Options, opts Options) (*Manag
 	return peer.manager, nil
 }
 
-// track has tracker check the cache before each term, if it can see into it. tracker may be nil.
-func (p *Peer) track(tracker *catchup.Tracker) error {
+// ifItSeesInto returns tracker, which may be nil, if it can check the manager's cache before a term.
+func ifItSeesInto(tracker *catchup.Tracker, mgr manager.Manager, opts Options) (*catchup.Tracker, error) {
 	if tracker == nil {
-		return nil
+		return nil, nil
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), defaultCacheSyncTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), gate.DefaultCacheSyncTimeout)
 	defer cancel()
-	switch err := tracker.CheckCache(ctx, p.manager.GetCache()); {
+	switch err := tracker.CheckCache(ctx, mgr.GetCache()); {
 	case err == nil:
-		p.tracker = tracker
-	case p.opts.outlivesTerms():
-		return fmt.Errorf("peering: TermEndPause and Options.Shards need a cache that can be checked before each term, but %w", err)
+		return tracker, nil
+	case opts.outlivesTerms():
+		return nil, fmt.Errorf("peering: TermEndPause and Options.Shards need a cache that can be checked before each term, but %w", err)
 	default:
-		p.log.Info("A standby keeps its cache cold, since it could not be checked before a term", "reason", err.Error())
+		loggerOf(mgr, opts).Info("A standby keeps its cache cold, since it could not be checked before a term", "reason", err.Error())
+		return nil, nil
 	}
-	return nil
 }
 
 func (o Options) inherit(from manager.Options) Options {
@@ -127,12 +123,10 @@ func (m *Manager) Peer() *Peer { return m.peer }
 
 // Add passes a leader-only Runnable to [Peer.Add]. Any other runs on every replica, as usual.
 func (m *Manager) Add(r manager.Runnable) error {
-	p := m.peer
-	// A gate needs its controller's queue to take up the keys of a shard.
-	if _, isGated := gateOf(r, p); !runsOnEveryReplica(r) || isGated && p.shards != nil {
-		return p.Add(r)
+	if runsOnEveryReplica(r) && !m.peer.work.NeedsQueueOf(r) {
+		return m.ungated.Add(r)
 	}
-	return m.ungated.Add(r)
+	return m.peer.Add(r)
 }
 
 // runsOnEveryReplica sorts Runnables as a stock manager does.
@@ -150,10 +144,10 @@ func runsOnEveryReplica(r manager.Runnable) bool {
 // Elected closes when the first term begins, and stays closed. Under [TermEndPause], code that waits for
 // it therefore works on beside the next holder: use [EachTerm], [Peer.Active] or [Peer.Changes] there.
 func (m *Manager) Elected() <-chan struct{} {
-	if p := m.peer; p.opts.exits() && p.terms.Current().Lost() {
+	if p := m.peer; p.opts.exits() && p.work.Terms.Current().Lost() {
 		return make(chan struct{}) // the process is about to exit, and this caller must not start beside the successor
 	}
-	return m.peer.elected
+	return m.peer.work.Elected()
 }
 
 // Start runs the manager until ctx ends, and returns when the peer has left. If the Lease is lost

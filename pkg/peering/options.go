@@ -2,7 +2,6 @@ package peering
 
 import (
 	"cmp"
-	"crypto/rand"
 	"errors"
 	"flag"
 	"fmt"
@@ -20,14 +19,14 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/election"
 	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/pkg/peering/internal/campaign"
 )
 
 const (
 	namespaceFile = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 	// defaultShutdownTimeout is a manager's default GracefulShutdownTimeout.
 	defaultShutdownTimeout = 30 * time.Second
-	// maxText keeps an identity and a reason together within the note of an Event.
-	maxText = 400
+	maxText                = campaign.MaxText
 )
 
 // Options configure a peer.
@@ -129,7 +128,7 @@ func (o Options) complete() (Options, error) {
 	o.Grace = max(cmp.Or(o.Grace, stop.DefaultGrace), 0)
 	o.OnTermEnd = cmp.Or(o.OnTermEnd, TermEndExit)
 	if o.Identity == "" {
-		o.Identity = hostname() + "_" + newInstance()
+		o.Identity = hostname() + "_" + campaign.NewInstance()
 	}
 	if err := errors.Join(checkText("Options.Identity", o.Identity), o.completeTiming(), o.completeSharding()); err != nil {
 		return o, err
@@ -137,7 +136,7 @@ func (o Options) complete() (Options, error) {
 
 	switch {
 	case !o.OnTermEnd.isValid():
-		return o, fmt.Errorf("peering: Options.OnTermEnd is %q; set it to TermEndExit or TermEndPause", clip(string(o.OnTermEnd), maxText))
+		return o, fmt.Errorf("peering: Options.OnTermEnd is %.400q; set it to TermEndExit or TermEndPause", o.OnTermEnd)
 	case o.Standalone && o.Dev:
 		return o, errors.New("peering: Options.Standalone and Options.Dev are both set, but a standalone replica would work beside the cluster's; unset one")
 	case o.Standalone && o.Priority != 0:
@@ -204,20 +203,12 @@ func checkKey(prefix, namespace, name string) error {
 // checkText refuses what would not come back from the server as it was written.
 func checkText(field, text string) error {
 	if len(text) > maxText || !utf8.ValidString(text) || strings.ContainsFunc(text, unicode.IsControl) {
-		return fmt.Errorf("peering: %s is %q; use one line of UTF-8 text, of at most %d bytes", field, clip(text, maxText), maxText)
+		return fmt.Errorf("peering: %s is %.400q; use one line of UTF-8 text, of at most %d bytes", field, text, maxText)
 	}
 	return nil
-}
-
-// clip returns valid UTF-8 of at most limit bytes.
-func clip(text string, limit int) string {
-	return strings.ToValidUTF8(text[:min(len(text), limit)], "")
 }
 
 func hostname() string {
 	host, _ := os.Hostname() // the name is for people; the instance is what is unique
 	return cmp.Or(host, "unknown")
 }
-
-// newInstance returns 60 random bits that are valid in an object's name.
-func newInstance() string { return strings.ToLower(rand.Text()[:12]) }

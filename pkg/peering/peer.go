@@ -5,17 +5,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/catchup"
-	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/conversion"
 	"github.com/tenure-operator/tenure/internal/election"
 	"github.com/tenure-operator/tenure/internal/lease"
@@ -23,45 +23,29 @@ import (
 	"github.com/tenure-operator/tenure/internal/shard"
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
+	"github.com/tenure-operator/tenure/pkg/peering/internal/campaign"
+	"github.com/tenure-operator/tenure/pkg/peering/internal/gate"
 )
 
 // Peer is one replica's part in an election. Its methods are safe for concurrent use.
 type Peer struct {
-	opts Options
-	log  logr.Logger
-	// store is nil for a standalone peer.
-	store *lease.Store
-	// tracker is nil unless the peer can check the manager's cache before a term.
-	tracker   *catchup.Tracker
-	manager   *Manager
-	host      *host
+	opts    Options
+	log     logr.Logger
+	manager *Manager
+	host    *host
+	work    *gate.Workload
+	// loop is nil for a standalone peer.
+	loop      *campaign.Loop
 	reporter  *reporter
-	workload  workload
 	readiness readiness
-	// cacheSyncTimeout is the manager's, and warmsInformers is false if its EnableWarmup is. NewManager sets both.
-	cacheSyncTimeout time.Duration
-	warmsInformers   bool
-	// madeGate is true once Gate or GateTyped has been called.
-	madeGate atomic.Bool
 
-	// terms are the leader's. shards is nil without Options.Shards, and share unless the cache follows them.
-	terms  *term.Sequence
-	shards *term.Shards
-	share  *share
 	// added is true once the peer's Start is spoken for, and hosted adds a hostedPeer. The first of the two
 	// to start sets started.
 	added, started atomic.Bool
 	hosted         sync.Once
-	// looped is when the election loop last ran, and nil while it is not meant to.
-	looped atomic.Pointer[time.Time]
-	poked  chan struct{}
 
-	// quitting ends when the peer must leave. Its cause is ErrShuttingDown or a failure.
-	quitting context.Context
-	quit     context.CancelCauseFunc
-	// overdue closes ShutdownTimeout after that.
+	// overdue closes ShutdownTimeout after the peer has begun to quit.
 	overdue chan struct{}
-	elected chan struct{}
 	// abandoned closes, before done, if work runs on under a Lease that is no longer renewed. result
 	// is set before either.
 	abandoned, done chan struct{}
@@ -89,14 +73,14 @@ func New(mgr manager.Manager, opts Options) (*Peer, error) {
 		return nil, errors.New("peering: Options.OnTermEnd is TermEndPause, but a peer from New cannot check the cache before a second term; " +
 			"replace ctrl.NewManager with peering.NewManager, or unset OnTermEnd")
 	}
-	if !completed.Standalone && ownLockOf(mgr) == completed.Namespace+"/"+completed.Name {
-		return nil, fmt.Errorf("peering: the manager's own election uses the Lease %s too, so each would wait for the other; set its LeaderElection to false", ownLockOf(mgr))
+	if !completed.Standalone && gate.OwnLockOf(mgr) == completed.Namespace+"/"+completed.Name {
+		return nil, fmt.Errorf("peering: the manager's own election uses the Lease %s too, so each would wait for the other; set its LeaderElection to false", gate.OwnLockOf(mgr))
 	}
-	p, err := newPeer(mgr, mgr.GetConfig(), completed, completed.hardyTiming(opts, manager.Options{}))
+	p, err := newPeer(mgr, manager.Options{LeaderElectionConfig: mgr.GetConfig()}, nil, completed, completed.hardyTiming(opts, manager.Options{}))
 	if err != nil || completed.Standalone {
 		return p, err
 	}
-	if timeout := gracefulShutdownTimeoutOf(mgr); timeout != nil {
+	if timeout := gate.GracefulShutdownTimeoutOf(mgr); timeout != nil {
 		p.host.skipGracefulStop = func() { *timeout = 0 }
 	} else {
 		p.log.Info("After a lost Lease this manager stops gracefully, which may take longer than the Lease; pass the result of ctrl.NewManager to peering.New")
@@ -114,40 +98,51 @@ func (p *Peer) Manager() manager.Manager {
 	return p.manager
 }
 
-func newPeer(mgr manager.Manager, cfg *rest.Config, opts Options, timing election.Timing) (*Peer, error) {
-	p := &Peer{
-		opts:      opts,
-		log:       mgr.GetLogger().WithName("peering").WithValues("election", opts.Name, "identity", opts.Identity),
-		host:      newHost(),
-		terms:     term.NewSequence(),
-		poked:     make(chan struct{}, 1),
-		overdue:   make(chan struct{}),
-		elected:   make(chan struct{}),
-		abandoned: make(chan struct{}),
-		done:      make(chan struct{}),
-	}
+// newPeer takes the election's config from mgrOpts. tracker is nil if the cache cannot be checked.
+func newPeer(mgr manager.Manager, mgrOpts manager.Options, tracker *catchup.Tracker, opts Options, timing election.Timing) (*Peer, error) {
+	p := &Peer{opts: opts, log: loggerOf(mgr, opts), host: newHost(), overdue: make(chan struct{}), abandoned: make(chan struct{}), done: make(chan struct{})}
 	p.manager = &Manager{ungated: mgr, peer: p}
-	p.quitting, p.quit = context.WithCancelCause(context.Background())
 	p.readiness.cache, _ = mgr.GetCache().(seam.Server)
 	p.readiness.servesConversion = func() bool { return conversion.Served(mgr.GetScheme(), mgr) }
-	p.readiness.recheck = make(chan struct{}, 1)
-
 	follower, err := shareFollowerOf(mgr, opts)
 	if err != nil {
 		return nil, err
 	}
-	if opts.Shards > 0 {
-		p.shards, p.share = term.NewShards(opts.layout(), p.terms), newShare(follower, opts.layout())
-	}
-	if !opts.Standalone {
-		if p.store, err = lease.NewStore(cfg, types.NamespacedName{Namespace: opts.Namespace, Name: opts.Name}, timing); err != nil {
-			return nil, fmt.Errorf("peering: %w", err)
-		}
-	}
-	if p.reporter, err = newReporter(opts, p.log, mgr.GetEventRecorder("tenure.dev/peering")); err != nil {
+	p.reporter, err = newReporter(opts, p.log, mgr.GetEventRecorder("tenure.dev/peering"))
+	if err != nil {
 		return nil, err
 	}
+
+	replica := gate.Config{
+		Log: p.log, Terms: term.NewSequence(), Singletons: opts.singletons(), Cache: mgr.GetCache(), Tracker: tracker,
+		Standalone: opts.Standalone, Pauses: opts.pauses(), StaysCold: !ptr.Deref(mgrOpts.Controller.EnableWarmup, true), FollowsShards: follower != nil,
+	}
+	replica.Quitting, replica.Quit = context.WithCancelCause(context.Background())
+	if opts.Shards > 0 {
+		replica.Shards = term.NewShards(opts.layout(), replica.Terms)
+	}
+	p.work = gate.New(replica)
+	if opts.Standalone {
+		return p, nil
+	}
+
+	store, err := lease.NewStore(mgrOpts.LeaderElectionConfig, types.NamespacedName{Namespace: opts.Namespace, Name: opts.Name}, timing)
+	if err != nil {
+		return nil, fmt.Errorf("peering: %w", err)
+	}
+	store.LockLabels = maps.Clone(mgrOpts.LeaderElectionLabels)
+	self := campaign.NewCandidate(opts.Name, opts.Identity)
+	self.Priority = opts.Priority
+	p.loop = campaign.NewLoop(campaign.Config{
+		Store: store, Self: self, Settings: shard.Settings{Layout: opts.layout(), Singletons: opts.Singletons}, Follower: follower,
+		Work: p.work, Process: process{p}, Observer: p.reporter,
+		Grace: opts.Grace, CacheSyncTimeout: cmp.Or(mgrOpts.Controller.CacheSyncTimeout, gate.DefaultCacheSyncTimeout), KeepsLock: !opts.releasesAtExit(),
+	})
 	return p, nil
+}
+
+func loggerOf(mgr manager.Manager, opts Options) logr.Logger {
+	return mgr.GetLogger().WithName("peering").WithValues("election", opts.Name, "identity", opts.Identity)
 }
 
 // NeedLeaderElection is false. That also puts the peer among the first Runnables that a manager
@@ -156,7 +151,7 @@ func (p *Peer) NeedLeaderElection() bool { return false }
 
 // Active reports whether this replica may start work at this instant. With Options.Shards it is true
 // only on the leader; see [Peer.Owns].
-func (p *Peer) Active() bool { return p.terms.Current().IsOpen() }
+func (p *Peer) Active() bool { return p.work.Terms.Current().IsOpen() }
 
 // TermFrom returns the number of the term that a work context belongs to. It grows with every term
 // of an election, across replicas, so another system can refuse a write that carries a lower one
@@ -182,7 +177,7 @@ func (p *Peer) Start(ctx context.Context) error {
 // serve returns while the peer still renews, if that waits for the manager: the manager's stop goes no
 // further until this has returned.
 func (p *Peer) serve(ctx context.Context) error {
-	defer context.AfterFunc(ctx, func() { p.quit(ErrShuttingDown) })()
+	defer context.AfterFunc(ctx, func() { p.work.Quit(ErrShuttingDown) })()
 	if !p.started.Swap(true) {
 		go p.run(ctx)
 	}
@@ -196,7 +191,7 @@ func (p *Peer) serve(ctx context.Context) error {
 
 // failure returns why the peer quits, or nil if it was told to.
 func (p *Peer) failure() error {
-	if cause := context.Cause(p.quitting); cause != ErrShuttingDown { //nolint:errorlint // a failure may wrap it
+	if cause := context.Cause(p.work.Quitting); cause != ErrShuttingDown { //nolint:errorlint // a failure may wrap it
 		return cause
 	}
 	return nil
@@ -205,29 +200,30 @@ func (p *Peer) failure() error {
 func (p *Peer) run(ctx context.Context) {
 	defer close(p.done)
 	if ctx.Err() != nil {
-		p.quit(ErrShuttingDown)
+		p.work.Quit(ErrShuttingDown)
 	}
-	if err := cmp.Or(p.checkSingletons(), p.checkGates()); err != nil {
-		p.quit(err)
+	if err := p.work.Check(); err != nil {
+		p.work.Quit(err)
 	}
 	go p.timeShutdown()
 
 	life, endLife := context.WithCancelCause(context.WithoutCancel(ctx))
-	p.startWorkload(life)
+	p.work.Start(life)
 	var stuck error
 	if p.opts.Standalone {
 		stuck = p.standAlone()
 	} else {
-		stuck = p.takePart(logr.NewContext(ctx, p.log))
+		go p.watchReadiness(life)
+		stuck = p.loop.Run(logr.NewContext(ctx, p.log))
 	}
 	endLife(ErrShuttingDown)
 	defer p.reporter.stopped()
 
-	p.quit(ErrShuttingDown)
+	p.work.Quit(ErrShuttingDown)
 	p.result = p.failure()
 	if stuck == nil {
 		select {
-		case <-p.workload.returnedAll():
+		case <-p.work.ReturnedAll():
 		case <-p.overdue:
 		}
 		return
@@ -242,9 +238,9 @@ func (p *Peer) run(ctx context.Context) {
 }
 
 func (p *Peer) timeShutdown() {
-	<-p.quitting.Done()
+	<-p.work.Quitting.Done()
 	p.poke()
-	if p.outlastsManager() {
+	if (process{p}).OutlastsManager() {
 		p.host.stopManager()
 	}
 	if p.opts.ShutdownTimeout < 0 {
@@ -258,58 +254,33 @@ func (p *Peer) timeShutdown() {
 	}
 }
 
-// ownerOf returns what admits sharded work, or the leader's.
-func (p *Peer) ownerOf(sharded bool) term.Owner {
-	if sharded {
-		return p.shards
-	}
-	return p.terms
-}
-
-// sequence returns the terms of a shard, or of shard.Leader.
-func (p *Peer) sequence(number int) *term.Sequence {
-	if number == shard.Leader {
-		return p.terms
-	}
-	return p.shards.Sequence(number)
-}
-
 // latestTerms yields the term that began last, of the leader and of each shard.
 func (p *Peer) latestTerms(yield func(*term.Term) bool) {
 	for number := shard.Leader; number < p.opts.Shards; number++ {
-		if !yield(p.sequence(number).Current()) {
+		if !yield(p.work.Sequence(number).Current()) {
 			return
 		}
 	}
 }
 
-func (p *Peer) termConfig(number int64) term.Config {
-	return term.Config{Number: number, Grace: p.opts.Grace, OnChange: p.poke}
+func (p *Peer) poke() {
+	if p.loop != nil {
+		p.loop.Poke()
+	}
 }
 
-func (p *Peer) poke() { channels.Signal(p.poked) }
-
 func (p *Peer) standAlone() error {
-	t := p.terms.NewTerm(term.Config{Grace: p.opts.Grace})
-	p.beginTerms(termsByShard{shard.Leader: t})
+	t := p.work.Terms.NewTerm(term.Config{Grace: p.opts.Grace})
+	p.work.BeginTerms(map[int]*term.Term{shard.Leader: t})
 	p.reporter.publish(Status{State: StateActive, Leader: true, Holder: p.opts.Identity}, nil)
-	<-p.quitting.Done()
+	<-p.work.Quitting.Done()
 	t.Close(ErrShuttingDown)
 	p.reporter.publish(Status{State: StateDraining, Holder: p.opts.Identity, Reason: ErrShuttingDown.Error()}, nil)
 	select {
 	case <-t.Drained():
-		if p.workload.hasGated() {
-			time.Sleep(lastWorkerReturn)
-		}
+		p.work.LetWorkersPark()
 		return nil
 	case <-p.overdue:
-		return p.giveUp()
+		return process{p}.GiveUp()
 	}
-}
-
-func (p *Peer) giveUp() error {
-	for t := range p.latestTerms {
-		t.Abort(ErrShuttingDown)
-	}
-	return fmt.Errorf("peering: work was still running %s after the shutdown began: %w", p.opts.ShutdownTimeout, context.DeadlineExceeded)
 }

@@ -21,9 +21,8 @@ const (
 // because asking a cache may block.
 type readiness struct {
 	// cache is nil unless it can say whether it serves.
-	cache   seam.Server
-	recheck chan struct{}
-	reason  atomic.Pointer[string]
+	cache  seam.Server
+	reason atomic.Pointer[string]
 	// servesConversion reports whether the manager has a conversion webhook.
 	servesConversion func() bool
 }
@@ -45,7 +44,7 @@ func (p *Peer) watchReadiness(ctx context.Context) {
 		}
 		select {
 		case <-poll:
-		case <-r.recheck:
+		case <-p.work.Warmed():
 		case <-ctx.Done():
 			return
 		}
@@ -53,12 +52,12 @@ func (p *Peer) watchReadiness(ctx context.Context) {
 }
 
 func (p *Peer) findWhyNotReady() string {
-	if !p.workload.warm() {
+	if !p.work.IsWarm() {
 		return warmingUp
 	}
 	if cache := p.readiness.cache; cache != nil {
 		if err := usercode.Call(cache.CanServe); err != nil {
-			return clip("the cache cannot serve: "+err.Error(), maxText)
+			return "the cache cannot serve: " + err.Error()
 		}
 	}
 	return ""

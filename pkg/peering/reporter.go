@@ -17,13 +17,15 @@ import (
 	"github.com/tenure-operator/tenure/internal/election"
 	"github.com/tenure-operator/tenure/internal/metrics"
 	"github.com/tenure-operator/tenure/internal/serial"
+	"github.com/tenure-operator/tenure/internal/text"
 	"github.com/tenure-operator/tenure/internal/usercode"
+	"github.com/tenure-operator/tenure/pkg/peering/internal/campaign"
 )
 
 // maxNote is the server's limit on the note of an Event.
 const maxNote = 1024
 
-// reporter turns a peer's changes into Status, logs, metrics and Events. Only one goroutine may publish.
+// reporter is a campaign.Observer. It turns a peer's changes into Status, logs, metrics and Events. Only one goroutine may publish.
 type reporter struct {
 	opts     Options
 	log      logr.Logger
@@ -85,10 +87,9 @@ func newReporter(opts Options, log logr.Logger, recorder events.EventRecorder) (
 	for _, state := range []State{StateStarting, StateStandby, StateCatchingUp, StateActive, StateDraining, StateFenced, StateFrozen, StateStopped} {
 		r.states.WithLabelValues(string(state))
 	}
-	for _, from := range []source{lockWrite, lockWatch, candidateWrite, candidateWatch, assignmentWrite, cleanup, malformed} {
+	for _, from := range campaign.Sources {
 		r.errors.WithLabelValues(string(from))
 	}
-	r.errors.WithLabelValues(string(catchUp))
 	if !opts.Standalone {
 		r.stockStatus = stockStatusGauge(opts.Name, log)
 	}
@@ -113,6 +114,13 @@ func stockStatusGauge(name string, log logr.Logger) prometheus.Gauge {
 		log.Error(err, "Cannot export leader_election_master_status; use tenure_peering_active")
 	}
 	return gauges.WithLabelValues(name)
+}
+
+func (r *reporter) Report(report campaign.Report) {
+	r.shards.set(shardCounts{
+		active: len(report.Active), catchingUp: report.CatchingUp, draining: report.Draining, unowned: report.Unowned, longestMove: report.LongestMove,
+	})
+	r.publish(statusOf(report), report.Lock)
 }
 
 // publish fills in the peer's own fields of status. With a nil lock it records no Event.
@@ -178,7 +186,7 @@ func (r *reporter) record(status Status, lock *election.Lock) {
 		Namespace: r.opts.Namespace, Name: r.opts.Name, UID: types.UID(lock.UID), ResourceVersion: lock.Version,
 	}
 	const action = "Elect"
-	who, reason := status.Identity, clip(status.Reason, maxNote-maxText-64)
+	who, reason := status.Identity, text.Clip(status.Reason, maxNote-maxText-64)
 	what := fmt.Sprintf("term %d", status.Term)
 	if r.opts.Shards > 0 && status.Term == 0 {
 		what = "its work on shards"
@@ -195,7 +203,7 @@ func (r *reporter) record(status Status, lock *election.Lock) {
 	}
 }
 
-func (r *reporter) failed(from source, err error, repeated bool) {
+func (r *reporter) Failed(from campaign.Source, err error, repeated bool) {
 	r.errors.WithLabelValues(string(from)).Inc()
 	if repeated {
 		r.outbox.Post(func() { r.log.V(1).Info("Peering error persists", "source", from, "error", err) })
@@ -215,21 +223,33 @@ func (r *reporter) flush() {
 	r.outbox.Wait(ctx)
 }
 
-func (r *reporter) drained(took time.Duration) { r.drainSeconds.Observe(took.Seconds()) }
+func (r *reporter) Drained(took time.Duration) { r.drainSeconds.Observe(took.Seconds()) }
 
 func (r *reporter) stopped() {
+	r.shards.set(shardCounts{})
 	r.publish(Status{State: StateStopped, Reason: "the peer has stopped", LastError: r.latest.Load().status.LastError}, nil)
 	r.flush()
 }
 
-// listed counts one list that was made to catch up.
-func (r *reporter) listed(err error) {
+func (r *reporter) Listed(err error) {
 	r.catchUpLists.Inc()
 	if err != nil {
-		r.errors.WithLabelValues(string(catchUp)).Inc()
+		r.errors.WithLabelValues(string(campaign.CatchUp)).Inc()
 	}
 }
 
-func (r *reporter) couldNotLeave(why error) {
+func (r *reporter) CaughtUp(took time.Duration) { r.catchUpSeconds.Observe(took.Seconds()) }
+func (r *reporter) ShardTermBegan()             { r.shards.terms.Inc() }
+
+func (r *reporter) GaveUp(why error) {
+	r.errors.WithLabelValues(string(campaign.CatchUp)).Inc()
+	if r.opts.Shards == 0 {
+		r.logError(why, "The cache cannot catch up, so this replica gives up the lock")
+	} else {
+		r.logError(why, "The cache cannot catch up, so this replica gives up its new shards")
+	}
+}
+
+func (r *reporter) CouldNotLeave(why error) {
 	r.logError(why, "Could not leave the election, so the others must wait for this replica's Leases to expire")
 }

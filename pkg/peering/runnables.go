@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/tenure-operator/tenure/pkg/peering/internal/gate"
 )
 
 // EachTerm returns a leader-only Runnable that calls fn once in every term. fn's context ends with
@@ -27,7 +29,8 @@ type termFunc struct {
 
 func (f *termFunc) NeedLeaderElection() bool { return true }
 func (f *termFunc) Restartable() bool        { return true }
-func (f *termFunc) String() string           { return nameOf(reflect.ValueOf(f.fn)) }
+func (f *termFunc) FinishedForGood() bool    { return f.finished.Load() }
+func (f *termFunc) String() string           { return gate.NameOf(reflect.ValueOf(f.fn)) }
 
 func (f *termFunc) Start(ctx context.Context) error {
 	if f.fn == nil {

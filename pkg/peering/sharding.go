@@ -29,10 +29,10 @@ var shardKeys = map[ShardBy]shard.Key{ShardByNamespace: shard.ByNamespace, Shard
 // Owns reports whether this replica may start work on key at this instant. Without shards it is
 // [Peer.Active].
 func (p *Peer) Owns(key types.NamespacedName) bool {
-	if p.shards == nil {
+	if p.work.Shards == nil {
 		return p.Active()
 	}
-	return p.shards.TermOf(key).IsOpen()
+	return p.work.Shards.TermOf(key).IsOpen()
 }
 
 func (o *Options) layout() shard.Layout {
@@ -76,33 +76,6 @@ func shareFollowerOf(mgr manager.Manager, opts Options) (seam.ShareFollower, err
 		return nil, errors.New(but + "the controllers in Options.Singletons need every namespace; unset one of the two")
 	}
 	return follower, nil
-}
-
-// isSharded reports whether r works on every replica, each on its own keys.
-func (p *Peer) isSharded(r manager.Runnable) bool {
-	if p.shards == nil {
-		return false
-	}
-	if name, isController := controllerName(r); isController {
-		return takesObjectKeys(r) && !slices.Contains(p.opts.singletons(), name)
-	}
-	sharded, ok := r.(seam.Sharded)
-	return ok && sharded.Sharded()
-}
-
-// checkSingletons catches a misspelt name, which would leave its controller running on every replica.
-func (p *Peer) checkSingletons() error {
-	if p.shards == nil {
-		return nil
-	}
-	names := p.workload.controllerNames()
-	for _, name := range p.opts.singletons() {
-		if !slices.Contains(names, name) {
-			return fmt.Errorf("peering: Options.Singletons (--peering-singletons) has %q, but the controllers are %q; "+
-				"use those names, and add each such controller before the manager starts; a timer cannot be a singleton", clip(name, maxText), names)
-		}
-	}
-	return nil
 }
 
 type shardByFlag ShardBy

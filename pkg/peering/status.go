@@ -13,6 +13,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/conversion"
+	"github.com/tenure-operator/tenure/pkg/peering/internal/campaign"
 )
 
 // State is what a peer is doing.
@@ -71,6 +72,36 @@ type Status struct {
 	LastError error
 }
 
+// statusOf sums a replica's terms up as the state of those that are furthest along.
+func statusOf(r campaign.Report) Status {
+	status := Status{State: StateStandby, Reason: r.Why, Term: r.LeaderTerm, Leader: r.Leads, Shards: r.Active, LastError: r.LastError}
+	if r.Best != nil {
+		status.OutrankedBy = r.Best.Identity
+	}
+	if r.Lock != nil {
+		status.Holder = r.Lock.Holder
+	}
+	switch {
+	case r.Lock == nil || !r.HasListed:
+		status.State = StateStarting // so that a rollout does not replace working replicas with this one
+	case r.Leads || len(r.Active) > 0:
+		status.State, status.Reason = StateActive, ""
+	case r.Aborted:
+		status.State, status.Reason = StateFenced, ErrLeaseLost.Error()
+	case r.Ending != nil:
+		status.State, status.Reason = StateDraining, r.Ending.Error()
+	case r.Awaiting != "":
+		status.State, status.Reason = StateCatchingUp, r.Awaiting
+	case r.Lock.Frozen:
+		status.State = StateFrozen
+	case r.Stopping:
+		status.Reason = "leaving the election"
+	case r.Stalled != "" && r.Best == nil:
+		status.Reason = "not ready: the cache cannot catch up: " + r.Stalled
+	}
+	return status
+}
+
 // Status returns a snapshot.
 func (p *Peer) Status() Status {
 	status, _ := p.snapshot()
@@ -100,7 +131,7 @@ func (p *Peer) snapshot() (Status, <-chan struct{}) {
 	status := latest.status
 	status.Shards = slices.Clone(status.Shards)
 	if !p.opts.Standalone {
-		status.Unpausable, _ = p.workload.unpausable()
+		status.Unpausable, _ = p.work.Unpausable()
 	}
 	return status, latest.replaced
 }
@@ -116,8 +147,8 @@ func (p *Peer) LivenessCheck() healthz.Checker {
 				return fmt.Errorf("peering: work of term %d still runs %s after it was told to stop", t.Number(), waited.Round(time.Second))
 			}
 		}
-		if looped := p.looped.Load(); looped != nil && time.Since(*looped) > patience {
-			return fmt.Errorf("peering: the election loop has been stuck for %s", time.Since(*looped).Round(time.Second))
+		if p.loop != nil && p.loop.IdleFor() > patience {
+			return fmt.Errorf("peering: the election loop has been stuck for %s", p.loop.IdleFor().Round(time.Second))
 		}
 		return nil
 	}
@@ -130,7 +161,7 @@ func (p *Peer) LivenessCheck() healthz.Checker {
 // Service reaches only ready replicas.
 func (p *Peer) ReadinessCheck() healthz.Checker {
 	return conversion.Unless(p.readiness.servesConversion, func(*http.Request) error {
-		if !p.workload.warm() {
+		if !p.work.IsWarm() {
 			return errors.New("peering: warming up")
 		}
 		if status := p.Status(); status.State == StateStarting {

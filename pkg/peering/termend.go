@@ -1,10 +1,12 @@
 package peering
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
 
+	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/election"
 )
 
@@ -34,21 +36,33 @@ func (o *Options) outlivesTerms() bool { return o.pauses() || o.Shards > 0 }
 // releasesAtExit reports whether the adopter has said that no work goes on once Start has returned.
 func (o *Options) releasesAtExit() bool { return o.ReleaseOnCancel || o.outlivesTerms() }
 
-// outlastsManager reports whether the peer must renew until the manager has stopped, since code that
-// has waited for Elected may work until then.
-func (p *Peer) outlastsManager() bool { return p.opts.exits() && p.host.reportsStop.Load() }
+// process is a Peer as its loop sees it. The methods of campaign.Process are no part of the API.
+type process struct{ *Peer }
 
-// afterLoss follows the loss of the leader's term. It returns an error if the process must exit at once.
-func (p *Peer) afterLoss() error {
-	if p.opts.exits() && p.quitting.Err() == nil {
+func (p process) WhyNotReady() string     { return p.readiness.whyNot() }
+func (p process) AwaitManager() bool      { return p.host.awaitManager() }
+func (p process) ManagerHasStopped() bool { return channels.IsClosed(p.host.stopped) }
+func (p process) IsOverdue() bool         { return channels.IsClosed(p.overdue) }
+
+// OutlastsManager is true by default, since code that has waited for Elected may work until the manager has stopped.
+func (p process) OutlastsManager() bool { return p.opts.exits() && p.host.reportsStop.Load() }
+
+func (p process) GiveUp() error {
+	for t := range p.latestTerms {
+		t.Abort(ErrShuttingDown)
+	}
+	return fmt.Errorf("peering: work was still running %s after the shutdown began: %w", p.opts.ShutdownTimeout, context.DeadlineExceeded)
+}
+
+func (p process) AfterLoss() error {
+	if p.opts.exits() && p.work.Quitting.Err() == nil {
 		return fmt.Errorf("peering: the process must exit: %w", ErrLeaseLost)
 	}
 	p.quitIfUnpausable(ErrLeaseLost)
 	return nil
 }
 
-// afterPause follows the closing of the leader's term for a successor, which is nil if it is not known.
-func (p *Peer) afterPause(successor *election.Candidate) {
+func (p process) AfterPause(successor *election.Candidate) {
 	cause := handOver("this replica had to hand over")
 	switch {
 	case successor == nil:
@@ -58,15 +72,15 @@ func (p *Peer) afterPause(successor *election.Candidate) {
 		cause = handOver(fmt.Sprintf("the replica %q has the higher priority %d", successor.Identity, successor.Priority))
 	}
 	if p.opts.exits() {
-		p.quit(fmt.Errorf("peering: the process must exit (with TermEndPause it would stand by): %w", cause))
+		p.work.Quit(fmt.Errorf("peering: the process must exit (with TermEndPause it would stand by): %w", cause))
 		return
 	}
 	p.quitIfUnpausable(cause)
 }
 
 func (p *Peer) quitIfUnpausable(cause error) {
-	if names, started := p.workload.unpausable(); started {
-		p.quit(fmt.Errorf("peering: the term has ended and %s cannot be restarted: %w", strings.Join(names, ", "), cause))
+	if names, started := p.work.Unpausable(); started {
+		p.work.Quit(fmt.Errorf("peering: the term has ended and %s cannot be restarted: %w", strings.Join(names, ", "), cause))
 	}
 }
 

@@ -1,0 +1,346 @@
+package campaign
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/election"
+	"github.com/tenure-operator/tenure/internal/lease"
+	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/internal/shard"
+	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/internal/term"
+	"github.com/tenure-operator/tenure/internal/text"
+	"github.com/tenure-operator/tenure/pkg/peering/internal/gate"
+)
+
+// MaxText keeps an identity and a reason together within the note of an Event.
+const MaxText = 400
+
+var errAbandoned = fmt.Errorf("peering: work ignores its context and is about to outlast the Lease, so the process must exit: %w", stop.ErrLeaseLost)
+
+// Process is the program around a [Loop]. Only AwaitManager may block.
+type Process interface {
+	// WhyNotReady returns "" if the replica could work.
+	WhyNotReady() string
+	// AfterLoss follows the loss of a term, and returns an error if the process must exit at once.
+	// AfterPause follows a hand-over to successor, which is nil if it is not known.
+	AfterLoss() error
+	AfterPause(successor *election.Candidate)
+	// OutlastsManager reports whether the leader must keep the lock until the manager has stopped.
+	// AwaitManager then stops that, and reports whether all that it ran has returned.
+	OutlastsManager() bool
+	AwaitManager() bool
+	ManagerHasStopped() bool
+	// IsOverdue reports whether the time for a shutdown has run out. GiveUp then aborts all work.
+	IsOverdue() bool
+	GiveUp() error
+}
+
+// Config is what a [Loop] needs.
+type Config struct {
+	Store *lease.Store
+	// Self comes from [NewCandidate].
+	Self election.Candidate
+	// Settings and Follower matter only if Work has shards. Follower is nil for a whole cache.
+	Settings shard.Settings
+	Follower seam.ShareFollower
+
+	Work     *gate.Workload
+	Process  Process
+	Observer Observer
+
+	// Grace is that of each term, and CacheSyncTimeout the manager's.
+	Grace, CacheSyncTimeout time.Duration
+	// KeepsLock leaves the lock to expire once a term has begun.
+	KeepsLock bool
+}
+
+// Loop keeps a replica's work in line with its protocol. One active replica is the case in which the only
+// shard is the leader's.
+type Loop struct {
+	Config
+	share *share
+	poked chan struct{}
+	// lastTurn is nil while the loop is not meant to run.
+	lastTurn atomic.Pointer[time.Time]
+
+	// The rest belongs to the goroutine of Run.
+	*campaign
+	protocol protocol
+
+	// terms has each term from its grant until it has settled, by its shard or shard.Leader.
+	terms map[int]*shardTerm
+	// arrivals have not caught up yet. stalled is the last wait that could not, or nil.
+	arrivals []*arrival
+	stalled  *cacheWait
+
+	managerStuck bool
+	// exit is set when the process must exit without waiting for anything.
+	exit error
+}
+
+// arrival is shards that were granted together, and so wait for the cache together.
+type arrival struct {
+	*cacheWait
+	terms map[int]*shardTerm
+	at    time.Time
+}
+
+type shardTerm struct {
+	*term.Term
+	arrival *arrival
+	// A term is closed when nothing new may start, and settling once its work has returned.
+	began, closed, aborted, settling bool
+}
+
+// NewLoop must be called before the cache starts.
+func NewLoop(cfg Config) *Loop {
+	return &Loop{Config: cfg, share: newShare(cfg.Follower, cfg.Settings.Layout), poked: make(chan struct{}, 1), terms: map[int]*shardTerm{}}
+}
+
+// Poke says that an answer of the [Process] may have changed. It is safe for concurrent use.
+func (l *Loop) Poke() { channels.Signal(l.poked) }
+
+// IdleFor returns the time since the last turn of a Loop that runs, and otherwise 0. It is safe for concurrent use.
+func (l *Loop) IdleFor() time.Duration {
+	if last := l.lastTurn.Load(); last != nil {
+		return time.Since(*last)
+	}
+	return 0
+}
+
+// Run returns nil once the replica has left, and an error if its work may still run. It takes only values
+// from ctx, and leaves when the workload's Quitting ends.
+func (l *Loop) Run(ctx context.Context) error {
+	l.Self.Joined = time.Now()
+	if l.Work.Shards == nil {
+		l.campaign = startCampaign(ctx, l.Store, election.New(l.Self, l.Store.Timing), l.Self)
+		l.protocol = &solo{Machine: l.machine, campaign: l.campaign}
+	} else {
+		group := startGroup(ctx, l.Store, election.NewMember(l.Self, l.Store.Timing, l.Settings), l.Self)
+		l.campaign, l.protocol = group.campaign, group
+	}
+	defer l.lastTurn.Store(nil)
+	defer l.close()
+	l.problems.observe = l.Observer.Failed
+
+	for {
+		l.lastTurn.Store(new(time.Now()))
+		l.inform()
+		actions := l.protocol.step()
+		l.obey(actions)
+		l.Observer.Report(l.report())
+
+		switch {
+		case l.exit != nil:
+			return l.exit
+		case actions.Abandon:
+			return errAbandoned
+		case actions.Done:
+			if !l.protocol.Left() {
+				l.Observer.CouldNotLeave(l.problems.last())
+			}
+			return nil
+		case l.managerStuck || l.Process.IsOverdue() && l.workRuns():
+			return l.Process.GiveUp()
+		}
+		l.wait(actions.Wake, l.poked)
+	}
+}
+
+// workRuns reports whether any term still waits for work or for the manager.
+func (l *Loop) workRuns() bool {
+	for _, t := range l.terms {
+		if !channels.IsClosed(t.Drained()) {
+			return true
+		}
+	}
+	leader := l.terms[shard.Leader]
+	return leader != nil && leader.began && l.Process.OutlastsManager() && !l.Process.ManagerHasStopped()
+}
+
+// inform tells the protocol what has become of the work.
+func (l *Loop) inform() {
+	for _, t := range l.terms {
+		if !t.aborted && t.Lost() {
+			l.protocol.Abort(l.now())
+			break
+		}
+	}
+	if l.Work.Quitting.Err() != nil {
+		l.protocol.Stop()
+	}
+
+	for _, a := range l.arrivals {
+		if a.stalled() && a.closeAll() {
+			a.giveUp()
+			if l.stalled != nil {
+				l.stalled.cancel()
+			}
+			l.stalled = a.cacheWait
+		}
+	}
+	notReady := l.Process.WhyNotReady()
+	if l.stalled.stalled() {
+		notReady = l.stalled.whyNotReady()
+	}
+	l.protocol.SetNotReady(text.Clip(notReady, MaxText))
+}
+
+// closeAll ends the terms before they begin, and reports whether any was still open.
+func (a *arrival) closeAll() (wasOpen bool) {
+	for _, t := range a.terms {
+		wasOpen, t.closed = wasOpen || !t.closed, true
+		t.Close(stop.ErrPaused)
+	}
+	return wasOpen
+}
+
+// obey brings the work in line with the protocol's decisions.
+func (l *Loop) obey(actions election.MemberActions) {
+	l.receive(actions.Begin)
+	l.abort(actions.Abort)
+	l.drain(actions.Drain)
+	for _, t := range l.terms {
+		if !t.aborted && !channels.IsClosed(t.Over()) {
+			t.Extend(l.protocol.deadline())
+		}
+	}
+	l.arrivals = slices.DeleteFunc(l.arrivals, l.beginIfCaughtUp)
+	l.settleDrained()
+}
+
+// receive starts one wait for the shards that were granted together.
+func (l *Loop) receive(granted []election.ShardTerm) {
+	if len(granted) == 0 {
+		return
+	}
+	if l.rewound && l.Work.Tracker != nil {
+		l.Work.Tracker.VersionsWentBack()
+	}
+	l.rewound = false
+
+	a := &arrival{terms: map[int]*shardTerm{}, at: time.Now()}
+	for _, grant := range granted {
+		t := &shardTerm{Term: l.Work.Sequence(grant.Shard).NewTerm(term.Config{Number: grant.Number, Grace: l.Grace, OnChange: l.Poke}), arrival: a}
+		l.terms[grant.Shard], a.terms[grant.Shard] = t, t
+	}
+	a.cacheWait = l.waitForCache(l.ctx, shardsAmong(a.terms), l.stalled)
+	l.arrivals, l.stalled = append(l.arrivals, a), nil
+}
+
+// shardsAmong leaves out the leader's term.
+func shardsAmong(terms map[int]*shardTerm) []int {
+	return slices.DeleteFunc(slices.Collect(maps.Keys(terms)), func(number int) bool { return number == shard.Leader })
+}
+
+// beginIfCaughtUp reports whether the arrival needs no more attention.
+func (l *Loop) beginIfCaughtUp(a *arrival) bool {
+	open := map[int]*term.Term{}
+	for number, t := range a.terms {
+		if t.IsOpen() {
+			open[number] = t.Term
+		}
+	}
+	if len(open) == 0 {
+		if a.cacheWait != l.stalled {
+			a.cancel()
+		}
+		return true
+	}
+	if !channels.IsClosed(a.caughtUp) {
+		return false
+	}
+	for number := range open {
+		a.terms[number].began = true
+		if number != shard.Leader {
+			l.Observer.ShardTermBegan()
+		}
+	}
+	if l.KeepsLock {
+		l.machine.KeepLock()
+	}
+	l.Work.BeginTerms(open)
+	return true
+}
+
+func (l *Loop) abort(numbers []int) {
+	for _, number := range numbers {
+		t := l.terms[number]
+		t.closed, t.aborted = true, true
+		t.Abort(stop.ErrLeaseLost)
+	}
+	if l.endsProcess(numbers) {
+		l.exit = cmp.Or(l.exit, l.Process.AfterLoss())
+	}
+}
+
+func (l *Loop) drain(numbers []int) {
+	cause := stop.ErrPaused
+	if l.protocol.Stopping() {
+		cause = stop.ErrShuttingDown
+	}
+	for _, number := range numbers {
+		l.terms[number].closed = true
+		l.terms[number].Close(cause)
+	}
+	// A move that evens out the shares is not the end of the replica's term.
+	if !l.protocol.Stopping() && l.protocol.Yields() && l.endsProcess(numbers) {
+		l.Process.AfterPause(l.protocol.View(l.now()).Best)
+	}
+}
+
+// endsProcess reports whether Options.OnTermEnd has a say in the end of these terms. Only the leader
+// runs what cannot be paused, but TermEndExit promises that no process outlives its right to work.
+func (l *Loop) endsProcess(numbers []int) bool {
+	return slices.ContainsFunc(numbers, func(number int) bool {
+		return l.terms[number].began && (number == shard.Leader || !l.Work.Pauses)
+	})
+}
+
+// settleDrained settles the terms whose work has returned. A leader that must first wait for the manager
+// goes last.
+func (l *Loop) settleDrained() {
+	drained, awaitsManager := map[int]*shardTerm{}, false
+	for number, t := range l.terms {
+		if t.settling || !t.closed || !channels.IsClosed(t.Drained()) || !t.aborted && t.Lost() {
+			continue
+		}
+		if number == shard.Leader && t.began && l.Work.Quitting.Err() != nil && l.Process.OutlastsManager() {
+			if len(l.terms) > 1 {
+				continue // the cache stops with the manager, and the shards need it
+			}
+			awaitsManager = true
+		}
+		drained[number], t.settling = t, true
+		if t.began {
+			l.Observer.Drained(t.ClosedFor())
+		}
+	}
+	if len(drained) > 0 {
+		go l.settle(drained, awaitsManager)
+	}
+}
+
+// settle does what may block between the end of some terms' work and the hand-over of their shards.
+func (l *Loop) settle(terms map[int]*shardTerm, awaitsManager bool) {
+	for _, t := range terms {
+		<-t.arrival.shareGrown
+	}
+	if awaitsManager && !l.Process.AwaitManager() {
+		l.post(func() { l.managerStuck = true })
+		return
+	}
+	l.share.remove(shardsAmong(terms))
+	l.post(func() {
+		maps.DeleteFunc(l.terms, func(number int, _ *shardTerm) bool { return terms[number] != nil })
+		l.protocol.Drained(slices.Collect(maps.Keys(terms)))
+	})
+}
