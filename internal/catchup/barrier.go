@@ -184,7 +184,7 @@ func (b *barrier) supervise() (progress Progress, pending bool) {
 func (c *check) isBusy() bool {
 	state := c.state.Load()
 	if state.step == relisting {
-		return c.view.Listing() && time.Since(state.since) < requestTimeout
+		return c.view.Listing() && time.Since(state.since) < relistTimeout
 	}
 	return state.step == listing || state.step == awaitingStream
 }

@@ -175,11 +175,14 @@ func TestAKindThatCannotBeListedFailsAlone(t *testing.T) {
 	}
 }
 
-func TestAKindThatAHandlerKnowsStallsTheWaitUntilItCanBeListed(t *testing.T) {
+func TestAKindThatAHandlerHasWorkedOnStallsTheWaitUntilItCanBeListed(t *testing.T) {
 	simulate(t, func(w *world) {
 		s := newServer(behaviour{}, "a")
 		informer := w.inform(s, nil)
 		w.Expect(informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{})).Error().To(Succeed())
+		over := make(chan struct{})
+		close(over)
+		w.tracker.BeginTerm(over)
 		s.behave(behaviour{listErr: errDown, watchErr: errDown})
 		took := w.wait()
 		time.Sleep(patience - time.Second)

@@ -16,7 +16,9 @@ import (
 const (
 	// requestTimeout is just over the API server's own default, so it only ends a lost request.
 	requestTimeout = 70 * time.Second
-	// silence is how long a stream may bring nothing after it was asked for a bookmark.
+	// relistTimeout is a controller's default CacheSyncTimeout, so it cuts no list short that stock would wait for.
+	relistTimeout = 2 * time.Minute
+	// silence is how long a stream gets to catch up once the list is complete. It has been asked for a bookmark.
 	silence = BookmarkTimeout + time.Second
 	// Annotations can make one object's metadata 256 KiB, so the first page is small, and its size sets
 	// the length of the next.
@@ -68,8 +70,13 @@ func (c *check) run(ctx context.Context) {
 		err = c.compare(ctx)
 	}
 	c.endList()
-	if err == nil || ctx.Err() != nil || apierrors.IsForbidden(err) && c.view.Isolate() {
+	switch {
+	case err == nil, ctx.Err() != nil:
 		return
+	case isRefusal(err) && c.view.Isolate():
+		return
+	case apierrors.IsNotFound(err) && len(c.view.Objects()) == 0:
+		return // the kind was uninstalled, and its objects went with it
 	}
 	if errors.Is(err, errUnproven) {
 		err = nil
@@ -89,6 +96,9 @@ func (c *check) run(ctx context.Context) {
 	}
 }
 
+// isRefusal reports whether a list has failed in a way that a retry is unlikely to change.
+func isRefusal(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsNotFound(err) }
+
 // pause paces a poll, since nothing signals a change of a store. It costs at most a tenth of the time waited.
 func pause(began time.Time) <-chan time.Time {
 	return time.After(min(max(time.Since(began)/10, time.Millisecond), slowestPoll))
@@ -105,9 +115,6 @@ func (c *check) compare(ctx context.Context) error {
 		return context.Cause(ctx)
 	}
 	c.barrier.OnList(err)
-	if apierrors.IsNotFound(err) && len(c.view.Objects()) == 0 {
-		return nil // the kind was uninstalled, and its objects went with it
-	}
 	if err != nil {
 		return err
 	}
@@ -136,14 +143,14 @@ func (c *check) awaitStream(ctx context.Context, before version, target string, 
 		askedForBookmark bool
 	)
 	began := time.Now()
-	last, movedAt := before, began
+	giveUpFrom := began
 	for {
 		select {
 		case result := <-listed:
 			if result.err != nil {
 				return result.err
 			}
-			matches = result.matcher(c.view)
+			matches, giveUpFrom = result.matcher(c.view), time.Now()
 			c.enter(awaitingStream, nil)
 		default:
 		}
@@ -157,12 +164,12 @@ func (c *check) awaitStream(ctx context.Context, before version, target string, 
 		}
 
 		switch {
-		case c.view.Listing() && time.Since(began) < requestTimeout, current != last:
-			last, movedAt = current, time.Now()
-		case matches != nil && (before == parseVersion(target) || askedForBookmark && time.Since(movedAt) > silence):
+		case c.view.Listing() && time.Since(began) < relistTimeout:
+			giveUpFrom = time.Now()
+		case matches != nil && (current == parseVersion(target) || askedForBookmark && time.Since(giveUpFrom) > silence):
 			return errUnproven
 		case !askedForBookmark:
-			askedForBookmark, movedAt = true, time.Now()
+			askedForBookmark, giveUpFrom = true, time.Now()
 			c.view.RequestBookmark()
 		}
 		select {

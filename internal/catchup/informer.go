@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	toolscache "k8s.io/client-go/tools/cache"
@@ -77,6 +76,10 @@ func (i *informer) HasSynced() bool {
 	return i.SharedIndexInformer.HasSynced()
 }
 
+func (i *informer) HasSyncedChecker() toolscache.DoneChecker {
+	return i.checkerFor(i.SharedIndexInformer.HasSyncedChecker(), i.HasSynced)
+}
+
 // SetWatchErrorHandlerWithContext is how a cache passes its DefaultWatchErrorHandler on.
 func (i *informer) SetWatchErrorHandlerWithContext(handler toolscache.WatchErrorHandlerWithContext) error {
 	err := i.SharedIndexInformer.SetWatchErrorHandlerWithContext(handler)
@@ -142,10 +145,16 @@ func (i *informer) AddEventHandlerWithOptions(handler toolscache.ResourceEventHa
 		return nil, err
 	}
 	i.unfollow[added] = unfollow
+	if i.isolatedUntil.Load() != 0 {
+		return &isolatedRegistration{registration: added, informer: i}, nil
+	}
 	return added, nil
 }
 
 func (i *informer) RemoveEventHandler(added registration) error {
+	if isolated, ok := added.(*isolatedRegistration); ok {
+		added = isolated.registration
+	}
 	i.mu.Lock()
 	if unfollow := i.unfollow[added]; unfollow != nil {
 		unfollow()
@@ -164,48 +173,4 @@ func (i *informer) Objects() []client.Object {
 		}
 	}
 	return objects
-}
-
-// informerView is an informer as a [View].
-type informerView struct {
-	*informer
-	// relist is the number of this barrier's, or 0.
-	relist     atomic.Uint64
-	relistOnce sync.Once
-}
-
-func (v *informerView) Scope() Scope     { return Scope{Kind: kindOf(v.stream.example)} }
-func (v *informerView) Stopped() bool    { return v.IsStopped() || v.bypassesStream() }
-func (v *informerView) Version() string  { return v.stream.store.LastStoreSyncResourceVersion() }
-func (v *informerView) RequestBookmark() { v.stream.requestBookmark() }
-func (v *informerView) Listing() bool    { return v.stream.listing.Load() }
-func (v *informerView) Relisted() bool   { return v.stream.hasStored(v.relist.Load()) }
-
-func (v *informerView) Relist() {
-	v.relistOnce.Do(func() { v.relist.Store(v.stream.demandList()) })
-}
-
-func (v *informerView) SkipTo(version string, matches func() bool) bool {
-	return v.stream.skipTo(version, matches)
-}
-
-func (v *informerView) List(ctx context.Context, opts metav1.ListOptions) (*metav1.PartialObjectMetadataList, error) {
-	return listMetadata(ctx, v.stream.source, opts)
-}
-
-// Isolate is refused if a handler knows of objects. It would go on working with them.
-func (v *informerView) Isolate() bool {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if v.required.Load() || len(v.unfollow) > 0 && len(v.stream.store.ListKeys()) > 0 {
-		return false
-	}
-	v.Relist()
-	v.isolatedUntil.Store(v.relist.Load())
-	// A handler that is added would be told of the old objects. In a term they stay, since a read that is
-	// under way would take them for deleted.
-	if len(v.unfollow) == 0 && !v.tracker.inTerm() {
-		v.stream.discardBefore(v.relist.Load())
-	}
-	return true
 }

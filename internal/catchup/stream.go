@@ -133,7 +133,7 @@ func (s *stream) list(ctx context.Context, opts metav1.ListOptions) (page runtim
 	if opts.Continue != "" {
 		page, err = s.source.ListWithContext(ctx, opts)
 	} else {
-		err = s.send(ctx, false, func(ctx context.Context, end context.CancelCauseFunc) (err error) {
+		err = s.send(ctx, plainList, func(ctx context.Context, end context.CancelCauseFunc) (err error) {
 			s.beginList(&opts)
 			if page, err = s.source.ListWithContext(ctx, opts); err == nil {
 				end(nil)
@@ -153,7 +153,11 @@ func (s *stream) list(ctx context.Context, opts metav1.ListOptions) (page runtim
 
 func (s *stream) watch(ctx context.Context, asked metav1.ListOptions) (result watch.Interface, err error) {
 	lists := ptr.Deref(asked.SendInitialEvents, false)
-	err = s.send(ctx, !lists, func(ctx context.Context, end context.CancelCauseFunc) error {
+	kind := resumedWatch
+	if lists {
+		kind = streamedList
+	}
+	err = s.send(ctx, kind, func(ctx context.Context, end context.CancelCauseFunc) error {
 		opts := asked
 		if lists {
 			s.beginList(&opts)
@@ -253,13 +257,22 @@ func (s *stream) admit(ctx context.Context, event watch.Event, open bool) (_ wat
 	return event, true
 }
 
+type requestKind int
+
+const (
+	// plainList is what a reflector falls back on when either of the others fails.
+	plainList requestKind = iota
+	streamedList
+	resumedWatch
+)
+
 // send makes a reflector's request, and again if a barrier interrupts it. A request that succeeds must
 // call end when it is over.
 //
 // A reflector whose request has failed sleeps for up to a minute, and nothing can wake it. So on a standby
 // the pause is taken here, where a barrier can cut it short. In a term, and until the first list, the
 // reflector gets its errors at once.
-func (s *stream) send(ctx context.Context, resumes bool, request func(ctx context.Context, end context.CancelCauseFunc) error) error {
+func (s *stream) send(ctx context.Context, kind requestKind, request func(ctx context.Context, end context.CancelCauseFunc) error) error {
 	for failures := 1; ; failures++ {
 		own, end := context.WithCancelCause(ctx)
 		s.mu.Lock()
@@ -276,11 +289,11 @@ func (s *stream) send(ctx context.Context, resumes bool, request func(ctx contex
 		case own.Err() != nil:
 			again = ctx.Err() == nil
 		case s.inTerm() || !s.hasListed.Load():
-		case isOutage(err):
+		case isOutage(err), kind == plainList && apierrors.IsInternalError(err):
 			// The reflector will not see this error. A handler can only read the names of the one that it is given.
 			s.onError(ctx, toolscache.NewReflector(&toolscache.ListWatch{}, s.example, s.store, 0), err)
 			again = s.pause(own, standbyRetry.Jittered(failures)) && ctx.Err() == nil
-		case resumes && (apierrors.IsForbidden(err) || apierrors.IsMethodNotSupported(err)):
+		case kind == resumedWatch && (apierrors.IsForbidden(err) || apierrors.IsMethodNotSupported(err)):
 			s.pause(own, standbyRetry.Max) // the kind cannot be watched, so the reflector lists after each pause
 		}
 		if own.Err() != nil {

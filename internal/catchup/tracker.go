@@ -11,6 +11,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/features"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
@@ -38,6 +39,9 @@ type Tracker struct {
 
 	// hooked is true once the cache is known to make its informers through the Tracker.
 	hooked, probing atomic.Bool
+
+	// cache is set by CheckCache.
+	cache cache.Cache
 
 	mu        sync.Mutex
 	informers []*informer
@@ -92,6 +96,7 @@ func (t *Tracker) Adopt(views func() []View) {
 // CheckCache says why the Tracker cannot see into the manager's cache, if it cannot. Call it before
 // anything else uses that cache. To find out, it may make an informer and remove it again.
 func (t *Tracker) CheckCache(ctx context.Context, c cache.Cache) error {
+	t.cache = c
 	if !features.FeatureGates().Enabled(features.AtomicFIFO) {
 		return errors.New("client-go's feature AtomicFIFO is off, so a store does not tell its version; unset KUBE_FEATURE_AtomicFIFO")
 	}
@@ -150,6 +155,15 @@ func (t *Tracker) Require(obj client.Object) {
 
 // BeginTerm says that the replica works until over closes.
 func (t *Tracker) BeginTerm(over <-chan struct{}) { t.termOver.Store(&over) }
+
+// remove takes the informers of a kind out of the cache. The next read makes new ones.
+func (t *Tracker) remove(example runtime.Object) {
+	if obj, ok := example.(client.Object); ok && t.cache != nil {
+		_ = t.cache.RemoveInformer(context.Background(), obj) // an informer that stays is isolated
+	}
+}
+
+func (t *Tracker) hasWorked() bool { return t.termOver.Load() != nil }
 
 func (t *Tracker) inTerm() bool {
 	over := t.termOver.Load()

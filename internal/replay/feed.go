@@ -103,7 +103,7 @@ func (f *Feed) BeginTerm(termOver <-chan struct{}) Announcement {
 //
 // It calls mayReconcile once. A stock controller starts its workers only after its handlers have seen
 // every object, since they may be building state that a reconcile needs. A handler that only enqueues
-// builds none, so with many objects mayReconcile does not wait for that one.
+// builds none, so if it is the only one and has many objects, mayReconcile does not wait for it.
 func (a Announcement) Deliver(mayReconcile func()) error {
 	var awaited, running sync.WaitGroup
 	errs := make([]error, len(a.followers))
@@ -112,7 +112,11 @@ func (a Announcement) Deliver(mayReconcile func()) error {
 		running.Go(func() {
 			done := sync.OnceFunc(awaited.Done)
 			defer done()
-			errs[i] = each.announce(a.termOver, done)
+			headStart := done
+			if len(a.followers) > 1 {
+				headStart = func() {} // their requests for one key must merge
+			}
+			errs[i] = each.announce(a.termOver, headStart)
 		})
 	}
 	awaited.Wait()

@@ -13,9 +13,10 @@ import (
 type host struct {
 	// reportsStop is true if managerStopped will be called.
 	reportsStop atomic.Bool
-	// stopManager begins a graceful stop. It is set before the peer starts. skipGracefulStop makes the
-	// peer's next error end the manager at once. Each does nothing where it is not needed or not possible.
-	stopManager, skipGracefulStop func()
+	// stopManager begins a graceful stop. It is set before the peer starts, unless only the peer's error can do that.
+	stopManager func()
+	// skipGracefulStop makes that error end a stock manager at once.
+	skipGracefulStop func()
 	// letManagerStop closes drained: the peer's work has returned, and it waits for the manager.
 	letManagerStop func()
 	drained        chan struct{}
@@ -26,7 +27,7 @@ type host struct {
 }
 
 func newHost() *host {
-	h := &host{stopManager: func() {}, skipGracefulStop: func() {}, drained: make(chan struct{}), stopped: make(chan struct{})}
+	h := &host{skipGracefulStop: func() {}, drained: make(chan struct{}), stopped: make(chan struct{})}
 	h.letManagerStop = sync.OnceFunc(func() { close(h.drained) })
 	return h
 }
@@ -38,9 +39,15 @@ func (h *host) managerStopped(err error) {
 	})
 }
 
+func (h *host) beginStop() {
+	if h.stopManager != nil {
+		h.stopManager()
+	}
+}
+
 // awaitManager stops the manager, and reports whether everything that it ran has returned.
 func (h *host) awaitManager() bool {
-	h.stopManager()
+	h.beginStop()
 	h.letManagerStop()
 	<-h.stopped
 	return !h.timedOut

@@ -81,7 +81,8 @@ func New(mgr manager.Manager, opts Options) (*Peer, error) {
 	if opts.Shards != 0 {
 		return nil, errors.New("peering: Options.Shards is set, but a peer from New cannot reach the cache and the queues that a moving shard needs; use NewManager")
 	}
-	completed, err := opts.complete()
+	timeout := gracefulShutdownTimeoutOf(mgr)
+	completed, err := opts.inherit(manager.Options{LeaderElection: true, GracefulShutdownTimeout: timeout}).complete()
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +97,7 @@ func New(mgr manager.Manager, opts Options) (*Peer, error) {
 	if err != nil || completed.Standalone {
 		return p, err
 	}
-	if timeout := gracefulShutdownTimeoutOf(mgr); timeout != nil {
+	if timeout != nil {
 		p.host.skipGracefulStop = func() { *timeout = 0 }
 	} else {
 		p.log.Info("After a lost Lease this manager stops gracefully, which may take longer than the Lease; pass the result of ctrl.NewManager to peering.New")
@@ -190,6 +191,9 @@ func (p *Peer) serve(ctx context.Context) error {
 	case <-p.done:
 		return p.result
 	case <-p.host.drained:
+		if p.host.stopManager != nil {
+			return nil // Manager.Start returns the failure, which a manager that stops would only log
+		}
 		return p.failure()
 	}
 }
@@ -223,20 +227,22 @@ func (p *Peer) run(ctx context.Context) {
 	endLife(ErrShuttingDown)
 	defer p.reporter.stopped()
 
-	p.quit(ErrShuttingDown)
-	p.result = p.failure()
 	if stuck == nil {
+		p.quit(ErrShuttingDown)
+		p.result = p.failure()
 		select {
 		case <-p.workload.returnedAll():
 		case <-p.overdue:
 		}
 		return
 	}
-	p.result = errors.Join(p.result, stuck)
+	// In this order, since serve may return the cause at any moment.
+	p.result = errors.Join(p.failure(), stuck)
+	if !p.opts.Standalone && ctx.Err() == nil {
+		p.host.skipGracefulStop()
+	}
+	p.quit(stuck)
 	if !p.opts.Standalone {
-		if ctx.Err() == nil {
-			p.host.skipGracefulStop()
-		}
 		close(p.abandoned)
 	}
 }
@@ -245,7 +251,7 @@ func (p *Peer) timeShutdown() {
 	<-p.quitting.Done()
 	p.poke()
 	if p.outlastsManager() {
-		p.host.stopManager()
+		p.host.beginStop()
 	}
 	if p.opts.ShutdownTimeout < 0 {
 		return

@@ -1,6 +1,7 @@
 package peering
 
 import (
+	"context"
 	"fmt"
 	"reflect"
 	"runtime"
@@ -112,10 +113,18 @@ func (p *Peer) prepareSourcesLocked(r manager.Runnable, queue reflect.Value) int
 	for _, entry := range entries {
 		switch each, isKind := asKindSource(entry); {
 		case isKind && p.checks(each.cache):
-			each.setCache(sourceCache{syncedCache: syncedCache{each.cache}, peer: p, queue: queue.Interface().(backlog)})
+			own := sourceCache{syncedCache: syncedCache{each.cache}, peer: p}
+			if len(entries) == 1 {
+				own.queue = queue.Interface().(backlog)
+			}
+			each.setCache(own)
 		case !isKind && isGated:
 			g.stopWithPeer(entry)
 		}
+	}
+	// This is the context of the sources that Watch adds from now on.
+	if later := pointerTo[context.Context](controllerField(r, "ctx")); later != nil && isGated {
+		*later = p.untilQuitting(*later)
 	}
 	return len(entries)
 }

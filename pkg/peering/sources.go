@@ -24,7 +24,8 @@ func (syncedCache) WaitForCacheSync(context.Context) bool { return true }
 // its handler every 100 ms, which is longer than a whole hand-over.
 type sourceCache struct {
 	syncedCache
-	peer  *Peer
+	peer *Peer
+	// queue is nil if the controller has other sources, whose requests must merge with this one's.
 	queue backlog
 }
 
@@ -59,7 +60,7 @@ func (i sourceInformer) AddEventHandlerWithOptions(handler toolscache.ResourceEv
 		return nil, err
 	}
 	var poll <-chan time.Time
-	if replay.OnlyEnqueues(handler) {
+	if i.queue != nil && replay.OnlyEnqueues(handler) {
 		poll = time.Tick(time.Millisecond)
 	}
 	for {

@@ -58,7 +58,7 @@ func (p *Peer) afterPause(successor *election.Candidate) {
 		cause = handOver(fmt.Sprintf("the replica %q has the higher priority %d", successor.Identity, successor.Priority))
 	}
 	if p.opts.exits() {
-		p.quit(fmt.Errorf("peering: the process must exit (with TermEndPause it would stand by): %w", cause))
+		p.quit(fmt.Errorf("peering: the process must exit at the end of its term: %w", cause))
 		return
 	}
 	p.quitIfUnpausable(cause)
