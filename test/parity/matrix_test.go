@@ -72,7 +72,7 @@ func (s *scene) succeed(ctx context.Context, end ending) {
 		Expect(admin.Create(ctx, &testapi.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: "hidden"}})).To(Succeed())
 	}
 	mail.deliver(20)
-	handOver := s.holdEvents(ctx, b, both)
+	handOver, lateChildren := s.holdEvents(ctx, b, parents), b.proxy.Lag(children, time.Hour)
 	a.proxy.Lag(children, time.Hour) // so that a knows of its new children only from its own writes
 	order := s.createParents(ctx, 4)[0]
 	s.awaitFirstWrites(ctx, a)
@@ -98,6 +98,8 @@ func (s *scene) succeed(ctx context.Context, end ending) {
 			s.shortenLease(ctx)
 		}
 	})
+	time.Sleep(lag) // b has heard of the parents, and not of their children
+	lateChildren.Heal()
 	s.expectNoHarm(ctx, b)
 	Expect(b.parentsOf(naive.Reconciling)).NotTo(ContainElement(order.UID), "b carried out an order that was done and gone")
 	mail.deliver(20)

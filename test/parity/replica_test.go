@@ -68,7 +68,7 @@ func (s *scene) start(name string, opts replicaOptions) *replica {
 	r := &replica{name: name, returned: make(chan struct{}), exited: make(chan struct{})}
 	s.addManager(r, opts)
 	if s.wiring.wrap != nil {
-		r.Manager = s.wiring.wrap(s, r.Manager)
+		r.Manager = s.wiring.wrap(s, r)
 	}
 	Expect(naive.Add(r.Manager, naive.Options{Identity: name, StepGap: opts.stepGap, Report: r.record})).To(Succeed())
 	if opts.setUp != nil {

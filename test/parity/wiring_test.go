@@ -21,7 +21,7 @@ import (
 type wiring struct {
 	configure func(*rest.Config, *manager.Options)
 	// wrap returns what the operator is added to.
-	wrap func(*scene, manager.Manager) manager.Manager
+	wrap func(*scene, *replica) manager.Manager
 	// afterStart is how long main works on.
 	afterStart time.Duration
 	// byNew uses peering.New, and consumes adds a source that takes messages from a broker.
@@ -35,12 +35,14 @@ type wiring struct {
 }
 
 var wirings = map[string]wiring{
-	"a client of its own": {wrap: func(_ *scene, mgr manager.Manager) manager.Manager {
-		own := must(client.New(rest.CopyConfig(mgr.GetConfig()), client.Options{Scheme: mgr.GetScheme(), Cache: &client.CacheOptions{Reader: mgr.GetCache()}}))
+	"a client of its own": {wrap: func(_ *scene, r *replica) manager.Manager {
+		mgr := r.Manager
+		own := must(client.New(r.proxy.Config(), client.Options{Scheme: mgr.GetScheme(), Cache: &client.CacheOptions{Reader: mgr.GetCache()}}))
 		return rewired{Manager: mgr, client: own, cache: mgr.GetCache()}
 	}},
-	"a second cluster": {startsCold: true, needsStockCache: true, wrap: func(s *scene, mgr manager.Manager) manager.Manager {
-		second := must(ctrlcluster.New(mgr.GetConfig(), func(o *ctrlcluster.Options) {
+	"a second cluster": {startsCold: true, needsStockCache: true, wrap: func(s *scene, r *replica) manager.Manager {
+		mgr := r.Manager
+		second := must(ctrlcluster.New(r.proxy.Config(), func(o *ctrlcluster.Options) {
 			o.Scheme, o.Cache.DefaultNamespaces = testapi.Scheme(), map[string]cache.Config{s.namespace: {}}
 		}))
 		Expect(mgr.Add(second)).To(Succeed())
