@@ -65,7 +65,8 @@ func New(mgr manager.Manager, opts Options) (*Peer, error) {
 	if opts.Shards != 0 {
 		return nil, errors.New("peering: Options.Shards is set, but a peer from New cannot reach the cache and the queues that a moving shard needs; use NewManager")
 	}
-	completed, err := opts.complete()
+	timeout := gate.GracefulShutdownTimeoutOf(mgr)
+	completed, err := opts.inherit(manager.Options{LeaderElection: true, GracefulShutdownTimeout: timeout}).complete()
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +81,7 @@ func New(mgr manager.Manager, opts Options) (*Peer, error) {
 	if err != nil || completed.Standalone {
 		return p, err
 	}
-	if timeout := gate.GracefulShutdownTimeoutOf(mgr); timeout != nil {
+	if timeout != nil {
 		p.host.skipGracefulStop = func() { *timeout = 0 }
 	} else {
 		p.log.Info("After a lost Lease this manager stops gracefully, which may take longer than the Lease; pass the result of ctrl.NewManager to peering.New")
@@ -185,6 +186,9 @@ func (p *Peer) serve(ctx context.Context) error {
 	case <-p.done:
 		return p.result
 	case <-p.host.drained:
+		if p.host.stopManager != nil {
+			return nil // Manager.Start returns the failure, which a manager that stops would only log
+		}
 		return p.failure()
 	}
 }
@@ -219,20 +223,22 @@ func (p *Peer) run(ctx context.Context) {
 	endLife(ErrShuttingDown)
 	defer p.reporter.stopped()
 
-	p.work.Quit(ErrShuttingDown)
-	p.result = p.failure()
 	if stuck == nil {
+		p.work.Quit(ErrShuttingDown)
+		p.result = p.failure()
 		select {
 		case <-p.work.ReturnedAll():
 		case <-p.overdue:
 		}
 		return
 	}
-	p.result = errors.Join(p.result, stuck)
+	// In this order, since serve may return the cause at any moment.
+	p.result = errors.Join(p.failure(), stuck)
+	if !p.opts.Standalone && ctx.Err() == nil {
+		p.host.skipGracefulStop()
+	}
+	p.work.Quit(stuck)
 	if !p.opts.Standalone {
-		if ctx.Err() == nil {
-			p.host.skipGracefulStop()
-		}
 		close(p.abandoned)
 	}
 }
@@ -241,7 +247,7 @@ func (p *Peer) timeShutdown() {
 	<-p.work.Quitting.Done()
 	p.poke()
 	if (process{p}).OutlastsManager() {
-		p.host.stopManager()
+		p.host.beginStop()
 	}
 	if p.opts.ShutdownTimeout < 0 {
 		return

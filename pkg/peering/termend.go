@@ -72,7 +72,7 @@ func (p process) AfterPause(successor *election.Candidate) {
 		cause = handOver(fmt.Sprintf("the replica %q has the higher priority %d", successor.Identity, successor.Priority))
 	}
 	if p.opts.exits() {
-		p.work.Quit(fmt.Errorf("peering: the process must exit (with TermEndPause it would stand by): %w", cause))
+		p.work.Quit(fmt.Errorf("peering: the process must exit at the end of its term: %w", cause))
 		return
 	}
 	p.quitIfUnpausable(cause)

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"context"
 	"fmt"
 	"reflect"
 	"runtime"
@@ -116,10 +117,18 @@ func (w *Workload) prepareSourcesLocked(r manager.Runnable, queue reflect.Value)
 	for _, entry := range entries {
 		switch each, isKind := asKindSource(entry); {
 		case isKind && w.checks(each.cache):
-			each.setCache(sourceCache{syncedCache: syncedCache{each.cache}, workload: w, queue: queue.Interface().(backlog)})
+			own := sourceCache{syncedCache: syncedCache{each.cache}, workload: w}
+			if len(entries) == 1 {
+				own.queue = queue.Interface().(backlog)
+			}
+			each.setCache(own)
 		case !isKind && isGated:
 			g.stopWithPeer(entry)
 		}
+	}
+	// This is the context of the sources that Watch adds from now on.
+	if later := pointerTo[context.Context](controllerField(r, "ctx")); later != nil && isGated {
+		*later = w.untilQuitting(*later)
 	}
 	return len(entries)
 }

@@ -25,7 +25,8 @@ func (syncedCache) WaitForCacheSync(context.Context) bool { return true }
 type sourceCache struct {
 	syncedCache
 	workload *Workload
-	queue    backlog
+	// queue is nil if the controller has other sources, whose requests must merge with this one's.
+	queue backlog
 }
 
 // backlog is a controller's queue, whatever its request type.
@@ -59,7 +60,7 @@ func (i sourceInformer) AddEventHandlerWithOptions(handler toolscache.ResourceEv
 		return nil, err
 	}
 	var poll <-chan time.Time
-	if onlyEnqueues(handler) {
+	if i.queue != nil && onlyEnqueues(handler) {
 		poll = time.Tick(time.Millisecond)
 	}
 	for {
