@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenure-operator/tenure/internal/usercode"
+	"github.com/tenure-operator/tenure/internal/versions"
 )
 
 const (
@@ -109,7 +110,7 @@ func (c *check) compare(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	c.enter(listing, nil)
-	before := parseVersion(c.view.Version())
+	before := c.view.Version()
 	first, err := c.listPage(ctx, metav1.ListOptions{Limit: firstPageLength})
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
@@ -119,7 +120,7 @@ func (c *check) compare(ctx context.Context) error {
 		return err
 	}
 	// A version goes back when etcd is restored.
-	if target := parseVersion(first.ResourceVersion); target == 0 || target < before {
+	if !versions.IsOrdered(first.ResourceVersion) || versions.IsOlder(first.ResourceVersion, before) {
 		return errUnproven
 	}
 
@@ -137,7 +138,7 @@ func (c *check) compare(ctx context.Context) error {
 }
 
 // awaitStream follows a view from the version before until it reaches the target or matches the list.
-func (c *check) awaitStream(ctx context.Context, before version, target string, listed <-chan listResult) error {
+func (c *check) awaitStream(ctx context.Context, before, target string, listed <-chan listResult) error {
 	var (
 		matches          func() bool // nil until the list is complete
 		askedForBookmark bool
@@ -155,8 +156,8 @@ func (c *check) awaitStream(ctx context.Context, before version, target string, 
 		default:
 		}
 		// The version must have moved. Some aggregated APIs give a list the same one after a deletion.
-		current := parseVersion(c.view.Version())
-		if current != before && current >= parseVersion(target) || c.view.Stopped() {
+		current := c.view.Version()
+		if current != before && versions.HasReached(current, target) || c.view.Stopped() {
 			return nil
 		}
 		if matches != nil && c.view.SkipTo(target, matches) {
@@ -166,7 +167,7 @@ func (c *check) awaitStream(ctx context.Context, before version, target string, 
 		switch {
 		case c.view.Listing() && time.Since(began) < relistTimeout:
 			giveUpFrom = time.Now()
-		case matches != nil && (current == parseVersion(target) || askedForBookmark && time.Since(giveUpFrom) > silence):
+		case matches != nil && (current == target || askedForBookmark && time.Since(giveUpFrom) > silence):
 			return errUnproven
 		case !askedForBookmark:
 			askedForBookmark, giveUpFrom = true, time.Now()
@@ -194,7 +195,7 @@ func (c *check) listPage(ctx context.Context, opts metav1.ListOptions) (*metav1.
 type listResult struct {
 	contents contents
 	// newest is the version of the newest object.
-	newest version
+	newest string
 	err    error
 }
 
@@ -203,7 +204,9 @@ func (c *check) listRest(ctx context.Context, page *metav1.PartialObjectMetadata
 	for result.err == nil {
 		for i := range page.Items {
 			result.contents.add(&page.Items[i])
-			result.newest = max(result.newest, parseVersion(page.Items[i].ResourceVersion))
+			if version := page.Items[i].ResourceVersion; !versions.HasReached(result.newest, version) {
+				result.newest = version
+			}
 		}
 		if page.Continue == "" {
 			break
@@ -222,7 +225,7 @@ func (r listResult) matcher(v View) func() bool {
 	var compared *string
 	return func() bool {
 		current := v.Version()
-		if compared != nil && *compared == current || parseVersion(current).isOlder(r.newest) {
+		if compared != nil && *compared == current || versions.IsOlder(current, r.newest) {
 			return false
 		}
 		compared = &current

@@ -17,17 +17,14 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/internal/versions"
 )
 
 // unstored is a store's version from when a demanded list has come until it is stored. The list's own
 // version would not tell those apart, since some APIs give every list the same one, or none.
 const unstored = "unstored"
 
-var (
-	// standbyRetry is about as patient as a reflector.
-	standbyRetry   = backoff.Exponential{Initial: time.Second, Max: time.Minute}
-	errInterrupted = errors.New("the request was ended to make another")
-)
+var errInterrupted = errors.New("the request was ended to make another")
 
 // stream is an informer's ListerWatcher. It passes everything through, and lets a barrier steer the
 // next request. A filter of the adopter's lies between it and the store.
@@ -97,7 +94,7 @@ func (s *stream) hasStored(relist uint64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	stored := s.store.LastStoreSyncResourceVersion()
-	return s.listed >= relist && stored != unstored && !parseVersion(stored).isOlder(parseVersion(s.listedVersion))
+	return s.listed >= relist && stored != unstored && !versions.IsOlder(stored, s.listedVersion)
 }
 
 // discardBefore empties the store, with no event, unless the relist has come.
@@ -135,7 +132,8 @@ func (s *stream) list(ctx context.Context, opts metav1.ListOptions) (page runtim
 	} else {
 		err = s.send(ctx, plainList, func(ctx context.Context, end context.CancelCauseFunc) (err error) {
 			s.beginList(&opts)
-			if page, err = s.source.ListWithContext(ctx, opts); err == nil {
+			page, err = s.source.ListWithContext(ctx, opts)
+			if err == nil {
 				end(nil)
 			}
 			return err
@@ -189,7 +187,7 @@ func (s *stream) watch(ctx context.Context, asked metav1.ListOptions) (result wa
 func (s *stream) resume(opts *metav1.ListOptions) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if parseVersion(opts.ResourceVersion).isOlder(parseVersion(s.floor)) {
+	if versions.IsOlder(opts.ResourceVersion, s.floor) {
 		opts.ResourceVersion = s.floor
 	}
 	if s.wantsBookmark {
@@ -292,9 +290,9 @@ func (s *stream) send(ctx context.Context, kind requestKind, request func(ctx co
 		case isOutage(err), kind == plainList && apierrors.IsInternalError(err):
 			// The reflector will not see this error. A handler can only read the names of the one that it is given.
 			s.onError(ctx, toolscache.NewReflector(&toolscache.ListWatch{}, s.example, s.store, 0), err)
-			again = s.pause(own, standbyRetry.Jittered(failures)) && ctx.Err() == nil
+			again = s.pause(own, backoff.Slow.Jittered(failures)) && ctx.Err() == nil
 		case kind == resumedWatch && (apierrors.IsForbidden(err) || apierrors.IsMethodNotSupported(err)):
-			s.pause(own, standbyRetry.Max) // the kind cannot be watched, so the reflector lists after each pause
+			s.pause(own, backoff.Slow.Max) // the kind cannot be watched, so the reflector lists after each pause
 		}
 		if own.Err() != nil {
 			failures = 0

@@ -2,7 +2,6 @@ package catchup
 
 import (
 	"context"
-	"strconv"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -56,17 +55,3 @@ func (s Scope) String() string {
 	}
 	return s.Kind + " in " + s.Namespace
 }
-
-// version is a resourceVersion that can be ordered. Zero is one that cannot.
-type version uint64
-
-func parseVersion(text string) version {
-	number, err := strconv.ParseUint(text, 10, 64)
-	if err != nil {
-		return 0
-	}
-	return version(number)
-}
-
-// isOlder is false if either cannot be ordered.
-func (v version) isOlder(than version) bool { return v != 0 && v < than }

@@ -9,9 +9,9 @@ import (
 // candidacy is what a Machine knows of its own candidate Lease and of the others'.
 type candidacy struct {
 	listed bool
-	rivals []*rival
-	// rivalChanges grows whenever a rival may have been added or removed.
-	rivalChanges int
+	others []*otherPeer
+	// othersVersion grows whenever a peer may have been added or removed.
+	othersVersion int
 	// unlistable is true from when a list of the candidates fails or is slow until one arrives.
 	unlistable bool
 	// rechecked is the last free lock for which the candidates were listed again.
@@ -28,13 +28,14 @@ type candidacy struct {
 	removing *Candidate
 }
 
-type rival struct {
+// otherPeer is the candidate of another peer, and what this one has learnt about it.
+type otherPeer struct {
 	*Candidate
 	expires Instant
-	// A rival that did not take a free lock in its turn is ignored until it has written again and ignoredUntil has come.
+	// A peer that did not take a free lock in its turn is ignored until it has written again and ignoredUntil has come.
 	passedOver   bool
 	ignoredUntil Instant
-	strikes      int
+	missedTurns  int
 }
 
 // SetNotReady says why this peer cannot work, or with "" that it can.
@@ -54,7 +55,7 @@ func (m *Machine) SetNotReady(reason string) {
 // SawCandidates gives the machine a list of all the candidates.
 func (m *Machine) SawCandidates(now Instant, all []*Candidate) {
 	m.listed, m.unlistable = true, false
-	m.dropRivals(func(r *rival) bool {
+	m.dropOthers(func(r *otherPeer) bool {
 		return !slices.ContainsFunc(all, func(c *Candidate) bool { return c.Name == r.Name })
 	})
 	for _, candidate := range all {
@@ -72,18 +73,18 @@ func (m *Machine) SawCandidate(now Instant, candidate *Candidate) {
 		m.echoed = candidate.Version
 		return
 	}
-	i := slices.IndexFunc(m.rivals, func(r *rival) bool { return r.Name == candidate.Name })
+	i := slices.IndexFunc(m.others, func(r *otherPeer) bool { return r.Name == candidate.Name })
 	if i < 0 {
-		m.rivals = append(m.rivals, &rival{Candidate: candidate, expires: now + candidate.Duration})
-		m.rivalChanges++
+		m.others = append(m.others, &otherPeer{Candidate: candidate, expires: now + candidate.Duration})
+		m.othersVersion++
 		return
 	}
-	r := m.rivals[i]
+	r := m.others[i]
 	if r.Version == candidate.Version {
 		return
 	}
 	if now >= r.expires {
-		r.strikes, r.ignoredUntil = 0, 0 // it had lost contact, which is no reason to distrust it
+		r.missedTurns, r.ignoredUntil = 0, 0 // it had lost contact, which is no reason to distrust it
 	}
 	r.Candidate, r.expires, r.passedOver = candidate, now+candidate.Duration, false
 }
@@ -93,12 +94,12 @@ func (m *Machine) SawCandidateGone(name string) {
 	if name == m.self.Name {
 		m.heartbeatAt, m.echoed = 0, m.written
 	}
-	m.dropRivals(func(r *rival) bool { return r.Name == name })
+	m.dropOthers(func(r *otherPeer) bool { return r.Name == name })
 }
 
-func (m *Machine) dropRivals(drop func(*rival) bool) {
-	m.rivals = slices.DeleteFunc(m.rivals, drop)
-	m.rivalChanges++
+func (m *Machine) dropOthers(drop func(*otherPeer) bool) {
+	m.others = slices.DeleteFunc(m.others, drop)
+	m.othersVersion++
 }
 
 // CandidateWritten answers [Actions.Announce], with the stored version, and [Actions.Withdraw].
@@ -122,7 +123,7 @@ func (m *Machine) Removed(now Instant, outcome Outcome) {
 	m.settleOptional(&m.removals, now, outcome)
 	m.actions.RereadCandidates = outcome == Conflicted
 	if outcome == Written {
-		m.dropRivals(func(r *rival) bool { return r.Candidate == m.removing })
+		m.dropOthers(func(r *otherPeer) bool { return r.Candidate == m.removing })
 	}
 }
 
@@ -155,16 +156,16 @@ func (m *Machine) stepCandidacy(now Instant) {
 // mayOutrank reports whether this peer's candidate can change who leads. If not, a peer that may not
 // delete Leases creates none. A peer with no candidate most likely has priority 0.
 func (m *Machine) mayOutrank() bool {
-	return m.self.rank() != 0 || slices.ContainsFunc(m.rivals, func(r *rival) bool { return r.rank() < 0 })
+	return m.self.rank() != 0 || slices.ContainsFunc(m.others, func(r *otherPeer) bool { return r.rank() < 0 })
 }
 
-// mustWaitForRivals reports whether a lock that has been free since free is for another peer to take.
-func (m *Machine) mustWaitForRivals(now, free Instant) bool {
+// mustWaitForOthers reports whether a lock that has been free since free is for another peer to take.
+func (m *Machine) mustWaitForOthers(now, free Instant) bool {
 	switch {
 	case m.best(now) == nil:
 		return !m.listed && !m.unlistable
 	case m.heldLast:
-		return true // this peer gave way, and must not take the lock back from a rival that is only slow
+		return true // this peer gave way, and must not take the lock back from a peer that is only slow
 	case m.rechecked == m.lock:
 		return !m.unlistable
 	case m.due(now, free+m.timing.briefly()):
@@ -175,7 +176,7 @@ func (m *Machine) mustWaitForRivals(now, free Instant) bool {
 }
 
 func (m *Machine) removeDead(now Instant) {
-	for _, r := range m.rivals {
+	for _, r := range m.others {
 		if m.due(now, r.expires) {
 			m.removals.busy, m.removing, m.actions.Remove = true, r.Candidate, r.Candidate
 			return
@@ -186,7 +187,7 @@ func (m *Machine) removeDead(now Instant) {
 // best returns the best of the candidates to which this peer must give way, or nil.
 func (m *Machine) best(now Instant) *Candidate {
 	var best *Candidate
-	for _, r := range m.rivals {
+	for _, r := range m.others {
 		if m.blocks(now, r) && (best == nil || r.Outranks(best) || !best.Outranks(r.Candidate) && m.lock != nil && r.Holds(m.lock)) {
 			best = r.Candidate
 		}
@@ -194,31 +195,31 @@ func (m *Machine) best(now Instant) *Candidate {
 	return best
 }
 
-func (m *Machine) blocks(now Instant, r *rival) bool {
+func (m *Machine) blocks(now Instant, r *otherPeer) bool {
 	return r.Outranks(m.self) && !r.passedOver && !m.due(now, r.expires) && m.due(now, r.ignoredUntil)
 }
 
-// passOver stops giving way to rivals that left the lock free for a lease duration. Those below the
+// passOver stops giving way to peers that left the lock free for a lease duration. Those below the
 // best were only waiting their turn, so their next heartbeat clears them. The best are dead or
 // broken, and are ignored for longer each time, or a broken one would evict the holder at every heartbeat.
 func (m *Machine) passOver(now Instant) {
 	best := m.best(now)
 	penalty := backoff.Exponential{Initial: 4 * m.timing.LeaseDuration, Max: 64 * m.timing.LeaseDuration}
-	for _, r := range m.rivals {
+	for _, r := range m.others {
 		if !m.blocks(now, r) {
 			continue
 		}
 		r.passedOver = true
 		if !best.Outranks(r.Candidate) {
-			r.strikes++
-			r.ignoredUntil = now + penalty.Delay(r.strikes)
+			r.missedTurns++
+			r.ignoredUntil = now + penalty.Delay(r.missedTurns)
 		}
 	}
 }
 
-// holder returns the rival that holds the lock or was evicted from it, or nil.
-func (m *Machine) holder() *rival {
-	for _, r := range m.rivals {
+// holder returns the peer that holds the lock or was evicted from it, or nil.
+func (m *Machine) holder() *otherPeer {
+	for _, r := range m.others {
 		if r.Holds(m.lock) || r.evictedFrom(m.lock) {
 			return r
 		}

@@ -29,9 +29,9 @@ func (m *Member) AssumeLockRenewed(now Instant) {
 
 // AssumeMissingHaveStopped makes the member take a deleted heartbeat for a fenced one.
 func (m *Member) AssumeMissingHaveStopped() {
-	for i := range m.colleagues {
-		if m.colleagues[i].missingSince != Never {
-			m.colleagues[i].missingSince = longAgo
+	for i := range m.members {
+		if m.members[i].missingSince != Never {
+			m.members[i].missingSince = longAgo
 		}
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/tenure-operator/tenure/internal/versions"
 )
 
 // GroupHolder holds the lock for all the members of a sharded election.
@@ -23,7 +25,8 @@ type group struct {
 	// joined is the group that this member last trusted, since joinedAt.
 	joined   groupID
 	joinedAt Instant
-	// covered is when the newest heartbeat was sent that a renewal of the lock has followed.
+	// covered is the send time of this member's latest heartbeat that is known to precede a renewal of the
+	// lock. The lock is valid for at least its duration from then.
 	covered Instant
 	// claims are the groups that this member has tried to found since the lock last changed hands.
 	claims    []groupClaim
@@ -85,7 +88,7 @@ func (m *Member) stepStanding(now Instant) {
 	m.deadline = longAgo
 	if m.joined != (groupID{}) {
 		if own := m.assignment.Plan.Member(m.self.Instance); own != nil {
-			m.deadline = min(m.newestHeartbeatOf(own.Seat)+m.timing.Deadline(), m.coveredUntil())
+			m.deadline = min(m.newestHeartbeatOf(own.Epoch)+m.timing.Deadline(), m.coveredUntil())
 		}
 	}
 	if m.working > 0 && m.due(now, m.deadline) {
@@ -176,7 +179,7 @@ func (m *Member) mustRenew(now Instant) bool {
 	}
 	turn := every / 5 * time.Duration(min(m.rank, 2))
 	if m.rank > 2 {
-		turn += every / 5 * time.Duration(m.rank) / time.Duration(len(m.colleagues)+1)
+		turn += every / 5 * time.Duration(m.rank) / time.Duration(len(m.members)+1)
 	}
 	// The second case is that of a newcomer, and of a member whose heartbeats the renewer does not see.
 	return m.due(now, m.changed+every+turn) ||
@@ -193,8 +196,8 @@ func (m *Member) termsLeft() int64 {
 
 func (m *Member) groupLock(name string, term int64) *Lock {
 	follows := m.confirmed[len(m.confirmed)-1].version
-	for _, r := range m.rivals {
-		if IsNewer(r.Version, follows) {
+	for _, r := range m.others {
+		if versions.IsOlder(follows, r.Version) {
 			follows = r.Version
 		}
 	}

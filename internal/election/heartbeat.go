@@ -3,6 +3,8 @@ package election
 import (
 	"slices"
 	"time"
+
+	"github.com/tenure-operator/tenure/internal/versions"
 )
 
 // leavingReason is why a member that drains is not ready, so that it outranks nobody.
@@ -13,9 +15,9 @@ const leavingReason = "it is leaving"
 type Heartbeat struct {
 	// UID is the Lease's. In a write it is a precondition, as the candidate's Version is.
 	UID string `json:"-"`
-	// Seat changes whenever anyone but the member has changed or deleted the Lease. No heartbeat of
-	// the seat before can succeed after that.
-	Seat uint32 `json:"seat"`
+	// Epoch changes whenever anyone but the member has changed or deleted the Lease. No heartbeat of
+	// the epoch before can succeed after that.
+	Epoch uint32 `json:"seat"`
 	// Serial numbers the member's writes, so that it knows one whose reply was lost.
 	Serial uint64 `json:"serial"`
 	// Settings is the text of the member's [shard.Settings].
@@ -28,7 +30,7 @@ type Heartbeat struct {
 
 // heartbeats is what a Member knows of its own heartbeats.
 type heartbeats struct {
-	seat   uint32
+	epoch  uint32
 	serial uint64
 	// uid and version are those of the Lease when it was last read, and empty if there was none.
 	uid, version string
@@ -36,7 +38,8 @@ type heartbeats struct {
 	pending, confirmed []sentHeartbeat
 	// steadySince is when heartbeats began to succeed without a long gap.
 	steadySince Instant
-	// unechoed is the version of a heartbeat that the watch has not shown since unechoedSince, when it had shown lastEcho.
+	// unechoed is the version of a heartbeat that the watch has yet to show. The member has waited for it since
+	// unechoedSince, when the last one that the watch had shown was lastEcho.
 	unechoed, lastEcho string
 	unechoedSince      Instant
 	// announcedDraining is the length of Draining in the last heartbeat.
@@ -44,7 +47,7 @@ type heartbeats struct {
 }
 
 type sentHeartbeat struct {
-	seat    uint32
+	epoch   uint32
 	serial  uint64
 	sent    Instant
 	version string
@@ -52,7 +55,7 @@ type sentHeartbeat struct {
 
 // HeartbeatWritten answers [MemberActions.Heartbeat]. stored is the reply if the outcome is Written.
 // After a conflict it is the result of a get, or nil if that failed. A Lease that is missing has no
-// Version, and one that is unreadable has a zero Seat.
+// Version, and one that is unreadable has a zero Epoch.
 func (m *Member) HeartbeatWritten(now Instant, outcome Outcome, stored *Candidate) {
 	m.settle(&m.ownWrites, now, outcome == Written || stored != nil && m.ownWrites.failures == 0)
 	if outcome == Forbidden && m.working == 0 {
@@ -70,10 +73,11 @@ func (m *Member) HeartbeatWritten(now Instant, outcome Outcome, stored *Candidat
 	}
 
 	beat := stored.Heartbeat
-	i := slices.IndexFunc(m.pending, func(h sentHeartbeat) bool { return h.serial == beat.Serial && h.seat == beat.Seat })
-	unbroken := i >= 0 && beat.Seat == m.seat && !beat.Fenced && (m.uid == "" || m.uid == beat.UID)
-	if m.uid, m.version = beat.UID, stored.Version; !unbroken {
-		m.seat, m.pending = m.seat+1, nil
+	i := slices.IndexFunc(m.pending, func(h sentHeartbeat) bool { return h.serial == beat.Serial && h.epoch == beat.Epoch })
+	unbroken := i >= 0 && beat.Epoch == m.epoch && !beat.Fenced && (m.uid == "" || m.uid == beat.UID)
+	m.uid, m.version = beat.UID, stored.Version
+	if !unbroken {
+		m.epoch, m.pending = m.epoch+1, nil
 		return
 	}
 	landed := m.pending[i]
@@ -101,33 +105,34 @@ func (m *Member) Slept(d time.Duration) {
 	m.covered, m.deadline, m.heartbeatAt = max(m.covered-d, longAgo), max(m.deadline-d, longAgo), 0
 }
 
-// newestHeartbeatOf returns when the last good heartbeat of a seat was sent.
-func (m *Member) newestHeartbeatOf(seat uint32) Instant {
+// newestHeartbeatOf returns when the last good heartbeat of an epoch was sent.
+func (m *Member) newestHeartbeatOf(epoch uint32) Instant {
 	for _, h := range slices.Backward(m.confirmed) {
-		if h.seat == seat {
+		if h.epoch == epoch {
 			return h.sent
 		}
 	}
 	return longAgo
 }
 
-// newestHeartbeatUpTo returns when the last heartbeat was sent that the lock's writer had seen, or seen past.
+// newestHeartbeatUpTo returns the send time of this member's latest heartbeat that is no newer than version.
+// The lock's writer had seen that version, so it wrote the lock after that heartbeat was sent.
 func (m *Member) newestHeartbeatUpTo(version string) Instant {
 	for _, h := range slices.Backward(m.confirmed) {
 		if h.sent <= m.covered {
 			break
 		}
 		// The times matter after etcd was restored, when an old version may be the higher.
-		if h.sent <= m.changed && (h.version == version || IsNewer(version, h.version)) {
+		if h.sent <= m.changed && (h.version == version || versions.IsOlder(h.version, version)) {
 			return h.sent
 		}
 	}
 	return longAgo
 }
 
-// hasHeartbeat reports whether the current seat has a heartbeat that is good for some time yet.
+// hasHeartbeat reports whether the current epoch has a heartbeat that is good for some time yet.
 func (m *Member) hasHeartbeat(now Instant) bool {
-	return now < m.newestHeartbeatOf(m.seat)+m.timing.Deadline()
+	return now < m.newestHeartbeatOf(m.epoch)+m.timing.Deadline()
 }
 
 func (m *Member) stepHeartbeat(now Instant) {
@@ -150,12 +155,12 @@ func (m *Member) stepHeartbeat(now Instant) {
 
 func (m *Member) sendHeartbeat(now Instant) {
 	if m.uid == "" {
-		m.seat++ // of two creates, the second may land after the first was deleted
+		m.epoch++ // of two creates, the second may land after the first was deleted
 	}
 	m.serial++
 	heartbeat := *m.self
 	heartbeat.Version = m.version
-	heartbeat.Heartbeat = &Heartbeat{UID: m.uid, Seat: m.seat, Serial: m.serial, Settings: m.settingsText()}
+	heartbeat.Heartbeat = &Heartbeat{UID: m.uid, Epoch: m.epoch, Serial: m.serial, Settings: m.settingsText()}
 	if m.draining > 0 && now >= m.drainBegan+m.timing.briefly() {
 		heartbeat.Heartbeat.Draining = m.inPhase(Draining)
 	}
@@ -163,7 +168,7 @@ func (m *Member) sendHeartbeat(now Instant) {
 		heartbeat.NotReady = leavingReason
 	}
 	m.pending = append(slices.DeleteFunc(m.pending, func(h sentHeartbeat) bool { return now > h.sent+m.holdFor }),
-		sentHeartbeat{seat: m.seat, serial: m.serial, sent: now})
+		sentHeartbeat{epoch: m.epoch, serial: m.serial, sent: now})
 	m.ownWrites.busy, m.announced, m.announcedDraining = true, true, len(heartbeat.Heartbeat.Draining)
 	m.heartbeatAt, m.orders.Heartbeat = now+m.timing.renewEvery(), &heartbeat
 }
@@ -172,7 +177,7 @@ func (m *Member) sendHeartbeat(now Instant) {
 func (m *Member) checkEcho(now Instant) {
 	switch {
 	case m.unechoedSince == Never:
-	case m.echoed == m.unechoed || m.echoed != m.lastEcho && IsNewer(m.echoed, m.unechoed):
+	case m.echoed == m.unechoed || m.echoed != m.lastEcho && versions.IsOlder(m.unechoed, m.echoed):
 		m.unechoedSince = Never
 	case m.due(now, m.unechoedSince+m.timing.renewEvery()):
 		m.actions.RereadCandidates, m.unechoedSince = true, Never

@@ -84,7 +84,7 @@ func (m *Machine) SawLock(now Instant, lock *Lock) {
 		m.heldLast = m.self.Holds(lock)
 	}
 	if holder := m.holder(); holder != nil {
-		holder.strikes, holder.ignoredUntil = 0, 0
+		holder.missedTurns, holder.ignoredUntil = 0, 0
 	}
 	if m.self.Holds(lock) {
 		m.confirm(now, lock.Serial, lock)
@@ -212,7 +212,7 @@ func (m *Machine) mayTake(now Instant) bool {
 	}
 
 	if m.self.NotReady != "" && !m.due(now, free+min(m.timing.LeaseDuration, longestUnreadyWait)) ||
-		m.mustWaitForRivals(now, free) && !m.due(now, free+m.timing.LeaseDuration) {
+		m.mustWaitForOthers(now, free) && !m.due(now, free+m.timing.LeaseDuration) {
 		return false
 	}
 	m.passOver(now)

@@ -60,7 +60,7 @@ func NewMember(self Candidate, timing Timing, settings shard.Settings) *Member {
 	m := &Member{Machine: New(self, timing), settings: settings, stoppedAt: Never}
 	m.self.Duration, m.holdFor = timing.LeaseDuration, timing.groupLeaseDuration()
 	m.held = make([]holding, settings.Count+1)
-	m.covered, m.deadline, m.choreSince, m.unechoedSince = longAgo, longAgo, Never, Never
+	m.covered, m.deadline, m.repairSince, m.unechoedSince = longAgo, longAgo, Never, Never
 	return m
 }
 
@@ -87,7 +87,8 @@ func (m *Member) stepMemberLeave(now Instant) {
 	if !m.stopping {
 		return
 	}
-	if m.stoppedAt = min(m.stoppedAt, now); m.running == 0 {
+	m.stoppedAt = min(m.stoppedAt, now)
+	if m.running == 0 {
 		m.leaving = min(m.leaving, now)
 		m.actions.Done = m.Left() || m.due(now, min(m.leaveBy(), max(m.leaving+LeaveTimeout, m.stoppedAt+2*LeaveTimeout)))
 	}
@@ -140,7 +141,7 @@ func (m *Member) Unowned(now Instant) (count int) {
 		return m.settings.Count
 	}
 	var working []string
-	for _, r := range m.rivals {
+	for _, r := range m.others {
 		if r.isLively(now) {
 			working = append(working, r.Instance)
 		}

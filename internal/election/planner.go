@@ -4,12 +4,13 @@ import (
 	"slices"
 
 	"github.com/tenure-operator/tenure/internal/shard"
+	"github.com/tenure-operator/tenure/internal/versions"
 )
 
 // planner is how a Member reads and changes the assignment.
 type planner struct {
-	// assignment is nil until the Leases have been listed. It was last replaced at assignmentChanged,
-	// and assignmentVersion is that of the newest news of it, which may be a deletion.
+	// assignment is nil until the Leases have been listed. It was last replaced at assignmentChanged.
+	// assignmentVersion is the resourceVersion of its latest event, which may be a deletion.
 	assignment        *AssignmentLease
 	assignmentChanged Instant
 	assignmentVersion string
@@ -17,8 +18,9 @@ type planner struct {
 	assignmentWrites requestSeries
 	// writtenOver is what the last write was to replace.
 	writtenOver *AssignmentLease
-	// choreSince is since when there has been something to do that any member could, or Never.
-	choreSince Instant
+	// repairSince is when the assignment began to need a repair, or Never. Any member may make one: drop
+	// members that are gone, and find owners for shards that have none.
+	repairSince Instant
 
 	fences requestSeries
 	// fenced has the heartbeats that this member has fenced, until the watch shows that.
@@ -29,7 +31,7 @@ type planner struct {
 // WatchedAssignment gives the member an event of the watch that also shows the candidates. version is
 // the event's, so a deletion has one too.
 func (m *Member) WatchedAssignment(now Instant, assignment *AssignmentLease, version string) {
-	if version != m.assignmentVersion && !IsNewer(m.assignmentVersion, version) {
+	if version != m.assignmentVersion && !versions.IsOlder(version, m.assignmentVersion) {
 		m.sawAssignment(now, assignment)
 		m.assignmentVersion = version
 	}
@@ -40,7 +42,7 @@ func (m *Member) WatchedAssignment(now Instant, assignment *AssignmentLease, ver
 func (m *Member) ListedAssignment(now, sent Instant, assignment *AssignmentLease) {
 	switch {
 	case m.assignment != nil && m.assignment.Version == assignment.Version:
-	case m.assignment == nil || sent >= m.assignmentChanged || IsNewer(assignment.Version, m.assignmentVersion):
+	case m.assignment == nil || sent >= m.assignmentChanged || versions.IsOlder(m.assignmentVersion, assignment.Version):
 		m.sawAssignment(now, assignment)
 	case !assignment.Exists():
 		m.actions.RereadCandidates = true // the list may be older or newer than this member's last write
@@ -61,7 +63,8 @@ func (m *Member) AssignmentWritten(now Instant, outcome Outcome, stored *Assignm
 	if outcome != Written {
 		return
 	}
-	if m.answered = now; !overtaken {
+	m.answered = now
+	if !overtaken {
 		m.sawAssignment(now, stored)
 	}
 }
@@ -95,26 +98,26 @@ func (m *Member) stepAssignment(now Instant) {
 // fenceSilent fences a member whose heartbeat has not changed for its duration. After an outage
 // everyone looks silent, so the others first get time to come back and keep their shards.
 func (m *Member) fenceSilent(now Instant) {
-	for i := range m.colleagues {
-		c := &m.colleagues[i]
-		if beat := c.heartbeat(); beat == nil || beat.Fenced || !m.due(now, c.rival.expires+m.turn()) {
+	for i := range m.members {
+		c := &m.members[i]
+		if beat := c.heartbeat(); beat == nil || beat.Fenced || !m.due(now, c.peer.expires+m.turn()) {
 			continue
 		}
 		if !m.isSteady(now) || !m.maySend(&m.fences, now) {
 			return
 		}
 		m.fenced = slices.DeleteFunc(m.fenced, func(old *Candidate) bool {
-			return !slices.ContainsFunc(m.rivals, func(r *rival) bool { return r.Candidate == old })
+			return !slices.ContainsFunc(m.others, func(r *otherPeer) bool { return r.Candidate == old })
 		})
-		if !slices.Contains(m.fenced, c.rival.Candidate) {
-			m.fences.busy, m.fencing, m.orders.FenceHeartbeat = true, c.rival.Candidate, c.rival.asFenced()
+		if !slices.Contains(m.fenced, c.peer.Candidate) {
+			m.fences.busy, m.fencing, m.orders.FenceHeartbeat = true, c.peer.Candidate, c.peer.asFenced()
 			return
 		}
 	}
 }
 
 func (m *Member) isSteady(now Instant) bool {
-	return now < m.newestHeartbeatOf(m.seat)+m.timing.RenewDeadline && m.due(now, m.steadySince+m.timing.RenewDeadline)
+	return now < m.newestHeartbeatOf(m.epoch)+m.timing.RenewDeadline && m.due(now, m.steadySince+m.timing.RenewDeadline)
 }
 
 func (c *Candidate) asFenced() *Candidate {
@@ -128,7 +131,7 @@ func (m *Member) removeDeadCandidates(now Instant) {
 	if m.rank > 0 || !m.maySend(&m.removals, now) {
 		return
 	}
-	for _, r := range m.rivals {
+	for _, r := range m.others {
 		dead := now >= r.expires || r.Heartbeat != nil && r.Heartbeat.Fenced
 		if dead && m.joinedPlan.Member(r.Instance) == nil && m.isSteady(now) {
 			m.removals.busy, m.removing, m.actions.Remove = true, r.Candidate, r.Candidate
@@ -167,8 +170,8 @@ func (m *Member) nextPlan(now Instant) *shard.Assignment {
 }
 
 func (m *Member) entry() shard.Member {
-	seat := m.confirmed[len(m.confirmed)-1].seat
-	return shard.Member{Instance: m.self.Instance, Identity: m.self.Identity, Seat: seat, Duration: m.self.Duration, Available: m.available}
+	epoch := m.confirmed[len(m.confirmed)-1].epoch
+	return shard.Member{Instance: m.self.Instance, Identity: m.self.Identity, Epoch: epoch, Duration: m.self.Duration, Available: m.available}
 }
 
 // firstPlan makes the founder the leader. The shards wait a moment for other members, unless the founder
@@ -183,14 +186,14 @@ func (m *Member) firstPlan(firstTerm int64) *shard.Assignment {
 	return plan
 }
 
-// editedPlan is nextPlan for a member. One write grants one term, so it hands over or does chores, not both.
+// editedPlan is nextPlan for a member. One write grants one term, so it hands over or repairs, not both.
 func (m *Member) editedPlan(now Instant) *shard.Assignment {
 	old, entry := m.joinedPlan, m.entry()
 	mayGrant := m.termsLeft() > 0
 	handsOver := mayGrant && len(m.finished) > 0 && (m.yielding || now < m.deadline)
-	doesChores := m.choresAreDue(now) && mayGrant && !handsOver
+	repairs := m.repairsAreDue(now) && mayGrant && !handsOver
 	mayLeave := !m.available && m.running == 0 && len(m.finished) == 0 && len(old.Owned(m.self.Instance)) == 0
-	if entry == *m.own && !handsOver && !doesChores && !mayLeave {
+	if entry == *m.own && !handsOver && !repairs && !mayLeave {
 		return nil
 	}
 
@@ -198,8 +201,8 @@ func (m *Member) editedPlan(now Instant) *shard.Assignment {
 	*plan.Member(m.self.Instance) = entry
 	if handsOver {
 		m.handOver(plan)
-	} else if doesChores {
-		m.doChores(now, plan)
+	} else if repairs {
+		m.repair(now, plan)
 	}
 	if !m.available && len(plan.Owned(m.self.Instance)) == 0 {
 		plan.Remove(m.self.Instance)
@@ -223,26 +226,26 @@ func (m *Member) handOver(plan *shard.Assignment) {
 }
 
 // isGone reports whether a member can no longer be working.
-func (m *Member) isGone(now Instant, c *colleague) bool {
+func (m *Member) isGone(now Instant, c *assignedMember) bool {
 	if beat := c.heartbeat(); beat != nil {
 		return beat.Fenced
 	}
 	return c.missingSince != Never && m.due(now, c.missingSince+c.Duration)
 }
 
-// choresAreDue reports whether it is this member's turn to drop members or to find owners for shards.
-func (m *Member) choresAreDue(now Instant) bool {
+// repairsAreDue reports whether it is this member's turn to drop members or to find owners for shards.
+func (m *Member) repairsAreDue(now Instant) bool {
 	anyGone := false
-	for i := range m.colleagues {
-		anyGone = m.isGone(now, &m.colleagues[i]) || anyGone
+	for i := range m.members {
+		anyGone = m.isGone(now, &m.members[i]) || anyGone
 	}
 	if !anyGone && len(m.unowned) == 0 {
-		m.choreSince = Never
+		m.repairSince = Never
 		return false
 	}
-	m.choreSince = min(m.choreSince, now)
+	m.repairSince = min(m.repairSince, now)
 	switch {
-	case !m.due(now, m.choreSince+m.turn()):
+	case !m.due(now, m.repairSince+m.turn()):
 		return false
 	case anyGone:
 		return true
@@ -255,13 +258,13 @@ func (m *Member) choresAreDue(now Instant) bool {
 
 // takesAsLastResort reports whether a member that is not ready has left shards to others for long enough.
 func (m *Member) takesAsLastResort(now Instant) bool {
-	return !m.yielding && m.due(now, m.choreSince+min(m.timing.LeaseDuration, longestUnreadyWait))
+	return !m.yielding && m.due(now, m.repairSince+min(m.timing.LeaseDuration, longestUnreadyWait))
 }
 
-func (m *Member) doChores(now Instant, plan *shard.Assignment) {
+func (m *Member) repair(now Instant, plan *shard.Assignment) {
 	plan.NextTerm()
-	for i := range m.colleagues {
-		if c := &m.colleagues[i]; m.isGone(now, c) {
+	for i := range m.members {
+		if c := &m.members[i]; m.isGone(now, c) {
 			numbers := plan.Remove(c.Instance)
 			// A replica that has restarted gets its shards back.
 			if heir := slices.IndexFunc(m.recipients, func(instance string) bool {

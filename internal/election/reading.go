@@ -1,8 +1,9 @@
 package election
 
 import (
-	"strconv"
 	"time"
+
+	"github.com/tenure-operator/tenure/internal/versions"
 )
 
 // lockReads is how a Machine keeps its view of the lock current. It relies on the watch while that
@@ -31,7 +32,7 @@ func (m *Machine) LockWatchDown() { m.watchDown = true }
 
 // WatchedLock gives the machine an event of the watch. version is the event's, so a deletion has one too.
 func (m *Machine) WatchedLock(now Instant, lock *Lock, version string) {
-	if version == m.newest || IsNewer(m.newest, version) {
+	if version == m.newest || versions.IsOlder(version, m.newest) {
 		if version == m.newest && now < m.changed+m.timing.briefly() {
 			m.watchBehind = false
 		}
@@ -46,7 +47,7 @@ func (m *Machine) WatchedLock(now Instant, lock *Lock, version string) {
 func (m *Machine) ListedLock(now, sent Instant, lock *Lock) {
 	// A read that was sent after the last known change is believed even if its version is lower, which
 	// happens when etcd is restored. The first reading that shows the lock always counts, or the peer would create it.
-	if m.lock == nil || sent >= m.changed || IsNewer(lock.Version, m.newest) || lock.Exists() && m.existed == nil {
+	if m.lock == nil || sent >= m.changed || versions.IsOlder(m.newest, lock.Version) || lock.Exists() && m.existed == nil {
 		m.SawLock(now, lock)
 	}
 }
@@ -102,11 +103,4 @@ func (m *Machine) pollIsDue(now Instant) bool {
 func (m *Machine) longestSilence() time.Duration {
 	scale := max(1, float64(m.lock.Duration)/float64(m.timing.LeaseDuration))
 	return time.Duration(scale*float64(m.timing.renewEvery())) + max(m.timing.renewEvery()/8, m.timing.briefly())
-}
-
-// IsNewer compares resource versions. It is false if either is not a number.
-func IsNewer(version, than string) bool {
-	a, errA := strconv.ParseUint(version, 10, 64)
-	b, errB := strconv.ParseUint(than, 10, 64)
-	return errA == nil && errB == nil && a > b
 }

@@ -10,10 +10,10 @@ import (
 
 // roster joins the members of the assignment to their heartbeats.
 type roster struct {
-	// joinedPlan and joinedRivals are what colleagues was made from.
-	joinedPlan   *shard.Assignment
-	joinedRivals int
-	colleagues   []colleague
+	// joinedPlan and joinedOthersVersion are what members was made from.
+	joinedPlan          *shard.Assignment
+	joinedOthersVersion int
+	members             []assignedMember
 	// own is nil unless this replica is a member.
 	own *shard.Member
 	// unowned has the shards with no owner.
@@ -30,26 +30,26 @@ type roster struct {
 	ownSettings string
 }
 
-// colleague is a member of the assignment.
-type colleague struct {
+// assignedMember is a member of the assignment.
+type assignedMember struct {
 	*shard.Member
-	// rival is nil for this member itself, and if the heartbeat is gone.
-	rival *rival
-	// missingSince is when the heartbeat of its seat was found gone, or Never.
+	// peer is nil for this member itself, and if the heartbeat is gone.
+	peer *otherPeer
+	// missingSince is when the heartbeat of its epoch was found gone, or Never.
 	missingSince Instant
 }
 
-// heartbeat returns nil if the Lease is gone or has another seat. The assignment and the heartbeats come
-// through one watch, and a seat is stored in its heartbeat first, so such a seat has ended for good.
-func (c *colleague) heartbeat() *Heartbeat {
-	if c.rival == nil || c.rival.Heartbeat == nil || c.rival.Heartbeat.Seat != c.Seat {
+// heartbeat returns nil if the Lease is gone or has another epoch. The assignment and the heartbeats come
+// through one watch, and an epoch is stored in its heartbeat first, so such an epoch has ended for good.
+func (c *assignedMember) heartbeat() *Heartbeat {
+	if c.peer == nil || c.peer.Heartbeat == nil || c.peer.Heartbeat.Epoch != c.Epoch {
 		return nil
 	}
-	return c.rival.Heartbeat
+	return c.peer.Heartbeat
 }
 
 // isLively reports whether the replica's heartbeat is recent enough for it to be at work.
-func (r *rival) isLively(now Instant) bool {
+func (r *otherPeer) isLively(now Instant) bool {
 	return r != nil && r.Heartbeat != nil && !r.Heartbeat.Fenced && now < r.expires-r.Duration/3
 }
 
@@ -65,7 +65,7 @@ func (m *Member) stepRoster(now Instant) {
 	if m.joined != (groupID{}) {
 		plan = m.assignment.Plan
 	}
-	if plan != m.joinedPlan || m.rivalChanges != m.joinedRivals {
+	if plan != m.joinedPlan || m.othersVersion != m.joinedOthersVersion {
 		m.joinRoster(plan)
 	}
 
@@ -81,10 +81,10 @@ func (m *Member) stepRoster(now Instant) {
 		best = m.self
 	}
 
-	recipients, stable, rank := 0, true, len(m.colleagues)
+	recipients, stable, rank := 0, true, len(m.members)
 	alive := 0
-	for i := range m.colleagues {
-		c := &m.colleagues[i]
+	for i := range m.members {
+		c := &m.members[i]
 		receives := m.available
 		if c.Member == m.own {
 			rank = alive
@@ -94,11 +94,11 @@ func (m *Member) stepRoster(now Instant) {
 			} else {
 				c.missingSince = min(c.missingSince, now)
 			}
-			if c.missingSince != Never || !c.rival.isLively(now) {
+			if c.missingSince != Never || !c.peer.isLively(now) {
 				stable = false
 				continue
 			}
-			receives = c.Available && c.rival.NotReady == "" && (best == nil || !best.Outranks(c.rival.Candidate))
+			receives = c.Available && c.peer.NotReady == "" && (best == nil || !best.Outranks(c.peer.Candidate))
 		}
 		alive++
 		if !receives {
@@ -116,36 +116,36 @@ func (m *Member) stepRoster(now Instant) {
 }
 
 func (m *Member) joinRoster(plan *shard.Assignment) {
-	old := m.colleagues
+	old := m.members
 	if plan != m.joinedPlan {
 		m.own, m.unowned, m.rescan, m.balanced = nil, nil, true, false
 		if plan != nil {
 			m.own, m.unowned = plan.Member(m.self.Instance), plan.Owned("")
 		}
 	}
-	m.joinedPlan, m.joinedRivals, m.colleagues = plan, m.rivalChanges, nil
+	m.joinedPlan, m.joinedOthersVersion, m.members = plan, m.othersVersion, nil
 	if plan == nil {
 		return
 	}
-	m.colleagues = make([]colleague, len(plan.Members))
+	m.members = make([]assignedMember, len(plan.Members))
 	for i := range plan.Members {
-		c := colleague{Member: &plan.Members[i], missingSince: Never}
-		if j := slices.IndexFunc(m.rivals, func(r *rival) bool { return r.Instance == c.Instance }); j >= 0 {
-			c.rival = m.rivals[j]
+		c := assignedMember{Member: &plan.Members[i], missingSince: Never}
+		if j := slices.IndexFunc(m.others, func(r *otherPeer) bool { return r.Instance == c.Instance }); j >= 0 {
+			c.peer = m.others[j]
 		}
-		if j := slices.IndexFunc(old, func(o colleague) bool { return o.Instance == c.Instance && o.Seat == c.Seat }); j >= 0 {
+		if j := slices.IndexFunc(old, func(o assignedMember) bool { return o.Instance == c.Instance && o.Epoch == c.Epoch }); j >= 0 {
 			c.missingSince = old[j].missingSince
 		}
-		m.colleagues[i] = c
+		m.members[i] = c
 	}
 }
 
-// turn is how long this member leaves a chore to those before it.
+// turn is how long this member leaves a repair to those before it.
 func (m *Member) turn() time.Duration { return time.Duration(min(m.rank, 8)) * m.timing.briefly() / 2 }
 
 // othersAreJoining reports whether a new group still lacks replicas that will want a share.
 func (m *Member) othersAreJoining(now Instant) bool {
-	return !m.due(now, m.joinedAt+m.timing.briefly()) && slices.ContainsFunc(m.rivals, func(r *rival) bool {
+	return !m.due(now, m.joinedAt+m.timing.briefly()) && slices.ContainsFunc(m.others, func(r *otherPeer) bool {
 		return r.isLively(now) && r.NotReady == "" && r.Heartbeat.Settings == m.settingsText() &&
 			!m.self.Outranks(r.Candidate) && m.joinedPlan.Member(r.Instance) == nil
 	})

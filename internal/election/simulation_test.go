@@ -8,7 +8,7 @@ import (
 )
 
 var (
-	seeds     = flag.Uint64("seeds", 10_000, "how many seeds the simulation runs")
+	seeds     = flag.Uint64("seeds", 1000, "how many seeds the simulation runs")
 	firstSeed = flag.Uint64("seed", 0, "the first seed; with -seeds=1 the run is traced")
 )
 

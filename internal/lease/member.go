@@ -40,7 +40,7 @@ func (s *Store) WriteHeartbeat(ctx context.Context, heartbeat *election.Candidat
 	}
 }
 
-// decodeHeartbeat gives a Lease that other members would ignore a zero Seat.
+// decodeHeartbeat gives a Lease that other members would ignore a zero Epoch.
 func (s *Store) decodeHeartbeat(stored *coordinationv1.Lease) *election.Candidate {
 	candidate, err := election.DecodeCandidate(s.Key.Name, stored)
 	if err != nil || candidate.Heartbeat == nil || !election.IsCandidate(s.Key.Name, stored) {

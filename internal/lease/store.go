@@ -96,7 +96,8 @@ func (s *Store) putUrgently(ctx context.Context, encode func() *coordinationv1.L
 	case <-time.After(patience):
 		go send(spare)
 		hung()
-		if r = <-replies; r.err == nil || OutcomeOf(r.err) == election.Conflicted {
+		r = <-replies
+		if r.err == nil || OutcomeOf(r.err) == election.Conflicted {
 			s.current.Store(r.link)
 		}
 		if r.err != nil {

@@ -25,8 +25,8 @@ func (s Settings) String() string {
 // Member is a replica that has shards or wants some.
 type Member struct {
 	Instance, Identity string
-	// Seat numbers the unbroken series of heartbeats that the member's grants depend on.
-	Seat uint32
+	// Epoch numbers the unbroken series of heartbeats that the member's grants depend on.
+	Epoch uint32
 	// Duration is how long the member may work after a heartbeat.
 	Duration time.Duration
 	// Available is true if the member takes more shards.

@@ -24,7 +24,7 @@ func TestTheStoredAssignmentIsReadAndWrittenUnchanged(t *testing.T) {
 	a, err := shard.DecodeAssignment(storedV1)
 	g.Expect(err).To(Succeed())
 	g.Expect(a.Settings.String()).To(Equal("4 shards by object with singletons ipam"))
-	g.Expect(a.Member("a")).To(Equal(&shard.Member{Instance: "a", Identity: "pod-a", Seat: 2, Duration: 15 * time.Second, Available: true}))
+	g.Expect(a.Member("a")).To(Equal(&shard.Member{Instance: "a", Identity: "pod-a", Epoch: 2, Duration: 15 * time.Second, Available: true}))
 	g.Expect(a.Grant(3)).To(Equal(shard.Grant{Owner: "a", Term: 8}))
 	g.Expect(a.Owned("")).To(Equal([]int{1, 2}))
 	g.Expect(a.Encode()).To(Equal(strings.Replace(storedV1, `,"marks":{"8":"marks"}`, "", 1)))

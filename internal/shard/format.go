@@ -28,7 +28,7 @@ type storedAssignment struct {
 type storedMember struct {
 	Instance  string `json:"instance"`
 	Identity  string `json:"identity"`
-	Seat      uint32 `json:"seat"`
+	Epoch     uint32 `json:"seat"`
 	Seconds   int32  `json:"seconds"`
 	Available bool   `json:"available,omitempty"`
 	// Shards are listed under their terms.
@@ -50,7 +50,7 @@ func (a *Assignment) Encode() string {
 	}
 	for _, m := range a.Members {
 		stored.Members = append(stored.Members, storedMember{
-			Instance: m.Instance, Identity: m.Identity, Seat: m.Seat, Seconds: int32(m.Duration / time.Second),
+			Instance: m.Instance, Identity: m.Identity, Epoch: m.Epoch, Seconds: int32(m.Duration / time.Second),
 			Available: m.Available, Shards: shards[m.Instance],
 		})
 	}
@@ -92,7 +92,7 @@ func (a *Assignment) addStored(m storedMember) error {
 		return fmt.Errorf("its member %q is incomplete or listed twice", m.Instance)
 	}
 	a.Members = append(a.Members, Member{
-		Instance: m.Instance, Identity: m.Identity, Seat: m.Seat, Duration: time.Duration(m.Seconds) * time.Second, Available: m.Available,
+		Instance: m.Instance, Identity: m.Identity, Epoch: m.Epoch, Duration: time.Duration(m.Seconds) * time.Second, Available: m.Available,
 	})
 	for term, numbers := range m.Shards {
 		for _, number := range numbers {

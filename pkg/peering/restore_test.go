@@ -14,6 +14,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/election"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
+	"github.com/tenure-operator/tenure/internal/versions"
 	"github.com/tenure-operator/tenure/pkg/peering"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )
@@ -60,7 +61,7 @@ var _ = Describe("After etcd is restored", func() {
 			for margin := 0; margin < 100; {
 				lost.Labels["previous"] = lost.ResourceVersion
 				Expect(cluster.Client().Update(ctx, lost)).To(Succeed())
-				if election.IsNewer(lost.ResourceVersion, free.ResourceVersion) {
+				if versions.IsOlder(free.ResourceVersion, lost.ResourceVersion) {
 					margin++
 				}
 			}

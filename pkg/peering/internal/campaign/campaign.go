@@ -17,6 +17,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/election"
 	"github.com/tenure-operator/tenure/internal/lease"
+	"github.com/tenure-operator/tenure/internal/versions"
 )
 
 // pollInterval is the longest that the loop sleeps, so that it notices a jump of the wall clock.
@@ -271,7 +272,7 @@ func (c *campaign) postLock(stored *coordinationv1.Lease, give func(*election.Lo
 		if c.machine.View(c.now()).Lock == old {
 			return
 		}
-		c.rewound = c.rewound || election.IsNewer(c.lastVersion, lock.Version)
+		c.rewound = c.rewound || versions.IsOlder(lock.Version, c.lastVersion)
 		c.lastVersion = cmp.Or(lock.Version, c.lastVersion)
 		c.problems.set(malformed, c.store.Key.Name, oddity)
 		if lock.Holder != "" && old != nil {

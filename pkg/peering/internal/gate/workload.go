@@ -153,6 +153,9 @@ func (w *Workload) Add(r manager.Runnable) error {
 			j.kind = gated
 		}
 	}
+	if isController && w.Shards != nil && (j.refiller == nil || !controllerField(r, "Do").IsValid()) {
+		return fmt.Errorf("peering: %s cannot be sharded, because this version of controller-runtime has moved its fields; upgrade Tenure", j.name)
+	}
 	if j.kind == singleUse && w.Pauses {
 		w.Log.Info("Runnable cannot be paused, so the end of its term will stop the manager", "runnable", j.name)
 	}
