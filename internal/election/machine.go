@@ -13,7 +13,11 @@ type Instant = time.Duration
 // Never is later than every Instant.
 const Never Instant = math.MaxInt64
 
-const wakingMoment = 100 * time.Millisecond
+const (
+	wakingMoment = 100 * time.Millisecond
+	// longestStop is within the ten seconds that a scaffolded Pod gets.
+	longestStop = 9 * time.Second
+)
 
 // Phase says what the peer's work must be doing.
 type Phase int
@@ -87,9 +91,11 @@ type Machine struct {
 	renewed   Instant
 	abandonAt Instant
 	stopping  bool
-	// leaving is when the work had drained after Stop, and answered when a write last succeeded.
-	leaving, answered Instant
-	froze             bool
+	// stoppedAt is when the peer began to stop, and leaving when its work had then drained. Both are Never before.
+	stoppedAt, leaving Instant
+	// answered is when a write last succeeded.
+	answered Instant
+	froze    bool
 	// resigned is true from Resign until the lock has left this peer's name.
 	resigned bool
 	// keepsLock is true if the peer leaves without releasing the lock.
@@ -105,11 +111,12 @@ func New(self Candidate, timing Timing) *Machine {
 	// One lease duration between heartbeats, and another to retry a failed one.
 	self.Duration = 2 * timing.LeaseDuration
 	return &Machine{
-		self:    &self,
-		timing:  timing,
-		holdFor: timing.LeaseDuration,
-		retry:   backoff.Exponential{Initial: 20 * time.Millisecond, Max: timing.AttemptTimeout() / 2},
-		leaving: Never,
+		self:      &self,
+		timing:    timing,
+		holdFor:   timing.LeaseDuration,
+		retry:     backoff.Exponential{Initial: 20 * time.Millisecond, Max: timing.AttemptTimeout() / 2},
+		stoppedAt: Never,
+		leaving:   Never,
 	}
 }
 
@@ -199,11 +206,14 @@ func (m *Machine) stepPhase(now Instant) {
 }
 
 func (m *Machine) stepLeave(now Instant) {
-	if !m.stopping || m.phase != Standby {
+	if !m.stopping {
 		return
 	}
-	m.leaving = min(m.leaving, now)
-	m.actions.Done = m.Left() || m.due(now, m.leaveBy())
+	m.stoppedAt = min(m.stoppedAt, now)
+	if m.phase == Standby {
+		m.leaving = min(m.leaving, now)
+		m.actions.Done = m.Left() || m.due(now, min(m.leaveBy(), max(m.leaving+LeaveTimeout, m.stoppedAt+longestStop)))
+	}
 }
 
 // leaveBy is when to give up leaving. A server that is slow but answers gets time for two writes:

@@ -111,6 +111,18 @@ func TestLeavingEndsOnTimeIfNothingIsAnswered(t *testing.T) {
 	g.Expect(m.Left()).To(BeFalse())
 }
 
+func TestLeavingEndsWithinAPodsGraceIfASlowServerFallsSilent(t *testing.T) {
+	m := facing(defaults, stored(free, 1))
+	sent, actions := until(m, 0, writesLock)
+	stoppedAt := sent + 2*time.Second
+	m.LockWritten(stoppedAt, election.Written, stored(actions.WriteLock, 2))
+	m.Stop()
+	m.Step(stoppedAt)
+	m.Drained()
+	at, _ := until(m, stoppedAt, func(actions election.Actions) bool { return actions.Done })
+	NewWithT(t).Expect(at - stoppedAt).To(Equal(9 * time.Second))
+}
+
 func TestAHeartbeatThatTheWatchNeverShowsRestartsTheWatch(t *testing.T) {
 	for echoed, reread := range map[string]bool{"1": false, "0": true} {
 		m := facing(defaults, stored(frozen, 1))

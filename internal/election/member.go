@@ -22,8 +22,6 @@ type Member struct {
 	*Machine
 	settings shard.Settings
 	orders   MemberActions
-	// stoppedAt is when the member began to stop, or Never.
-	stoppedAt Instant
 
 	group
 	heartbeats
@@ -57,7 +55,7 @@ type ShardTerm struct {
 
 // NewMember returns the machine of a sharded replica, which is ready unless self says otherwise.
 func NewMember(self Candidate, timing Timing, settings shard.Settings) *Member {
-	m := &Member{Machine: New(self, timing), settings: settings, stoppedAt: Never}
+	m := &Member{Machine: New(self, timing), settings: settings}
 	m.self.Duration, m.holdFor = timing.LeaseDuration, timing.groupLeaseDuration()
 	m.held = make([]holding, settings.Count+1)
 	m.covered, m.deadline, m.choreSince, m.unechoedSince = longAgo, longAgo, Never, Never

@@ -179,7 +179,7 @@ func checkExits(processes []processRecord) finding {
 			f.violate("%s crashed: %s", p.name, lastLine(p.lastWords))
 		case !p.ranManager:
 			failedSetUp++ // controller-runtime cannot build a manager without the API server
-		case p.exitsWithTerm && leaseLost:
+		case p.exitsWithTerm && (leaseLost || strings.Contains(exitLine(p.lastWords), "at the end of its term")):
 			endedTerm++
 		case len(p.suspensions) > 0 && leaseLost:
 			lostLease++ // it woke with work under way and no Lease, and must not go on

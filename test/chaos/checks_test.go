@@ -140,6 +140,8 @@ var _ = DescribeTable("The check of exits", func(p processRecord, violations int
 	Entry("finds a panic, also during set-up", processRecord{exitErr: errors.New("exit status 2"), lastWords: "goroutine 1 [running]:"}, 1),
 	Entry("passes a lost Lease in a process that exits with its term",
 		processRecord{ranManager: true, exitsWithTerm: true, exitErr: errors.New("exit status 1"), lastWords: peering.ErrLeaseLost.Error()}, 0),
+	Entry("passes a hand-over in such a process",
+		processRecord{ranManager: true, exitsWithTerm: true, exitErr: errors.New("exit status 1"), lastWords: "the process must exit at the end of its term"}, 0),
 	Entry("finds any other exit of such a process", processRecord{ranManager: true, exitsWithTerm: true, exitErr: errors.New("exit status 1")}, 1),
 	Entry("finds a second term in such a process",
 		processRecord{ranManager: true, exitsWithTerm: true, terminated: true, work: []rig.Work{ran(1, 1), ran(3, 9)}}, 1),
