@@ -52,9 +52,12 @@ dev: build-demo ## Run a local cluster and REPLICAS of the operator until Ctrl-C
 ##@ Check it
 
 .PHONY: test
-test: control-plane $(GINKGO) ## Run every test, on a real control plane and with the race detector.
-	@echo "Running the tests (a first build takes a few minutes)"
-	hack/test.sh $(GINKGO) --race $(PACKAGES)
+test: control-plane $(GINKGO) ## Run the quick tests, on a real control plane and with the race detector.
+	@hack/test.sh $(GINKGO) --race $(PACKAGES)
+
+.PHONY: test-all
+test-all: ## Also run the slow specs, the end-to-end suite, the plugin's generated projects and the long simulations.
+	@ALL=1 $(MAKE) --no-print-directory test
 
 # The race detector would need every dependency compiled once more. `list -export` compiles and does not link.
 .PHONY: test-newest

@@ -1,43 +1,74 @@
 #!/usr/bin/env bash
-# Runs the tests of the given packages. The long suites mostly wait, so Ginkgo spreads their specs over
-# several processes, while `go test` runs the other packages beside them.
+# Runs the tests of the given packages, and prints a line for each that passes. The long suites mostly wait, so
+# Ginkgo spreads the specs of each over several processes, while `go test` runs the other packages beside them.
+# With ALL=1 it also runs what takes minutes: see `make test-all`.
 # Usage: test.sh GINKGO BUILD-FLAG PACKAGE...
 set -euo pipefail
-ginkgo=$1
-build=("$2" --ldflags=-w --vet=off) # make lint vets
+export ginkgo=$1 build_flag=$2
 shift 2
+build=("$build_flag" --ldflags=-w --vet=off) # make lint vets
+
+export labels='!slow'
+seeds=1000
+left_out='^\./test/(bench/|e2e |kubebuilder )'
+if [[ -n ${ALL:-} ]]; then
+  labels='' seeds=10000 left_out='^\./test/bench/'
+elif [[ $* != *...* ]]; then
+  left_out='^$' # each package was asked for by name
+fi
 
 imports='{{.ImportPath}} {{join .TestImports " "}} {{join .XTestImports " "}} '
-packages=$(go list -f "{{if or .TestGoFiles .XTestGoFiles}}$imports{{end}}" "$@" | sed "s|^$(go list -m)|.|")
-marker='/internal/testing/suite '
+packages=$(go list -f "{{if or .TestGoFiles .XTestGoFiles}}$imports{{end}}" "$@" | sed "s|^$(go list -m)|.|" | grep -Ev "$left_out")
 parallel=() plain=() simulation=()
 while read -r package imported; do
   if [[ $package == ./internal/election ]]; then
     simulation+=("$package")
-  elif [[ "$imported " == *"$marker"* ]]; then
+  elif [[ "$imported " == *'/internal/testing/suite '* ]]; then
     parallel+=("$package")
   elif [[ -n $package ]]; then
     plain+=("$package")
   fi
 done <<<"$packages"
 
+# A process of a suite leaves a file in TENURE_TEST_OUTPUT if it fails outside its specs.
+run_suite() {
+  local output began=$SECONDS status=0
+  output=$(mktemp -d)
+  mkdir "$output/processes"
+  TENURE_TEST_OUTPUT=$output/processes "$ginkgo" "$build_flag" --ldflags=-w --vet=off --procs="${PROCS:-8}" \
+    --label-filter="$labels" --timeout=20m --succinct "$1" >"$output/log" 2>&1 || status=1
+  if ((status == 0)); then
+    printf 'ok  \t%s\t%ss\n' "$1" $((SECONDS - began))
+  else
+    cat "$output/log"
+    find "$output/processes" -type f -print -exec cat {} \;
+    printf 'FAIL\t%s\n' "$1"
+  fi
+  rm -r "$output"
+  return "$status"
+}
+export -f run_suite
+
+# Everything is compiled first, since a suite with Leases of a few seconds needs the CPU at once.
+go list "$build_flag" -export -test "${parallel[@]}" "${plain[@]}" "${simulation[@]}" >/dev/null
+
+run_others() {
+  local status=0
+  if ((${#plain[@]})); then
+    nice go test "${build[@]}" -p 2 -timeout 20m "${plain[@]}" || status=1
+  fi
+  # Each simulation runs on one goroutine, so the race detector would only make it ten times slower.
+  if ((${#simulation[@]})); then
+    nice go test "${build[@]}" --race=false "${simulation[@]}" -seeds "$seeds" || status=1
+  fi
+  return "$status"
+}
+run_others &
+others=$!
+
 status=0
-# Each simulation runs on one goroutine, so the race detector would only make it ten times slower.
-if ((${#simulation[@]})); then
-  go test "${build[@]}" --race=false "${simulation[@]}" || status=1
-fi
-if ((${#plain[@]})); then
-  go test "${build[@]}" -p 3 -timeout 20m "${plain[@]}" &
-  others=$!
-fi
 if ((${#parallel[@]})); then
-  TENURE_TEST_OUTPUT=$(mktemp -d)
-  export TENURE_TEST_OUTPUT
-  "$ginkgo" "${build[@]}" --procs="${PROCS:-8}" --compilers=1 --keep-going --timeout=20m --succinct "${parallel[@]}" || status=1
-  find "$TENURE_TEST_OUTPUT" -type f -print -exec cat {} \;
-  rm -r "$TENURE_TEST_OUTPUT"
+  printf '%s\n' "${parallel[@]}" | xargs -n 1 -P "${SUITES:-2}" bash -c 'run_suite "$1"' run_suite || status=1
 fi
-if ((${#plain[@]})); then
-  wait "$others" || status=1
-fi
+wait "$others" || status=1
 exit "$status"

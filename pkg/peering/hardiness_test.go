@@ -95,7 +95,7 @@ var _ = Describe("Beside the built-in election", func() {
 		}
 	}
 
-	It("leads, and releases, while every request for Leases takes seconds", func(ctx SpecContext) {
+	It("leads, and releases, while every request for Leases takes seconds", Label("slow"), func(ctx SpecContext) {
 		const latency = 4 * time.Second
 		type run struct {
 			*contender

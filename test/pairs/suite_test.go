@@ -21,6 +21,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/testing/suite"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/await"
@@ -43,7 +44,7 @@ var (
 	user    *tenuretest.User
 )
 
-func TestMain(m *testing.M) { testkit.VerifyNoLeaks(m) }
+func TestMain(m *testing.M) { suite.Main(m, "TestPairs") }
 
 func TestPairs(t *testing.T) {
 	ctrl.SetLogger(GinkgoLogr)
@@ -52,8 +53,8 @@ func TestPairs(t *testing.T) {
 	RunSpecs(t, "Packages in pairs")
 }
 
-var _ = BeforeSuite(func(ctx SpecContext) {
-	cluster = tenuretest.New(GinkgoT(), tenuretest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()})
+var _ = suite.BeforeSuite(tenuretest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()}, func(ctx context.Context, shared *tenuretest.Cluster) {
+	cluster = shared
 	admin = cluster.Client()
 	widgetStatus := testapi.Widgets
 	widgetStatus.Resource += "/status"

@@ -3,6 +3,7 @@
 package parity
 
 import (
+	"context"
 	"sync"
 	"testing"
 	"time"
@@ -17,6 +18,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/testing/suite"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
@@ -32,7 +34,7 @@ var (
 	stockUser, tenureUser *tenuretest.User
 )
 
-func TestMain(m *testing.M) { testkit.VerifyNoLeaks(m) }
+func TestMain(m *testing.M) { suite.Main(m, "TestParity") }
 
 func TestParity(t *testing.T) {
 	ctrl.SetLogger(GinkgoLogr)
@@ -43,8 +45,8 @@ func TestParity(t *testing.T) {
 	RunSpecs(t, "Parity with the stock manager")
 }
 
-var _ = BeforeSuite(func(ctx SpecContext) {
-	cluster = tenuretest.New(GinkgoT(), tenuretest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()})
+var _ = suite.BeforeSuite(tenuretest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()}, func(ctx context.Context, shared *tenuretest.Cluster) {
+	cluster = shared
 	admin = cluster.Client()
 	newUser := func(name string, election ...rbacv1.PolicyRule) *tenuretest.User {
 		return must(cluster.NewUser(ctx, name, tenuretest.Grant{Rules: naive.Rules()}, tenuretest.Grant{Namespace: metav1.NamespaceDefault, Rules: election}))
