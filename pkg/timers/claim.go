@@ -11,7 +11,7 @@ import (
 const admissionRetry = 100 * time.Millisecond
 
 // startRun returns the run that the worker is to execute, if any, and a current reading of the clock.
-func (s *scheduler[T]) startRun(t *task[T], now instant) (r *run[T], view writeback.View[T], _ instant) {
+func (s *scheduler[T]) startRun(t *taskEntry[T], now instant) (r *run[T], view writeback.View[T], _ instant) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 
@@ -25,7 +25,7 @@ func (s *scheduler[T]) startRun(t *task[T], now instant) (r *run[T], view writeb
 
 	// 2. Claim the task, so that no other run of it can start.
 	forced := t.Forced()
-	retrySlot, retry := t.Failure().Retry()
+	retrySlot, retry := t.Retry()
 	r, due := s.claimLocked(t, now)
 	if r == nil {
 		return nil, view, now
@@ -46,7 +46,7 @@ func (s *scheduler[T]) startRun(t *task[T], now instant) (r *run[T], view writeb
 		due = max(due, now.Deadline(r.scheduled), t.Seen())
 		if !forced && !retry && s.opts.MaxLateness > 0 && now.Time.Sub(r.scheduled) > s.opts.MaxLateness {
 			proceed = false
-			s.tokens.PassOn(t.Steering.Settings().Limiter)
+			s.tokens.PassOn(t.Settings().Limiter)
 			s.ledger.SlotSkipped(t.obj, r.scheduled)
 		}
 	case retry && !forced:
@@ -72,7 +72,7 @@ func (s *scheduler[T]) startRun(t *task[T], now instant) (r *run[T], view writeb
 }
 
 // claimLocked claims the task for a run, and returns when that was due. It returns nil if there is to be none.
-func (s *scheduler[T]) claimLocked(t *task[T], now instant) (r *run[T], due time.Duration) {
+func (s *scheduler[T]) claimLocked(t *taskEntry[T], now instant) (r *run[T], due time.Duration) {
 	// The task may have changed since the pool took it from the queue.
 	if s.state != StateActive || !t.Live() || !s.mayRunLocked(t) {
 		return nil, 0
@@ -91,17 +91,16 @@ func (s *scheduler[T]) claimLocked(t *task[T], now instant) (r *run[T], due time
 		s.pool.Put(t, now.Elapsed+admissionRetry, now)
 		return nil, 0
 	}
-	if t.Steering != nil && !s.takeTokenLocked(t) {
+	if s.policy.Steers && !s.takeTokenLocked(t) {
 		leave()
 		return nil, 0
 	}
 
 	r = &run[T]{leave: leave, task: t, obj: t.obj, started: s.realAt(now), attempt: t.BeginRun(), scheduled: now.Time, next: t.Slot()}
 	t.run = r
-	if t.Steering != nil {
-		if steered := (steeredRun{t.Steering.TakeRequest(), t.Steering.Closing(now.Time)}); steered != (steeredRun{}) {
-			r.steered = new(steered)
-		}
+	steered := steeredRun{t.TakeRequest(), t.WindowCloses(now.Time)}
+	if steered != (steeredRun{}) {
+		r.steered = new(steered)
 	}
 	s.running.Add(&r.entry, r, r.started)
 	r.ctx.Begin(s.contexts, t.obj, r, r.started)

@@ -62,7 +62,7 @@ func Latest[T client.Object](ctx context.Context, obj T) T {
 	}
 	latest, err := s.resolve(state)
 	if err != nil {
-		return s.cache.Copy(state.Object)
+		return s.copy(state.Object)
 	}
 	return latest
 }

@@ -90,7 +90,7 @@ func (d *Daemon[T]) ReadinessCheck() healthz.Checker { return d.engine.ready }
 func (s *scheduler[T]) launchDaemonLocked(r *run[T], state writeback.View[T], now instant) {
 	t := r.task
 	var stable *duequeue.Alarm
-	if t.Failure().Failures() > 0 {
+	if t.Failures() > 0 {
 		stable = duequeue.NewAlarm(s.clock, func() {
 			s.mu.Lock()
 			defer s.mu.Unlock()

@@ -2,13 +2,13 @@ package timers
 
 import (
 	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/presence"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 )
 
 // watchClosedLocked ends a task whose watch has closed.
-func (s *scheduler[T]) watchClosedLocked(t *task[T], why seam.Departure, now instant) {
+func (s *scheduler[T]) watchClosedLocked(t *taskEntry[T], why seam.Departure, now instant) {
 	if why != seam.CacheStopped {
-		s.uncacheLocked(t, presence.AfterNamespaceLeft(why), ErrNamespaceLeft, now)
+		s.uncacheLocked(t, task.AfterNamespaceLeft(why), ErrNamespaceLeft, now)
 	} else if s.ctx.Err() == nil { // during a stop, runs keep their grace
 		mayRun := t.Live() || t.writes != nil && t.writes.IsBehind()
 		s.uncacheLocked(t, t.presence.AfterCacheStopped(s.cache.Departure(t.obj.GetNamespace()), mayRun), ErrLeftCache, now)
@@ -17,7 +17,7 @@ func (s *scheduler[T]) watchClosedLocked(t *task[T], why seam.Departure, now ins
 
 // deletedFromCacheLocked ends a task after a Delete event. A cache with a selector sends the same event for an
 // object that stops matching, so there only the server can tell.
-func (s *scheduler[T]) deletedFromCacheLocked(t *task[T], now instant) {
+func (s *scheduler[T]) deletedFromCacheLocked(t *taskEntry[T], now instant) {
 	if !s.cache.MayFilter() || t.obj.GetDeletionTimestamp() != nil {
 		s.uncacheLocked(t, t.presence.AfterDelete(), ErrDeleted, now)
 		return

@@ -15,15 +15,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/kinds"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/agenda"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/cacheview"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/evaluation"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/feed"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/instruments"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/siblings"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/steering"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/unitcheck"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/windows"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
@@ -32,10 +29,9 @@ type engine[T client.Object] struct {
 	gvk  schema.GroupVersionKind
 	fn   Func[T]
 	opts Options[T]
-	// rules are those of opts that depend on an object.
-	rules evaluation.Rules[T]
-	// policy has those that decide when a task runs.
-	policy agenda.Policy
+	// windows is opts.Windows, parsed.
+	windows *schedule.Windows
+	policy  task.Policy
 	// daemon is nil for timers and sources.
 	daemon   *daemonRules
 	log      logr.Logger
@@ -44,7 +40,7 @@ type engine[T client.Object] struct {
 	siblings *siblings.Group
 	units    *unitcheck.Checker
 	api      *writeback.Kind[T]
-	cache    *cacheview.View[T]
+	cache    *feed.View
 
 	// current is the supervisor of the latest Start.
 	current atomic.Pointer[supervisor[T]]
@@ -76,8 +72,12 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 	e.warnOfOptions()
 	e.opts.setDefaults()
 	e.policy = e.opts.policy(daemon)
-	if err := e.makeRules(); err != nil {
-		return nil, err
+	e.windows, err = parseWindows(opts.Windows)
+	if err != nil {
+		return nil, fmt.Errorf("timers: Options.Windows%w", err)
+	}
+	if opts.Controls {
+		e.siblings.MarkControlled(opts.Name)
 	}
 	if !opts.DisableEvents {
 		e.recorder = mgr.GetEventRecorder(reportingController)
@@ -85,40 +85,13 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 	if e.metrics, err = instruments.New(opts.Name); err != nil {
 		return nil, fmt.Errorf("timers: %w", err)
 	}
-	e.cache = cacheview.New(mgr, kind, gvk, e.log, e.metrics.ReadErrors.Inc)
+	e.cache = feed.NewView(mgr, kind, gvk, e.log, e.metrics.ReadErrors.Inc)
 	if opts.Finalizer != "" {
 		if err := e.cache.AddHold(opts.Finalizer); err != nil {
 			return nil, fmt.Errorf("timers: registering Options.Finalizer with the cache: %w", err)
 		}
 	}
 	return e, nil
-}
-
-func (e *engine[T]) makeRules() error {
-	o := &e.opts
-	set, err := windows.ParseSet(windowSpecs(o.Windows))
-	if err != nil {
-		return fmt.Errorf("timers: Options.Windows%w", err)
-	}
-	e.rules = evaluation.Rules[T]{
-		Selector: o.Selector, When: o.When, Schedule: o.Schedule, LastRun: o.LastRun, NextRun: o.NextRun,
-		Settings:        steering.Settings{Delay: min(o.InitialDelay, farFuture), Windows: set, Limiter: o.Limiter},
-		InitialDelayFor: o.InitialDelayFor, LimiterFor: o.LimiterFor, IsControlled: e.siblings.IsControlled, Units: e.units,
-	}
-	if o.ScheduleFor != nil {
-		e.rules.ScheduleFor = func(obj T) (slots.Schedule, error) { return o.ScheduleFor(obj) }
-	}
-	if o.WindowsFor != nil {
-		e.rules.WindowsFor = func(obj T) ([]windows.Spec, error) {
-			list, err := o.WindowsFor(obj)
-			return windowSpecs(list), err
-		}
-	}
-	if o.Controls {
-		e.rules.Controlled = o.Name
-		e.siblings.MarkControlled(o.Name)
-	}
-	return nil
 }
 
 func (e *engine[T]) start(ctx context.Context) error {

@@ -5,23 +5,22 @@ import (
 	"time"
 
 	"github.com/tenure-operator/tenure/internal/stop"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/evaluation"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/failure"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 )
 
 // The causes with which a run's context ends. Match them with [errors.Is] on [context.Cause].
 var (
 	// ErrDeleted means that the object has a deletionTimestamp, is gone, or was replaced by another of its name.
-	ErrDeleted = evaluation.ErrDeleted
+	ErrDeleted = errors.New("the object was deleted")
 	// ErrUnmatched means that When or Selector no longer accepts the object.
-	ErrUnmatched = evaluation.ErrUnmatched
+	ErrUnmatched = errors.New("the object no longer matches")
 	// ErrLeftCache means that the cache no longer shows an object that may well exist: it stopped
 	// matching the cache's selectors, or its informer was removed. Do not clean up as for a deletion.
 	ErrLeftCache = errors.New("the object has left the cache")
 	// ErrNamespaceLeft means that the cache no longer selects the object's namespace.
 	ErrNamespaceLeft = errors.New("the object's namespace is no longer selected")
 	// ErrTimeout means that the run outlasted [Options.Timeout].
-	ErrTimeout = failure.ErrTimeout
+	ErrTimeout = task.ErrTimeout
 	// ErrChanged means that a daemon is being restarted for [DaemonOptions.RestartOnChange].
 	ErrChanged = errors.New("the object's spec changed")
 	// ErrSuspended means that a daemon is being stopped because its object has [PausedAnnotation].
@@ -51,5 +50,5 @@ var (
 // Slots before then wait for it too. It counts as a failure even if err is nil.
 // A delay that is not positive leaves the backoff in force.
 func RetryAfter(err error, delay time.Duration) error {
-	return failure.RetryAfter(err, delay)
+	return task.RetryAfter(err, delay)
 }

@@ -8,8 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/changes"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/presence"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 )
 
 // handler feeds a scheduler from an informer. It may be called from several goroutines.
@@ -24,19 +23,15 @@ var (
 
 func (h handler[T]) OnAdd(obj any, inInitialList bool) {
 	if added, ok := obj.(T); ok {
-		h.observe(added, changes.Change{}, inInitialList)
+		h.observe(added, task.Change{}, inInitialList)
 	}
 }
 
 func (h handler[T]) OnUpdate(oldObj, newObj any) {
 	before, okBefore := oldObj.(T)
 	after, okAfter := newObj.(T)
-	switch {
-	case !okBefore || !okAfter:
-	case h.s.opts.Controls:
-		h.observe(after, changes.BetweenControlled(before, after), false)
-	default:
-		h.observe(after, changes.Between(before, after), false)
+	if okBefore && okAfter {
+		h.observe(after, task.ChangeBetween(before, after, h.s.opts.Controls), false)
 	}
 }
 
@@ -65,15 +60,15 @@ func (h handler[T]) OnNamespaceDropped(namespace string) {
 
 // OnNamespaceLeaving leaves the reason to finalizerGoalLocked, which asks for the newest.
 func (h handler[T]) OnNamespaceLeaving(namespace string, _ seam.Departure) {
-	h.eachIn(namespace, func(t *task[T], now instant) {
+	h.eachIn(namespace, func(t *taskEntry[T], now instant) {
 		h.s.endTaskLocked(t, ErrNamespaceLeft)
 		h.s.advanceLocked(t, now)
 	})
 }
 
 func (h handler[T]) OnNamespaceReselected(namespace string) {
-	h.eachIn(namespace, func(t *task[T], now instant) {
-		if t.presence == presence.Wanted && !t.Live() && h.s.cache.Selected(namespace) {
+	h.eachIn(namespace, func(t *taskEntry[T], now instant) {
+		if t.presence == task.Wanted && !t.Live() && h.s.cache.Selected(namespace) {
 			h.s.beginTaskLocked(t, now)
 			h.s.planLocked(t, now)
 		}
@@ -81,7 +76,7 @@ func (h handler[T]) OnNamespaceReselected(namespace string) {
 }
 
 func (h handler[T]) OnNamespaceLeft(namespace string, why seam.Departure) {
-	h.eachIn(namespace, func(t *task[T], now instant) { h.s.watchClosedLocked(t, why, now) })
+	h.eachIn(namespace, func(t *taskEntry[T], now instant) { h.s.watchClosedLocked(t, why, now) })
 }
 
 // OnInformerStopped ends every task. The next informer brings back those whose objects still exist.
@@ -98,15 +93,15 @@ func (h handler[T]) OnInformerStopped(err error) {
 // OnPoll checks the wall clock, for the schedules that do not poll it themselves.
 func (h handler[T]) OnPoll() { h.s.followWallClock() }
 
-func (h handler[T]) observe(obj T, c changes.Change, inInitialList bool) {
-	v := h.s.rules.Evaluate(obj)
+func (h handler[T]) observe(obj T, c task.Change, inInitialList bool) {
+	v := h.s.evaluate(obj)
 	if set := v.Settings.Windows; set != nil {
 		set.At(h.s.clock.Now().Time) // the set remembers the answer, so the search is not made under the lock
 	}
 	h.withLock(func(s *scheduler[T], now instant) { s.observeLocked(obj, &v, c, inInitialList, now) })
 }
 
-func (h handler[T]) eachIn(namespace string, fn func(*task[T], instant)) {
+func (h handler[T]) eachIn(namespace string, fn func(*taskEntry[T], instant)) {
 	h.withLock(func(s *scheduler[T], now instant) {
 		for _, t := range s.tasks[namespace] {
 			fn(t, now)

@@ -17,10 +17,8 @@ import (
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/controls"
 	"github.com/tenure-operator/tenure/internal/stop"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/agenda"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/evaluation"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/failure"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 )
 
 const (
@@ -174,7 +172,7 @@ func (o *Options[T]) validateSchedule() error {
 	case o.Schedule != nil && o.ScheduleFor != nil:
 		return badField("Schedule", "and ScheduleFor are both set; keep one")
 	case o.Schedule != nil:
-		if err := evaluation.CheckSchedule(o.Schedule); err != nil {
+		if err := checkSchedule(o.Schedule); err != nil {
 			return badField("Schedule", "is invalid: %w", err)
 		}
 	case o.ScheduleFor != nil, o.NextRun != nil:
@@ -204,7 +202,7 @@ func (o *Options[T]) validate() error {
 	case o.Finalizer != "" && (!strings.Contains(o.Finalizer, "/") || len(validation.IsQualifiedName(o.Finalizer)) > 0):
 		return badField("Finalizer", `is %q; set it to a name with a domain, such as "example.com/ping"`, o.Finalizer)
 	}
-	if err := evaluation.CheckLimiter(o.Limiter); err != nil {
+	if err := checkLimiter(o.Limiter); err != nil {
 		return badField("Limiter", "is invalid: %w", err)
 	}
 	if err := controls.CheckName(o.Name); o.Controls && err != nil {
@@ -220,7 +218,7 @@ func (o *Options[T]) validate() error {
 
 func (o *Options[T]) setDefaults() {
 	if o.Schedule == nil && o.ScheduleFor == nil {
-		o.Schedule = slots.Once{}
+		o.Schedule = schedule.Once{}
 	}
 	o.Workers = cmp.Or(o.Workers, defaultWorkers)
 	o.Grace = min(cmp.Or(o.Grace, stop.DefaultGrace), farFuture)
@@ -234,11 +232,14 @@ func (o *Options[T]) setDefaults() {
 }
 
 // policy needs the defaults set. daemon is nil for timers and sources.
-func (o *Options[T]) policy(daemon *daemonRules) agenda.Policy {
-	pace := backoff.Exponential{Initial: o.Retry.Delay, Max: o.Retry.MaxDelay}
-	return agenda.Policy{
-		Name: o.Name, Spread: o.Spread, Idle: o.Idle, MaxLateness: o.MaxLateness,
-		Retry:        failure.Policy{Backoff: pace, Limit: o.Retry.Limit, Daemon: daemon != nil},
+func (o *Options[T]) policy(daemon *daemonRules) task.Policy {
+	steers := daemon != nil || o.Idle > 0 || o.Controls || o.NextRun != nil ||
+		o.InitialDelay > 0 || o.InitialDelayFor != nil ||
+		len(o.Windows) > 0 || o.WindowsFor != nil ||
+		o.Limiter != nil || o.LimiterFor != nil
+	return task.Policy{
+		Name: o.Name, Spread: o.Spread, Idle: o.Idle, MaxLateness: o.MaxLateness, Steers: steers,
+		Backoff: backoff.Exponential{Initial: o.Retry.Delay, Max: o.Retry.MaxDelay}, RetryLimit: o.Retry.Limit,
 		ReadsLastRun: o.LastRun != nil, ReadsSchedule: o.ScheduleFor != nil,
 		Daemon: daemon != nil, RestartOnChange: daemon != nil && daemon.restartOnChange,
 	}

@@ -1,16 +1,16 @@
 package timers
 
 import (
-	"github.com/tenure-operator/tenure/pkg/timers/internal/presence"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 )
 
 // planLocked works out the task's next slot, and advances the task. If the adopter wrote the Schedule,
 // that happens when the caller releases the lock.
-func (s *scheduler[T]) planLocked(t *task[T], now instant) { s.planAfterLocked(t, nil, now) }
+func (s *scheduler[T]) planLocked(t *taskEntry[T], now instant) { s.planAfterLocked(t, nil, now) }
 
 // planAfterLocked is planLocked that also tells the slot to a run that is about to start, if there is one.
-func (s *scheduler[T]) planAfterLocked(t *task[T], starting *run[T], now instant) {
+func (s *scheduler[T]) planAfterLocked(t *taskEntry[T], starting *run[T], now instant) {
 	query, ok := t.BeginPlan(&s.policy, now)
 	if !ok {
 		s.advanceLocked(t, now)
@@ -32,7 +32,7 @@ func (s *scheduler[T]) planAfterLocked(t *task[T], starting *run[T], now instant
 
 // deferPlanLocked keeps the task from running, and answers the query once the lock is released. The
 // answer is dropped if the task has been planned again by then.
-func (s *scheduler[T]) deferPlanLocked(t *task[T], starting *run[T], query slots.Query, now instant) {
+func (s *scheduler[T]) deferPlanLocked(t *taskEntry[T], starting *run[T], query schedule.Query, now instant) {
 	ticket := t.DeferPlan()
 	s.pool.Remove(t, now)
 	s.mu.AfterUnlock(func() {
@@ -48,7 +48,7 @@ func (s *scheduler[T]) deferPlanLocked(t *task[T], starting *run[T], query slots
 	})
 }
 
-func (s *scheduler[T]) setSlotLocked(t *task[T], plan slots.Plan, now instant) {
+func (s *scheduler[T]) setSlotLocked(t *taskEntry[T], plan schedule.Plan, now instant) {
 	if t.Live() {
 		t.SetPlan(plan)
 		s.setScheduleErrorLocked(t, plan.Err)
@@ -57,12 +57,12 @@ func (s *scheduler[T]) setSlotLocked(t *task[T], plan slots.Plan, now instant) {
 }
 
 // advanceLocked queues whatever the task should do next, and drops its record if that is nothing, ever.
-func (s *scheduler[T]) advanceLocked(t *task[T], now instant) {
+func (s *scheduler[T]) advanceLocked(t *taskEntry[T], now instant) {
 	if s.state == StateInactive {
 		return
 	}
 	settled := s.syncWritesLocked(t)
-	if t.Steering.Requested() {
+	if t.Requested() {
 		s.acceptLocked(t, now)
 	}
 	due, ok := t.Due(&s.policy, now)
@@ -76,7 +76,7 @@ func (s *scheduler[T]) advanceLocked(t *task[T], now instant) {
 	}
 	s.pool.Remove(t, now)
 
-	if t.presence == presence.Wanted || t.run != nil || !settled {
+	if t.presence == task.Wanted || t.run != nil || !settled {
 		return
 	}
 	s.forgetWritesLocked(t)
@@ -89,11 +89,11 @@ func (s *scheduler[T]) advanceLocked(t *task[T], now instant) {
 }
 
 // mayRunLocked reports whether the task is free to start a run once one is due.
-func (s *scheduler[T]) mayRunLocked(t *task[T]) bool {
+func (s *scheduler[T]) mayRunLocked(t *taskEntry[T]) bool {
 	return t.run == nil && !t.Planning() && !t.awaitsWrites
 }
 
-func (s *scheduler[T]) runNowLocked(t *task[T]) {
+func (s *scheduler[T]) runNowLocked(t *taskEntry[T]) {
 	t.Force()
 	s.advanceLocked(t, s.clock.Now())
 }

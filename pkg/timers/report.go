@@ -5,44 +5,39 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/tenure-operator/tenure/pkg/timers/internal/failure"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/ledger"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/reporter"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/runcontext"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 )
 
 const reportingController = "tenure.dev/timers"
 
 // recordFailureLocked counts and reports a run's error, and plans the retry or parks the task.
-func (s *scheduler[T]) recordFailureLocked(r *run[T], f *failure.Result, now instant) {
-	r.task.RunFailed(&s.policy, f, r.scheduled, r.outdated, now)
-	s.ledger.RunFailed(r.obj, f, r.attempt, r.task.Failure().Parked())
-	s.ledger.HealthChanged(r.task.obj, r.task.HealthChange())
+func (s *scheduler[T]) recordFailureLocked(r *run[T], f *task.Failure, now instant) {
+	change := r.task.RunFailed(&s.policy, f, r.scheduled, r.outdated, now)
+	s.ledger.RunFailed(r.obj, f, r.attempt, r.task.Parked())
+	s.ledger.HealthChanged(r.task.obj, change)
 }
 
-func (s *scheduler[T]) recordSuccessLocked(t *task[T]) {
-	if t.Failure() != nil {
-		t.RunSucceeded()
-		s.ledger.HealthChanged(t.obj, t.HealthChange())
-	}
+func (s *scheduler[T]) recordSuccessLocked(t *taskEntry[T]) {
+	s.ledger.HealthChanged(t.obj, t.RunSucceeded())
 }
 
-func (s *scheduler[T]) setScheduleErrorLocked(t *task[T], err error) {
-	known := t.Failure().HasScheduleError()
+func (s *scheduler[T]) setScheduleErrorLocked(t *taskEntry[T], err error) {
+	known := t.HasScheduleError()
 	if err == nil && !known {
 		return
 	}
 	if err != nil {
 		s.ledger.ScheduleFailed(t.obj, err, known)
 	}
-	t.SetScheduleError(err)
-	s.ledger.HealthChanged(t.obj, t.HealthChange())
+	s.ledger.HealthChanged(t.obj, t.SetScheduleError(err))
 }
 
-func (s *scheduler[T]) setWriteErrorLocked(t *task[T], err error) {
+func (s *scheduler[T]) setWriteErrorLocked(t *taskEntry[T], err error) {
 	if t.Live() {
-		t.SetWriteError(err)
-		s.ledger.HealthChanged(t.obj, t.HealthChange())
+		s.ledger.HealthChanged(t.obj, t.SetWriteError(err))
 	}
 }
 

@@ -9,16 +9,16 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/controls"
 	"github.com/tenure-operator/tenure/internal/usercode"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/failure"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/runcontext"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/runlist"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/statusedit"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
 // run is one call of the function.
 type run[T client.Object] struct {
-	task *task[T]
+	task *taskEntry[T]
 	// obj names the object, which the task may since have replaced.
 	obj             T
 	scheduled, next time.Time
@@ -67,7 +67,7 @@ func (r *run[T]) setNextRun(at time.Time) bool {
 func (r *run[T]) key() types.NamespacedName { return client.ObjectKeyFromObject(r.obj) }
 
 // runTask is the job of the worker pool. It returns the time at which it ended.
-func (s *scheduler[T]) runTask(t *task[T], now instant) instant {
+func (s *scheduler[T]) runTask(t *taskEntry[T], now instant) instant {
 	r, view, now := s.startRun(t, now)
 	if r == nil {
 		return now
@@ -83,7 +83,7 @@ func (s *scheduler[T]) runTask(t *task[T], now instant) instant {
 type outcome struct {
 	edit *statusedit.Edit
 	// failure is nil for a success.
-	failure *failure.Result
+	failure *task.Failure
 	ended   instant
 }
 
@@ -97,7 +97,7 @@ func (s *scheduler[T]) execute(r *run[T], state writeback.View[T]) outcome {
 	if r.ctx.TimedOut(r.started + took) {
 		exceeded = s.opts.Timeout
 	}
-	f := failure.Classify(err, exceeded)
+	f := task.Classify(err, exceeded)
 	if f != nil {
 		s.units.Check("RetryAfter", f.RetryAfter)
 	}
@@ -183,7 +183,7 @@ func (s *scheduler[T]) releaseRunLocked(r *run[T], now instant) {
 }
 
 // cancelRunLocked discards the result of the task's run, if there is one, and cancels it unless cause is nil.
-func (s *scheduler[T]) cancelRunLocked(t *task[T], cause error) {
+func (s *scheduler[T]) cancelRunLocked(t *taskEntry[T], cause error) {
 	r := t.run
 	if r == nil || r.ended {
 		return

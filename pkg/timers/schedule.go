@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
 )
 
 // Schedule gives the slots at which a task runs. It must be safe for concurrent use.
@@ -17,10 +17,10 @@ type Schedule interface {
 
 // Every is a fixed rate: slots lie d apart however long the runs take, so they do not drift.
 // An object with no history runs at once, and its slots count from the start of that run.
-func Every(d time.Duration) Schedule { return slots.Interval{Period: d} }
+func Every(d time.Duration) Schedule { return schedule.Interval{Period: d} }
 
 // FixedDelay waits d after each run has returned. An object with no history runs at once.
-func FixedDelay(d time.Duration) Schedule { return slots.Interval{Period: d, FromReturn: true} }
+func FixedDelay(d time.Duration) Schedule { return schedule.Interval{Period: d, FromReturn: true} }
 
 // Cron parses a schedule in CronJob's dialect: five fields, with names for months and weekdays, or a
 // descriptor such as @daily or "@every 90m". It also takes 7 for Sunday, and L for the last day of the
@@ -29,18 +29,18 @@ func FixedDelay(d time.Duration) Schedule { return slots.Interval{Period: d, Fro
 // Where clocks change, a schedule that matches every hour follows real time. Any other runs once for
 // each local time: a skipped 02:30 runs at 03:30, and a repeated one at its first occurrence.
 func Cron(spec string, zone *time.Location) (Schedule, error) {
-	return parseCron(slots.ParseCron, spec, zone)
+	return parseCron(schedule.ParseCron, spec, zone)
 }
 
 // CronWithSeconds is [Cron] for six fields, of which the first is the second: "0 30 2 * * *" is 02:30 each day.
 func CronWithSeconds(spec string, zone *time.Location) (Schedule, error) {
-	return parseCron(slots.ParseCronWithSeconds, spec, zone)
+	return parseCron(schedule.ParseCronWithSeconds, spec, zone)
 }
 
-func parseCron(parse func(string, *time.Location) (slots.Schedule, error), spec string, zone *time.Location) (Schedule, error) {
-	schedule, err := parse(spec, cmp.Or(zone, time.UTC))
+func parseCron(parse func(string, *time.Location) (schedule.Schedule, error), spec string, zone *time.Location) (Schedule, error) {
+	parsed, err := parse(spec, cmp.Or(zone, time.UTC))
 	if err != nil {
 		return nil, fmt.Errorf("timers: cron schedule %q: %w", spec, err)
 	}
-	return schedule, nil
+	return parsed, nil
 }

@@ -13,10 +13,10 @@ import (
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/deferring"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/feed"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/ledger"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/runcontext"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/runlist"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/shardfeed"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/wallclock"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
@@ -42,7 +42,7 @@ type scheduler[T client.Object] struct {
 	progress chan struct{}
 
 	// Each of these guards its own state. subscription is nil if the scheduler has the informer to itself.
-	subscription *shardfeed.Subscription
+	subscription *feed.Subscription
 	contexts     *runcontext.Factory
 	wallClock    *wallclock.Monitor
 	// running has the runs under way, the abandoned ones included. It changes only under mu.
@@ -52,7 +52,7 @@ type scheduler[T client.Object] struct {
 	// state goes from StateActive through StateStopping to StateInactive. Only snapshots tell StateSyncing apart.
 	state State
 	// tasks is indexed by namespace and name.
-	tasks map[string]map[string]*task[T]
+	tasks map[string]map[string]*taskEntry[T]
 	// writer is nil until serve has begun.
 	writer *writeback.Writer[T]
 	// ledger counts the tasks, and reports on them once mu is released.
@@ -66,7 +66,7 @@ func newScheduler[T client.Object](ctx context.Context, v *supervisor[T], previo
 		supervisor: v, ctx: ctx, owner: term.OwnerFrom(ctx), previous: previous,
 		progress: make(chan struct{}, 1),
 		state:    StateActive,
-		tasks:    map[string]map[string]*task[T]{},
+		tasks:    map[string]map[string]*taskEntry[T]{},
 	}
 	s.ledger = v.book.Open(&s.mu)
 	stuckAfter := v.opts.StuckAfter

@@ -111,7 +111,7 @@ func (s *scheduler[T]) addTo(status *Status, synced bool) {
 }
 
 // withTask calls fn under the lock, if the object has a task.
-func (e *engine[T]) withTask(key types.NamespacedName, fn func(*scheduler[T], *task[T])) error {
+func (e *engine[T]) withTask(key types.NamespacedName, fn func(*scheduler[T], *taskEntry[T])) error {
 	var s *scheduler[T]
 	if v := e.current.Load(); v != nil {
 		s = v.schedulers[v.division.Of(key)].Load()
@@ -134,9 +134,9 @@ func (e *engine[T]) withTask(key types.NamespacedName, fn func(*scheduler[T], *t
 }
 
 func (e *engine[T]) task(key types.NamespacedName) (status TaskStatus, err error) {
-	err = e.withTask(key, func(s *scheduler[T], t *task[T]) {
-		status = TaskStatus{Running: t.run != nil, Parked: t.Failure().Parked(), Paused: t.Steering.Paused()}
-		status.Failures, status.LastError = int(t.Failure().Failures()), t.Failure().Err()
+	err = e.withTask(key, func(s *scheduler[T], t *taskEntry[T]) {
+		status = TaskStatus{Running: t.run != nil, Parked: t.Parked(), Paused: t.Paused()}
+		status.Failures, status.LastError = int(t.Failures()), t.Err()
 		if t.run != nil && t.run.stuck {
 			status.LastError = ErrStuck
 		}

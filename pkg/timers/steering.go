@@ -1,13 +1,15 @@
 package timers
 
 import (
+	"cmp"
+	"fmt"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenure-operator/tenure/internal/controls"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/steering"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/windows"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 )
 
 // The annotations that [Options.Controls] obeys.
@@ -33,24 +35,21 @@ type Window struct {
 	Deny bool
 }
 
-func windowSpecs(list []Window) []windows.Spec {
-	specs := make([]windows.Spec, len(list))
+// parseWindows returns nil for no windows. An error begins with the index of the one at fault.
+func parseWindows(list []Window) (*schedule.Windows, error) {
+	var parsed []schedule.Window
 	for i, w := range list {
-		specs[i] = windows.Spec(w)
+		window, err := schedule.ParseWindow(w.Start, w.Length, cmp.Or(w.Zone, time.UTC), w.Deny)
+		if err != nil {
+			return nil, fmt.Errorf("[%d].%w", i, err)
+		}
+		parsed = append(parsed, window)
 	}
-	return specs
-}
-
-// newSteering returns nil if no option needs one.
-func (e *engine[T]) newSteering() *steering.State {
-	if e.daemon != nil || e.opts.Idle > 0 || e.rules.Steers() {
-		return &steering.State{}
-	}
-	return nil
+	return schedule.NewWindows(parsed), nil
 }
 
 // obeyLocked acts on a change of the object's annotations.
-func (s *scheduler[T]) obeyLocked(t *task[T], change steering.Change, now instant) {
+func (s *scheduler[T]) obeyLocked(t *taskEntry[T], change task.ControlChange, now instant) {
 	s.ledger.AnnotationsChanged(t.obj, change)
 	if change.Paused {
 		s.interruptDaemonLocked(t, ErrSuspended, now)
@@ -65,23 +64,23 @@ func (s *scheduler[T]) obeyLocked(t *task[T], change steering.Change, now instan
 }
 
 // interruptDaemonLocked cancels a daemon that is running, and makes it due again.
-func (s *scheduler[T]) interruptDaemonLocked(t *task[T], cause error, now instant) {
+func (s *scheduler[T]) interruptDaemonLocked(t *taskEntry[T], cause error, now instant) {
 	if s.daemon != nil && t.run != nil && !t.run.ended {
 		t.Restart(now)
 		s.cancelRunLocked(t, cause)
 	}
 }
 
-func (s *scheduler[T]) countPausedLocked(t *task[T]) {
-	s.ledger.CountPaused(&t.pauseMark, t.Live() && t.Steering.Paused())
+func (s *scheduler[T]) countPausedLocked(t *taskEntry[T]) {
+	s.ledger.CountPaused(&t.pauseMark, t.Live() && t.Paused())
 }
 
 // acceptLocked tells whoever has asked for a run that it will come.
-func (s *scheduler[T]) acceptLocked(t *task[T], now instant) {
+func (s *scheduler[T]) acceptLocked(t *taskEntry[T], now instant) {
 	if !t.Live() || t.awaitsWrites || !s.mayStart() {
 		return
 	}
-	if request, ok := t.Steering.Accept(); ok {
+	if request, ok := t.AcceptRequest(); ok {
 		t.writes.SetRecord(controls.NewRecord(request, controls.Accepted, "", now.Time), acceptDelay)
 		t.awaitsWrites = t.writes.AwaitRecordIfMany()
 	}
@@ -95,26 +94,26 @@ func (s *scheduler[T]) answerLocked(r *run[T], result controls.Result, message s
 	}
 	r.answered = true
 	if result == "" {
-		t.Steering.Interrupted(r.steered.request)
+		t.RequestInterrupted(r.steered.request)
 		return
 	}
 	s.ledger.Log(r.obj, nil, "Handled a request for a run", "result", result)
-	if !t.Steering.Requested() { // otherwise the record is about a newer request already
+	if !t.Requested() { // otherwise the record is about a newer request already
 		t.writes.SetRecord(controls.NewRecord(r.steered.request, result, message, now.Time), 0)
 	}
 }
 
 // takeTokenLocked reports whether the task's limiter lets it run. If not, its turn puts it in the pool again.
-func (s *scheduler[T]) takeTokenLocked(t *task[T]) bool {
-	if limiter := t.Steering.Settings().Limiter; limiter != nil {
-		t.awaitsToken = !s.tokens.Take(t, limiter, t.Steering.Requested())
+func (s *scheduler[T]) takeTokenLocked(t *taskEntry[T]) bool {
+	if limiter := t.Settings().Limiter; limiter != nil {
+		t.awaitsToken = !s.tokens.Take(t, limiter, t.Requested())
 		return !t.awaitsToken
 	}
 	s.leaveLineLocked(t)
 	return true
 }
 
-func (s *scheduler[T]) leaveLineLocked(t *task[T]) {
+func (s *scheduler[T]) leaveLineLocked(t *taskEntry[T]) {
 	if t.awaitsToken {
 		t.awaitsToken = false
 		s.tokens.Leave(t)
@@ -122,10 +121,10 @@ func (s *scheduler[T]) leaveLineLocked(t *task[T]) {
 }
 
 func (e *engine[T]) setNextRun(key types.NamespacedName, at time.Time) error {
-	return e.withTask(key, func(s *scheduler[T], t *task[T]) { s.setNextRunLocked(t, at) })
+	return e.withTask(key, func(s *scheduler[T], t *taskEntry[T]) { s.setNextRunLocked(t, at) })
 }
 
-func (s *scheduler[T]) setNextRunLocked(t *task[T], at time.Time) {
+func (s *scheduler[T]) setNextRunLocked(t *taskEntry[T], at time.Time) {
 	t.SetNextRun(at)
 	s.planLocked(t, s.clock.Now())
 }

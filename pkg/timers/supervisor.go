@@ -9,10 +9,8 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/informers"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/feed"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/ledger"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/shardfeed"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/tokens"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
@@ -32,11 +30,11 @@ type supervisor[T client.Object] struct {
 
 	// Each of these guards its own state. division and router are nil if there is only one scheduler, and
 	// dispatcher until supervise has begun.
-	division   *shardfeed.Division
-	router     *shardfeed.Router
-	follower   *informers.Follower
-	pool       *duequeue.Pool[*task[T]]
-	tokens     *tokens.Lines[*task[T]]
+	division   *feed.Division
+	router     *feed.Router
+	follower   *feed.Follower
+	pool       *duequeue.Pool[*taskEntry[T]]
+	tokens     *duequeue.Lines[*taskEntry[T]]
 	dispatcher *writeback.Dispatcher[T]
 	book       *ledger.Book
 
@@ -47,18 +45,18 @@ type supervisor[T client.Object] struct {
 
 func newSupervisor[T client.Object](ctx context.Context, e *engine[T], previous *supervisor[T], enqueue func(types.NamespacedName)) *supervisor[T] {
 	v := &supervisor[T]{
-		engine: e, life: ctx, enqueue: enqueue, division: shardfeed.DivisionFrom(ctx),
+		engine: e, life: ctx, enqueue: enqueue, division: feed.DivisionFrom(ctx),
 		realClock: duequeue.NewClock(nil), verbose: e.log.V(5).Enabled(),
 	}
 	if v.clock = v.realClock; e.opts.Clock != nil {
 		v.clock = duequeue.NewClock(e.opts.Clock)
 	}
-	v.pool = duequeue.NewPool(duequeue.Options[*task[T]]{
+	v.pool = duequeue.NewPool(duequeue.Options[*taskEntry[T]]{
 		Clock: v.clock, Workers: e.opts.Workers, MayStart: func() bool { return ctx.Err() == nil },
-		Run: func(t *task[T], now instant) instant { return t.scheduler.runTask(t, now) },
+		Run: func(t *taskEntry[T], now instant) instant { return t.scheduler.runTask(t, now) },
 	})
 	// A task whose turn has come goes before all others, since those in its line wait for it.
-	v.tokens = tokens.NewLines(v.clock, func(t *task[T], now instant) { v.pool.Put(t, 1, now) })
+	v.tokens = duequeue.NewLines(v.clock, func(t *taskEntry[T], now instant) { v.pool.Put(t, 1, now) })
 	v.schedulers = make([]atomic.Pointer[scheduler[T]], v.division.Len())
 	if previous != nil && len(previous.schedulers) == len(v.schedulers) {
 		for i := range v.schedulers {
@@ -74,11 +72,11 @@ func newSupervisor[T client.Object](ctx context.Context, e *engine[T], previous 
 		v.follower = e.cache.NewFollower(handler[T]{s})
 		return v
 	}
-	var version shardfeed.VersionFunc
+	var version feed.VersionFunc
 	if v.readsOwnWrites() {
 		version = e.cache.Version
 	}
-	v.book, v.router = e.newBook(v.division.Held), shardfeed.NewRouter(v.division, version)
+	v.book, v.router = e.newBook(v.division.Held), feed.NewRouter(v.division, version)
 	v.follower = e.cache.NewFollower(v.router)
 	return v
 }

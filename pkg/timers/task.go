@@ -3,23 +3,20 @@ package timers
 import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tenure-operator/tenure/pkg/timers/internal/agenda"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/changes"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/evaluation"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/ledger"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/presence"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
-// task is the record of one name. It passes from an object to its replacement, which is what keeps
+// taskEntry is the scheduler's record of one name. It passes from an object to its replacement, which is what keeps
 // their runs apart, and is dropped once nothing is left to do.
 //
 // There may be millions, so what most tasks do not need is behind pointers.
-type task[T client.Object] struct {
+type taskEntry[T client.Object] struct {
 	duequeue.Item
-	// Agenda decides when the task runs. It is live while the object is wanted and its namespace is selected.
-	agenda.Agenda
+	// Task decides when the object runs. It is live while the object is wanted and its namespace is selected.
+	task.Task
 	scheduler *scheduler[T]
 	// obj is the cache's own object.
 	obj T
@@ -27,13 +24,13 @@ type task[T client.Object] struct {
 	// writes is nil unless the timer writes, or has yet to check that the cache is fresh.
 	writes *writeback.Object[T]
 
-	presence presence.State
+	presence task.Presence
 	// awaitsWrites is true while the state of its writes forbids a run, and awaitsToken while it is in a limiter's line.
 	awaitsWrites, awaitsToken bool
 	pauseMark                 ledger.PauseMark
 }
 
-func (s *scheduler[T]) allTasksLocked(yield func(*task[T]) bool) {
+func (s *scheduler[T]) allTasksLocked(yield func(*taskEntry[T]) bool) {
 	for _, names := range s.tasks {
 		for _, t := range names {
 			if !yield(t) {
@@ -44,7 +41,7 @@ func (s *scheduler[T]) allTasksLocked(yield func(*task[T]) bool) {
 }
 
 // observeLocked brings a task in line with a new state of its object.
-func (s *scheduler[T]) observeLocked(obj T, v *evaluation.Result, c changes.Change, inInitialList bool, now instant) {
+func (s *scheduler[T]) observeLocked(obj T, v *task.Evaluation, c task.Change, inInitialList bool, now instant) {
 	t := s.tasks[obj.GetNamespace()][obj.GetName()]
 	switch {
 	case t == nil && s.writer.MayHideFinalizer(obj, inInitialList):
@@ -59,10 +56,10 @@ func (s *scheduler[T]) observeLocked(obj T, v *evaluation.Result, c changes.Chan
 	case t.obj.GetUID() != obj.GetUID():
 		s.endTaskLocked(t, ErrDeleted)
 		s.trackWritesLocked(t, obj)
-		t.Reset(s.newSteering())
+		t.Reset(&s.policy)
 	}
 	ownWrite := t.writes != nil && t.writes.Observe(obj)
-	t.obj, t.presence = obj, presence.Observed(v.Unwanted == nil)
+	t.obj, t.presence = obj, task.Observed(v.Unwanted == nil)
 
 	// Selected is asked under the lock, so that a deselection either shows here or finds this task.
 	switch {
@@ -82,19 +79,19 @@ func (s *scheduler[T]) observeLocked(obj T, v *evaluation.Result, c changes.Chan
 	s.planLocked(t, now)
 }
 
-func (s *scheduler[T]) newTaskLocked(obj T) *task[T] {
-	t := &task[T]{scheduler: s, obj: obj}
-	t.Reset(s.newSteering())
+func (s *scheduler[T]) newTaskLocked(obj T) *taskEntry[T] {
+	t := &taskEntry[T]{scheduler: s, obj: obj}
+	t.Reset(&s.policy)
 	names := s.tasks[obj.GetNamespace()]
 	if names == nil {
-		names = map[string]*task[T]{}
+		names = map[string]*taskEntry[T]{}
 		s.tasks[obj.GetNamespace()] = names
 	}
 	names[obj.GetName()] = t
 	return t
 }
 
-func (s *scheduler[T]) noteChangeLocked(t *task[T], c changes.Change, ownWrite bool, now instant) {
+func (s *scheduler[T]) noteChangeLocked(t *taskEntry[T], c task.Change, ownWrite bool, now instant) {
 	restart, outdated := t.Updated(&s.policy, c, ownWrite, now)
 	if restart {
 		s.cancelRunLocked(t, ErrChanged)
@@ -104,7 +101,7 @@ func (s *scheduler[T]) noteChangeLocked(t *task[T], c changes.Change, ownWrite b
 	}
 }
 
-func (s *scheduler[T]) beginTaskLocked(t *task[T], now instant) {
+func (s *scheduler[T]) beginTaskLocked(t *taskEntry[T], now instant) {
 	t.Begin(&s.policy, t.obj, now)
 	s.ledger.TaskBegan()
 	s.countPausedLocked(t)
@@ -112,7 +109,7 @@ func (s *scheduler[T]) beginTaskLocked(t *task[T], now instant) {
 
 // endTaskLocked finishes a task for good. If its object comes back, it starts afresh. With a nil cause, the
 // caller must cancel the run.
-func (s *scheduler[T]) endTaskLocked(t *task[T], cause error) {
+func (s *scheduler[T]) endTaskLocked(t *taskEntry[T], cause error) {
 	if !t.Live() {
 		return
 	}
@@ -124,7 +121,7 @@ func (s *scheduler[T]) endTaskLocked(t *task[T], cause error) {
 
 // uncacheLocked ends a task whose object the informer will say no more about. The object may still exist,
 // so its finalizer and status are still written.
-func (s *scheduler[T]) uncacheLocked(t *task[T], state presence.State, cause error, now instant) {
+func (s *scheduler[T]) uncacheLocked(t *taskEntry[T], state task.Presence, cause error, now instant) {
 	t.presence = state
 	if t.writes != nil {
 		t.writes.Uncache()

@@ -1,6 +1,6 @@
 package timers
 
-import "github.com/tenure-operator/tenure/pkg/timers/internal/slots"
+import "github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
 
 // This file logs options that are valid but probably mistakes. Its methods need the lock released.
 
@@ -10,7 +10,7 @@ func (e *engine[T]) warnOfOptions() {
 	}
 
 	o := &e.opts
-	e.units.Check("Schedule", slots.PeriodOf(o.Schedule))
+	e.units.Check("Schedule", schedule.PeriodOf(o.Schedule))
 	e.units.Check("MaxLateness", o.MaxLateness)
 	e.units.Check("InitialDelay", o.InitialDelay)
 	e.units.Check("Idle", o.Idle)

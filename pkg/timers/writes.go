@@ -3,6 +3,8 @@ package timers
 import (
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/tenure-operator/tenure/internal/controls"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
@@ -10,7 +12,7 @@ import (
 func (e *engine[T]) newDispatcher() *writeback.Dispatcher[T] {
 	opts := writeback.Options[T]{
 		Finalizer: e.opts.Finalizer, RecordKey: controls.RecordKey(e.opts.Name), Runs: e.opts.Workers, Grace: e.opts.Grace,
-		Matches: func(obj T) bool { return e.rules.Evaluate(obj).Unwanted == nil },
+		Matches: func(obj T) bool { return e.evaluate(obj).Unwanted == nil },
 	}
 	if e.writesAnything() {
 		opts.Sharers = e.siblings.Sharers()
@@ -23,14 +25,14 @@ func (e *engine[T]) writesAnything() bool {
 }
 
 // trackWritesLocked gives a task the write state for a new UID, if it needs one.
-func (s *scheduler[T]) trackWritesLocked(t *task[T], obj T) {
+func (s *scheduler[T]) trackWritesLocked(t *taskEntry[T], obj T) {
 	s.forgetWritesLocked(t)
 	if s.writesAnything() {
 		t.writes = s.writer.Track(obj)
 	}
 }
 
-func (s *scheduler[T]) forgetWritesLocked(t *task[T]) {
+func (s *scheduler[T]) forgetWritesLocked(t *taskEntry[T]) {
 	if t.writes != nil {
 		t.writes.Forget()
 		t.writes, t.awaitsWrites = nil, false
@@ -39,7 +41,7 @@ func (s *scheduler[T]) forgetWritesLocked(t *task[T]) {
 }
 
 // syncWritesLocked tells the writer what the task needs, and reports whether nothing of that is left to do.
-func (s *scheduler[T]) syncWritesLocked(t *task[T]) (settled bool) {
+func (s *scheduler[T]) syncWritesLocked(t *taskEntry[T]) (settled bool) {
 	if t.writes == nil {
 		return true
 	}
@@ -53,7 +55,7 @@ func (s *scheduler[T]) syncWritesLocked(t *task[T]) (settled bool) {
 }
 
 // finalizerGoalLocked says what should become of the task's finalizer.
-func (s *scheduler[T]) finalizerGoalLocked(t *task[T]) writeback.Goal {
+func (s *scheduler[T]) finalizerGoalLocked(t *taskEntry[T]) writeback.Goal {
 	switch {
 	case s.opts.Finalizer == "":
 		return writeback.Leave
@@ -67,7 +69,7 @@ func (s *scheduler[T]) finalizerGoalLocked(t *task[T]) writeback.Goal {
 }
 
 // viewLocked returns the newest known state of the task's object.
-func (t *task[T]) viewLocked() writeback.View[T] {
+func (t *taskEntry[T]) viewLocked() writeback.View[T] {
 	if t.writes == nil {
 		return writeback.View[T]{Object: t.obj}
 	}
@@ -76,7 +78,7 @@ func (t *task[T]) viewLocked() writeback.View[T] {
 
 // resolve returns a private copy of the object with the edits made.
 func (e *engine[T]) resolve(view writeback.View[T]) (T, error) {
-	return e.api.WithEdits(e.cache.Copy(view.Object), view)
+	return e.api.WithEdits(e.copy(view.Object), view)
 }
 
 // written is the writer's callback.
@@ -99,7 +101,7 @@ func (s *scheduler[T]) written(writes *writeback.Object[T], result writeback.Res
 
 // holdForWritesLocked returns a function that waits a while, with the lock released, if status writes lag
 // and the task's run should not start yet. Otherwise it returns nil.
-func (s *scheduler[T]) holdForWritesLocked(t *task[T], now instant) (wait func()) {
+func (s *scheduler[T]) holdForWritesLocked(t *taskEntry[T], now instant) (wait func()) {
 	if !s.opts.PatchStatus || !t.Live() || !s.mayRunLocked(t) || !s.mayStart() {
 		return nil
 	}
@@ -122,4 +124,13 @@ func (s *scheduler[T]) holdForWritesLocked(t *task[T], now instant) (wait func()
 		case <-s.ctx.Done():
 		}
 	}
+}
+
+// copy returns a deep copy with its kind set, as a read from the cache does.
+func (e *engine[T]) copy(obj T) T {
+	obj = obj.DeepCopyObject().(T)
+	if typeMeta, ok := obj.GetObjectKind().(*metav1.TypeMeta); ok {
+		*typeMeta = e.cache.TypeMeta()
+	}
+	return obj
 }

@@ -23,10 +23,10 @@ func (e entry[J]) stale() bool { return e.job.item().deadline != e.due }
 // queue orders jobs by deadline.
 //
 // Jobs with one interval come back in the order in which they left, so those that arrive in order wait in
-// a line, and only the rest in a heap. No job knows its position, since keeping that current would cost a
+// a FIFO list, and only the rest in a heap. No job knows its position, since keeping that current would cost a
 // cache miss at every level of the heap: moving or removing one leaves a stale entry, to be dropped later.
 type queue[J Job] struct {
-	line line[J]
+	fifo fifo[J]
 	heap heap[J]
 	// size counts the queued jobs, stale entries aside.
 	size int
@@ -44,8 +44,8 @@ func (q *queue[J]) put(j J, due time.Duration) {
 }
 
 func (q *queue[J]) add(e entry[J]) {
-	if q.line.size == 0 || e.due >= q.line.lastDue {
-		q.line.push(e)
+	if q.fifo.size == 0 || e.due >= q.fifo.lastDue {
+		q.fifo.push(e)
 	} else {
 		q.heap.push(e)
 	}
@@ -82,22 +82,22 @@ func (q *queue[J]) pop() J {
 	return j
 }
 
-func (q *queue[J]) entries() int { return q.line.size + len(q.heap) }
+func (q *queue[J]) entries() int { return q.fifo.size + len(q.heap) }
 
-func (q *queue[J]) lineIsFirst() bool {
-	return len(q.heap) == 0 || q.line.size > 0 && q.line.first().due <= q.heap[0].due
+func (q *queue[J]) fifoIsFirst() bool {
+	return len(q.heap) == 0 || q.fifo.size > 0 && q.fifo.first().due <= q.heap[0].due
 }
 
 func (q *queue[J]) first() entry[J] {
-	if q.lineIsFirst() {
-		return q.line.first()
+	if q.fifoIsFirst() {
+		return q.fifo.first()
 	}
 	return q.heap[0]
 }
 
 func (q *queue[J]) dropFirst() {
-	if q.lineIsFirst() {
-		q.line.dropFirst()
+	if q.fifoIsFirst() {
+		q.fifo.dropFirst()
 	} else {
 		q.heap.dropFirst()
 	}
@@ -112,8 +112,8 @@ func (q *queue[J]) compact() {
 			current = append(current, e)
 		}
 	}
-	for ; q.line.size > 0; q.line.dropFirst() {
-		keep(q.line.first())
+	for ; q.fifo.size > 0; q.fifo.dropFirst() {
+		keep(q.fifo.first())
 	}
 	for _, e := range q.heap {
 		keep(e)
@@ -128,8 +128,8 @@ func (q *queue[J]) compact() {
 // chunkSize makes a chunk fill four kilobytes.
 const chunkSize = 255
 
-// line is first in, first out. It is kept in chunks so that growing never copies it.
-type line[J Job] struct {
+// fifo is first in, first out. It is kept in chunks so that growing never copies it.
+type fifo[J Job] struct {
 	head, tail *chunk[J]
 	// front indexes the first entry in head, and back the first free one in tail.
 	front, back, size int
@@ -141,7 +141,7 @@ type chunk[J Job] struct {
 	entries [chunkSize]entry[J]
 }
 
-func (l *line[J]) push(e entry[J]) {
+func (l *fifo[J]) push(e entry[J]) {
 	switch {
 	case l.tail == nil:
 		l.tail = &chunk[J]{}
@@ -156,9 +156,9 @@ func (l *line[J]) push(e entry[J]) {
 	l.lastDue = e.due
 }
 
-func (l *line[J]) first() entry[J] { return l.head.entries[l.front] }
+func (l *fifo[J]) first() entry[J] { return l.head.entries[l.front] }
 
-func (l *line[J]) dropFirst() {
+func (l *fifo[J]) dropFirst() {
 	l.head.entries[l.front] = entry[J]{}
 	l.front++
 	switch l.size--; {
@@ -199,7 +199,7 @@ func (h *heap[J]) dropFirst() {
 	if n > 0 {
 		h.up(hole, last)
 	}
-	// After its first round a fixed rate leaves the heap for the line.
+	// After its first round a fixed rate leaves the heap for the FIFO list.
 	if cap(entries) > 4*n+chunkSize {
 		*h = append(heap[J](nil), *h...)
 	}

@@ -6,8 +6,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tenure-operator/tenure/pkg/timers/internal/failure"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/steering"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
@@ -18,7 +17,7 @@ var errWritesLag = errors.New("the runs change statuses faster than the API serv
 	"raise the limit, run less often, or change the status less often")
 
 // RunFailed counts and logs a run's error.
-func (l *Ledger) RunFailed(obj metav1.Object, result *failure.Result, attempt int32, parked bool) {
+func (l *Ledger) RunFailed(obj metav1.Object, result *task.Failure, attempt int32, parked bool) {
 	switch metrics := l.book.metrics; {
 	case result.Panicked:
 		metrics.Panicked.Inc()
@@ -34,7 +33,7 @@ func (l *Ledger) RunFailed(obj metav1.Object, result *failure.Result, attempt in
 }
 
 // RunCancelled counts a run whose error does not matter any more. Only a panic is logged.
-func (l *Ledger) RunCancelled(obj metav1.Object, result *failure.Result) {
+func (l *Ledger) RunCancelled(obj metav1.Object, result *task.Failure) {
 	l.book.metrics.Cancelled.Inc()
 	if result.Panicked {
 		l.Log(obj, result.Err, "Run panicked after it was cancelled")
@@ -91,9 +90,9 @@ func (l *Ledger) WritesLag(obj metav1.Object, late, now time.Duration) {
 }
 
 // HealthChanged records an Event if a task has started failing, was parked or has recovered.
-func (l *Ledger) HealthChanged(obj metav1.Object, change failure.Transition) {
+func (l *Ledger) HealthChanged(obj metav1.Object, change task.Transition) {
 	l.add(Counts{Failing: change.Failing})
-	if change.Reason == failure.ReasonRecovered {
+	if change.Reason == task.ReasonRecovered {
 		l.Log(obj, nil, "Task has recovered")
 	}
 	if change.Reason != "" {
@@ -102,7 +101,7 @@ func (l *Ledger) HealthChanged(obj metav1.Object, change failure.Transition) {
 }
 
 // AnnotationsChanged reports a pause, its end, and the annotations that cannot be obeyed.
-func (l *Ledger) AnnotationsChanged(obj metav1.Object, change steering.Change) {
+func (l *Ledger) AnnotationsChanged(obj metav1.Object, change task.ControlChange) {
 	for _, problem := range change.Problems {
 		l.Log(obj, problem, "Ignoring an annotation")
 		l.record(obj, "InvalidAnnotation", problem)

@@ -10,9 +10,9 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/deferring"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/failure"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/instruments"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/reporter"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 )
 
 // sent has the messages of log lines and the reasons of Events.
@@ -45,7 +45,7 @@ func TestClosingALedgerTakesOnlyItsOwnTasksOutOfTheGauges(t *testing.T) {
 	var mark PauseMark
 	a.CountPaused(&mark, true)
 	a.CountPaused(&mark, true)
-	b.HealthChanged(&metav1.ObjectMeta{}, failure.Transition{Failing: 1})
+	b.HealthChanged(&metav1.ObjectMeta{}, task.Transition{Failing: 1})
 	g.Expect(a.Counts()).To(Equal(Counts{Tasks: 1, Paused: 1}))
 	g.Expect(gauges()).To(Equal(Counts{Tasks: 2, Failing: 1, Paused: 1}))
 
@@ -63,12 +63,12 @@ func TestReportsWaitForTheUnlockAndRepeatsAreLeftOut(t *testing.T) {
 	mu.Lock()
 	l.ScheduleFailed(obj, err, false)
 	l.ScheduleFailed(obj, err, true)
-	l.HealthChanged(obj, failure.Transition{Reason: failure.ReasonFailing, Err: err})
+	l.HealthChanged(obj, task.Transition{Reason: task.ReasonFailing, Err: err})
 	l.WritesLag(obj, time.Hour, time.Hour)
 	l.WritesLag(obj, time.Hour, time.Hour+time.Second)
 	g.Expect(*reports).To(BeEmpty())
 	g.Expect(book.LastError()).To(MatchError(err))
 
 	mu.Unlock()
-	g.Expect(*reports).To(HaveExactElements("Cannot schedule the object", failure.ReasonFailing, HavePrefix("Runs are late")))
+	g.Expect(*reports).To(HaveExactElements("Cannot schedule the object", task.ReasonFailing, HavePrefix("Runs are late")))
 }

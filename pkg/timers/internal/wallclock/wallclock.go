@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
 )
 
 // pollInterval is how often the wall clock is read while a slot depends on it.
@@ -46,7 +46,7 @@ func (m *Monitor) Jumped() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	now := m.clock.Now().Time
-	if slots.WallStep(m.baseline, now) == 0 {
+	if schedule.WallStep(m.baseline, now) == 0 {
 		return false
 	}
 	m.baseline = now

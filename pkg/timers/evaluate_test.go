@@ -1,0 +1,73 @@
+package timers
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr"
+	. "github.com/onsi/gomega"
+	"golang.org/x/time/rate"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/tenure-operator/tenure/internal/controls"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/siblings"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/unitcheck"
+)
+
+type object = *metav1.PartialObjectMetadata
+
+func with(meta metav1.ObjectMeta) object { return &metav1.PartialObjectMetadata{ObjectMeta: meta} }
+
+func TestWhyAnObjectHasNoTask(t *testing.T) {
+	g := NewWithT(t)
+	team := labels.Set{"team": "a"}
+	opts := Options[object]{Selector: team.AsSelector(), When: func(obj object) bool { return obj.Name != "off" }}
+	g.Expect(evaluateWith(opts, with(metav1.ObjectMeta{Labels: team})).Unwanted).To(Succeed())
+	g.Expect(evaluateWith(opts, with(metav1.ObjectMeta{})).Unwanted).To(MatchError(ErrUnmatched))
+	g.Expect(evaluateWith(opts, with(metav1.ObjectMeta{Labels: team, Name: "off"})).Unwanted).To(MatchError(ErrUnmatched))
+	g.Expect(evaluateWith(opts, with(metav1.ObjectMeta{DeletionTimestamp: new(metav1.Now())})).Unwanted).To(MatchError(ErrDeleted))
+}
+
+// An object that lost its task would lose its finalizer too.
+func TestAFaultOfTheAdoptersFunctionsKeepsTheTaskAndItsOrders(t *testing.T) {
+	for want, opts := range map[string]Options[object]{
+		"oops":                 {When: func(object) bool { panic("oops") }},
+		"invalid schedule: no": {ScheduleFor: func(object) (Schedule, error) { return nil, errors.New("no") }},
+		"the interval is 0s":   {ScheduleFor: func(object) (Schedule, error) { return schedule.Interval{}, nil }},
+		"invalid windows[0]":   {WindowsFor: func(object) ([]Window, error) { return []Window{{Start: "soon"}}, nil }},
+		"its burst is 0":       {LimiterFor: func(object) *rate.Limiter { return rate.NewLimiter(1, 0) }},
+	} {
+		t.Run(want, func(t *testing.T) {
+			g := NewWithT(t)
+			opts.Name, opts.Controls = "backup", true
+			result := evaluateWith(opts, with(metav1.ObjectMeta{Annotations: map[string]string{controls.PausedKey: "true"}}))
+			g.Expect(result.Err).To(MatchError(ContainSubstring(want)))
+			g.Expect(result.Unwanted).To(Succeed())
+			var state task.Task
+			state.Reset(&task.Policy{Steers: true})
+			g.Expect(state.Evaluated(&result, instant{}).Paused).To(BeTrue())
+		})
+	}
+}
+
+func TestAStatusWriteIsNoEditOfTheSchedule(t *testing.T) {
+	edited := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
+	opts := Options[object]{
+		ScheduleFor: func(object) (Schedule, error) { return schedule.Interval{Period: time.Hour}, nil },
+		LastRun:     func(object) time.Time { return time.Time{} },
+	}
+	result := evaluateWith(opts, with(metav1.ObjectMeta{ManagedFields: []metav1.ManagedFieldsEntry{
+		{Time: new(metav1.NewTime(edited))},
+		{Time: new(metav1.NewTime(edited.Add(time.Hour))), Subresource: "status"},
+	}}))
+	NewWithT(t).Expect(result.Record.Edited).To(Equal(edited))
+}
+
+func evaluateWith(opts Options[object], obj object) task.Evaluation {
+	e := &engine[object]{opts: opts, siblings: &siblings.Group{}, units: unitcheck.New(logr.Discard())}
+	return e.evaluate(obj)
+}

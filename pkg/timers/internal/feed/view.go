@@ -1,0 +1,108 @@
+package feed
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/go-logr/logr"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/kinds"
+	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/internal/stop"
+)
+
+// Manager is the part of a manager that a [View] needs.
+type Manager interface {
+	GetCache() cache.Cache
+	Elected() <-chan struct{}
+}
+
+// View is what a timer knows of its kind through the cache. It lasts from one Start to the next, and is safe
+// for concurrent use.
+type View struct {
+	mgr      Manager
+	empty    client.Object
+	typeMeta metav1.TypeMeta
+	// scope is nil unless the namespaces in which the kind is cached change at run time.
+	scope    seam.NamespaceScope
+	filtered bool
+
+	log        logr.Logger
+	countError func()
+	err        atomic.Pointer[error]
+}
+
+// NewView returns the View of objects like this one. It starts no informer. countError is called for each
+// failure to get or keep one.
+func NewView(mgr Manager, like client.Object, gvk schema.GroupVersionKind, log logr.Logger, countError func()) *View {
+	c := mgr.GetCache()
+	v := &View{mgr: mgr, empty: kinds.Empty(like), filtered: mayFilter(c, gvk), log: log, countError: countError}
+	v.typeMeta.SetGroupVersionKind(gvk)
+	if scope, ok := c.(seam.NamespaceScope); ok && !scope.Exempts(gvk) {
+		v.scope = scope
+	}
+	return v
+}
+
+// TypeMeta returns the kind in the form that typed objects hold.
+func (v *View) TypeMeta() metav1.TypeMeta { return v.typeMeta }
+
+// Version returns the resourceVersion that the cache has of an object.
+func (v *View) Version(ctx context.Context, key types.NamespacedName) (string, error) {
+	obj := kinds.Empty(v.empty)
+	if err := v.mgr.GetCache().Get(ctx, key, obj, client.UnsafeDisableDeepCopy); err != nil {
+		return "", err
+	}
+	return obj.GetResourceVersion(), nil
+}
+
+// MayFilter is false if the cache is known to drop an object only when that is deleted.
+func (v *View) MayFilter() bool { return v.filtered }
+
+// Selected reports whether the cache serves the namespace.
+func (v *View) Selected(namespace string) bool {
+	return v.scope == nil || v.scope.Selected(namespace)
+}
+
+// Departure says why the namespace is not selected, if it is not.
+func (v *View) Departure(namespace string) seam.Departure {
+	if scope, ok := v.scope.(seam.DepartureScope); ok {
+		return scope.Departure(namespace)
+	}
+	if v.Selected(namespace) {
+		return seam.NotDeparted
+	}
+	return seam.Deselected
+}
+
+// AddHold keeps a deselected namespace watched while an object in it has the finalizer. It does nothing if the
+// cache's namespaces are fixed.
+func (v *View) AddHold(finalizer string) error {
+	if v.scope == nil {
+		return nil
+	}
+	return v.scope.AddHold(kinds.Empty(v.empty), finalizer)
+}
+
+// Warmup fills the informer on a standby, but only for a manager that checks its cache before a term.
+// A warm cache may lag behind the last leader's writes.
+func (v *View) Warmup(ctx context.Context) error {
+	return seam.WarmUp(ctx, v.mgr.GetCache(), kinds.Empty(v.empty))
+}
+
+// AwaitElection is for a source, which a controller with EnableWarmup starts on a standby. It returns once
+// this replica leads or ctx has ended.
+func (v *View) AwaitElection(ctx context.Context) {
+	if _, inTerm := stop.TermFrom(ctx); inTerm {
+		return
+	}
+	select {
+	case <-v.mgr.Elected():
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,85 @@
+package schedule
+
+import "time"
+
+// Record is what an object says of its past.
+type Record struct {
+	// LastRun is zero if the object records no run.
+	LastRun time.Time
+	Created time.Time
+	// Edited is the last time at which the object's schedule can have been edited, or zero if unknown.
+	Edited time.Time
+}
+
+// WithSchedule returns the timing under another schedule, or the same one.
+func (t Timing) WithSchedule(schedule Schedule) Timing {
+	if next, ok := schedule.(Interval); ok && t.History == Ran {
+		previous, _ := t.Schedule.(Interval)
+		t.inherited = t.inherited || previous != next
+	}
+	t.Schedule = schedule
+	return t
+}
+
+// WithRecord returns the timing after the object's record has been read. A slot that this process has run
+// outranks any record. seen is when the object was first seen.
+func (t Timing) WithRecord(record Record, seen time.Time) Timing {
+	switch {
+	case t.History == Ran, t.History == Recorded && t.Anchor.Equal(record.LastRun):
+	case !record.LastRun.IsZero():
+		t.History, t.Anchor = Recorded, record.LastRun
+		// An object may give its creation as its last run, so that its first slot is caught up.
+		t.inherited = !record.LastRun.Equal(record.Created)
+		t.settled, t.edited = 0, false
+		if record.Edited.After(record.LastRun) && record.Edited.After(record.Created) {
+			t.settled, t.edited = record.Edited.UnixNano(), true
+		}
+	case t.History == Recorded:
+		return t.WithoutHistory(seen)
+	}
+	return t
+}
+
+// WithoutHistory returns the timing of an object that was first seen at that time and has not run.
+func (t Timing) WithoutHistory(seen time.Time) Timing {
+	return Timing{Schedule: t.Schedule, Phase: t.Phase, Anchor: seen}
+}
+
+// WithRun returns the timing after a run for this slot.
+func (t Timing) WithRun(slot time.Time) Timing {
+	return Timing{Schedule: t.Schedule, Phase: t.Phase, Anchor: slot, History: Ran}
+}
+
+// SettledAt returns the timing of an object that has missed no slot until now. If its schedule then
+// changes, the new one's slots until now do not count as missed.
+func (t Timing) SettledAt(now time.Time) Timing {
+	t.settled, t.edited = now.UnixNano(), false
+	return t
+}
+
+// WallStep returns how far the wall clock has jumped between two readings, forward if positive. It is zero
+// for less than a second, and unless both have a monotonic reading.
+func WallStep(from, to time.Time) time.Duration {
+	step := to.Round(0).Sub(from) - to.Sub(from)
+	if step.Abs() < time.Second {
+		return 0
+	}
+	return step
+}
+
+// Realigned returns the timing after a jump of the wall clock, and whether it has changed.
+//
+// A jump forward counts as time that has passed, since the machine may have slept. After a jump back, an
+// interval keeps its pace. Any other schedule waits for the clock, so as not to repeat a slot.
+func (t Timing) Realigned(now time.Time) (_ Timing, changed bool) {
+	_, isInterval := t.Schedule.(Interval)
+	switch step := WallStep(t.Anchor, now); {
+	case step > 0:
+		t.Anchor = now.Add(t.Anchor.Round(0).Sub(now))
+	case step < 0 && (isInterval || t.History == NoHistory):
+		t.Anchor, t.settled, t.inherited = now.Add(t.Anchor.Sub(now)), 0, t.History == Ran
+	default:
+		return t, false
+	}
+	return t, true
+}

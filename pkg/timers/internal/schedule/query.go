@@ -1,0 +1,36 @@
+package schedule
+
+import "time"
+
+// Query is a copy of all that decides an object's next slot, so that it can be answered with no lock held.
+type Query struct {
+	Timing Timing
+	// Start and Spread are as for [Timing.Upcoming].
+	Start  time.Time
+	Spread time.Duration
+	// Instead, unless it is zero, takes the place of a valid schedule's next slot.
+	Instead time.Time
+	// NotBefore puts an earlier slot off.
+	NotBefore time.Time
+}
+
+// Plan is the answer to a [Query].
+type Plan struct {
+	// Slot is zero for none.
+	Slot time.Time
+	// HeldBack is true if the slot was put off until NotBefore.
+	HeldBack bool
+	Err      error
+}
+
+// Answer calls Schedule.Next.
+func (q *Query) Answer() Plan {
+	slot, err := q.Timing.Upcoming(q.Start, q.Spread)
+	if !q.Instead.IsZero() && err == nil && q.Timing.Schedule != nil {
+		slot = q.Instead
+	}
+	if !slot.IsZero() && q.NotBefore.After(slot) {
+		return Plan{Slot: q.NotBefore, HeldBack: true, Err: err}
+	}
+	return Plan{Slot: slot, Err: err}
+}

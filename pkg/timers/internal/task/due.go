@@ -1,0 +1,118 @@
+package task
+
+import (
+	"time"
+
+	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
+)
+
+// Due returns when the next run is due, if one is. It weighs the upcoming slot against requests, a pause,
+// RunNow, retries and windows.
+func (t *Task) Due(p *Policy, now duequeue.Instant) (due time.Duration, ok bool) {
+	switch {
+	case !t.live:
+		return 0, false
+	case t.Requested():
+		return now.Elapsed, true
+	case t.Paused():
+		return 0, false
+	case t.forced:
+		return now.Elapsed, true
+	case !t.slot.IsZero():
+		due = now.Deadline(t.slot)
+	}
+
+	if t.health != nil {
+		if t.timing.Schedule == nil {
+			return 0, false // no schedule means no retry either
+		}
+		due = t.nextRun(due, t.idleAt(p))
+	}
+	if due == 0 {
+		return 0, false
+	}
+	return t.postpone(due, now), true
+}
+
+// Forecast returns the time of the next run as it is shown to the adopter, or zero.
+func (t *Task) Forecast(p *Policy, running bool, now duequeue.Instant) time.Time {
+	switch due, ok := t.Due(p, now); {
+	case ok && t.Forced():
+		return now.Time
+	case t.Paused():
+	case running, ok && !t.slot.IsZero() && due == now.Deadline(t.slot):
+		return t.opening(t.slot)
+	case ok:
+		return t.opening(now.At(due))
+	}
+	return time.Time{}
+}
+
+// Patience returns how much longer a run that was due then may be kept waiting. Waiting must cost no slot:
+// neither this task's, nor that of one that is queued behind it.
+func (t *Task) Patience(p *Policy, due time.Duration, now duequeue.Instant) time.Duration {
+	switch {
+	case p.MaxLateness <= 0:
+		return duequeue.FarFuture
+	case t.Forced():
+		return 0
+	}
+	late := now.Elapsed - due
+	if !t.slot.IsZero() {
+		late = max(late, now.Time.Sub(t.slot))
+	}
+	return p.MaxLateness/2 - late
+}
+
+// BeginRun uses up what [Task.Force] asked for, and returns the run's attempt, counted from 1.
+func (t *Task) BeginRun() (attempt int32) {
+	t.forced = false
+	return 1 + t.Failures()
+}
+
+// Backlog is a copy of all that decides which slot a run serves, so that it can be found with no lock held.
+type Backlog struct {
+	timing     schedule.Timing
+	first, now time.Time
+	spread     time.Duration
+}
+
+// Latest returns the last slot that is due. It calls Schedule.Next.
+func (b *Backlog) Latest() time.Time { return b.timing.Latest(b.first, b.now, b.spread) }
+
+// TakeBacklog returns the slots that are due for a run that has begun, if any are. Pass the latest to
+// [Task.ServeSlot].
+func (t *Task) TakeBacklog(p *Policy, now duequeue.Instant) (_ Backlog, ok bool) {
+	first := t.slot
+	if first.IsZero() || first.After(now.Time) {
+		return Backlog{}, false
+	}
+	if t.takeNextRun() {
+		first = now.Time // it is not one of the schedule's, so those count from here
+	}
+	interval, isInterval := t.timing.Schedule.(schedule.Interval)
+	if isInterval && !interval.Waits && t.timing.History == schedule.NoHistory && t.Settings().Delay+p.Idle+p.Spread == 0 {
+		// Counting from first sight would make objects that queued for their first run queue at every slot.
+		first = now.Time
+	}
+	return Backlog{timing: t.timing, first: first, now: now.Time, spread: p.Spread}, true
+}
+
+// ServeSlot records that a run serves slot. The next plan counts from there.
+func (t *Task) ServeSlot(slot time.Time, now duequeue.Instant) {
+	if _, ok := t.timing.Schedule.(schedule.Interval); ok && t.timing.History == schedule.Recorded {
+		slot = now.Time.Add(slot.Sub(now.Time)) // the same time, with a monotonic reading from here on
+	}
+	t.timing = t.timing.WithRun(slot)
+	t.slotBegan()
+}
+
+// EndRun reports whether the schedule counts from the end of a run, so that a new plan is needed.
+func (t *Task) EndRun(now duequeue.Instant) (replan bool) {
+	if i, ok := t.timing.Schedule.(schedule.Interval); !ok || !i.FromReturn {
+		return false
+	}
+	t.timing = t.timing.WithRun(now.Time)
+	return true
+}
