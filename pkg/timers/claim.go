@@ -102,8 +102,8 @@ func (s *scheduler[T]) claimLocked(t *taskEntry[T], now instant) (r *run[T], due
 	if steered != (steeredRun{}) {
 		r.steered = new(steered)
 	}
-	s.running.Add(&r.entry, r, r.started)
-	r.ctx.Begin(s.contexts, t.obj, r, r.started)
+	s.running.add(r)
+	r.ctx.begin(s.contexts, r)
 	return r, due
 }
 

@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/tenure-operator/tenure/pkg/timers/internal/runcontext"
 )
 
 // Run describes one call of a [Func].
@@ -30,7 +28,7 @@ type Run struct {
 
 // RunFrom returns the run that ctx belongs to, or the zero Run outside a [Func].
 func RunFrom(ctx context.Context) Run {
-	if r, ok := runcontext.RunFrom[interface{ describe() Run }](ctx); ok {
+	if r, ok := ctx.Value(runKey{}).(interface{ describe() Run }); ok {
 		return r.describe()
 	}
 	return Run{}
@@ -39,7 +37,8 @@ func RunFrom(ctx context.Context) Run {
 // SetNextRun is [Timer.SetNextRun] for the object of the run that ctx belongs to. It fails with [ErrNoTask]
 // outside a timer's [Func], and once the object's task has ended.
 func SetNextRun(ctx context.Context, at time.Time) error {
-	if r, ok := runcontext.RunFrom[interface{ setNextRun(time.Time) bool }](ctx); !ok || !r.setNextRun(at) {
+	r, ok := ctx.Value(runKey{}).(interface{ setNextRun(time.Time) bool })
+	if !ok || !r.setNextRun(at) {
 		return fmt.Errorf("timers: SetNextRun needs the context of a timer's run that is under way: %w", ErrNoTask)
 	}
 	return nil
@@ -49,7 +48,7 @@ func SetNextRun(ctx context.Context, at time.Time) error {
 // Once the object is gone that is its last known state. It is never a replacement of the same name:
 // once there is one, and outside a Func, it returns obj.
 func Latest[T client.Object](ctx context.Context, obj T) T {
-	r, ok := runcontext.RunFrom[*run[T]](ctx)
+	r, ok := ctx.Value(runKey{}).(*run[T])
 	if !ok {
 		return obj
 	}

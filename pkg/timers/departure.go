@@ -26,7 +26,7 @@ func (s *scheduler[T]) deletedFromCacheLocked(t *taskEntry[T], now instant) {
 		t.writes.DoubtFinalizer() // an earlier holder's write may have landed out of the cache's sight
 	}
 	if r := t.run; t.Live() && r != nil && !r.ended {
-		go func() { r.ctx.Cancel(s.whyLeftCache(r.obj)) }()
+		go func() { r.ctx.cancel(s.whyLeftCache(r.obj)) }()
 	}
 	s.uncacheLocked(t, t.presence.AfterDelete(), nil, now)
 }

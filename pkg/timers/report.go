@@ -7,7 +7,6 @@ import (
 
 	"github.com/tenure-operator/tenure/pkg/timers/internal/ledger"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/reporter"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/runcontext"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 )
 
@@ -54,7 +53,7 @@ func (e *engine[T]) newBook(held func(types.NamespacedName) bool) *ledger.Book {
 	return ledger.NewBook(e.metrics, reporter.New(reporter.Options{
 		Name: e.opts.Name, Type: e.cache.TypeMeta(), Budget: e.siblings.Budget(), Recorder: e.recorder, MayRecord: held,
 		Logger: func(obj metav1.Object) logr.Logger {
-			return e.log.WithValues(runcontext.ObjectKeys(e.gvk.Kind, obj)...)
+			return e.log.WithValues(objectKeys(e.gvk.Kind, obj)...)
 		},
 	}))
 }

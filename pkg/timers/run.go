@@ -9,8 +9,6 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/controls"
 	"github.com/tenure-operator/tenure/internal/usercode"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/runcontext"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/runlist"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/statusedit"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
@@ -24,16 +22,16 @@ type run[T client.Object] struct {
 	scheduled, next time.Time
 	// started is on the real clock.
 	started time.Duration
-	ctx     runcontext.Context[T]
-	entry   runlist.Entry[*run[T]]
+	ctx     runContext[T]
 	// leave tells the owner that the run has returned.
 	leave func()
 	// steered is nil unless the run was asked for or is in a window.
 	steered *steeredRun
 
 	// The scheduler's lock guards these.
-	abandon *time.Timer
-	attempt int32
+	older, newer *run[T]
+	abandon      *time.Timer
+	attempt      int32
 	// ended: the task no longer wants the result. outdated: the object was edited meanwhile.
 	// answered: its request has been dealt with.
 	ended, outdated, stuck, answered bool
@@ -94,7 +92,7 @@ func (s *scheduler[T]) execute(r *run[T], state writeback.View[T]) outcome {
 	took := s.realAt(now) - r.started
 	s.metrics.Duration.Observe(took.Seconds())
 	var exceeded time.Duration
-	if r.ctx.TimedOut(r.started + took) {
+	if r.ctx.timedOut(r.started + took) {
 		exceeded = s.opts.Timeout
 	}
 	f := task.Classify(err, exceeded)
@@ -115,7 +113,7 @@ func (s *scheduler[T]) call(r *run[T], state writeback.View[T]) (edit *statusedi
 		return nil, err
 	}
 	if s.verbose {
-		r.ctx.Logger().V(5).Info("Running", "scheduled", r.scheduled, "attempt", r.attempt)
+		r.ctx.logger().V(5).Info("Running", "scheduled", r.scheduled, "attempt", r.attempt)
 	}
 	if !s.opts.PatchStatus {
 		return nil, s.fn(&r.ctx, obj)
@@ -155,8 +153,8 @@ func (s *scheduler[T]) finishRunLocked(r *run[T], result *outcome) {
 // releaseRunLocked frees the task for its next run.
 func (s *scheduler[T]) releaseRunLocked(r *run[T], now instant) {
 	t := r.task
-	r.ctx.End()
-	idle := s.running.Remove(&r.entry)
+	r.ctx.end()
+	s.running.remove(r)
 	r.leave()
 	s.notifyProgressLocked()
 	if r.abandon != nil {
@@ -176,9 +174,9 @@ func (s *scheduler[T]) releaseRunLocked(r *run[T], now instant) {
 	} else {
 		s.advanceLocked(t, now)
 	}
-	if idle {
+	if s.running.size == 0 {
 		due, queued := s.pool.Earliest()
-		s.running.Rest(due, queued && s.clock.IsReal()) // the list is on the real clock
+		s.running.rest(due, queued && s.clock.IsReal()) // the list is on the real clock
 	}
 }
 
@@ -188,19 +186,20 @@ func (s *scheduler[T]) cancelRunLocked(t *taskEntry[T], cause error) {
 	if r == nil || r.ended {
 		return
 	}
-	if r.ended = true; cause != nil {
-		r.ctx.Cancel(cause)
+	r.ended = true
+	if cause != nil {
+		r.ctx.cancel(cause)
 	}
 	if s.daemon != nil {
 		s.abandonLaterLocked(r)
 	}
 }
 
-// reportOverdue is called for a timer's run that has outlasted Options.StuckAfter.
-func (s *scheduler[T]) reportOverdue(r *run[T]) {
+// reportOverdue reports the runs that have outlasted Options.StuckAfter.
+func (s *scheduler[T]) reportOverdue() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if r.task.run == r && s.state != StateInactive {
+	for _, r := range s.running.overdue(s.realClock.Now().Elapsed) {
 		s.reportStuckLocked(r, fmt.Errorf("%w after %v", ErrStuck, s.opts.StuckAfter))
 	}
 }

@@ -12,11 +12,11 @@ import (
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
+	"github.com/tenure-operator/tenure/internal/text"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/deferring"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/feed"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/ledger"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/runcontext"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/runlist"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/wallclock"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
@@ -43,10 +43,8 @@ type scheduler[T client.Object] struct {
 
 	// Each of these guards its own state. subscription is nil if the scheduler has the informer to itself.
 	subscription *feed.Subscription
-	contexts     *runcontext.Factory
+	contexts     *contextFactory
 	wallClock    *wallclock.Monitor
-	// running has the runs under way, the abandoned ones included. It changes only under mu.
-	running *runlist.List[*run[T]]
 
 	mu deferring.Mutex
 	// state goes from StateActive through StateStopping to StateInactive. Only snapshots tell StateSyncing apart.
@@ -57,6 +55,8 @@ type scheduler[T client.Object] struct {
 	writer *writeback.Writer[T]
 	// ledger counts the tasks, and reports on them once mu is released.
 	ledger *ledger.Ledger
+	// running has the runs under way, the abandoned ones included.
+	running runList[T]
 	// abandoned counts the runs that no task waits for any more.
 	abandoned int
 }
@@ -69,11 +69,10 @@ func newScheduler[T client.Object](ctx context.Context, v *supervisor[T], previo
 		tasks:    map[string]map[string]*taskEntry[T]{},
 	}
 	s.ledger = v.book.Open(&s.mu)
-	stuckAfter := v.opts.StuckAfter
-	if v.daemon != nil {
-		stuckAfter = 0 // a daemon is meant to keep running
+	s.running.watchdog = duequeue.NewAlarm(s.realClock, s.reportOverdue)
+	if v.daemon == nil { // a daemon is meant to keep running
+		s.running.limit = v.opts.StuckAfter
 	}
-	s.running = runlist.New(s.realClock, stuckAfter, s.reportOverdue)
 	s.wallClock = wallclock.NewMonitor(s.clock, s.pollWallClock)
 	return s
 }
@@ -119,9 +118,7 @@ func (s *scheduler[T]) serve(follow func(context.Context) (unwatch func())) erro
 	flush, endFlush := stop.WithGrace(logr.NewContext(s.ctx, s.log), s.opts.Grace+returnTimeout)
 	defer endFlush(ErrShuttingDown)
 	s.work, s.flush = work, flush
-	s.contexts = runcontext.NewFactory(work, runcontext.Options{
-		Log: s.log, Kind: s.gvk.Kind, Clock: s.realClock, Timeout: s.opts.Timeout, TimeoutCause: ErrTimeout,
-	})
+	s.contexts = newContextFactory(work, s.log, s.gvk.Kind, s.realClock, s.opts.Timeout)
 	writer := s.dispatcher.NewWriter(flush, s.written)
 	s.mu.Lock()
 	s.writer = writer
@@ -153,8 +150,8 @@ func (s *scheduler[T]) beginStop() {
 	s.state = StateStopping
 	if s.daemon != nil {
 		// A daemon only returns when told to, so waiting out the grace first would just delay every stop.
-		for _, r := range s.running.All() {
-			r.ctx.Cancel(stop.Cause(s.ctx))
+		for r := range s.running.all {
+			r.ctx.cancel(stop.Cause(s.ctx))
 		}
 	}
 	s.writer.Drain()
@@ -191,7 +188,7 @@ func (s *scheduler[T]) awaitRemainingRuns() error {
 
 	s.mu.Lock()
 	var names []types.NamespacedName
-	for _, r := range s.running.All() {
+	for r := range s.running.all {
 		if inTerm || r.task.run == r {
 			names = append(names, r.key())
 			s.reportStuckLocked(r, fmt.Errorf("%w although it was cancelled: %w", ErrStuck, stop.Cause(s.ctx)))
@@ -203,11 +200,11 @@ func (s *scheduler[T]) awaitRemainingRuns() error {
 	case len(names) == 0:
 		return nil
 	case inTerm:
-		s.log.Info("Waiting for runs that ignore cancellation", "objects", nameSome(names))
-		s.await(nil, func() bool { return s.running.Len() == 0 })
+		s.log.Info("Waiting for runs that ignore cancellation", "objects", text.NameSome(names))
+		s.await(nil, func() bool { return s.running.size == 0 })
 		return nil
 	default:
-		return fmt.Errorf("timers: %q: %w for %s; make the function return when its context ends", s.opts.Name, ErrStuck, nameSome(names))
+		return fmt.Errorf("timers: %q: %w for %s; make the function return when its context ends", s.opts.Name, ErrStuck, text.NameSome(names))
 	}
 }
 
@@ -216,13 +213,13 @@ func (s *scheduler[T]) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.writer.Close()
-	s.running.Stop()
+	s.running.stop()
 	s.wallClock.Stop()
 	s.ledger.Close()
 	s.state, s.tasks = StateInactive, nil
 }
 
-func (s *scheduler[T]) runsReturnedLocked() bool { return s.running.Len() == s.abandoned }
+func (s *scheduler[T]) runsReturnedLocked() bool { return s.running.size == s.abandoned }
 
 // await waits until done, which it calls under the lock, or until giveUp is closed.
 func (s *scheduler[T]) await(giveUp <-chan struct{}, done func() bool) bool {
@@ -245,12 +242,4 @@ func (s *scheduler[T]) notifyProgressLocked() {
 	if s.state != StateActive {
 		channels.Signal(s.progress)
 	}
-}
-
-func nameSome(names []types.NamespacedName) string {
-	const most = 10
-	if len(names) > most {
-		return fmt.Sprintf("%v and %d more", names[:most], len(names)-most)
-	}
-	return fmt.Sprint(names)
 }

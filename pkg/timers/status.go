@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/tenure-operator/tenure/internal/text"
 )
 
 // State is the state of a [Timer] or [Daemon] as a whole.
@@ -103,8 +105,9 @@ func (s *scheduler[T]) addTo(status *Status, synced bool) {
 	if s.writer != nil && state != StateInactive {
 		status.PendingWrites += s.writer.Pending()
 	}
-	for _, r := range s.running.All() {
-		if status.Running++; r.stuck {
+	for r := range s.running.all {
+		status.Running++
+		if r.stuck {
 			status.Stuck = append(status.Stuck, r.key())
 		}
 	}
@@ -154,7 +157,7 @@ func (e *engine[T]) ready(*http.Request) error {
 
 func (e *engine[T]) alive(*http.Request) error {
 	if status := e.status(); status.State == StateActive && len(status.Stuck) >= e.opts.Workers {
-		return fmt.Errorf("every worker of %q is taken: %w for %s", e.opts.Name, ErrStuck, nameSome(status.Stuck))
+		return fmt.Errorf("every worker of %q is taken: %w for %s", e.opts.Name, ErrStuck, text.NameSome(status.Stuck))
 	}
 	return nil
 }

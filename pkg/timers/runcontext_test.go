@@ -1,4 +1,4 @@
-package runcontext
+package timers
 
 import (
 	"context"
@@ -15,23 +15,20 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 )
 
-var (
-	errFirst, errTimeout = errors.New("first"), errors.New("timeout")
-	object               = &metav1.ObjectMeta{Namespace: "ns", Name: "a"}
-)
+var errFirst = errors.New("first")
 
-func begin(f *Factory) *Context[*metav1.ObjectMeta] {
-	c := &Context[*metav1.ObjectMeta]{}
-	c.Begin(f, object, "run", f.opts.Clock.Now().Elapsed)
-	return c
+func beginRun(f *contextFactory) *runContext[object] {
+	r := &run[object]{obj: with(metav1.ObjectMeta{Namespace: "ns", Name: "a"}), started: f.clock.Now().Elapsed, attempt: 7}
+	r.ctx.begin(f, r)
+	return &r.ctx
 }
 
 func TestTheFirstCauseStaysEvenIfNobodyHasLookedYet(t *testing.T) {
 	parent, cancel := context.WithCancel(t.Context())
-	c := begin(NewFactory(parent, Options{Clock: duequeue.NewClock(nil)}))
-	c.Cancel(errFirst)
+	c := beginRun(newContextFactory(parent, logr.Discard(), "", duequeue.NewClock(nil), 0))
+	c.cancel(errFirst)
 	cancel()
-	c.End()
+	c.end()
 	NewWithT(t).Expect(context.Cause(c)).To(Equal(errFirst))
 }
 
@@ -39,18 +36,18 @@ func TestRunsThatStartTogetherShareATimerAndEndOnTheirOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := NewWithT(t)
 		clock := duequeue.NewClock(nil)
-		f := NewFactory(t.Context(), Options{Clock: clock, Timeout: time.Minute, TimeoutCause: errTimeout})
-		quick, slow := begin(f), begin(f)
+		f := newContextFactory(t.Context(), logr.Discard(), "", clock, time.Minute)
+		quick, slow := beginRun(f), beginRun(f)
 		g.Expect(slow.timeout).To(BeIdenticalTo(quick.timeout))
 		time.Sleep(time.Second)
-		later := begin(f)
-		quick.End()
+		later := beginRun(f)
+		quick.end()
 		g.Expect(slow.Err()).To(Succeed())
 
 		<-slow.Done()
-		g.Expect(context.Cause(slow)).To(Equal(errTimeout))
-		g.Expect(slow.TimedOut(clock.Now().Elapsed)).To(BeTrue())
-		g.Expect(later.TimedOut(clock.Now().Elapsed)).To(BeFalse())
+		g.Expect(context.Cause(slow)).To(Equal(ErrTimeout))
+		g.Expect(slow.timedOut(clock.Now().Elapsed)).To(BeTrue())
+		g.Expect(later.timedOut(clock.Now().Elapsed)).To(BeFalse())
 		g.Expect(later.Err()).To(Succeed())
 	})
 }
@@ -59,9 +56,8 @@ func TestADerivedContextHasTheRunAndItsLogger(t *testing.T) {
 	g := NewWithT(t)
 	var line string
 	log := funcr.New(func(_, args string) { line = args }, funcr.Options{})
-	ctx := context.WithoutCancel(begin(NewFactory(t.Context(), Options{Log: log, Kind: "Pod", Clock: duequeue.NewClock(nil)})))
-	run, _ := RunFrom[string](ctx)
-	g.Expect(run).To(Equal("run"))
+	ctx := context.WithoutCancel(beginRun(newContextFactory(t.Context(), log, "Pod", duequeue.NewClock(nil), 0)))
+	g.Expect(RunFrom(ctx).Attempt).To(Equal(7))
 	logr.FromContextOrDiscard(ctx).Info("Hello", "key", 1)
 	g.Expect(line).To(HaveSuffix(`"Pod"={"name"="a" "namespace"="ns"} "namespace"="ns" "name"="a" "key"=1`))
 }

@@ -1,33 +1,34 @@
-package runcontext
+package timers
 
 import (
 	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// ObjectKeys returns the keys and values that a controller's logger has, followed by more.
-func ObjectKeys(kind string, obj metav1.Object, more ...any) []any {
+// objectKeys returns the keys and values that a controller's logger has, followed by more.
+func objectKeys(kind string, obj metav1.Object, more ...any) []any {
 	keys := make([]any, 0, 6+len(more))
 	keys = append(keys, kind, klog.KObj(obj), "namespace", obj.GetNamespace(), "name", obj.GetName())
 	return append(keys, more...)
 }
 
-// Logger returns Options.Log with the keys of the run's object.
-func (c *Context[T]) Logger() logr.Logger {
+// logger returns the timer's logger with the keys of the run's object.
+func (c *runContext[T]) logger() logr.Logger {
 	if c.factory.sink == nil {
-		return c.factory.opts.Log
+		return c.factory.log
 	}
-	return c.factory.opts.Log.WithSink(objectSink[T]{c})
+	return c.factory.log.WithSink(objectSink[T]{c})
 }
 
 // objectSink adds an object's keys to each line as it is written. With zap, adding them beforehand through
 // WithValues costs more than the rest of a run, even if the run logs nothing.
-type objectSink[T metav1.Object] struct {
-	ctx *Context[T]
+type objectSink[T client.Object] struct {
+	ctx *runContext[T]
 }
 
-var _ logr.CallDepthLogSink = objectSink[metav1.Object]{}
+var _ logr.CallDepthLogSink = objectSink[client.Object]{}
 
 func (objectSink[T]) Init(logr.RuntimeInfo) {}
 
@@ -58,9 +59,9 @@ func (s objectSink[T]) WithCallDepth(depth int) logr.LogSink {
 
 // with returns an ordinary logger that has the object's keys and these.
 func (s objectSink[T]) with(keysAndValues []any) logr.Logger {
-	return s.ctx.factory.opts.Log.WithValues(s.keys(keysAndValues)...)
+	return s.ctx.factory.log.WithValues(s.keys(keysAndValues)...)
 }
 
 func (s objectSink[T]) keys(more []any) []any {
-	return ObjectKeys(s.ctx.factory.opts.Kind, s.ctx.obj, more...)
+	return objectKeys(s.ctx.factory.kind, s.ctx.run.obj, more...)
 }
