@@ -68,7 +68,8 @@ func (l *Logger) post(about topic, write func()) {
 	if l.queue == nil {
 		return
 	}
-	if l.counts[about]++; l.counts[about] <= linesPerPeriod {
+	l.counts[about]++
+	if l.counts[about] <= linesPerPeriod {
 		l.queue.Post(write)
 	}
 	if l.timer == nil {

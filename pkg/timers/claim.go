@@ -47,7 +47,8 @@ func (s *scheduler[T]) startRun(t *taskEntry[T], now instant) (r *run[T], view w
 		if !forced && !retry && s.opts.MaxLateness > 0 && now.Time.Sub(r.scheduled) > s.opts.MaxLateness {
 			proceed = false
 			s.tokens.PassOn(t.Settings().Limiter)
-			s.ledger.SlotSkipped(t.obj, r.scheduled)
+			s.metrics.skipped.Inc()
+			s.logAbout(t.obj, nil, "Skipping a slot that is too late", "slot", r.scheduled)
 		}
 	case retry && !forced:
 		r.scheduled = retrySlot
@@ -59,7 +60,7 @@ func (s *scheduler[T]) startRun(t *taskEntry[T], now instant) (r *run[T], view w
 	}
 
 	// 4. Hand the run to its own goroutine or to the worker.
-	s.metrics.Lateness.Observe(max(now.Elapsed-due, 0).Seconds())
+	s.metrics.lateness.Observe(max(now.Elapsed-due, 0).Seconds())
 	if s.daemon != nil {
 		s.answerLocked(r, controls.Started, "", now)
 		s.launchDaemonLocked(r, t.viewLocked(), now)

@@ -38,7 +38,7 @@ func (s *scheduler[T]) whyLeftCache(obj T) error {
 		return ErrDeleted
 	}
 	if err != nil {
-		s.metrics.ReadErrors.Inc()
+		s.metrics.readErrors.Inc()
 	}
 	return ErrLeftCache
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 
 	"github.com/go-logr/logr"
@@ -16,11 +17,8 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/kinds"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/feed"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/instruments"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/siblings"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/unitcheck"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
@@ -36,12 +34,13 @@ type engine[T client.Object] struct {
 	daemon   *daemonRules
 	log      logr.Logger
 	recorder events.EventRecorder
-	metrics  *instruments.Set
-	siblings *siblings.Group
-	units    *unitcheck.Checker
+	metrics  *series
+	siblings *siblings
 	api      *writeback.Kind[T]
 	cache    *feed.View
 
+	// warned has the options that checkUnit has warned of.
+	warned sync.Map
 	// current is the supervisor of the latest Start.
 	current atomic.Pointer[supervisor[T]]
 }
@@ -68,7 +67,7 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 		role = "daemon"
 	}
 	e.log = mgr.GetLogger().WithValues(role, opts.Name)
-	e.siblings, e.units = siblings.Of(mgr.GetCache()), unitcheck.New(e.log)
+	e.siblings = siblingsOf(mgr.GetHTTPClient())
 	e.warnOfOptions()
 	e.opts.setDefaults()
 	e.policy = e.opts.policy(daemon)
@@ -76,16 +75,14 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 	if err != nil {
 		return nil, fmt.Errorf("timers: Options.Windows%w", err)
 	}
-	if opts.Controls {
-		e.siblings.MarkControlled(opts.Name)
-	}
 	if !opts.DisableEvents {
 		e.recorder = mgr.GetEventRecorder(reportingController)
 	}
-	if e.metrics, err = instruments.New(opts.Name); err != nil {
+	e.metrics, err = newSeries(opts.Name)
+	if err != nil {
 		return nil, fmt.Errorf("timers: %w", err)
 	}
-	e.cache = feed.NewView(mgr, kind, gvk, e.log, e.metrics.ReadErrors.Inc)
+	e.cache = feed.NewView(mgr, kind, gvk, e.log, e.metrics.readErrors.Inc)
 	if opts.Finalizer != "" {
 		if err := e.cache.AddHold(opts.Finalizer); err != nil {
 			return nil, fmt.Errorf("timers: registering Options.Finalizer with the cache: %w", err)

@@ -20,7 +20,7 @@ func (e *engine[T]) evaluate(obj T) (v task.Evaluation) {
 	v.Schedule = o.Schedule
 	v.Settings = task.Settings{Delay: min(o.InitialDelay, farFuture), Windows: e.windows, Limiter: o.Limiter}
 	if o.Controls {
-		v.Controls = task.ReadControls(obj.GetAnnotations(), o.Name, e.siblings.IsControlled)
+		v.Controls = task.ReadControls(obj.GetAnnotations(), o.Name, e.siblings.isControlled)
 	}
 	switch {
 	case obj.GetDeletionTimestamp() != nil:
@@ -49,7 +49,7 @@ func (e *engine[T]) readFromObject(v *task.Evaluation, obj T) (err error) {
 		if err != nil {
 			return fmt.Errorf("invalid schedule: %w", err)
 		}
-		e.units.Check("ScheduleFor", schedule.PeriodOf(v.Schedule))
+		e.checkUnit("ScheduleFor", schedule.PeriodOf(v.Schedule))
 	}
 	if o.WindowsFor != nil {
 		list, err := o.WindowsFor(obj)
@@ -63,7 +63,7 @@ func (e *engine[T]) readFromObject(v *task.Evaluation, obj T) (err error) {
 	}
 	if o.InitialDelayFor != nil {
 		delay := o.InitialDelayFor(obj)
-		e.units.Check("InitialDelayFor", delay)
+		e.checkUnit("InitialDelayFor", delay)
 		v.Settings.Delay = min(max(delay, 0), farFuture)
 	}
 	if o.LastRun != nil {

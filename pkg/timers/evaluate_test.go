@@ -5,7 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/go-logr/logr"
 	. "github.com/onsi/gomega"
 	"golang.org/x/time/rate"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,9 +12,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/controls"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/siblings"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/unitcheck"
 )
 
 type object = *metav1.PartialObjectMetadata
@@ -68,6 +65,6 @@ func TestAStatusWriteIsNoEditOfTheSchedule(t *testing.T) {
 }
 
 func evaluateWith(opts Options[object], obj object) task.Evaluation {
-	e := &engine[object]{opts: opts, siblings: &siblings.Group{}, units: unitcheck.New(logr.Discard())}
+	e := &engine[object]{opts: opts, siblings: &siblings{}}
 	return e.evaluate(obj)
 }

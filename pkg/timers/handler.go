@@ -81,7 +81,7 @@ func (h handler[T]) OnNamespaceLeft(namespace string, why seam.Departure) {
 
 // OnInformerStopped ends every task. The next informer brings back those whose objects still exist.
 func (h handler[T]) OnInformerStopped(err error) {
-	h.s.book.SetLastError(err)
+	h.s.setLastError(err)
 	h.s.mu.Lock()
 	namespaces := slices.Collect(maps.Keys(h.s.tasks))
 	h.s.mu.Unlock()

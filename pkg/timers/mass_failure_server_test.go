@@ -32,7 +32,7 @@ var _ = Describe("A failure of every object", func() {
 
 		down.Store(true)
 		Eventually(timer.Status).Should(HaveField("Failing", objects))
-		Eventually(stall.Hits).Should(BeNumerically(">=", 4), "the first three and the summary")
+		Eventually(stall.Hits).Should(BeNumerically(">=", 10), "the first nine and the summary")
 		Consistently(func() int { return s.proxy.Open(eventRequests) }).Should(BeNumerically("<=", 10))
 		Expect(s.proxy.Connections()).To(Equal(connections))
 

@@ -23,7 +23,7 @@ func (w *world) createCrowd(edits ...func(*widget)) {
 	}
 }
 
-var suppressedCount = regexp.MustCompile(`"suppressed"=(\d+)`)
+var suppressedCount = regexp.MustCompile(`"count"=(\d+)`)
 
 // accountedFor counts the log lines with this message, and those that summaries stand for.
 func (w *world) accountedFor(message string) (lines int) {
@@ -44,15 +44,15 @@ func TestWhatBefallsEveryObjectAtOnceIsSummarized(t *testing.T) {
 		message string
 		events  int
 	}{
-		"errors":          {func(w *world) { w.timer(once, always(errBroken)) }, "Run failed", 4},
-		"panics":          {func(w *world) { w.timer(once, func(context.Context, *widget) error { panic("oops") }) }, "Run failed", 4},
-		"terminal errors": {func(w *world) { w.timer(once, always(reconcile.TerminalError(errBroken))) }, "Run failed", 4},
-		"daemons":         {func(w *world) { w.daemon(daemonOptions{Retry: once.Retry}, always(errBroken)) }, "Run failed", 4},
-		"recoveries":      {func(w *world) { w.timer(options{Schedule: once.Schedule}, failing(crowd)) }, "Task has recovered", 7},
+		"errors":          {func(w *world) { w.timer(once, always(errBroken)) }, "Run failed", 10},
+		"panics":          {func(w *world) { w.timer(once, func(context.Context, *widget) error { panic("oops") }) }, "Run failed", 10},
+		"terminal errors": {func(w *world) { w.timer(once, always(reconcile.TerminalError(errBroken))) }, "Run failed", 10},
+		"daemons":         {func(w *world) { w.daemon(daemonOptions{Retry: once.Retry}, always(errBroken)) }, "Run failed", 10},
+		"recoveries":      {func(w *world) { w.timer(options{Schedule: once.Schedule}, failing(crowd)) }, "Task has recovered", 11},
 		"stuck runs": {func(w *world) {
 			w.timer(options{Schedule: once.Schedule, Workers: crowd, StuckAfter: second}, w.block)
-		}, "Run is stuck", 4},
-		"bad schedules": {func(w *world) { w.timer(options{ScheduleFor: fromSpec}, nil) }, "Cannot schedule", 4},
+		}, "Run is stuck", 10},
+		"bad schedules": {func(w *world) { w.timer(options{ScheduleFor: fromSpec}, nil) }, "Cannot schedule", 10},
 		"skipped slots": {func(w *world) {
 			w.timer(options{Schedule: once.Schedule, LastRun: lastRun, MaxLateness: second}, nil)
 		}, "Skipping a slot", 0},

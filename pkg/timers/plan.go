@@ -35,7 +35,7 @@ func (s *scheduler[T]) planAfterLocked(t *taskEntry[T], starting *run[T], now in
 func (s *scheduler[T]) deferPlanLocked(t *taskEntry[T], starting *run[T], query schedule.Query, now instant) {
 	ticket := t.DeferPlan()
 	s.pool.Remove(t, now)
-	s.mu.AfterUnlock(func() {
+	s.mu.afterUnlock(func() {
 		plan := query.Answer()
 		s.mu.Lock()
 		defer s.mu.Unlock()

@@ -1,26 +1,100 @@
 package timers
 
 import (
-	"github.com/go-logr/logr"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
+	"context"
+	"errors"
+	"time"
 
-	"github.com/tenure-operator/tenure/pkg/timers/internal/ledger"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/reporter"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/tenure-operator/tenure/internal/usercode"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
-const reportingController = "tenure.dev/timers"
+// This file turns what happens to tasks into what an operator sees: the counts and the last error in Status,
+// metrics, log lines and Events.
+
+const (
+	reportingController = "tenure.dev/timers"
+	// lagLogInterval is how late status writes must make a run for that to be logged, and how often it is.
+	lagLogInterval = time.Minute
+)
+
+var errWritesLag = errors.New("the runs change statuses faster than the API server or the client's rate limit takes them; " +
+	"raise the limit, run less often, or change the status less often")
+
+// counts are numbers of one scheduler's tasks. The gauges have the sums over all schedulers.
+type counts struct {
+	tasks, failing, paused int
+}
+
+// countLocked is the only way to change a count, so that the gauges always agree with Status.
+func (s *scheduler[T]) countLocked(delta counts) {
+	add := func(count *int, gauge prometheus.Gauge, delta int) {
+		if delta != 0 {
+			*count += delta
+			gauge.Add(float64(delta))
+		}
+	}
+	add(&s.counts.tasks, s.metrics.tasks, delta.tasks)
+	add(&s.counts.failing, s.metrics.failing, delta.failing)
+	add(&s.counts.paused, s.metrics.paused, delta.paused)
+}
+
+// countPausedLocked may be called any number of times.
+func (s *scheduler[T]) countPausedLocked(t *taskEntry[T]) {
+	paused := t.Live() && t.Paused()
+	switch {
+	case paused && !t.countedAsPaused:
+		s.countLocked(counts{paused: 1})
+	case !paused && t.countedAsPaused:
+		s.countLocked(counts{paused: -1})
+	}
+	t.countedAsPaused = paused
+}
+
+func (v *supervisor[T]) setLastError(err error) { v.lastError.Store(&err) }
+
+// logAbout logs later and at a bounded rate, so it may be called under the lock. err is nil for information.
+func (v *supervisor[T]) logAbout(obj T, err error, message string, keysAndValues ...any) {
+	keysAndValues = objectKeys(v.gvk.Kind, obj, keysAndValues...)
+	if err == nil {
+		v.objectLog.Info(message, keysAndValues...)
+		return
+	}
+	if panicked, ok := errors.AsType[*usercode.PanicError](err); ok {
+		keysAndValues = append(keysAndValues, "stack", panicked.Stack)
+	}
+	v.objectLog.Error(err, message, keysAndValues...)
+}
+
+// recordEventLocked records a warning, or a recovery if err is nil.
+func (s *scheduler[T]) recordEventLocked(obj T, reason string, err error) {
+	s.mu.afterUnlock(func() { s.events.record(event{obj: obj, reason: reason, err: err}) })
+}
 
 // recordFailureLocked counts and reports a run's error, and plans the retry or parks the task.
 func (s *scheduler[T]) recordFailureLocked(r *run[T], f *task.Failure, now instant) {
-	change := r.task.RunFailed(&s.policy, f, r.scheduled, r.outdated, now)
-	s.ledger.RunFailed(r.obj, f, r.attempt, r.task.Parked())
-	s.ledger.HealthChanged(r.task.obj, change)
+	switch {
+	case f.Panicked:
+		s.metrics.panicked.Inc()
+	case f.Terminal:
+		s.metrics.terminal.Inc()
+	case f.TimedOut:
+		s.metrics.timedOut.Inc()
+	default:
+		s.metrics.failed.Inc()
+	}
+	t := r.task
+	change := t.RunFailed(&s.policy, f, r.scheduled, r.outdated, now)
+	s.setLastError(f.Err)
+	s.logAbout(r.obj, f.Err, "Run failed", "attempt", r.attempt, "parked", t.Parked())
+	s.reportHealthLocked(t, change)
 }
 
 func (s *scheduler[T]) recordSuccessLocked(t *taskEntry[T]) {
-	s.ledger.HealthChanged(t.obj, t.RunSucceeded())
+	s.reportHealthLocked(t, t.RunSucceeded())
 }
 
 func (s *scheduler[T]) setScheduleErrorLocked(t *taskEntry[T], err error) {
@@ -29,15 +103,24 @@ func (s *scheduler[T]) setScheduleErrorLocked(t *taskEntry[T], err error) {
 		return
 	}
 	if err != nil {
-		s.ledger.ScheduleFailed(t.obj, err, known)
+		s.setLastError(err)
 	}
-	s.ledger.HealthChanged(t.obj, t.SetScheduleError(err))
+	if !known { // every update of the object finds the error anew
+		s.logAbout(t.obj, err, "Cannot schedule the object")
+	}
+	s.reportHealthLocked(t, t.SetScheduleError(err))
 }
 
-func (s *scheduler[T]) setWriteErrorLocked(t *taskEntry[T], err error) {
-	if t.Live() {
-		s.ledger.HealthChanged(t.obj, t.SetWriteError(err))
+// reportHealthLocked records an Event if a task has started failing, was parked or has recovered.
+func (s *scheduler[T]) reportHealthLocked(t *taskEntry[T], change task.Transition) {
+	if change.Reason == "" {
+		return
 	}
+	s.countLocked(counts{failing: change.Failing})
+	if change.Reason == task.ReasonRecovered {
+		s.logAbout(t.obj, nil, "Task has recovered")
+	}
+	s.recordEventLocked(t.obj, change.Reason, change.Err)
 }
 
 // reportStuckLocked reports a run that has not returned, once.
@@ -46,14 +129,48 @@ func (s *scheduler[T]) reportStuckLocked(r *run[T], err error) {
 		return
 	}
 	r.stuck = true
-	s.ledger.RunStuck(r.obj, err)
+	s.setLastError(err)
+	s.metrics.stuck.Inc()
+	s.logAbout(r.obj, err, "Run is stuck")
+	s.recordEventLocked(r.obj, "TaskStuck", err)
 }
 
-func (e *engine[T]) newBook(held func(types.NamespacedName) bool) *ledger.Book {
-	return ledger.NewBook(e.metrics, reporter.New(reporter.Options{
-		Name: e.opts.Name, Type: e.cache.TypeMeta(), Budget: e.siblings.Budget(), Recorder: e.recorder, MayRecord: held,
-		Logger: func(obj metav1.Object) logr.Logger {
-			return e.log.WithValues(objectKeys(e.gvk.Kind, obj)...)
-		},
-	}))
+func (v *supervisor[T]) reportFailedWrite(result writeback.Result[T]) {
+	if result.Operation == writeback.WriteFinalizer {
+		v.metrics.finalizerErrors.Inc()
+	} else {
+		v.metrics.statusErrors.Inc()
+	}
+	v.setLastError(result.Err)
+	v.logAbout(result.Object, result.Err, "Write failed", "failures", result.Failures, "givingUp", result.GaveUp)
+}
+
+// reportLagLocked logs that a run waits for status writes, but only if it is very late, and seldom.
+func (s *scheduler[T]) reportLagLocked(obj T, late, now time.Duration) {
+	if late >= lagLogInterval && now >= s.nextLagLog {
+		s.nextLagLog = now + lagLogInterval
+		s.logAbout(obj, errWritesLag, "Runs are late because they wait for status writes", "late", late)
+	}
+}
+
+// reportControlsLocked reports a pause, its end, and the annotations that cannot be obeyed.
+func (s *scheduler[T]) reportControlsLocked(obj T, change task.ControlChange) {
+	for _, problem := range change.Problems {
+		s.logAbout(obj, problem, "Ignoring an annotation")
+		s.recordEventLocked(obj, "InvalidAnnotation", problem)
+	}
+	switch {
+	case change.Paused:
+		s.logAbout(obj, nil, "Task is paused")
+	case change.Unpaused:
+		s.logAbout(obj, nil, "Task is no longer paused")
+	}
+}
+
+// flushReports sends what was held back, for a timer that is stopping.
+func (v *supervisor[T]) flushReports() {
+	v.events.flush()
+	ctx, cancel := context.WithTimeout(context.Background(), returnTimeout)
+	defer cancel()
+	v.objectLog.Flush(ctx)
 }

@@ -90,14 +90,14 @@ func (s *scheduler[T]) execute(r *run[T], state writeback.View[T]) outcome {
 	edit, err := s.call(r, state)
 	now := s.clock.Now()
 	took := s.realAt(now) - r.started
-	s.metrics.Duration.Observe(took.Seconds())
+	s.metrics.duration.Observe(took.Seconds())
 	var exceeded time.Duration
 	if r.ctx.timedOut(r.started + took) {
 		exceeded = s.opts.Timeout
 	}
 	f := task.Classify(err, exceeded)
 	if f != nil {
-		s.units.Check("RetryAfter", f.RetryAfter)
+		s.checkUnit("RetryAfter", f.RetryAfter)
 	}
 	return outcome{edit: edit, failure: f, ended: now}
 }
@@ -131,7 +131,7 @@ func (s *scheduler[T]) finishRunLocked(r *run[T], result *outcome) {
 
 	switch {
 	case f == nil:
-		s.metrics.Succeeded.Inc()
+		s.metrics.succeeded.Inc()
 		if s.enqueue != nil {
 			s.answerLocked(r, controls.Enqueued, "", now)
 		} else {
@@ -141,7 +141,10 @@ func (s *scheduler[T]) finishRunLocked(r *run[T], result *outcome) {
 			s.recordSuccessLocked(t)
 		}
 	case !current || s.work.Err() != nil || s.daemon != nil && s.ctx.Err() != nil:
-		s.ledger.RunCancelled(r.obj, f)
+		s.metrics.cancelled.Inc()
+		if f.Panicked {
+			s.logAbout(r.obj, f.Err, "Run panicked after it was cancelled")
+		}
 		s.answerLocked(r, "", "", now)
 	default:
 		s.answerLocked(r, controls.Failed, f.Message, now)
@@ -161,7 +164,8 @@ func (s *scheduler[T]) releaseRunLocked(r *run[T], now instant) {
 		r.abandon.Stop()
 	}
 	if r.stuck {
-		s.ledger.StuckRunReturned(r.obj)
+		s.metrics.stuck.Dec()
+		s.logAbout(r.obj, nil, "Stuck run has returned")
 	}
 	if t.run != r {
 		s.abandoned--

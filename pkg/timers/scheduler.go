@@ -13,10 +13,8 @@ import (
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/internal/text"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/deferring"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/feed"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/ledger"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/wallclock"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
@@ -46,15 +44,16 @@ type scheduler[T client.Object] struct {
 	contexts     *contextFactory
 	wallClock    *wallclock.Monitor
 
-	mu deferring.Mutex
+	mu deferringMutex
 	// state goes from StateActive through StateStopping to StateInactive. Only snapshots tell StateSyncing apart.
 	state State
 	// tasks is indexed by namespace and name.
 	tasks map[string]map[string]*taskEntry[T]
 	// writer is nil until serve has begun.
 	writer *writeback.Writer[T]
-	// ledger counts the tasks, and reports on them once mu is released.
-	ledger *ledger.Ledger
+	counts counts
+	// nextLagLog is when a run that waits for writes may next be logged.
+	nextLagLog time.Duration
 	// running has the runs under way, the abandoned ones included.
 	running runList[T]
 	// abandoned counts the runs that no task waits for any more.
@@ -68,7 +67,6 @@ func newScheduler[T client.Object](ctx context.Context, v *supervisor[T], previo
 		state:    StateActive,
 		tasks:    map[string]map[string]*taskEntry[T]{},
 	}
-	s.ledger = v.book.Open(&s.mu)
 	s.running.watchdog = duequeue.NewAlarm(s.realClock, s.reportOverdue)
 	if v.daemon == nil { // a daemon is meant to keep running
 		s.running.limit = v.opts.StuckAfter
@@ -215,7 +213,7 @@ func (s *scheduler[T]) close() {
 	s.writer.Close()
 	s.running.stop()
 	s.wallClock.Stop()
-	s.ledger.Close()
+	s.countLocked(counts{tasks: -s.counts.tasks, failing: -s.counts.failing, paused: -s.counts.paused})
 	s.state, s.tasks = StateInactive, nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/tenure-operator/tenure/internal/text"
 )
@@ -75,7 +76,7 @@ func (e *engine[T]) status() Status {
 var statesByActivity = []State{StateInactive, StateStopping, StateSyncing, StateActive}
 
 func (v *supervisor[T]) summarize() Status {
-	status := Status{State: StateInactive, LastError: v.book.LastError()}
+	status := Status{State: StateInactive, LastError: ptr.Deref(v.lastError.Load(), nil)}
 	informerSynced := v.follower.HasSynced()
 	for i := range v.schedulers {
 		if s := v.schedulers[i].Load(); s != nil {
@@ -98,10 +99,9 @@ func (s *scheduler[T]) addTo(status *Status, synced bool) {
 	if slices.Index(statesByActivity, state) > slices.Index(statesByActivity, status.State) {
 		status.State = state
 	}
-	counts := s.ledger.Counts()
-	status.Tasks += counts.Tasks
-	status.Failing += counts.Failing
-	status.Paused += counts.Paused
+	status.Tasks += s.counts.tasks
+	status.Failing += s.counts.failing
+	status.Paused += s.counts.paused
 	if s.writer != nil && state != StateInactive {
 		status.PendingWrites += s.writer.Pending()
 	}

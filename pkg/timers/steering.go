@@ -50,7 +50,7 @@ func parseWindows(list []Window) (*schedule.Windows, error) {
 
 // obeyLocked acts on a change of the object's annotations.
 func (s *scheduler[T]) obeyLocked(t *taskEntry[T], change task.ControlChange, now instant) {
-	s.ledger.AnnotationsChanged(t.obj, change)
+	s.reportControlsLocked(t.obj, change)
 	if change.Paused {
 		s.interruptDaemonLocked(t, ErrSuspended, now)
 	}
@@ -69,10 +69,6 @@ func (s *scheduler[T]) interruptDaemonLocked(t *taskEntry[T], cause error, now i
 		t.Restart(now)
 		s.cancelRunLocked(t, cause)
 	}
-}
-
-func (s *scheduler[T]) countPausedLocked(t *taskEntry[T]) {
-	s.ledger.CountPaused(&t.pauseMark, t.Live() && t.Paused())
 }
 
 // acceptLocked tells whoever has asked for a run that it will come.
@@ -97,7 +93,7 @@ func (s *scheduler[T]) answerLocked(r *run[T], result controls.Result, message s
 		t.RequestInterrupted(r.steered.request)
 		return
 	}
-	s.ledger.Log(r.obj, nil, "Handled a request for a run", "result", result)
+	s.logAbout(r.obj, nil, "Handled a request for a run", "result", result)
 	if !t.Requested() { // otherwise the record is about a newer request already
 		t.writes.SetRecord(controls.NewRecord(r.steered.request, result, message, now.Time), 0)
 	}

@@ -7,10 +7,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/feed"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/ledger"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
@@ -36,7 +36,9 @@ type supervisor[T client.Object] struct {
 	pool       *duequeue.Pool[*taskEntry[T]]
 	tokens     *duequeue.Lines[*taskEntry[T]]
 	dispatcher *writeback.Dispatcher[T]
-	book       *ledger.Book
+	events     *eventSender
+	objectLog  logqueue.Logger
+	lastError  atomic.Pointer[error]
 
 	// schedulers has the latest of each shard, or nil.
 	schedulers []atomic.Pointer[scheduler[T]]
@@ -47,8 +49,11 @@ func newSupervisor[T client.Object](ctx context.Context, e *engine[T], previous 
 	v := &supervisor[T]{
 		engine: e, life: ctx, enqueue: enqueue, division: feed.DivisionFrom(ctx),
 		realClock: duequeue.NewClock(nil), verbose: e.log.V(5).Enabled(),
+		events: &eventSender{timerName: e.opts.Name, kind: e.cache.TypeMeta(), bucket: e.siblings.events, recorder: e.recorder},
 	}
-	if v.clock = v.realClock; e.opts.Clock != nil {
+	v.objectLog.SetOutput(e.log)
+	v.clock = v.realClock
+	if e.opts.Clock != nil {
 		v.clock = duequeue.NewClock(e.opts.Clock)
 	}
 	v.pool = duequeue.NewPool(duequeue.Options[*taskEntry[T]]{
@@ -66,7 +71,7 @@ func newSupervisor[T client.Object](ctx context.Context, e *engine[T], previous 
 
 	if v.division == nil {
 		held := stop.Held(ctx)
-		v.book = e.newBook(func(types.NamespacedName) bool { return held() })
+		v.events.leaseHeld = func(types.NamespacedName) bool { return held() }
 		s := newScheduler(ctx, v, v.schedulers[0].Load())
 		v.schedulers[0].Store(s)
 		v.follower = e.cache.NewFollower(handler[T]{s})
@@ -76,7 +81,8 @@ func newSupervisor[T client.Object](ctx context.Context, e *engine[T], previous 
 	if v.readsOwnWrites() {
 		version = e.cache.Version
 	}
-	v.book, v.router = e.newBook(v.division.Held), feed.NewRouter(v.division, version)
+	v.events.leaseHeld = v.division.Held
+	v.router = feed.NewRouter(v.division, version)
 	v.follower = e.cache.NewFollower(v.router)
 	return v
 }
@@ -88,7 +94,7 @@ func (v *supervisor[T]) supervise() error {
 		v.pool.Close()
 		v.tokens.Close()
 		v.dispatcher.Stop()
-		v.book.Flush()
+		v.flushReports()
 		v.finished.Store(true)
 	}()
 	if v.division == nil {

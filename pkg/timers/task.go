@@ -4,7 +4,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/ledger"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
@@ -21,13 +20,13 @@ type taskEntry[T client.Object] struct {
 	// obj is the cache's own object.
 	obj T
 	run *run[T]
-	// writes is nil unless the timer writes, or has yet to check that the cache is fresh.
+	// writes is nil unless the timer writes.
 	writes *writeback.Object[T]
 
 	presence task.Presence
 	// awaitsWrites is true while the state of its writes forbids a run, and awaitsToken while it is in a limiter's line.
 	awaitsWrites, awaitsToken bool
-	pauseMark                 ledger.PauseMark
+	countedAsPaused           bool
 }
 
 func (s *scheduler[T]) allTasksLocked(yield func(*taskEntry[T]) bool) {
@@ -103,7 +102,7 @@ func (s *scheduler[T]) noteChangeLocked(t *taskEntry[T], c task.Change, ownWrite
 
 func (s *scheduler[T]) beginTaskLocked(t *taskEntry[T], now instant) {
 	t.Begin(&s.policy, t.obj, now)
-	s.ledger.TaskBegan()
+	s.countLocked(counts{tasks: 1})
 	s.countPausedLocked(t)
 }
 
@@ -114,8 +113,11 @@ func (s *scheduler[T]) endTaskLocked(t *taskEntry[T], cause error) {
 		return
 	}
 	s.cancelRunLocked(t, cause)
-	wasFailing := t.End(&s.policy)
-	s.ledger.TaskEnded(wasFailing)
+	delta := counts{tasks: -1}
+	if wasFailing := t.End(&s.policy); wasFailing {
+		delta.failing = -1
+	}
+	s.countLocked(delta)
 	s.countPausedLocked(t)
 }
 

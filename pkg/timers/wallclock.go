@@ -7,7 +7,7 @@ func (s *scheduler[T]) pollWallClock() {
 	s.followWallClock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.state == StateActive && s.ledger.Counts().Tasks > 0 {
+	if s.state == StateActive && s.counts.tasks > 0 {
 		s.wallClock.RequestPoll(s.clock.Now())
 	}
 }

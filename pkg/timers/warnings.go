@@ -1,26 +1,42 @@
 package timers
 
-import "github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
+import (
+	"fmt"
+	"time"
+
+	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
+)
 
 // This file logs options that are valid but probably mistakes. Its methods need the lock released.
 
 func (e *engine[T]) warnOfOptions() {
-	if !e.siblings.Claim(e.opts.Name) {
+	o := &e.opts
+	if !e.siblings.add(o.Name, o.Controls) {
 		e.log.Info("Warning: another timer, daemon or source has the same Name, so they share their metrics and Events; give each its own")
 	}
-
-	o := &e.opts
-	e.units.Check("Schedule", schedule.PeriodOf(o.Schedule))
-	e.units.Check("MaxLateness", o.MaxLateness)
-	e.units.Check("InitialDelay", o.InitialDelay)
-	e.units.Check("Idle", o.Idle)
-	e.units.Check("Spread", o.Spread)
-	e.units.Check("Timeout", o.Timeout)
-	e.units.Check("StuckAfter", o.StuckAfter)
-	e.units.Check("Grace", o.Grace)
-	e.units.Check("Retry.Delay", o.Retry.Delay)
-	e.units.Check("Retry.MaxDelay", o.Retry.MaxDelay)
+	e.checkUnit("Schedule", schedule.PeriodOf(o.Schedule))
+	e.checkUnit("MaxLateness", o.MaxLateness)
+	e.checkUnit("InitialDelay", o.InitialDelay)
+	e.checkUnit("Idle", o.Idle)
+	e.checkUnit("Spread", o.Spread)
+	e.checkUnit("Timeout", o.Timeout)
+	e.checkUnit("StuckAfter", o.StuckAfter)
+	e.checkUnit("Grace", o.Grace)
+	e.checkUnit("Retry.Delay", o.Retry.Delay)
+	e.checkUnit("Retry.MaxDelay", o.Retry.MaxDelay)
 	if e.daemon != nil {
-		e.units.Check("StopTimeout", e.daemon.stopTimeout)
+		e.checkUnit("StopTimeout", e.daemon.stopTimeout)
+	}
+}
+
+// checkUnit warns of a duration that lacks its unit. It does so once for each option, since some give a
+// duration for every object.
+func (e *engine[T]) checkUnit(option string, d time.Duration) {
+	if d <= 0 || d >= time.Millisecond {
+		return
+	}
+	if _, warned := e.warned.LoadOrStore(option, true); !warned {
+		hint := fmt.Sprintf("a time.Duration counts nanoseconds; did you mean %d*time.Second?", int64(d))
+		e.log.Info("Warning: a duration seems to have the wrong unit", "option", option, "duration", d.String(), "hint", hint)
 	}
 }

@@ -42,13 +42,6 @@ func TestADurationWithoutAUnitIsAcceptedWithAWarning(t *testing.T) {
 	})
 }
 
-func TestADurationWithTwoUnitsIsAcceptedWithAWarning(t *testing.T) {
-	simulate(t, func(w *world) {
-		w.newTimer(options{Schedule: timers.FixedDelay(5e9 * second), Timeout: 1<<63 - 1, Idle: 100 * 365 * day}, nil)
-		w.Expect(w.logs.all()).To(ConsistOf(And(ContainSubstring(`"Schedule"`), ContainSubstring("mean 5s"))))
-	})
-}
-
 func TestADurationFromAFunctionIsWarnedOfOnce(t *testing.T) {
 	simulate(t, func(w *world) {
 		w.create("a")

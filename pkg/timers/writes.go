@@ -15,7 +15,7 @@ func (e *engine[T]) newDispatcher() *writeback.Dispatcher[T] {
 		Matches: func(obj T) bool { return e.evaluate(obj).Unwanted == nil },
 	}
 	if e.writesAnything() {
-		opts.Sharers = e.siblings.Sharers()
+		opts.Sharers = &e.siblings.sharers
 	}
 	return writeback.NewDispatcher(e.api, opts)
 }
@@ -48,7 +48,7 @@ func (s *scheduler[T]) syncWritesLocked(t *taskEntry[T]) (settled bool) {
 	state := t.writes.Want(s.finalizerGoalLocked(t))
 	t.awaitsWrites = !state.Runnable
 	if state.LostFinalizer {
-		s.ledger.Log(t.obj, writeback.ErrFinalizerRemoved, "Restoring the finalizer")
+		s.logAbout(t.obj, writeback.ErrFinalizerRemoved, "Restoring the finalizer")
 	}
 	s.notifyProgressLocked()
 	return state.Settled
@@ -88,13 +88,13 @@ func (s *scheduler[T]) written(writes *writeback.Object[T], result writeback.Res
 	s.notifyProgressLocked()
 	t := s.tasks[result.Object.GetNamespace()][result.Object.GetName()]
 	if result.Err != nil && s.state != StateInactive {
-		s.ledger.WriteFailed(result.Object, result.Operation, result.Err, result.Failures, result.GaveUp)
+		s.reportFailedWrite(result)
 	}
 	if t == nil || t.writes != writes {
 		return
 	}
-	if result.Operation != "" {
-		s.setWriteErrorLocked(t, writes.Err())
+	if result.Operation != "" && t.Live() {
+		s.reportHealthLocked(t, t.SetWriteError(writes.Err()))
 	}
 	s.advanceLocked(t, s.clock.Now())
 }
@@ -110,7 +110,7 @@ func (s *scheduler[T]) holdForWritesLocked(t *taskEntry[T], now instant) (wait f
 		return nil
 	}
 	due, _ := t.Due(&s.policy, now)
-	s.ledger.WritesLag(t.obj, now.Elapsed-max(due, t.Seen()), now.Elapsed)
+	s.reportLagLocked(t.obj, now.Elapsed-max(due, t.Seen()), now.Elapsed)
 	limit := min(writeback.HoldPoll, t.Patience(&s.policy, due, now))
 	if limit <= 0 {
 		return nil

@@ -4,6 +4,7 @@ package offline
 
 import (
 	"context"
+	"net/http"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -19,6 +20,8 @@ type Manager struct {
 	Scheme *runtime.Scheme
 	Cache  cache.Cache
 	Logger logr.Logger
+
+	httpClient http.Client
 }
 
 // GetScheme returns m.Scheme.
@@ -29,6 +32,9 @@ func (m *Manager) GetCache() cache.Cache { return m.Cache }
 
 // GetLogger returns m.Logger.
 func (m *Manager) GetLogger() logr.Logger { return m.Logger }
+
+// GetHTTPClient returns a client that only tells this manager from others.
+func (m *Manager) GetHTTPClient() *http.Client { return &m.httpClient }
 
 // Cache has one informer, whatever the kind. Its other methods panic.
 type Cache struct {

@@ -1,4 +1,4 @@
-package deferring
+package timers
 
 import (
 	"testing"
@@ -8,16 +8,16 @@ import (
 
 func TestCallsAreMadeOnceAndInOrderWithTheLockFree(t *testing.T) {
 	g := NewWithT(t)
-	var mu Mutex
+	var mu deferringMutex
 	var calls []string
 	mu.Lock()
-	mu.AfterUnlock(func() {
+	mu.afterUnlock(func() {
 		g.Expect(mu.TryLock()).To(BeTrue())
 		calls = append(calls, "first")
-		mu.AfterUnlock(func() { calls = append(calls, "nested") })
+		mu.afterUnlock(func() { calls = append(calls, "nested") })
 		mu.Unlock()
 	})
-	mu.AfterUnlock(func() { calls = append(calls, "second") })
+	mu.afterUnlock(func() { calls = append(calls, "second") })
 	g.Expect(calls).To(BeEmpty())
 	mu.Unlock()
 

@@ -1,4 +1,4 @@
-package instruments
+package timers
 
 import (
 	"testing"
@@ -15,9 +15,9 @@ func TestSetsOfOneNameShareTheirSeries(t *testing.T) {
 	}
 	a, b := timeouts("a"), timeouts("b")
 	for _, name := range []string{"a", "a", "b"} {
-		set, err := New(name)
+		set, err := newSeries(name)
 		g.Expect(err).To(Succeed())
-		set.TimedOut.Inc()
+		set.timedOut.Inc()
 	}
 	g.Expect([]float64{timeouts("a") - a, timeouts("b") - b}).To(Equal([]float64{2, 1}))
 }

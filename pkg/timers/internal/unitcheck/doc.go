@@ -1,2 +1,0 @@
-// Package unitcheck warns of durations that are valid but probably have the wrong unit.
-package unitcheck
