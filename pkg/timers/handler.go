@@ -90,7 +90,6 @@ func (h handler[T]) OnInformerStopped(err error) {
 	}
 }
 
-// OnPoll checks the wall clock, for the schedules that do not poll it themselves.
 func (h handler[T]) OnPoll() { h.s.followWallClock() }
 
 func (h handler[T]) observe(obj T, c task.Change, inInitialList bool) {

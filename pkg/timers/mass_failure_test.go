@@ -63,7 +63,7 @@ func TestWhatBefallsEveryObjectAtOnceIsSummarized(t *testing.T) {
 				c.start(w)
 				w.sleep(time.Minute)
 				w.Expect(w.events.count()).To(Equal(c.events))
-				w.Expect(w.logs.count()).To(BeNumerically("<", 40))
+				w.Expect(w.logs.count()).To(BeNumerically("<=", 1+2*21), "the start, and 20 lines and a count for each of two messages")
 				w.Expect(w.accountedFor(c.message)).To(Equal(crowd))
 			})
 		})

@@ -16,9 +16,6 @@ func (s *scheduler[T]) planAfterLocked(t *taskEntry[T], starting *run[T], now in
 		s.advanceLocked(t, now)
 		return
 	}
-	if t.FollowsWallClock(&s.policy) && s.state == StateActive {
-		s.wallClock.RequestPoll(now)
-	}
 	if t.HasUserSchedule() {
 		s.deferPlanLocked(t, starting, query, now)
 		return
@@ -82,7 +79,8 @@ func (s *scheduler[T]) advanceLocked(t *taskEntry[T], now instant) {
 	s.forgetWritesLocked(t)
 	namespace, name := t.obj.GetNamespace(), t.obj.GetName()
 	if names := s.tasks[namespace]; names[name] == t {
-		if delete(names, name); len(names) == 0 {
+		delete(names, name)
+		if len(names) == 0 {
 			delete(s.tasks, namespace)
 		}
 	}

@@ -356,9 +356,10 @@ func (c *watchedClock) Now() time.Time {
 	return time.Now()
 }
 
-func TestNothingWakesWhileNothingIsDue(t *testing.T) {
+func TestNothingButThePollWakesWhileNothingIsDue(t *testing.T) {
 	simulate(t, func(w *world) {
 		watched := &watchedClock{}
+		w.cache.pollDelay = 2 * day
 		w.timer(options{ScheduleFor: fromSpec, Clock: watched}, nil)
 		w.create("daily", schedule("24h"))
 		w.create("deleted", schedule("1h"))

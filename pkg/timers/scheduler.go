@@ -15,7 +15,6 @@ import (
 	"github.com/tenure-operator/tenure/internal/text"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/feed"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/wallclock"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
@@ -42,7 +41,6 @@ type scheduler[T client.Object] struct {
 	// Each of these guards its own state. subscription is nil if the scheduler has the informer to itself.
 	subscription *feed.Subscription
 	contexts     *contextFactory
-	wallClock    *wallclock.Monitor
 
 	mu deferringMutex
 	// state goes from StateActive through StateStopping to StateInactive. Only snapshots tell StateSyncing apart.
@@ -52,6 +50,8 @@ type scheduler[T client.Object] struct {
 	// writer is nil until serve has begun.
 	writer *writeback.Writer[T]
 	counts counts
+	// clockBaseline is a reading of the clock from after its last jump.
+	clockBaseline time.Time
 	// nextLagLog is when a run that waits for writes may next be logged.
 	nextLagLog time.Duration
 	// running has the runs under way, the abandoned ones included.
@@ -63,15 +63,15 @@ type scheduler[T client.Object] struct {
 func newScheduler[T client.Object](ctx context.Context, v *supervisor[T], previous *scheduler[T]) *scheduler[T] {
 	s := &scheduler[T]{
 		supervisor: v, ctx: ctx, owner: term.OwnerFrom(ctx), previous: previous,
-		progress: make(chan struct{}, 1),
-		state:    StateActive,
-		tasks:    map[string]map[string]*taskEntry[T]{},
+		progress:      make(chan struct{}, 1),
+		state:         StateActive,
+		clockBaseline: v.clock.Now().Time,
+		tasks:         map[string]map[string]*taskEntry[T]{},
 	}
 	s.running.watchdog = duequeue.NewAlarm(s.realClock, s.reportOverdue)
 	if v.daemon == nil { // a daemon is meant to keep running
 		s.running.limit = v.opts.StuckAfter
 	}
-	s.wallClock = wallclock.NewMonitor(s.clock, s.pollWallClock)
 	return s
 }
 
@@ -212,7 +212,6 @@ func (s *scheduler[T]) close() {
 	defer s.mu.Unlock()
 	s.writer.Close()
 	s.running.stop()
-	s.wallClock.Stop()
 	s.countLocked(counts{tasks: -s.counts.tasks, failing: -s.counts.failing, paused: -s.counts.paused})
 	s.state, s.tasks = StateInactive, nil
 }

@@ -1,6 +1,7 @@
 package timers_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -24,6 +25,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/stop"
 	ownership "github.com/tenure-operator/tenure/internal/term"
@@ -319,6 +321,8 @@ type scopedCache struct {
 	reads      atomic.Int64
 	deselected atomic.Bool
 	holds      journal[string]
+	// pollDelay is how long the informer takes to say that it has not stopped.
+	pollDelay time.Duration
 	// failure is returned in place of an informer.
 	failure atomic.Pointer[error]
 }
@@ -338,7 +342,20 @@ func (c *scopedCache) GetInformer(ctx context.Context, obj client.Object, opts .
 	if err := c.failure.Load(); err != nil {
 		return nil, *err
 	}
-	return c.Cache.GetInformer(ctx, obj, opts...)
+	informer, err := c.Cache.GetInformer(ctx, obj, opts...)
+	return slowToPoll{Informer: informer, ctx: ctx, delay: cmp.Or(c.pollDelay, 43*second)}, err
+}
+
+// slowToPoll stretches the timer's poll, by default to 45 seconds, so that a simulated year takes a moment.
+type slowToPoll struct {
+	cache.Informer
+	ctx   context.Context
+	delay time.Duration
+}
+
+func (i slowToPoll) IsStopped() bool {
+	backoff.Sleep(i.ctx, i.delay)
+	return false
 }
 
 type fakeRecorder struct {

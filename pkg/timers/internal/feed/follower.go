@@ -14,7 +14,6 @@ import (
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/kinds"
 	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/internal/usercode"
 )
 
 // pollInterval is how often the informer is asked whether it has stopped, of which it gives no sign.
@@ -101,13 +100,8 @@ func (f *Follower) addHandler(informer cache.Informer) (remove func(), err error
 // awaitStop returns true when the informer has stopped, and false when ctx has ended.
 func (f *Follower) awaitStop(ctx context.Context, informer cache.Informer) bool {
 	for backoff.Sleep(ctx, pollInterval) {
-		stopped, err := usercode.Get(func() (bool, error) { return informer.IsStopped(), nil })
-		if stopped {
+		if informer.IsStopped() {
 			return true
-		}
-		if err != nil {
-			<-ctx.Done() // an adopter's informer that panics here is not asked again
-			break
 		}
 		f.handler.OnPoll()
 	}

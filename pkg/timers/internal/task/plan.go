@@ -61,18 +61,6 @@ func (t *Task) ResumePlan(ticket Ticket) bool {
 // Planning reports whether a deferred plan is under way.
 func (t *Task) Planning() bool { return t.planning }
 
-// FollowsWallClock is false if the next run depends only on the time that has passed.
-func (t *Task) FollowsWallClock(p *Policy) bool {
-	follows := true
-	switch t.timing.Schedule.(type) {
-	case nil, schedule.Once, schedule.Invalid:
-		follows = false
-	case schedule.Interval:
-		follows = p.ReadsLastRun || p.Spread > 0
-	}
-	return follows || t.steering.FollowsWallClock()
-}
-
 // WallClockJumped reports whether the slot was planned by a wall clock that has since jumped.
 func (t *Task) WallClockJumped(now duequeue.Instant) bool {
 	_, jumped := t.timing.Realigned(now.Time)

@@ -54,11 +54,6 @@ func (s *steering) lastEdit() time.Duration {
 	return s.editedAt
 }
 
-// FollowsWallClock reports whether a jump of the wall clock may move the task's next run.
-func (s *steering) FollowsWallClock() bool {
-	return s != nil && (s.settings.Windows != nil || !s.nextRunAt().IsZero())
-}
-
 // postpone returns when to look again at a slot or a retry that is due then. That is put off while the windows
 // are closed. Afterwards it is when they opened or the pause ended, so that the run does not count as late.
 func (s *steering) postpone(due time.Duration, now duequeue.Instant) time.Duration {
