@@ -19,6 +19,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 	"github.com/tenure-operator/tenure/pkg/timers"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/feed"
 )
 
 func heldBy(finalizers ...string) func(*widget) {
@@ -202,9 +203,9 @@ var _ = Describe("A finalizer", func() {
 		Eventually(stall.Hits).Should(Equal(1))
 
 		scope.deselected.Store(true)
-		handler := informer.handlers.all()[0].(seam.NamespaceHandler)
-		handler.OnNamespaceDeselected(s.namespace)
-		handler.OnNamespaceDropped(s.namespace)
+		handler := informer.handlers.all()[0].(feed.Handler)
+		handler.OnNamespaceLeaving(s.namespace, seam.Deselected)
+		handler.OnNamespaceLeft(s.namespace, seam.Deselected)
 		stall.Heal()
 
 		Eventually(timer.Status).Should(HaveField("PendingWrites", 0))

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -116,21 +115,14 @@ func TestAFixThatArrivesDuringTheFailingRunIsNotLost(t *testing.T) {
 }
 
 func TestAPanicIsAnError(t *testing.T) {
-	for name, fn := range map[string]timers.Func[*widget]{
-		"in the function":        func(context.Context, *widget) error { panic("oops") },
-		"in its error's methods": always((*fs.PathError)(nil)),
-	} {
-		t.Run(name, func(t *testing.T) {
-			simulate(t, func(w *world) {
-				w.create("a")
-				timer := w.timer(options{Schedule: timers.Every(day), Workers: 1}, fn)
-				w.sleep(second)
-				w.Expect(w.runs("panic")).To(Equal(2.0))
-				w.Expect(timer.Status().LastError).To(MatchError(HavePrefix("panic: ")))
-				w.Expect(w.logs.all()).To(ContainElement(ContainSubstring(`"stack"=`)))
-			})
-		})
-	}
+	simulate(t, func(w *world) {
+		w.create("a")
+		timer := w.timer(options{Schedule: timers.Every(day), Workers: 1}, func(context.Context, *widget) error { panic("oops") })
+		w.sleep(second)
+		w.Expect(w.runs("panic")).To(Equal(2.0))
+		w.Expect(timer.Status().LastError).To(MatchError(HavePrefix("panic: ")))
+		w.Expect(w.logs.all()).To(ContainElement(ContainSubstring(`"stack"=`)))
+	})
 }
 
 func TestATimeoutCancelsTheRun(t *testing.T) {

@@ -16,11 +16,6 @@ type handler[T client.Object] struct {
 	s *scheduler[T]
 }
 
-var (
-	_ seam.NamespaceHandler = handler[client.Object]{}
-	_ seam.DepartureHandler = handler[client.Object]{}
-)
-
 func (h handler[T]) OnAdd(obj any, inInitialList bool) {
 	if added, ok := obj.(T); ok {
 		h.observe(added, task.Change{}, inInitialList)
@@ -48,14 +43,6 @@ func (h handler[T]) OnDelete(obj any) {
 			s.deletedFromCacheLocked(t, now)
 		}
 	})
-}
-
-func (h handler[T]) OnNamespaceDeselected(namespace string) {
-	h.OnNamespaceLeaving(namespace, seam.Deselected)
-}
-
-func (h handler[T]) OnNamespaceDropped(namespace string) {
-	h.OnNamespaceLeft(namespace, seam.Deselected)
 }
 
 // OnNamespaceLeaving leaves the reason to finalizerGoalLocked, which asks for the newest.

@@ -14,11 +14,12 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/pkg/timers"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/feed"
 )
 
 func (w *world) deselect() {
 	w.cache.deselected.Store(true)
-	w.notify(func(h toolscache.ResourceEventHandler) { h.(seam.NamespaceHandler).OnNamespaceDeselected("ns") })
+	w.notify(func(h toolscache.ResourceEventHandler) { h.(feed.Handler).OnNamespaceLeaving("ns", seam.Deselected) })
 }
 
 func TestATaskEndsAtOnceWithItsCause(t *testing.T) {
@@ -38,7 +39,7 @@ func TestATaskEndsAtOnceWithItsCause(t *testing.T) {
 		"Selector":            {func(w *world) { w.edit("a", label("off")) }, timers.ErrUnmatched},
 		"a deselection":       {(*world).deselect, timers.ErrNamespaceLeft},
 		"a dropped namespace": {func(w *world) {
-			w.notify(func(h toolscache.ResourceEventHandler) { h.(seam.NamespaceHandler).OnNamespaceDropped("ns") })
+			w.notify(func(h toolscache.ResourceEventHandler) { h.(feed.Handler).OnNamespaceLeft("ns", seam.Deselected) })
 		}, timers.ErrNamespaceLeft},
 	} {
 		when, selector := func(obj *widget) bool { return obj.Spec.Value != "off" }, labels.SelectorFromSet(labels.Set{"timer": "on"})
@@ -110,7 +111,7 @@ func TestADrainingNamespaceRunsNothingUntilItIsSelectedAgain(t *testing.T) {
 		w.create("b")
 		w.sleep(25 * second)
 		w.cache.deselected.Store(false)
-		w.notify(func(h toolscache.ResourceEventHandler) { h.(seam.NamespaceHandler).OnNamespaceReselected("ns") })
+		w.notify(func(h toolscache.ResourceEventHandler) { h.(feed.Handler).OnNamespaceReselected("ns") })
 		w.sleep(10 * second)
 		w.Expect(w.times("a")).To(Equal(seconds(0, 25, 35)))
 		w.Expect(w.times("b")).To(Equal(seconds(25, 35)))
@@ -137,8 +138,8 @@ func TestEventsFromManyGoroutinesNeverOverlapRuns(t *testing.T) {
 					h.OnAdd(obj, false)
 					time.Sleep(time.Duration(round%4) * time.Millisecond)
 					h.OnUpdate(obj, obj)
-					h.(seam.NamespaceHandler).OnNamespaceDeselected(obj.Namespace)
-					h.(seam.NamespaceHandler).OnNamespaceReselected(obj.Namespace)
+					h.(feed.Handler).OnNamespaceLeaving(obj.Namespace, seam.Deselected)
+					h.(feed.Handler).OnNamespaceReselected(obj.Namespace)
 					time.Sleep(time.Duration(round%3) * time.Millisecond)
 					h.OnDelete(obj)
 				}

@@ -147,7 +147,7 @@ func (s *scheduler[T]) finishRunLocked(r *run[T], result *outcome) {
 		}
 		s.answerLocked(r, "", "", now)
 	default:
-		s.answerLocked(r, controls.Failed, f.Message, now)
+		s.answerLocked(r, controls.Failed, f.Err.Error(), now)
 		s.recordFailureLocked(r, f, now)
 	}
 	s.releaseRunLocked(r, now)

@@ -331,6 +331,13 @@ var _ seam.NamespaceScope = &scopedCache{}
 
 func (c *scopedCache) Selected(string) bool { return !c.deselected.Load() }
 
+func (c *scopedCache) Departure(string) seam.Departure {
+	if c.deselected.Load() {
+		return seam.Deselected
+	}
+	return seam.NotDeparted
+}
+
 func (*scopedCache) Exempts(schema.GroupVersionKind) bool { return false }
 
 func (c *scopedCache) AddHold(_ client.Object, finalizer string) error {

@@ -18,6 +18,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/pkg/timers"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/feed"
 )
 
 var errForbidden = apierrors.NewForbidden(testapi.Widgets, "a", errBroken)
@@ -119,7 +120,7 @@ func TestAnObjectThatWasGivenUpOnRunsWhenItComesBack(t *testing.T) {
 			return count(ctx, obj)
 		})
 		w.sleep(second)
-		w.notify(func(h toolscache.ResourceEventHandler) { h.(seam.NamespaceHandler).OnNamespaceDropped("ns") })
+		w.notify(func(h toolscache.ResourceEventHandler) { h.(feed.Handler).OnNamespaceLeft("ns", seam.Deselected) })
 		w.sleep(5 * time.Minute)
 		w.Expect(w.logs.all()).To(ContainElement(ContainSubstring(`"givingUp"=true`)))
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -35,6 +36,9 @@ func (m *Manager) GetLogger() logr.Logger { return m.Logger }
 
 // GetHTTPClient returns a client that only tells this manager from others.
 func (m *Manager) GetHTTPClient() *http.Client { return &m.httpClient }
+
+// GetConfig returns a config with no rate limit.
+func (*Manager) GetConfig() *rest.Config { return &rest.Config{QPS: -1} }
 
 // Cache has one informer, whatever the kind. Its other methods panic.
 type Cache struct {

@@ -122,14 +122,6 @@ func (r *Router) OnDelete(deletion any) {
 	}
 }
 
-// OnNamespaceDeselected implements [Handler].
-func (r *Router) OnNamespaceDeselected(namespace string) {
-	r.OnNamespaceLeaving(namespace, seam.Deselected)
-}
-
-// OnNamespaceDropped implements [Handler].
-func (r *Router) OnNamespaceDropped(namespace string) { r.OnNamespaceLeft(namespace, seam.Deselected) }
-
 // OnNamespaceLeaving implements [Handler].
 func (r *Router) OnNamespaceLeaving(namespace string, why seam.Departure) {
 	tell(r.shardsOf(namespace), nil, func(h Handler) { h.OnNamespaceLeaving(namespace, why) })

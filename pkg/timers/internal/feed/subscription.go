@@ -5,10 +5,9 @@ import (
 	"sync/atomic"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tenure-operator/tenure/internal/usercode"
+	"github.com/tenure-operator/tenure/internal/versions"
 )
 
 // Subscription feeds a Handler with the objects of one shard during one term, as a new informer would.
@@ -78,7 +77,8 @@ func (sub *Subscription) begin(removed *atomic.Bool) bool {
 	}
 	for _, names := range s.objects {
 		for _, e := range names {
-			e.initial, sub.waiting[e], sub.queue = true, "", append(sub.queue, e)
+			e.initial = true
+			sub.enqueueLocked(e)
 		}
 	}
 	return true
@@ -88,14 +88,19 @@ func (sub *Subscription) begin(removed *atomic.Bool) bool {
 func (sub *Subscription) offerLocked(e *entry) {
 	switch version, waits := sub.waiting[e]; {
 	case sub.ctx.Err() != nil, waits && version == "":
-	case sub.version == nil, waits && !isBehind(e.obj, version):
+	case sub.version == nil, waits && !versions.IsOlder(e.obj.GetResourceVersion(), version):
 		sub.announceLocked(e)
 	case !waits:
-		sub.waiting[e], sub.queue = "", append(sub.queue, e)
+		sub.enqueueLocked(e)
 		if sub.idle.Swap(false) {
 			go sub.lookUpAll()
 		}
 	}
+}
+
+func (sub *Subscription) enqueueLocked(e *entry) {
+	sub.waiting[e] = ""
+	sub.queue = append(sub.queue, e)
 }
 
 func (sub *Subscription) announceLocked(e *entry) {
@@ -111,7 +116,7 @@ func (sub *Subscription) lookUpAll() {
 		var version string
 		var err error
 		if sub.version != nil {
-			version, err = usercode.Get(func() (string, error) { return sub.version(sub.ctx, client.ObjectKeyFromObject(obj)) })
+			version, err = sub.version(sub.ctx, client.ObjectKeyFromObject(obj))
 		}
 		sub.settle(e, obj, version, apierrors.IsNotFound(err))
 	}
@@ -142,14 +147,9 @@ func (sub *Subscription) settle(e *entry, seen client.Object, version string, go
 		sub.queue = append(sub.queue, e)
 	case gone:
 		delete(sub.waiting, e) // an event is on its way
-	case isBehind(e.obj, version):
+	case versions.IsOlder(e.obj.GetResourceVersion(), version):
 		sub.waiting[e] = version
 	default:
 		sub.announceLocked(e)
 	}
-}
-
-func isBehind(obj client.Object, version string) bool {
-	order, err := resourceversion.CompareResourceVersion(obj.GetResourceVersion(), version)
-	return err == nil && order < 0
 }

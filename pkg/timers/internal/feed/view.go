@@ -22,6 +22,11 @@ type Manager interface {
 	Elected() <-chan struct{}
 }
 
+type namespaceScope interface {
+	seam.NamespaceScope
+	Departure(namespace string) seam.Departure
+}
+
 // View is what a timer knows of its kind through the cache. It lasts from one Start to the next, and is safe
 // for concurrent use.
 type View struct {
@@ -29,7 +34,7 @@ type View struct {
 	empty    client.Object
 	typeMeta metav1.TypeMeta
 	// scope is nil unless the namespaces in which the kind is cached change at run time.
-	scope    seam.NamespaceScope
+	scope    namespaceScope
 	filtered bool
 
 	log        logr.Logger
@@ -43,7 +48,7 @@ func NewView(mgr Manager, like client.Object, gvk schema.GroupVersionKind, log l
 	c := mgr.GetCache()
 	v := &View{mgr: mgr, empty: kinds.Empty(like), filtered: mayFilter(c, gvk), log: log, countError: countError}
 	v.typeMeta.SetGroupVersionKind(gvk)
-	if scope, ok := c.(seam.NamespaceScope); ok && !scope.Exempts(gvk) {
+	if scope, ok := c.(namespaceScope); ok && !scope.Exempts(gvk) {
 		v.scope = scope
 	}
 	return v
@@ -71,13 +76,10 @@ func (v *View) Selected(namespace string) bool {
 
 // Departure says why the namespace is not selected, if it is not.
 func (v *View) Departure(namespace string) seam.Departure {
-	if scope, ok := v.scope.(seam.DepartureScope); ok {
-		return scope.Departure(namespace)
-	}
-	if v.Selected(namespace) {
+	if v.scope == nil {
 		return seam.NotDeparted
 	}
-	return seam.Deselected
+	return v.scope.Departure(namespace)
 }
 
 // AddHold keeps a deselected namespace watched while an object in it has the finalizer. It does nothing if the

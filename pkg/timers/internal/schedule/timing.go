@@ -23,10 +23,10 @@ const (
 const (
 	// walkLimit is how many missed slots are stepped through before searching back from the present.
 	walkLimit = 64
-	// Spread slots are grouped, because waking the process costs as much as dozens of runs. They lie
-	// spreadStep apart, or wideSpreadStep in a window of a second or more.
-	spreadStep     = 5 * time.Millisecond
-	wideSpreadStep = 4 * spreadStep
+	// Spread slots lie spreadStep apart, because waking the process costs as much as dozens of runs. A spread
+	// below minGroupedSpread has too few such steps to even out the load.
+	spreadStep       = 20 * time.Millisecond
+	minGroupedSpread = 25 * spreadStep
 )
 
 // Timing is all that decides one object's slots.
@@ -144,12 +144,8 @@ func (t Timing) offset(spread time.Duration) time.Duration {
 	}
 	scaled, _ := bits.Mul64(uint64(spread), uint64(t.Phase)<<32)
 	offset := time.Duration(scaled)
-	if spread >= 100*spreadStep {
-		offset = offset.Truncate(spreadStep)
-	}
-	// Earlier versions know only spreadStep. Rounding up keeps them from repeating a slot after a rollback.
-	if grouped := (offset + wideSpreadStep - 1).Truncate(wideSpreadStep); spread >= time.Second && grouped >= offset && grouped < spread {
-		return grouped
+	if spread >= minGroupedSpread {
+		return offset.Truncate(spreadStep)
 	}
 	return offset
 }

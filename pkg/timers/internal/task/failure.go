@@ -15,38 +15,28 @@ var ErrTimeout = errors.New("the run timed out")
 
 // Failure is a run's error, and what the decisions need to know of it.
 type Failure struct {
-	Err error
-	// Message is Err's text, for use under a lock.
-	Message                      string
+	Err                          error
 	Terminal, Panicked, TimedOut bool
 	// RetryAfter is the delay that the run asked for, if it is positive.
 	RetryAfter time.Duration
 }
 
 // Classify returns nil for a nil error. exceeded is the run's timeout, if that had passed.
-// An error's methods are the adopter's code, so the caller must hold no lock.
 func Classify(err error, exceeded time.Duration) *Failure {
 	if err == nil {
 		return nil
 	}
-	r := &Failure{Err: err, TimedOut: exceeded > 0}
-	// A nil pointer in an error interface would otherwise panic later, in a logger.
-	if panicked := usercode.Call(func() error {
-		_ = err.Error()
-		r.Terminal = errors.Is(err, reconcile.TerminalError(nil))
-		r.Panicked = usercode.IsPanic(err)
-		if asked, ok := errors.AsType[*retryAfterError](err); ok {
-			r.RetryAfter = asked.delay
-		}
-		if r.TimedOut && !errors.Is(err, ErrTimeout) {
-			r.Err = fmt.Errorf("%w after %v: %w", ErrTimeout, exceeded, err)
-		}
-		r.Message = r.Err.Error()
-		return nil
-	}); panicked != nil {
-		return &Failure{Err: panicked, Message: panicked.Error(), Panicked: true}
+	f := &Failure{
+		Err: err, TimedOut: exceeded > 0,
+		Terminal: errors.Is(err, reconcile.TerminalError(nil)), Panicked: usercode.IsPanic(err),
 	}
-	return r
+	if asked, ok := errors.AsType[*retryAfterError](err); ok {
+		f.RetryAfter = asked.delay
+	}
+	if f.TimedOut && !errors.Is(err, ErrTimeout) {
+		f.Err = fmt.Errorf("%w after %v: %w", ErrTimeout, exceeded, err)
+	}
+	return f
 }
 
 // RetryAfter wraps err, which may be nil, so that [Classify] finds the delay.

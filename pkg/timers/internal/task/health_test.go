@@ -59,9 +59,8 @@ func TestOnlyChangesOfHealthAreReported(t *testing.T) {
 	g.Expect(s.report()).To(Equal(Transition{Reason: ReasonRecovered, Failing: -1}))
 }
 
-func TestClassifyNamesATimeoutAndSurvivesANilPointer(t *testing.T) {
+func TestClassifyNamesATimeout(t *testing.T) {
 	g := NewWithT(t)
 	g.Expect(Classify(nil, time.Second)).To(BeNil())
 	g.Expect(Classify(errBroken, time.Second).Err).To(And(MatchError(ErrTimeout), MatchError(errBroken)))
-	g.Expect(Classify((*retryAfterError)(nil), 0).Panicked).To(BeTrue())
 }

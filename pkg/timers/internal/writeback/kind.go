@@ -16,7 +16,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cluster"
 
 	"github.com/tenure-operator/tenure/internal/kinds"
-	"github.com/tenure-operator/tenure/internal/usercode"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/statusedit"
 )
 
@@ -105,11 +104,8 @@ func (k *Kind[T]) patch(ctx context.Context, obj T, patch client.Patch, toSubres
 // rateLimit returns the client's limit in requests a second, or zero if it has none. The client has
 // a limiter for each kind, unless the config brings one for all; limiter is then the zero value.
 func (k *Kind[T]) rateLimit() (perSecond float64, limiter schema.GroupVersionKind) {
-	// A stand-in for a manager may not have a config.
-	config, _ := usercode.Get(func() (*rest.Config, error) { return k.cluster.GetConfig(), nil })
+	config := k.cluster.GetConfig()
 	switch {
-	case config == nil:
-		return 0, limiter
 	case config.RateLimiter != nil:
 		return float64(config.RateLimiter.QPS()), limiter
 	case config.QPS == 0:
