@@ -104,22 +104,24 @@ var _ = Describe("A status write", func() {
 		Consistently(s.proxy.Count).WithArguments(statusWrites).Should(Equal(1))
 	})
 
-	DescribeTable("drops what the server refuses, and lands the rest", func(ctx context.Context, reason metav1.StatusReason, message, want string) {
+	DescribeTable("is dropped if the server refuses it, and the next one lands", func(ctx context.Context, reason metav1.StatusReason, message, want string) {
 		s.create("a")
 		if reason != "" {
 			s.denyMessage(ctx, reason)
 		}
+		var runs atomic.Int64
 		timer := startDaily(s, &widget{}, func(obj *widget) {
-			if obj.Status.Count++; obj.Status.Count == 1 {
+			obj.Status.Count++
+			if runs.Add(1) == 1 {
 				obj.Status.Message = message
 			}
 		})
-		Eventually(timer.Status).Should(And(reported("dropped for status.message"), reported(want)))
-		Expect(s.stored("a")()).To(And(counted(1), HaveField("Status.Message", "")))
+		Eventually(timer.Status).Should(And(reported("the change to count, message is dropped"), reported(want)))
+		Expect(s.stored("a")()).To(And(counted(0), HaveField("Status.Message", "")))
 		Expect(s.proxy.Count(statusWrites)).To(BeNumerically("<=", 3))
 
 		Expect(timer.RunNow(s.key("a"))).To(Succeed())
-		Eventually(s.stored("a")).Should(counted(2))
+		Eventually(s.stored("a")).Should(counted(1))
 		Eventually(timer.Status).Should(HaveField("Failing", 0))
 	},
 		Entry("by a policy, with a 403", metav1.StatusReasonForbidden, "bad", "denied request"),

@@ -63,25 +63,6 @@ func (e *Edit) Changed() []string {
 	return changedKeys(e.before, e.after)
 }
 
-// Value returns what the edit sets a top-level field to.
-func (e *Edit) Value(name string) any { return e.after[name] }
-
-// Only returns the part of the edit that changes these top-level fields.
-func (e *Edit) Only(names []string) *Edit {
-	if e == nil {
-		return nil
-	}
-	return Diff(e.before, withFields(e.before, e.after, names))
-}
-
-// Without returns the edit less its changes to these top-level fields.
-func (e *Edit) Without(names []string) *Edit {
-	if e == nil {
-		return nil
-	}
-	return Diff(e.before, withFields(e.after, e.before, names))
-}
-
 // Fill says which of the fields that a Go type always shows are written with an edit.
 type Fill uint8
 

@@ -146,10 +146,8 @@ func TestEditsThatAreCombinedOrSplitEndInTheSameStatus(t *testing.T) {
 			next := drawChange(t, last, 5)
 			combined, last = combined.Then(Diff(last.status(), next.status()), schema), next
 		}
-		part := slices.DeleteFunc(combined.Changed(), func(string) bool { return rapid.Bool().Draw(t, "later") })
 		g := NewWithT(t)
 		g.Expect(combined.Rebase(first.status(), schema)).To(Equal(last.status()))
-		g.Expect(combined.Without(part).Rebase(combined.Only(part).Rebase(first.status(), schema), schema)).To(Equal(last.status()))
 	})
 }
 

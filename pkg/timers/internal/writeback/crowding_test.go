@@ -1,17 +1,12 @@
 package writeback
 
 import (
-	"context"
 	"fmt"
-	"net/http"
-	"strings"
 	"testing"
 	"time"
 
 	. "github.com/onsi/gomega"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/tenure-operator/tenure/internal/testing/testapi"
 )
 
 // sibling returns another timer's writer, on the same client.
@@ -92,23 +87,6 @@ func TestARemovalWaitsForNoBacklogOfOtherTimers(t *testing.T) {
 		sleep(time.Second)
 		r.Expect(r.get("0")).To(BeNil())
 		r.Expect(timers[0].writer.Pending()).NotTo(BeZero(), "there was a backlog")
-	})
-}
-
-func TestFieldsThatNeedEachOtherOutliveARefusedOne(t *testing.T) {
-	simulate(t, unlimited, 16, func(r *rig) {
-		r.setFault(func(_ bool, body string) fault {
-			if strings.Contains(body, "bad") || strings.Contains(body, "count") != strings.Contains(body, "observedGeneration") {
-				return fault{code: http.StatusForbidden, message: `admission webhook "a" denied the request`}
-			}
-			return fault{}
-		})
-		o := r.track(1)[0]
-		r.run(context.Background(), o, func(status *testapi.Status) { status.Count, status.Message, status.ObservedGeneration = 1, "bad", 1 })
-		sleep(time.Minute)
-		r.Expect(r.get("0").Status).To(Equal(testapi.Status{Count: 1, ObservedGeneration: 1}))
-		r.Expect(r.failures()).To(ConsistOf(MatchError(ContainSubstring("dropped for status.message: admission webhook"))))
-		r.Expect(r.writer.Pending()).To(BeZero())
 	})
 }
 

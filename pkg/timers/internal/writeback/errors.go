@@ -64,7 +64,7 @@ func classify(err error) failureKind {
 	case code == http.StatusBadRequest, says("denied request", "denied the request"):
 		return denied
 	// A failed test in a JSON patch has the same code as invalid content, but no cause.
-	case code == http.StatusUnprocessableEntity && len(causesOf(err)) > 0:
+	case code == http.StatusUnprocessableEntity && status.Details != nil && len(status.Details.Causes) > 0:
 		return invalid
 	case code == http.StatusUnprocessableEntity, code == http.StatusConflict, code == http.StatusNotFound:
 		return outdated
@@ -79,23 +79,4 @@ func statusOf(err error) (metav1.Status, bool) {
 		return failure.Status(), true
 	}
 	return metav1.Status{}, false
-}
-
-func causesOf(err error) []metav1.StatusCause {
-	if status, _ := statusOf(err); status.Details != nil {
-		return status.Details.Causes
-	}
-	return nil
-}
-
-// blamedBy returns those of the status's top-level fields in which the server found a bad value.
-// A missing field or a duplicate entry does not count: knowing the schema may avoid those.
-func blamedBy(err error, names []string) []string {
-	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-		return !slices.ContainsFunc(causesOf(err), func(cause metav1.StatusCause) bool {
-			rest, ok := strings.CutPrefix(cause.Field, "status."+name)
-			return ok && (rest == "" || rest[0] == '.' || rest[0] == '[') && !strings.Contains(cause.Message, "no such key") &&
-				cause.Type != metav1.CauseTypeFieldValueRequired && cause.Type != metav1.CauseTypeFieldValueDuplicate
-		})
-	})
 }

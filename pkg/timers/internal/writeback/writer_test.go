@@ -149,7 +149,7 @@ func TestNothingIsWrittenWhileTheLeaseIsInDoubt(t *testing.T) {
 	})
 }
 
-func TestARefusedFieldIsDroppedFromEditsThatHaveCombined(t *testing.T) {
+func TestARefusedEditIsDroppedAndTheNextOneLands(t *testing.T) {
 	simulate(t, unlimited, 16, func(r *rig) {
 		r.setFault(onStatus(fault{code: http.StatusServiceUnavailable}))
 		o := r.track(1)[0]
@@ -163,9 +163,14 @@ func TestARefusedFieldIsDroppedFromEditsThatHaveCombined(t *testing.T) {
 			return fault{}
 		})
 		sleep(time.Minute)
-		r.Expect(r.get("0").Status).To(Equal(testapi.Status{Count: 2, ObservedGeneration: 1}))
-		r.Expect(o.Err()).To(MatchError(ContainSubstring("dropped for status.message: admission webhook")))
+		r.Expect(r.get("0").Status).To(BeZero())
+		r.Expect(o.Err()).To(MatchError(ContainSubstring("the change to count, message, observedGeneration is dropped: admission webhook")))
 		r.Expect(r.writer.Pending()).To(BeZero())
+
+		r.run(context.Background(), o, increment)
+		sleep(time.Second)
+		r.Expect(r.get("0").Status).To(Equal(testapi.Status{Count: 1}))
+		r.Expect(o.Err()).To(Succeed())
 	})
 }
 
