@@ -41,7 +41,7 @@ type Pool[J Job] struct {
 	alarm *Alarm
 
 	mu      sync.Mutex
-	queue   queue[J]
+	queue   Queue[J]
 	closed  bool
 	workers int
 	// waking is true while a worker has been started and has not yet looked at the queue.
@@ -63,7 +63,7 @@ func (p *Pool[J]) Put(job J, deadline time.Duration, now Instant) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.closed {
-		p.queue.put(job, deadline)
+		p.queue.Put(job, deadline)
 		p.wakeWorkerLocked(now)
 	}
 }
@@ -73,7 +73,7 @@ func (p *Pool[J]) Remove(job J, now Instant) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if job.item().deadline != 0 && !p.closed {
-		p.queue.remove(job)
+		p.queue.Remove(job)
 		p.wakeWorkerLocked(now)
 	}
 }
@@ -89,7 +89,7 @@ func (p *Pool[J]) Deadline(job J) time.Duration {
 func (p *Pool[J]) Earliest() (deadline time.Duration, ok bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.queue.peek()
+	return p.queue.Peek()
 }
 
 // Resync measures the wait for the earliest job again, in case an injected clock has jumped without
@@ -100,13 +100,13 @@ func (p *Pool[J]) Resync() { p.alarm.resync() }
 func (p *Pool[J]) Close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.closed, p.queue = true, queue[J]{}
+	p.closed, p.queue = true, Queue[J]{}
 	p.alarm.Stop()
 }
 
 // wakeWorkerLocked starts a worker, or sets the alarm for one, if none is about to take the earliest job.
 func (p *Pool[J]) wakeWorkerLocked(now Instant) {
-	deadline, ok := p.queue.peek()
+	deadline, ok := p.queue.Peek()
 	switch {
 	case !ok:
 		p.alarm.Stop()
@@ -174,7 +174,7 @@ func (p *Pool[J]) take(now Instant, lastWasQuick bool) (job J, ok bool) {
 	if lastWasQuick {
 		p.quickJobs = min(p.quickJobs+1, longestStreak)
 	}
-	switch deadline, queued := p.queue.peek(); {
+	switch deadline, queued := p.queue.Peek(); {
 	case !queued || deadline > now.Elapsed:
 		p.workers--
 	case !p.opts.MayStart():
@@ -182,7 +182,7 @@ func (p *Pool[J]) take(now Instant, lastWasQuick bool) (job J, ok bool) {
 		p.alarm.Set(now.Elapsed + blockedPoll)
 		return job, false
 	default:
-		job, ok = p.queue.pop(), true
+		job, ok = p.queue.Pop(), true
 		p.lastStart = now.Elapsed
 	}
 	p.wakeWorkerLocked(now)

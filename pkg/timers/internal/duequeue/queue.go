@@ -10,7 +10,7 @@ type Item struct {
 
 func (i *Item) item() *Item { return i }
 
-// Job is something that can wait in one [Pool].
+// Job is something that can wait in one [Pool] or [Queue], and never in another.
 type Job interface{ item() *Item }
 
 type entry[J Job] struct {
@@ -20,30 +20,30 @@ type entry[J Job] struct {
 
 func (e entry[J]) stale() bool { return e.job.item().deadline != e.due }
 
-// queue orders jobs by deadline.
+// Queue orders jobs by deadline. It has no lock, and the zero value is empty.
 //
 // Jobs with one interval come back in the order in which they left, so those that arrive in order wait in
 // a FIFO list, and only the rest in a heap. No job knows its position, since keeping that current would cost a
 // cache miss at every level of the heap: moving or removing one leaves a stale entry, to be dropped later.
-type queue[J Job] struct {
+type Queue[J Job] struct {
 	fifo fifo[J]
 	heap heap[J]
 	// size counts the queued jobs, stale entries aside.
 	size int
 }
 
-// put queues j, or moves it. due must be positive.
-func (q *queue[J]) put(j J, due time.Duration) {
+// Put queues j, or moves it. due must be positive.
+func (q *Queue[J]) Put(j J, due time.Duration) {
 	if j.item().deadline == due {
 		return
 	}
-	q.remove(j)
+	q.Remove(j)
 	j.item().deadline = due
 	q.size++
 	q.add(entry[J]{due, j})
 }
 
-func (q *queue[J]) add(e entry[J]) {
+func (q *Queue[J]) add(e entry[J]) {
 	if q.fifo.size == 0 || e.due >= q.fifo.lastDue {
 		q.fifo.push(e)
 	} else {
@@ -51,7 +51,8 @@ func (q *queue[J]) add(e entry[J]) {
 	}
 }
 
-func (q *queue[J]) remove(j J) {
+// Remove takes j out, if it is queued.
+func (q *Queue[J]) Remove(j J) {
 	if j.item().deadline == 0 {
 		return
 	}
@@ -62,40 +63,43 @@ func (q *queue[J]) remove(j J) {
 	}
 }
 
-// peek returns the earliest deadline.
-func (q *queue[J]) peek() (time.Duration, bool) {
-	for q.entries() > q.size && q.first().stale() {
+// Peek returns the earliest deadline.
+func (q *Queue[J]) Peek() (time.Duration, bool) {
+	for q.entries() > q.size && q.head().stale() {
 		q.dropFirst()
 	}
 	if q.size == 0 {
 		return 0, false
 	}
-	return q.first().due, true
+	return q.head().due, true
 }
 
-// pop removes the job that peek has just found.
-func (q *queue[J]) pop() J {
-	j := q.first().job
+// First returns the job that Peek has just found.
+func (q *Queue[J]) First() J { return q.head().job }
+
+// Pop removes that job.
+func (q *Queue[J]) Pop() J {
+	j := q.head().job
 	j.item().deadline = 0
 	q.size--
 	q.dropFirst()
 	return j
 }
 
-func (q *queue[J]) entries() int { return q.fifo.size + len(q.heap) }
+func (q *Queue[J]) entries() int { return q.fifo.size + len(q.heap) }
 
-func (q *queue[J]) fifoIsFirst() bool {
+func (q *Queue[J]) fifoIsFirst() bool {
 	return len(q.heap) == 0 || q.fifo.size > 0 && q.fifo.first().due <= q.heap[0].due
 }
 
-func (q *queue[J]) first() entry[J] {
+func (q *Queue[J]) head() entry[J] {
 	if q.fifoIsFirst() {
 		return q.fifo.first()
 	}
 	return q.heap[0]
 }
 
-func (q *queue[J]) dropFirst() {
+func (q *Queue[J]) dropFirst() {
 	if q.fifoIsFirst() {
 		q.fifo.dropFirst()
 	} else {
@@ -103,7 +107,7 @@ func (q *queue[J]) dropFirst() {
 	}
 }
 
-func (q *queue[J]) compact() {
+func (q *Queue[J]) compact() {
 	current := make([]entry[J], 0, q.size)
 	keep := func(e entry[J]) {
 		if !e.stale() {
@@ -161,7 +165,8 @@ func (l *fifo[J]) first() entry[J] { return l.head.entries[l.front] }
 func (l *fifo[J]) dropFirst() {
 	l.head.entries[l.front] = entry[J]{}
 	l.front++
-	switch l.size--; {
+	l.size--
+	switch {
 	case l.size == 0:
 		l.front, l.back = 0, 0
 	case l.front == chunkSize:

@@ -11,7 +11,7 @@ type testJob struct{ Item }
 
 func TestQueueAgreesWithAMap(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		var q queue[*testJob]
+		var q Queue[*testJob]
 		jobs := make([]testJob, rapid.SampledFrom([]int{3, 3 * chunkSize}).Draw(t, "jobs"))
 		model := map[*testJob]time.Duration{}
 		each := func(t *rapid.T, fn func(i int, j *testJob)) {
@@ -20,36 +20,36 @@ func TestQueueAgreesWithAMap(t *testing.T) {
 				fn(i, &jobs[(from+i)%len(jobs)])
 			}
 		}
-		pop := func(t *rapid.T) {
-			due, ok := q.peek()
+		Pop := func(t *rapid.T) {
+			due, ok := q.Peek()
 			if ok != (len(model) > 0) {
-				t.Fatalf("peek says %v with %d jobs queued", ok, len(model))
+				t.Fatalf("Peek says %v with %d jobs queued", ok, len(model))
 			}
 			if !ok {
 				return
 			}
-			j := q.pop()
+			j := q.Pop()
 			if model[j] != due {
 				t.Fatalf("a job for %v left at %v", model[j], due)
 			}
 			delete(model, j)
-			if next, ok := q.peek(); ok && next < due {
+			if next, ok := q.Peek(); ok && next < due {
 				t.Fatalf("%v left before %v", due, next)
 			}
 		}
 
 		t.Repeat(map[string]func(*rapid.T){
-			"put": func(t *rapid.T) {
+			"Put": func(t *rapid.T) {
 				first, step := rapid.IntRange(0, 50).Draw(t, "first"), rapid.IntRange(0, 500).Draw(t, "step")
 				each(t, func(i int, j *testJob) {
 					model[j] = time.Duration(1 + (first+i*step)%997)
-					q.put(j, model[j])
+					q.Put(j, model[j])
 				})
 			},
-			"remove": func(t *rapid.T) {
-				each(t, func(_ int, j *testJob) { q.remove(j); delete(model, j) })
+			"Remove": func(t *rapid.T) {
+				each(t, func(_ int, j *testJob) { q.Remove(j); delete(model, j) })
 			},
-			"pop": func(t *rapid.T) { each(t, func(int, *testJob) { pop(t) }) },
+			"Pop": func(t *rapid.T) { each(t, func(int, *testJob) { Pop(t) }) },
 			"": func(t *rapid.T) {
 				if q.size != len(model) || q.entries() > 2*len(jobs)+chunkSize+1 {
 					t.Fatalf("size %d and %d entries for %d jobs", q.size, q.entries(), len(model))
@@ -57,7 +57,7 @@ func TestQueueAgreesWithAMap(t *testing.T) {
 			},
 		})
 		for len(model) > 0 {
-			pop(t)
+			Pop(t)
 		}
 	})
 }

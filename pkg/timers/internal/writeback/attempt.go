@@ -26,18 +26,16 @@ const (
 	uncachedTries = 10
 )
 
-var retryPace = backoff.Exponential{Initial: 250 * time.Millisecond, Max: 10 * time.Second}
-
 // work makes one attempt at a job.
-func (w *Writer[T]) work(l *jobQueue[T], j *job[T], limited bool) {
+func (w *Writer[T]) work(q *jobQueue[T], j *job[T], limited bool) {
 	ctx, leftLimiter := w.ctx, func() {}
 	began, limiterGap := w.now(), time.Duration(0)
 	if limited {
 		leftLimiter = sync.OnceFunc(func() {
 			w.mu.Lock()
 			defer w.mu.Unlock()
-			w.unsent--
-			limiterGap = (w.now() - began) / time.Duration(w.maxUnsent())
+			w.inLimiter--
+			limiterGap = (w.now() - began) / time.Duration(w.ownLimiterSlots())
 			w.dispatchLocked()
 		})
 		// A request asks for a connection once it is past the rate limiter.
@@ -61,10 +59,10 @@ func (w *Writer[T]) work(l *jobQueue[T], j *job[T], limited bool) {
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if now := w.now(); l == &w.statuses && err == nil {
+	if now := w.now(); q == &w.statuses && err == nil {
 		w.pressure.measure(now, now-began, limiterGap)
 	}
-	l.active--
+	q.active--
 	w.dispatchLocked()
 }
 
@@ -80,7 +78,8 @@ func (w *Writer[T]) finish(j *job[T], operation Operation, err error) Result[T] 
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	o, now := j.object, w.now()
-	if o.finished = o.finished || gone; o.finished {
+	o.finished = o.finished || gone
+	if o.finished {
 		err = nil
 	}
 	j.state, j.err = idle, err
@@ -88,7 +87,7 @@ func (w *Writer[T]) finish(j *job[T], operation Operation, err error) Result[T] 
 		j.failures, j.retryAt = 0, 0
 	} else {
 		j.failures++
-		j.retryAt = now + retryPace.Jittered(int(j.failures))
+		j.retryAt = now + backoff.Standard.Jittered(int(j.failures))
 	}
 
 	// Without a permission a stop would only wait out its grace. The object's other job may still land.

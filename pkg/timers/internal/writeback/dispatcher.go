@@ -7,13 +7,14 @@ import (
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 )
 
 const (
 	// Each queue has minWidth workers. That for statuses has one for each run, up to maxWidth.
 	minWidth, maxWidth = 16, 128
-	// limiterQueue is how much of the client's rate limit the less urgent writes may have booked. A
-	// removal waits behind that.
+	// limiterQueue is how long a removal may have to wait behind other writes in the client's rate limiter.
 	limiterQueue = 200 * time.Millisecond
 	// heldPoll is how often a writer whose Lease is in doubt looks again.
 	heldPoll = 100 * time.Millisecond
@@ -24,11 +25,14 @@ const (
 type Dispatcher[T client.Object] struct {
 	kind  *Kind[T]
 	opts  Options[T]
-	epoch time.Time
-	// bookable bounds the unsent writes of all the dispatchers that share a rate limiter, and sharers counts
-	// those. It is zero if the limit is too high to matter.
-	bookable int
-	sharers  *atomic.Int32
+	clock *duequeue.Clock
+	// alarm rings when the next job is due.
+	alarm *duequeue.Alarm
+	// limiterSlots is the most statuses and additions that may wait in the client's rate limiter, so that a
+	// removal never waits long there. It is zero if the limit is too high to matter. The timers that use the
+	// limiter divide it among them, and sharers counts those.
+	limiterSlots int
+	sharers      *atomic.Int32
 
 	mu sync.Mutex
 	// additions has the finalizers to add, and the records.
@@ -37,22 +41,26 @@ type Dispatcher[T client.Object] struct {
 	records int
 	// additionsNext makes additions and statuses take turns at the rate limit.
 	additionsNext bool
-	// unsent counts the statuses and additions that are still waiting in the client's rate limiter.
-	unsent   int
-	timer    *time.Timer
-	timerAt  time.Duration
-	pressure pressure[T]
+	// inLimiter counts the statuses and additions that are still waiting in the client's rate limiter.
+	inLimiter int
+	pressure  pressure[T]
 }
 
 // NewDispatcher returns a Dispatcher, on which the caller must call Stop.
 func NewDispatcher[T client.Object](kind *Kind[T], opts Options[T]) *Dispatcher[T] {
-	d := &Dispatcher[T]{kind: kind, opts: opts, epoch: time.Now().Add(-time.Second)}
-	d.removals.width, d.additions.width, d.statuses.width = minWidth, minWidth, min(max(opts.Runs, minWidth), maxWidth)
+	d := &Dispatcher[T]{kind: kind, opts: opts, clock: duequeue.NewClock(nil)}
+	d.alarm = duequeue.NewAlarm(d.clock, func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.dispatchLocked()
+	})
+	d.removals.width, d.additions.width = minWidth, minWidth
+	d.statuses.width = min(max(opts.Runs, minWidth), maxWidth)
 	limit, limiter := kind.rateLimit()
 	d.sharers = opts.Sharers.counter(limiter)
 	d.sharers.Add(1)
-	if booked := math.Ceil(limit * limiterQueue.Seconds()); booked < float64(d.statuses.width+d.additions.width) {
-		d.bookable = int(booked)
+	if slots := math.Ceil(limit * limiterQueue.Seconds()); slots < float64(d.statuses.width+d.additions.width) {
+		d.limiterSlots = int(slots)
 	}
 	d.pressure = newPressure[T](limit, d.sharers, d.statuses.width, opts.Grace)
 	return d
@@ -61,46 +69,62 @@ func NewDispatcher[T client.Object](kind *Kind[T], opts Options[T]) *Dispatcher[
 // Stop must be called once, after every Writer was closed.
 func (d *Dispatcher[T]) Stop() { d.sharers.Add(-1) }
 
-func (d *Dispatcher[T]) now() time.Duration { return time.Since(d.epoch) }
+func (d *Dispatcher[T]) now() time.Duration { return d.clock.Now().Elapsed }
 
-// maxUnsent is this dispatcher's part of bookable.
-func (d *Dispatcher[T]) maxUnsent() int { return max(d.bookable/int(max(d.sharers.Load(), 1)), 1) }
+// ownLimiterSlots is this dispatcher's part of limiterSlots.
+func (d *Dispatcher[T]) ownLimiterSlots() int {
+	return max(d.limiterSlots/int(max(d.sharers.Load(), 1)), 1)
+}
 
-// dispatchLocked starts every job that is due and has a worker, and sets the timer for the next.
+// dispatchLocked starts every job that is due and has a worker, and sets the alarm for the next.
 func (d *Dispatcher[T]) dispatchLocked() {
 	now := d.now()
-	for l := d.nextQueueLocked(now); l != nil; l = d.nextQueueLocked(now) {
-		o := l.jobs[0].object
-		w := o.writer
-		if w.ctx.Err() != nil {
-			l.jobs[0].dequeue() // the writes of other terms go on
-			continue
-		}
-		if !w.mayWrite(o.cached) {
-			d.setTimerLocked(now + heldPoll)
+	for q := d.nextQueueLocked(now); q != nil; q = d.nextQueueLocked(now) {
+		j := q.tickets.First().job
+		switch w := j.object.writer; {
+		case w.ctx.Err() != nil:
+			j.dequeue() // the writes of other terms go on
+		case w.mayWrite(j.object.cached):
+			w.startLocked(q, j, now)
+		default:
+			d.alarm.Set(now + heldPoll)
 			return
 		}
-		limited := l != &d.removals && d.bookable > 0
-		if limited {
-			d.unsent++
-			d.additionsNext = l == &d.statuses
-		}
-		if l == &d.statuses {
-			d.pressure.started(now)
-		}
-		j := l.take()
-		w.goLocked(func() { w.work(l, j, limited) })
 	}
-
-	var next time.Duration
-	for _, l := range []*jobQueue[T]{&d.removals, &d.statuses, &d.additions} {
-		if len(l.jobs) > 0 && l.jobs[0].due > now && (next == 0 || l.jobs[0].due < next) {
-			next = l.jobs[0].due
-		}
-	}
-	d.setTimerLocked(next)
+	d.setAlarmLocked(now)
 	if !d.statuses.hasDue(now) {
 		d.pressure.relieve()
+	}
+}
+
+// startLocked gives a job one of its queue's workers.
+func (w *Writer[T]) startLocked(q *jobQueue[T], j *job[T], now time.Duration) {
+	limited := q != &w.removals && w.limiterSlots > 0
+	if limited {
+		w.inLimiter++
+		w.additionsNext = q == &w.statuses
+	}
+	if q == &w.statuses {
+		w.pressure.started(now)
+	}
+	j.dequeue()
+	j.state = running
+	q.active++
+	w.goLocked(func() { w.work(q, j, limited) })
+}
+
+// setAlarmLocked sets the alarm for the first job that is not due yet. One that is due waits for a worker.
+func (d *Dispatcher[T]) setAlarmLocked(now time.Duration) {
+	var next time.Duration
+	for _, q := range []*jobQueue[T]{&d.removals, &d.statuses, &d.additions} {
+		if due, _ := q.tickets.Peek(); due > now && (next == 0 || due < next) {
+			next = due
+		}
+	}
+	if next == 0 {
+		d.alarm.Stop()
+	} else {
+		d.alarm.Set(next)
 	}
 }
 
@@ -109,7 +133,7 @@ func (d *Dispatcher[T]) nextQueueLocked(now time.Duration) *jobQueue[T] {
 	switch {
 	case d.removals.canStart(now):
 		return &d.removals
-	case d.bookable > 0 && d.unsent >= d.maxUnsent():
+	case d.limiterSlots > 0 && d.inLimiter >= d.ownLimiterSlots():
 		return nil
 	case d.additions.canStart(now) && (d.additionsNext || !d.statuses.canStart(now)):
 		return &d.additions
@@ -117,23 +141,5 @@ func (d *Dispatcher[T]) nextQueueLocked(now time.Duration) *jobQueue[T] {
 		return &d.statuses
 	default:
 		return nil
-	}
-}
-
-// setTimerLocked stops the timer if at is zero.
-func (d *Dispatcher[T]) setTimerLocked(at time.Duration) {
-	if at == d.timerAt {
-		return
-	}
-	if d.timer != nil {
-		d.timer.Stop()
-	}
-	if d.timerAt = at; at != 0 {
-		d.timer = time.AfterFunc(at-d.now(), func() {
-			d.mu.Lock()
-			defer d.mu.Unlock()
-			d.setTimerLocked(0)
-			d.dispatchLocked()
-		})
 	}
 }

@@ -1,11 +1,11 @@
 package writeback
 
 import (
-	"cmp"
-	"container/heap"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 )
 
 // jobState is where one kind of write stands for one object.
@@ -17,7 +17,7 @@ const (
 	running                 // a worker has it
 )
 
-// job is an object's write of its status, its finalizer or its record. Times count from the writer's epoch.
+// job is an object's write of its status, its finalizer or its record. Times count from the epoch of the dispatcher's clock.
 type job[T client.Object] struct {
 	object *Object[T]
 	state  jobState
@@ -26,75 +26,54 @@ type job[T client.Object] struct {
 	err      error
 	// since is when the job was queued, and retryAt when its backoff ends.
 	since, retryAt time.Duration
-
-	// These are set while it is queued. turn orders jobs that are due at the same time.
-	queue *jobQueue[T]
-	due   time.Duration
-	turn  uint64
-	index int
+	// ticket is nil unless it is queued.
+	ticket *ticket[T]
 }
 
-// jobQueue is a queue of jobs by due time, with workers of its own, so that requests that hang in one
-// jobQueue hold up no other.
+// ticket is a job's place in one queue. The job of a finalizer moves between two, which an Item must not.
+type ticket[T client.Object] struct {
+	duequeue.Item
+	job   *job[T]
+	queue *jobQueue[T]
+	due   time.Duration
+}
+
+// urgently is a due time before that of all jobs that are not urgent.
+const urgently time.Duration = 0
+
+// jobQueue has workers of its own, so that requests that hang in one queue hold up no other.
 type jobQueue[T client.Object] struct {
-	jobs          jobHeap[T]
-	turns         uint64
+	tickets       duequeue.Queue[*ticket[T]]
 	active, width int
+	// lastUrgent is the deadline of the last urgent job. Those count up from the epoch, to keep them in order.
+	lastUrgent time.Duration
 }
 
 // put queues j, or moves it.
-func (l *jobQueue[T]) put(j *job[T], due time.Duration) {
-	if j.queue == l && j.due == due {
+func (q *jobQueue[T]) put(j *job[T], due time.Duration) {
+	if j.state == queued && j.ticket.queue == q && j.ticket.due == due {
 		return
 	}
 	j.dequeue()
-	l.turns++
-	j.state, j.queue, j.due, j.turn = queued, l, due, l.turns
-	heap.Push(&l.jobs, j)
+	j.state, j.ticket = queued, &ticket[T]{job: j, queue: q, due: due}
+	if due == urgently {
+		q.lastUrgent++
+		due = q.lastUrgent
+	}
+	q.tickets.Put(j.ticket, due)
 }
 
 func (j *job[T]) dequeue() {
 	if j.state == queued {
-		heap.Remove(&j.queue.jobs, j.index)
-		j.state, j.queue = idle, nil
+		j.ticket.queue.tickets.Remove(j.ticket)
+		j.ticket.job = nil // the queue may keep the ticket for a while
+		j.state, j.ticket = idle, nil
 	}
 }
 
-func (l *jobQueue[T]) hasDue(now time.Duration) bool { return len(l.jobs) > 0 && l.jobs[0].due <= now }
-
-func (l *jobQueue[T]) canStart(now time.Duration) bool { return l.active < l.width && l.hasDue(now) }
-
-// take hands the first job to a worker.
-func (l *jobQueue[T]) take() *job[T] {
-	j := l.jobs[0]
-	j.dequeue()
-	j.state = running
-	l.active++
-	return j
+func (q *jobQueue[T]) hasDue(now time.Duration) bool {
+	due, ok := q.tickets.Peek()
+	return ok && due <= now
 }
 
-type jobHeap[T client.Object] []*job[T]
-
-func (h jobHeap[T]) Len() int { return len(h) }
-
-func (h jobHeap[T]) Less(a, b int) bool {
-	return cmp.Or(cmp.Compare(h[a].due, h[b].due), cmp.Compare(h[a].turn, h[b].turn)) < 0
-}
-
-func (h jobHeap[T]) Swap(a, b int) {
-	h[a], h[b] = h[b], h[a]
-	h[a].index, h[b].index = a, b
-}
-
-func (h *jobHeap[T]) Push(value any) {
-	j := value.(*job[T])
-	j.index = len(*h)
-	*h = append(*h, j)
-}
-
-func (h *jobHeap[T]) Pop() any {
-	last := len(*h) - 1
-	j := (*h)[last]
-	(*h)[last], *h = nil, (*h)[:last]
-	return j
-}
+func (q *jobQueue[T]) canStart(now time.Duration) bool { return q.active < q.width && q.hasDue(now) }

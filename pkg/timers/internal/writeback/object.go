@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/versions"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/statusedit"
 )
 
@@ -95,7 +95,7 @@ func (o *Object[T]) Observe(obj T) (own bool) {
 	if restored || !o.isAhead || !isNewer(o.newest, obj) {
 		o.newest, o.isAhead = obj, false
 	}
-	if restored || !isLater(o.awaited, obj.GetResourceVersion()) {
+	if restored || !versions.IsOlder(obj.GetResourceVersion(), o.awaited) {
 		o.awaited = ""
 	}
 	if !o.inCache {
@@ -236,7 +236,7 @@ func (o *Object[T]) compareFinalizersLocked(cached, stored T) {
 // awaitLocked holds the object back if the cache has not reached this version.
 func (o *Object[T]) awaitLocked(version string) {
 	o.awaited = ""
-	if isLater(version, o.cached.GetResourceVersion()) {
+	if versions.IsOlder(o.cached.GetResourceVersion(), version) {
 		o.awaited = version
 	}
 }
@@ -288,9 +288,6 @@ func (o *Object[T]) trackFinalizerLocked() (lost bool) {
 }
 
 // isNewer reports whether a is known to be a later state than b.
-func isNewer(a, b client.Object) bool { return isLater(a.GetResourceVersion(), b.GetResourceVersion()) }
-
-func isLater(a, b string) bool {
-	order, err := resourceversion.CompareResourceVersion(a, b)
-	return err == nil && order > 0
+func isNewer(a, b client.Object) bool {
+	return versions.IsOlder(b.GetResourceVersion(), a.GetResourceVersion())
 }

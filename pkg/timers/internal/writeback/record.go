@@ -58,9 +58,11 @@ func (o *Object[T]) countRecordLocked(waits bool) {
 	switch r := o.record; {
 	case r == nil, r.counted == waits:
 	case waits:
-		r.counted, o.writer.records = true, o.writer.records+1
+		r.counted = true
+		o.writer.records++
 	default:
-		r.counted, o.writer.records = false, o.writer.records-1
+		r.counted = false
+		o.writer.records--
 	}
 }
 
@@ -74,7 +76,7 @@ func (o *Object[T]) recordDueLocked() time.Duration {
 	if o.needsStatusLocked() && o.statusJob.failures == 0 {
 		due += recordPatience
 	} else if o.record.urgent {
-		due = 0
+		due = urgently
 	}
 	return max(due, o.record.job.retryAt)
 }

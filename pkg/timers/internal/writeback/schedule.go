@@ -40,11 +40,12 @@ func (w *Writer[T]) scheduleLocked(o *Object[T]) {
 		}
 	}
 
-	statusDue, finalizerDue, finalizerQueue := max(status.since, status.retryAt), max(finalizer.since, finalizer.retryAt), &w.additions
+	statusDue := max(status.since, status.retryAt)
+	finalizerDue, finalizerQueue := max(finalizer.since, finalizer.retryAt), &w.additions
 	if write == Remove {
 		finalizerQueue = &w.removals
 		if needsStatus && status.failures == 0 {
-			statusDue, finalizerDue = 0, max(finalizerDue, o.releaseAt)
+			statusDue, finalizerDue = urgently, max(finalizerDue, o.releaseAt)
 		}
 	}
 	place(status, needsStatus, &w.statuses, statusDue)
@@ -65,11 +66,11 @@ func (w *Writer[T]) scheduleLocked(o *Object[T]) {
 	w.dispatchLocked()
 }
 
-func place[T client.Object](j *job[T], needed bool, l *jobQueue[T], due time.Duration) {
+func place[T client.Object](j *job[T], needed bool, q *jobQueue[T], due time.Duration) {
 	switch {
 	case j.state == running:
 	case needed:
-		l.put(j, due)
+		q.put(j, due)
 	default:
 		j.dequeue()
 	}
