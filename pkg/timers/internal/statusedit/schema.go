@@ -1,6 +1,7 @@
 package statusedit
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -8,6 +9,9 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/kube-openapi/pkg/spec3"
+	"k8s.io/kube-openapi/pkg/validation/spec"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 )
 
 // strategy is how the server says that a list or an object merges.
@@ -60,60 +64,45 @@ func (s *Schema) requiresNull(name string) bool {
 	return s.requires(name) && s.fields[name] != nil && s.fields[name].nullable
 }
 
-// openAPISchema is the part of an OpenAPI v3 schema that merging needs.
-type openAPISchema struct {
-	Ref        string                    `json:"$ref"`
-	AllOf      []*openAPISchema          `json:"allOf"`
-	Properties map[string]*openAPISchema `json:"properties"`
-	Items      *openAPISchema            `json:"items"`
-	// AdditionalProperties is a schema or a boolean.
-	AdditionalProperties json.RawMessage           `json:"additionalProperties"`
-	Required             []string                  `json:"required"`
-	Default              any                       `json:"default"`
-	Nullable             bool                      `json:"nullable"`
-	ListType             string                    `json:"x-kubernetes-list-type"`
-	ListMapKeys          []string                  `json:"x-kubernetes-list-map-keys"`
-	MapType              string                    `json:"x-kubernetes-map-type"`
-	PatchMergeKey        string                    `json:"x-kubernetes-patch-merge-key"`
-	Kinds                []metav1.GroupVersionKind `json:"x-kubernetes-group-version-kind"`
-}
-
 // FromOpenAPI returns the schema of a kind's status in the OpenAPI v3 document of its group and
 // version. It is nil if the document does not describe one.
 func FromOpenAPI(document []byte, kind metav1.GroupVersionKind) (*Schema, error) {
-	var parsed struct {
-		Components struct {
-			Schemas map[string]*openAPISchema `json:"schemas"`
-		} `json:"components"`
-	}
+	var parsed spec3.OpenAPI
 	if err := json.Unmarshal(document, &parsed); err != nil {
 		return nil, fmt.Errorf("decoding the OpenAPI document: %w", err)
 	}
-	converter := openAPIConverter{components: parsed.Components.Schemas, converted: map[*openAPISchema]*Schema{}}
+	if parsed.Components == nil {
+		return nil, nil
+	}
+	converter := openAPIConverter{components: parsed.Components.Schemas, converted: map[*spec.Schema]*Schema{}}
 	for _, component := range converter.components {
-		if component != nil && slices.Contains(component.Kinds, kind) {
-			return converter.convert(component.Properties["status"]), nil
+		var kinds []metav1.GroupVersionKind
+		if component == nil || component.Extensions.GetObject("x-kubernetes-group-version-kind", &kinds) != nil {
+			continue
+		}
+		if status, ok := component.Properties["status"]; ok && slices.Contains(kinds, kind) {
+			return converter.convert(&status), nil
 		}
 	}
 	return nil, nil
 }
 
 type openAPIConverter struct {
-	components map[string]*openAPISchema
+	components map[string]*spec.Schema
 	// converted ends the recursion of types that contain themselves.
-	converted map[*openAPISchema]*Schema
+	converted map[*spec.Schema]*Schema
 }
 
-func (c openAPIConverter) convert(from *openAPISchema) *Schema {
+func (c openAPIConverter) convert(from *spec.Schema) *Schema {
 	if from == nil {
 		return nil
 	}
 	// Built-in kinds wrap a reference in allOf in order to add a description.
-	if len(from.AllOf) == 1 && from.AllOf[0] != nil && from.AllOf[0].Ref != "" {
-		from = from.AllOf[0]
+	if len(from.AllOf) == 1 && from.AllOf[0].Ref.String() != "" {
+		from = &from.AllOf[0]
 	}
-	if from.Ref != "" {
-		from = c.components[strings.TrimPrefix(from.Ref, "#/components/schemas/")]
+	if ref := from.Ref.String(); ref != "" {
+		from = c.components[strings.TrimPrefix(ref, "#/components/schemas/")]
 	}
 	if done, ok := c.converted[from]; ok || from == nil {
 		return done
@@ -121,66 +110,81 @@ func (c openAPIConverter) convert(from *openAPISchema) *Schema {
 
 	s := &Schema{required: from.Required, defaultValue: from.Default, nullable: from.Nullable, fields: map[string]*Schema{}}
 	c.converted[from] = s
-	switch {
-	case from.ListType == "map":
-		s.merges, s.keys = keyed, from.ListMapKeys
-	case from.PatchMergeKey != "":
-		s.merges, s.keys = keyed, []string{from.PatchMergeKey}
-	case from.ListType == "set":
-		s.merges = set
-	case from.ListType == "atomic", from.MapType == "atomic":
-		s.merges = atomic
-	}
+	s.merges, s.keys = strategyOf(from.Extensions)
 	for name, property := range from.Properties {
-		s.fields[name] = c.convert(property)
+		s.fields[name] = c.convert(&property)
 	}
-	s.entries = c.convert(from.Items)
-	if values := new(openAPISchema); json.Unmarshal(from.AdditionalProperties, values) == nil {
-		s.entries = c.convert(values)
+	switch {
+	case from.Items != nil:
+		s.entries = c.convert(from.Items.Schema)
+	case from.AdditionalProperties != nil:
+		s.entries = c.convert(from.AdditionalProperties.Schema)
 	}
 	return s
+}
+
+func strategyOf(extensions spec.Extensions) (_ strategy, keys []string) {
+	listType, _ := extensions.GetString("x-kubernetes-list-type")
+	mapType, _ := extensions.GetString("x-kubernetes-map-type")
+	mergeKey, _ := extensions.GetString("x-kubernetes-patch-merge-key")
+	switch {
+	case listType == "map":
+		keys, _ = extensions.GetStringSlice("x-kubernetes-list-map-keys")
+		return keyed, keys
+	case mergeKey != "":
+		return keyed, []string{mergeKey}
+	case listType == "set":
+		return set, nil
+	case listType == "atomic", mapType == "atomic":
+		return atomic, nil
+	default:
+		return unspecified, nil
+	}
 }
 
 // WithManagedFields returns the schema with the list keys that an object's managed fields name. They
 // are always current, but say nothing of a list that has no entries.
 func (s *Schema) WithManagedFields(entries []metav1.ManagedFieldsEntry) *Schema {
 	for _, entry := range entries {
-		var owned struct {
-			Status Fields `json:"f:status"`
-		}
-		if data, err := json.Marshal(entry.FieldsV1); err == nil && json.Unmarshal(data, &owned) == nil {
-			s = s.withOwned(owned.Status)
+		var owned fieldpath.Set
+		data, err := json.Marshal(entry.FieldsV1)
+		if err == nil && owned.FromJSON(bytes.NewReader(data)) == nil {
+			s = s.withOwned(owned.WithPrefix(fieldpath.PathElement{FieldName: new("status")}))
 		}
 	}
 	return s
 }
 
-// withOwned reads a set of managed fields, where "f:" names a field, "k:" an entry by its keys, and
-// "v:" an entry by its value.
-func (s *Schema) withOwned(owned Fields) *Schema {
-	if len(owned) == 0 {
+// withOwned returns a copy of s with what one manager's fields say of it.
+func (s *Schema) withOwned(owned *fieldpath.Set) *Schema {
+	if owned.Empty() {
 		return s
 	}
 	var result Schema
 	if s != nil {
 		result = *s
 	}
-	fields := make(map[string]*Schema, len(result.fields))
-	maps.Copy(fields, result.fields)
-	result.fields = fields
+	result.fields = map[string]*Schema{}
+	if s != nil {
+		maps.Copy(result.fields, s.fields)
+	}
 
-	for member, value := range owned {
-		below, _ := value.(Fields)
-		var keys Fields
-		switch prefix, rest, _ := strings.Cut(member, ":"); {
-		case prefix == "f" && len(below) > 0:
-			fields[rest] = s.field(rest).withOwned(below)
-		case prefix == "v":
+	visit := func(element fieldpath.PathElement) {
+		switch below := owned.WithPrefix(element); {
+		case element.FieldName != nil && !below.Empty():
+			result.fields[*element.FieldName] = s.field(*element.FieldName).withOwned(below)
+		case element.Value != nil:
 			result.merges = set
-		case prefix == "k" && json.Unmarshal([]byte(rest), &keys) == nil:
-			result.merges, result.keys = keyed, slices.Sorted(maps.Keys(keys))
+		case element.Key != nil:
+			result.merges, result.keys = keyed, nil
+			for _, key := range *element.Key {
+				result.keys = append(result.keys, key.Name)
+			}
 			result.entries = result.entries.withOwned(below)
 		}
 	}
+	// An element with something below it may be in both, and visiting it twice does no harm.
+	owned.Members.Iterate(visit)
+	owned.Children.Iterate(visit)
 	return &result
 }

@@ -117,7 +117,8 @@ func (k *Kind[T]) discoverSchema(ctx context.Context) (*statusedit.Schema, error
 }
 
 // getDocument reads what the server publishes under root for the kind's group and version. Every
-// authenticated user may.
+// authenticated user may. client-go's openapi3 would do this too, but a stop cannot cancel its requests:
+// https://github.com/kubernetes/client-go/blob/v0.36.0/openapi/client.go#L46
 func (k *Kind[T]) getDocument(ctx context.Context, root string) ([]byte, error) {
 	discoverer, err := discovery.NewDiscoveryClientForConfigAndClient(k.cluster.GetConfig(), k.cluster.GetHTTPClient())
 	if err != nil {
