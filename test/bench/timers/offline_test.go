@@ -184,7 +184,7 @@ func startTimer(b *testing.B, informer toolscache.SharedIndexInformer, fn timers
 // startQueue drives controller-runtime's queue as a controller does, with the objects
 // spread evenly over the period. Unlike the timer, it neither looks up nor copies an object.
 func startQueue(informer toolscache.SharedIndexInformer, workers int, due []time.Time, period time.Duration, tick func(late time.Duration)) (stop func()) {
-	queue := priorityqueue.New[reconcile.Request]("bench")
+	queue := newStoppableQueue("bench")
 	var running sync.WaitGroup
 	work := func() {
 		for {

@@ -30,42 +30,57 @@ const (
 	serverWindow  = 5 * time.Second
 )
 
-// BenchmarkTenThousandOnAServer ticks each of 10,000 objects once a second, under a whole manager.
+// tickingServer is an API server with 10,000 objects, which each side ticks once a second under a whole manager.
 // Each side has a timeout, and the logger that a scaffolded operator has in production.
-func BenchmarkTenThousandOnAServer(b *testing.B) {
-	cluster := tenuretest.New(b, tenuretest.Options{Scheme: scheme, CRDs: testapi.CRDs()})
-	createTickingWidgets(b, cluster, 0, serverObjects)
+type tickingServer struct {
+	b       *testing.B
+	cluster *tenuretest.Cluster
+	writes  atomic.Int64
+}
 
-	var writes atomic.Int64
-	run := func(setUp func(manager.Manager, *ticks) error) result {
-		cfg := cluster.Config()
-		cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return writeCounter{next, &writes} })
-		opts := testkit.ManagerOptions(scheme)
-		opts.Logger = zap.New(zap.WriteTo(io.Discard))
-		mgr, seen := must(manager.New(cfg, opts)), &ticks{}
-		if err := setUp(mgr, seen); err != nil {
-			b.Fatal(err)
-		}
-		defer start(b, mgr)()
-		waitUntil(b, "every object has ticked twice", func() bool { return seen.count.Load() >= 2*serverObjects })
-		return seen.measure(serverWindow)
+func newTickingServer(b *testing.B) *tickingServer {
+	s := &tickingServer{b: b, cluster: tenuretest.New(b, tenuretest.Options{Scheme: scheme, CRDs: testapi.CRDs()})}
+	createTickingWidgets(b, s.cluster, 0, serverObjects)
+	return s
+}
+
+func (s *tickingServer) measure(setUp func(manager.Manager, *ticks) error) result {
+	cfg := s.cluster.Config()
+	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return writeCounter{next, &s.writes} })
+	opts := testkit.ManagerOptions(scheme)
+	opts.Logger = zap.New(zap.WriteTo(io.Discard))
+	mgr, seen := must(manager.New(cfg, opts)), &ticks{}
+	if err := setUp(mgr, seen); err != nil {
+		s.b.Fatal(err)
 	}
-	timer := func(spread time.Duration) result {
-		return run(func(mgr manager.Manager, seen *ticks) error {
-			return mgr.Add(must(timers.New(mgr, &testapi.Widget{}, seen.tickWithContext, options{
-				Name: "bench", Schedule: timers.Every(time.Second), Spread: spread, Timeout: tickTimeout,
-			})))
-		})
-	}
+	defer start(s.b, mgr)()
+	waitUntil(s.b, "every object has ticked twice", func() bool { return seen.count.Load() >= 2*serverObjects })
+	return seen.measure(serverWindow)
+}
+
+// BenchmarkTick is the README's figure alone: one round of BenchmarkTenThousandOnAServer, without Spread.
+func BenchmarkTick(b *testing.B) {
+	s := newTickingServer(b)
+	ours := s.measure(everySecond(0))
+	peer := s.measure(requeueAfter(1)).orBetter(s.measure(requeueAfter(16)))
+
+	table := report.New("Timers: a tick at 10,000 objects, with a context, a logger and a timeout", "RequeueAfter")
+	table.Ratio("CPU per tick", "µs", ours.cpuMicros, peer.cpuMicros, 1.0/4)
+	table.Print()
+}
+
+// BenchmarkTenThousandOnAServer compares the CPU and the lateness of ticks, with and without Spread.
+func BenchmarkTenThousandOnAServer(b *testing.B) {
+	s := newTickingServer(b)
 
 	// A shared machine's speed wanders by more than the margin, so the sides take turns.
 	var plains, spreads, ones, sixteens []result
 	var ourWrites, peerWrites float64
 	for range serverRounds {
-		plains, spreads = append(plains, timer(0)), append(spreads, timer(time.Second))
-		ourWrites += float64(writes.Swap(0))
-		ones, sixteens = append(ones, run(requeueAfter(1))), append(sixteens, run(requeueAfter(16)))
-		peerWrites += float64(writes.Swap(0))
+		plains, spreads = append(plains, s.measure(everySecond(0))), append(spreads, s.measure(everySecond(time.Second)))
+		ourWrites += float64(s.writes.Swap(0))
+		ones, sixteens = append(ones, s.measure(requeueAfter(1))), append(sixteens, s.measure(requeueAfter(16)))
+		peerWrites += float64(s.writes.Swap(0))
 	}
 	plain, one, sixteen, spread := median(plains), median(ones), median(sixteens), median(spreads)
 	// The peer gets the better of its two results, measure by measure.
@@ -79,6 +94,14 @@ func BenchmarkTenThousandOnAServer(b *testing.B) {
 	table.Info("ticks a second", "", plain.perSecond, max(one.perSecond, sixteen.perSecond))
 	table.Limit("API writes", "", ourWrites, peerWrites, 0)
 	table.Print()
+}
+
+func everySecond(spread time.Duration) func(manager.Manager, *ticks) error {
+	return func(mgr manager.Manager, seen *ticks) error {
+		return mgr.Add(must(timers.New(mgr, &testapi.Widget{}, seen.tickWithContext, options{
+			Name: "bench", Schedule: timers.Every(time.Second), Spread: spread, Timeout: tickTimeout,
+		})))
+	}
 }
 
 // createTickingWidgets creates the objects with the indexes from first up to end.
@@ -113,7 +136,7 @@ func requeueAfter(workers int) func(manager.Manager, *ticks) error {
 	return func(mgr manager.Manager, seen *ticks) error {
 		due := make([]time.Time, serverObjects)
 		return builder.ControllerManagedBy(mgr).For(&testapi.Widget{}).
-			WithOptions(controller.Options{MaxConcurrentReconciles: workers, ReconciliationTimeout: tickTimeout}).
+			WithOptions(controller.Options{NewQueue: newPeerQueue, MaxConcurrentReconciles: workers, ReconciliationTimeout: tickTimeout}).
 			Complete(reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
 				if err := mgr.GetClient().Get(ctx, req.NamespacedName, &testapi.Widget{}); err != nil {
 					return reconcile.Result{}, err

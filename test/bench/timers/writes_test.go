@@ -141,7 +141,7 @@ func asTimer(finalizer string) side {
 func asReconciler(workers int) side {
 	return func(mgr manager.Manager, job statusJob) error {
 		return builder.ControllerManagedBy(mgr).For(&testapi.Widget{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
-			WithOptions(controller.Options{MaxConcurrentReconciles: workers}).
+			WithOptions(controller.Options{NewQueue: newPeerQueue, MaxConcurrentReconciles: workers}).
 			Complete(reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
 				widget := &testapi.Widget{}
 				if err := mgr.GetClient().Get(ctx, req.NamespacedName, widget); err != nil {
@@ -240,7 +240,7 @@ func (p *population) handOver(qps float32) (repeated, reads, seconds float64) {
 	replica := func(runs *atomic.Int64) (*peering.Manager, func()) {
 		opts := p.managerOptions()
 		opts.LeaderElection, opts.LeaderElectionID, opts.LeaderElectionNamespace = true, pass, p.namespace
-		mgr := must(peering.NewManager(p.counted(p.cluster.Config(), qps), opts, peering.Options{}))
+		mgr := must(peering.NewManager(p.counted(p.cluster.Config(), qps), opts, peering.Options{ReleaseOnCancel: true}))
 		p.check(asTimer("")(mgr, statusJob{
 			interval: time.Hour,
 			lastRun: func(widget *testapi.Widget) time.Time {
