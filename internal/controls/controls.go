@@ -38,7 +38,8 @@ func CheckName(name string) error {
 
 func parseNames(list string) (names []string, err error) {
 	for name := range strings.SplitSeq(list, ",") {
-		if name = strings.TrimSpace(name); name == "" {
+		name = strings.TrimSpace(name)
+		if name == "" {
 			continue
 		}
 		if err := CheckName(name); err != nil {

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/tenure-operator/tenure/internal/text"
 )
 
 const (
@@ -52,7 +54,7 @@ func IsRecord(key string) bool { return strings.HasPrefix(key, recordPrefix) }
 
 // NewRecord returns the value of a record's annotation.
 func NewRecord(request string, result Result, message string, at time.Time) string {
-	message = strings.ToValidUTF8(message[:min(len(message), maxMessage)], "")
+	message = text.Clip(message, maxMessage)
 	// Only a year above 9999 cannot be encoded.
 	data, _ := json.Marshal(Record{Request: shorten(request), Result: result, Message: message, Time: at.UTC().Truncate(time.Second)})
 	return string(data)

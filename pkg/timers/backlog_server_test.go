@@ -185,7 +185,8 @@ var _ = Describe("With many objects", func() {
 		Eventually(timer.Status).Should(HaveField("Tasks", 23))
 		Consistently(s.calls.count).Should(Equal(24 + 22))
 
-		if reads = s.proxy.Count(widgetLists) - reads; clusterWide {
+		reads = s.proxy.Count(widgetLists) - reads
+		if clusterWide {
 			Expect(reads).To(BeNumerically("<=", 5))
 		} else {
 			Expect(s.proxy.Answered(widgetLists, http.StatusForbidden)).To(Equal(1))

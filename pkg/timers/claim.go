@@ -16,7 +16,7 @@ func (s *scheduler[T]) startRun(t *taskEntry[T], now instant) (r *run[T], view w
 	defer s.mu.Unlock()
 
 	// 1. Wait while status writes lag.
-	for wait := s.holdForWritesLocked(t, now); wait != nil; wait = s.holdForWritesLocked(t, now) {
+	for wait := s.writeDelayLocked(t, now); wait != nil; wait = s.writeDelayLocked(t, now) {
 		s.mu.Unlock()
 		wait()
 		now = s.clock.Now()
@@ -97,7 +97,10 @@ func (s *scheduler[T]) claimLocked(t *taskEntry[T], now instant) (r *run[T], due
 		return nil, 0
 	}
 
-	r = &run[T]{leave: leave, task: t, obj: t.obj, started: s.realAt(now), attempt: t.BeginRun(), scheduled: now.Time, next: t.Slot()}
+	r = &run[T]{
+		task: t, obj: t.obj, leave: leave, attempt: t.BeginRun(),
+		started: s.realAt(now), scheduled: now.Time, next: t.Slot(),
+	}
 	t.run = r
 	steered := steeredRun{t.TakeRequest(), t.WindowCloses(now.Time)}
 	if steered != (steeredRun{}) {

@@ -103,7 +103,8 @@ func TestAFixThatArrivesDuringTheFailingRunIsNotLost(t *testing.T) {
 	simulate(t, func(w *world) {
 		w.create("a", value("bad"))
 		w.timer(options{Schedule: timers.Every(time.Minute)}, func(_ context.Context, obj *widget) error {
-			if time.Sleep(2 * second); obj.Spec.Value == "bad" {
+			time.Sleep(2 * second)
+			if obj.Spec.Value == "bad" {
 				return reconcile.TerminalError(errBroken)
 			}
 			return nil
@@ -146,7 +147,8 @@ func TestARunHasItsOwnCopyALoggerAndAContextThatEndsWithIt(t *testing.T) {
 		w.create("a", label("original"))
 		var contexts journal[context.Context]
 		w.timer(options{Schedule: timers.Every(second)}, func(ctx context.Context, obj *widget) error {
-			if obj.Labels["timer"] = "scribbled"; contexts.count() == 0 {
+			obj.Labels["timer"] = "scribbled"
+			if contexts.count() == 0 {
 				log.FromContext(ctx).Info("Hello")
 			}
 			contexts.add(ctx)

@@ -32,9 +32,10 @@ type run[T client.Object] struct {
 	older, newer *run[T]
 	abandon      *time.Timer
 	attempt      int32
-	// ended: the task no longer wants the result. outdated: the object was edited meanwhile.
-	// answered: its request has been dealt with.
-	ended, outdated, stuck, answered bool
+	// ended is true once the task no longer wants the result, and outdated if the object was edited meanwhile.
+	ended, outdated bool
+	// stuck is true once it was reported for not returning, and answered once its request has been dealt with.
+	stuck, answered bool
 }
 
 type steeredRun struct {

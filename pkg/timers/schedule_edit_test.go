@@ -149,7 +149,8 @@ func TestAShiftedPhaseRepeatsNoRecordedSlot(t *testing.T) {
 					w.Expect(w.calls.count()).To(Equal(objects))
 					for i, call := range w.calls.all() {
 						record := lastRan(call.Scheduled.Truncate([]time.Duration{time.Microsecond, second}[i%2]))
-						if w.edit(call.obj.Name, record); c.restore {
+						w.edit(call.obj.Name, record)
+						if c.restore {
 							w.create(call.obj.Name, record)
 						}
 					}

@@ -18,6 +18,12 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
+// instant is one reading of a clock.
+type instant = duequeue.Instant
+
+// farFuture stands in for any longer wait, so that sums of durations cannot overflow.
+const farFuture = duequeue.FarFuture
+
 // returnTimeout is how long runs that are cancelled at the end of the grace have to return and be written.
 const returnTimeout = time.Second
 
@@ -89,7 +95,8 @@ func (s *scheduler[T]) mayStart() bool { return s.ctx.Err() == nil && s.work.Err
 // admit asks the owner whether a run may start for obj. If so, no other replica gets the object until
 // the caller has called leave. Runs do not use the owner's context, since Options.Grace sets their grace.
 func (s *scheduler[T]) admit(obj T) (leave func(), ok bool) {
-	if _, leave, ok = s.owner.Enter(client.ObjectKeyFromObject(obj)); !ok {
+	_, leave, ok = s.owner.Enter(client.ObjectKeyFromObject(obj))
+	if !ok {
 		return nil, false
 	}
 	// This comes second, so that a scheduler whose term is over cannot start a run in a later one.

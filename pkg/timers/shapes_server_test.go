@@ -77,7 +77,8 @@ var _ = Describe("A status of an awkward shape", func() {
 		}()
 
 		timer := startDaily(s, &gizmo{}, func(obj *gizmo) {
-			switch obj.Status.Count++; obj.Status.Count {
+			obj.Status.Count++
+			switch obj.Status.Count {
 			case 1:
 				obj.Status.Ports = append(obj.Status.Ports, gizmoPort{Port: 80})
 			case 2:

@@ -301,7 +301,8 @@ func TestManyShardsShareTheWorkersAndLookAtEachObjectOnce(t *testing.T) {
 		})
 		w.start(s.runnable(timer))
 		for number := range shard.MaxCount {
-			if s.gain(number); number%64 == 0 {
+			s.gain(number)
+			if number%64 == 0 {
 				w.sleep(time.Millisecond)
 			}
 		}

@@ -36,7 +36,7 @@ var _ = Describe("Writing the status", func() {
 		s.create("a")
 	})
 
-	It("keeps ticking through a minute of 503s, a dead connection or conflicts, and loses no run", func() {
+	It("keeps ticking through a minute of 503s, a dead connection or conflicts, and loses no run", Label("slow"), func() {
 		type trial struct {
 			*site
 			timer *timers.Timer[*widget]
@@ -144,7 +144,8 @@ var _ = Describe("Writing the status", func() {
 		Expect(cluster.Client().Status().Update(ctx, obj)).To(Succeed())
 		gate, open := newGate()
 		timer := s.timer(daily, func(_ context.Context, obj *widget) error {
-			if <-gate; s.calls.count() == 1 {
+			<-gate
+			if s.calls.count() == 1 {
 				obj.Status.Message = "first"
 			}
 			obj.Status.Count++
@@ -208,7 +209,8 @@ var _ = Describe("Writing the status", func() {
 
 		var edits int64
 		Eventually(func() *widget {
-			if edits++; edits%8 != 0 {
+			edits++
+			if edits%8 != 0 {
 				s.patch("a", fmt.Sprintf(`{"spec":{"value":"%d"}}`, edits))
 				return s.stored("a")()
 			}

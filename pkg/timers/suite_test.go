@@ -114,7 +114,8 @@ func (s *site) start(runnables ...manager.Runnable) (stop func() error) {
 }
 
 func (s *site) newTimer(opts options, fn timers.Func[*widget]) *timers.Timer[*widget] {
-	if opts.Name = s.name; opts.Schedule == nil {
+	opts.Name = s.name
+	if opts.Schedule == nil {
 		opts.Schedule = timers.Every(tick)
 	}
 	return must(timers.New(s.mgr, &widget{}, func(ctx context.Context, obj *widget) error {

@@ -57,7 +57,8 @@ func TestASlotThatTheMachineSleptThroughRunsOnceWithinAMinute(t *testing.T) {
 				w.timer(opts, nil)
 				for night := 1; night <= 2; night++ {
 					w.sleep(10 * time.Minute)
-					if clock.step(day); night == 2 {
+					clock.step(day)
+					if night == 2 {
 						w.edit("a", value("an event as it wakes"))
 					}
 					w.sleep(time.Minute)

@@ -99,19 +99,19 @@ func (s *scheduler[T]) written(writes *writeback.Object[T], result writeback.Res
 	s.advanceLocked(t, s.clock.Now())
 }
 
-// holdForWritesLocked returns a function that waits a while, with the lock released, if status writes lag
+// writeDelayLocked returns a function that waits a while, with the lock released, if status writes lag
 // and the task's run should not start yet. Otherwise it returns nil.
-func (s *scheduler[T]) holdForWritesLocked(t *taskEntry[T], now instant) (wait func()) {
+func (s *scheduler[T]) writeDelayLocked(t *taskEntry[T], now instant) (wait func()) {
 	if !s.opts.PatchStatus || !t.Live() || !s.mayRunLocked(t) || !s.mayStart() {
 		return nil
 	}
-	relief := t.writes.Hold()
+	relief := t.writes.Backpressure()
 	if relief == nil {
 		return nil
 	}
 	due, _ := t.Due(&s.policy, now)
 	s.reportLagLocked(t.obj, now.Elapsed-max(due, t.Seen()), now.Elapsed)
-	limit := min(writeback.HoldPoll, t.Patience(&s.policy, due, now))
+	limit := min(writeback.BackpressurePoll, t.WaitAllowed(&s.policy, due, now))
 	if limit <= 0 {
 		return nil
 	}

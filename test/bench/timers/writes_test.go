@@ -65,7 +65,8 @@ func newPopulation(b *testing.B, cluster *tenuretest.Cluster, size int) *populat
 }
 
 func (p *population) check(err error) {
-	if p.b.Helper(); err != nil {
+	p.b.Helper()
+	if err != nil {
 		p.b.Fatal(err)
 	}
 }
@@ -95,7 +96,8 @@ func (p *population) counted(config *rest.Config, qps float32) *rest.Config {
 			case r.Method == http.MethodGet:
 				p.reads.Add(1)
 			default:
-				if p.writes.Add(1); err == nil && response.StatusCode == http.StatusOK {
+				p.writes.Add(1)
+				if err == nil && response.StatusCode == http.StatusOK {
 					p.landed.Add(1)
 				}
 			}
@@ -283,7 +285,8 @@ func (p *population) handOver(qps float32) (repeated, reads, seconds float64) {
 	list := &testapi.WidgetList{}
 	p.check(p.cluster.Client().List(p.b.Context(), list, client.InNamespace(p.namespace)))
 	for _, widget := range list.Items {
-		if repeated += float64(runsOf[indexOf(widget.Name)].Load()); widget.Status.Message == pass {
+		repeated += float64(runsOf[indexOf(widget.Name)].Load())
+		if widget.Status.Message == pass {
 			repeated--
 		}
 	}

@@ -142,7 +142,8 @@ func (p *Pool[J]) work(woken bool) {
 		start := now.Elapsed
 		now = p.opts.Run(job, now)
 		// An injected clock cannot tell how long a job took, nor bring help after helpAfter.
-		if quick = now.Elapsed-start <= quickJob && p.opts.Clock.IsReal(); !quick {
+		quick = now.Elapsed-start <= quickJob && p.opts.Clock.IsReal()
+		if !quick {
 			p.shortenStreak()
 		}
 	}

@@ -67,12 +67,14 @@ func (q *Lines[J]) Take(job J, limiter *rate.Limiter, urgent bool) bool {
 
 	p := q.enterLocked(job, limiter, urgent)
 	l := p.line
-	if l.fetchToken(now); !l.hasToken || l.first() != p.element {
+	l.fetchToken(now)
+	if !l.hasToken || l.first() != p.element {
 		q.settleLocked(l, now)
 		return false
 	}
 	// If the token has waited for a worker until the limiter is full again, it would come on top of the burst.
-	if l.hasToken = false; limiter.TokensAt(now.Time) >= float64(limiter.Burst()) {
+	l.hasToken = false
+	if limiter.TokensAt(now.Time) >= float64(limiter.Burst()) {
 		limiter.AllowN(now.Time, 1)
 	}
 	q.leaveLocked(job, now)
@@ -147,7 +149,8 @@ func (q *Lines[J]) settleLocked(l *line, now Instant) {
 		delete(q.lines, l.limiter)
 		return
 	}
-	if l.fetchToken(now); !l.hasToken {
+	l.fetchToken(now)
+	if !l.hasToken {
 		l.woken = nil
 	} else if l.woken != first {
 		l.woken = first

@@ -23,6 +23,10 @@ func mayFilter(c cache.Cache, kind schema.GroupVersionKind) bool {
 
 // stockCacheMayFilter looks into a stock cache, which has no method that gives its selectors. Whatever
 // it does not recognise may filter, so a change in controller-runtime costs reads and nothing else.
+// It can go if the cache gets such a method. The fields are those of:
+//   - https://github.com/kubernetes-sigs/controller-runtime/blob/v0.24.0/pkg/cache/delegating_by_gvk_cache.go#L36
+//   - https://github.com/kubernetes-sigs/controller-runtime/blob/v0.24.0/pkg/cache/multi_namespace_cache.go#L73
+//   - https://github.com/kubernetes-sigs/controller-runtime/blob/v0.24.0/pkg/cache/internal/informers.go#L196
 func stockCacheMayFilter(c reflect.Value, kind schema.GroupVersionKind) bool {
 	for c.Kind() == reflect.Interface || c.Kind() == reflect.Pointer {
 		c = c.Elem()

@@ -47,8 +47,9 @@ type entry struct {
 
 // NewRouter returns a Router with no subscription.
 //
-// A term begins when the cache has caught up, but a handler may still be behind the cache. So unless version
-// is nil, an object is announced only once its events have reached the version that the cache has.
+// A term begins when the cache has caught up, but the informer delivers events from a queue, so the router may
+// still be behind. It could then repeat a slot that the last owner has recorded. So unless version is
+// nil, an object is announced only once its events have reached the version that the cache has.
 func NewRouter(division *Division, version VersionFunc) *Router {
 	return &Router{division: division, version: version, shards: make([]shardState, division.Len())}
 }
@@ -113,11 +114,13 @@ func (r *Router) OnDelete(deletion any) {
 	defer s.mu.Unlock()
 	names := s.objects[key.Namespace]
 	if sub, e := s.subscription.Load(), names[key.Name]; sub != nil && e != nil {
-		if delete(sub.waiting, e); e.sentTo == sub.serial {
+		delete(sub.waiting, e)
+		if e.sentTo == sub.serial {
 			sub.handler.OnDelete(deletion)
 		}
 	}
-	if delete(names, key.Name); len(names) == 0 {
+	delete(names, key.Name)
+	if len(names) == 0 {
 		delete(s.objects, key.Namespace)
 	}
 }

@@ -91,7 +91,8 @@ func parseUpToSunday(item string) (set uint64, ok bool) {
 	if span != "7" && (!isRange || last != "7" && last != "sun") {
 		return 0, false
 	}
-	if item = weekdayNumbers.Replace(first) + "-7"; stepped {
+	item = weekdayNumbers.Replace(first) + "-7"
+	if stepped {
 		item += "/" + step
 	}
 	sets, err := parseWith(robfig.Hour, item) // any field that has the values 0 to 7 will do

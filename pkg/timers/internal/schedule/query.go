@@ -5,7 +5,7 @@ import "time"
 // Query is a copy of all that decides an object's next slot, so that it can be answered with no lock held.
 type Query struct {
 	Timing Timing
-	// Start and Spread are as for [Timing.Upcoming].
+	// Start is when the object was first seen, plus any initial delay if it has no history.
 	Start  time.Time
 	Spread time.Duration
 	// Instead, unless it is zero, takes the place of a valid schedule's next slot.
@@ -25,7 +25,7 @@ type Plan struct {
 
 // Answer calls Schedule.Next.
 func (q *Query) Answer() Plan {
-	slot, err := q.Timing.Upcoming(q.Start, q.Spread)
+	slot, err := q.Timing.upcoming(q.Start, q.Spread)
 	if !q.Instead.IsZero() && err == nil && q.Timing.Schedule != nil {
 		slot = q.Instead
 	}

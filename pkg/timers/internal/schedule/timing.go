@@ -47,9 +47,9 @@ type Timing struct {
 	edited bool
 }
 
-// Upcoming returns the next slot, which may be overdue, or the zero time. start is when the object was
+// upcoming returns the next slot, which may be overdue, or the zero time. start is when the object was
 // first seen, plus any initial delay if it has no history.
-func (t Timing) Upcoming(start time.Time, spread time.Duration) (time.Time, error) {
+func (t Timing) upcoming(start time.Time, spread time.Duration) (time.Time, error) {
 	slot, err := t.first(start, spread)
 	if t.settled == 0 || t.edited || slot.IsZero() || !t.hasFixedSlots(spread) {
 		return slot, err
@@ -187,7 +187,7 @@ func (t Timing) walk(slot, now time.Time, spread time.Duration) (last time.Time,
 	return slot, false
 }
 
-// dueAfter leaves an error of the schedule to Upcoming, which meets it next.
+// dueAfter leaves an error of the schedule to upcoming, which meets it next.
 func (t Timing) dueAfter(anchor, now time.Time, spread time.Duration) (time.Time, bool) {
 	next, err := t.after(anchor, spread)
 	return next, err == nil && !next.IsZero() && !next.After(now)

@@ -11,7 +11,8 @@ func drawTiming(t *rapid.T) (_ Timing, spread time.Duration) {
 	var schedule Schedule = Interval{Period: time.Duration(rapid.IntRange(1, 100_000).Draw(t, "seconds")) * time.Second}
 	if spec := rapid.SampledFrom([]string{"", "* * * * *", "*/7 3 * * *", "@daily", "@every 90s"}).Draw(t, "cron"); spec != "" {
 		var err error
-		if schedule, err = ParseCron(spec, time.UTC); err != nil {
+		schedule, err = ParseCron(spec, time.UTC)
+		if err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -24,7 +25,7 @@ func drawTime(t *rapid.T) time.Time {
 }
 
 func mustUpcoming(t *rapid.T, timing Timing, start time.Time, spread time.Duration) time.Time {
-	slot, err := timing.Upcoming(start, spread)
+	slot, err := timing.upcoming(start, spread)
 	if err != nil || slot.IsZero() {
 		t.Fatalf("no slot: %v", err)
 	}

@@ -134,7 +134,8 @@ func withFields(into, from Fields, names []string) Fields {
 	result := make(Fields, len(into))
 	maps.Copy(result, into)
 	for _, name := range names {
-		if result[name] = from[name]; from[name] == nil {
+		result[name] = from[name]
+		if from[name] == nil {
 			delete(result, name)
 		}
 	}

@@ -185,7 +185,8 @@ func TestCombinedEditsKeepEachWritersLastValues(t *testing.T) {
 		change := func(t *rapid.T, owner string, status Fields) Fields {
 			all, key := read(status), owner+rapid.SampledFrom([]string{"Field", "A", "B"}).Draw(t, "key")
 			all[key] = rapid.Int64Range(0, 2).Draw(t, "value")
-			if want[key] = all[key]; all[key] == 0 {
+			want[key] = all[key]
+			if all[key] == 0 {
 				delete(all, key)
 				delete(want, key)
 			}

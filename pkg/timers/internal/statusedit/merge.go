@@ -49,7 +49,8 @@ func (m merger) objects(base, ours, theirs Fields, schema *Schema) Fields {
 	merged := make(Fields, len(theirs))
 	maps.Copy(merged, theirs)
 	for _, key := range changedKeys(base, ours) {
-		if merged[key] = m.value(base[key], ours[key], theirs[key], schema.field(key)); merged[key] == nil {
+		merged[key] = m.value(base[key], ours[key], theirs[key], schema.field(key))
+		if merged[key] == nil {
 			delete(merged, key)
 		}
 	}

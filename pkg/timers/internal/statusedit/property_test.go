@@ -43,7 +43,8 @@ func drawChange(t *rapid.T, from cells, most int) cells {
 	changed := cells{}
 	maps.Copy(changed, from)
 	for _, path := range rapid.SliceOfN(rapid.SampledFrom(cellPaths), 0, most).Draw(t, "paths") {
-		if changed[path] = drawValue(t, path); rapid.IntRange(0, 3).Draw(t, "remove") == 0 {
+		changed[path] = drawValue(t, path)
+		if rapid.IntRange(0, 3).Draw(t, "remove") == 0 {
 			delete(changed, path)
 		}
 	}
@@ -188,7 +189,8 @@ func TestMergingIsLinearInTheLengthOfAList(t *testing.T) {
 			version := func(writer string) Fields {
 				list := make([]any, length)
 				for i := range list {
-					switch list[i] = fmt.Sprint(writer, i); field {
+					list[i] = fmt.Sprint(writer, i)
+					switch field {
 					case "ports":
 						list[i] = Fields{"port": int64(i), writer: true}
 					case "conventional":

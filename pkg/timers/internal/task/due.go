@@ -49,9 +49,9 @@ func (t *Task) Forecast(p *Policy, running bool, now duequeue.Instant) time.Time
 	return time.Time{}
 }
 
-// Patience returns how much longer a run that was due then may be kept waiting. Waiting must cost no slot:
-// neither this task's, nor that of one that is queued behind it.
-func (t *Task) Patience(p *Policy, due time.Duration, now duequeue.Instant) time.Duration {
+// WaitAllowed returns how much longer a run may wait for status writes. That is until half of MaxLateness,
+// so that waiting skips neither this task's slot nor that of a task queued behind it.
+func (t *Task) WaitAllowed(p *Policy, due time.Duration, now duequeue.Instant) time.Duration {
 	switch {
 	case p.MaxLateness <= 0:
 		return duequeue.FarFuture

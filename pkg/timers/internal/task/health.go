@@ -132,8 +132,8 @@ func (h *health) HasScheduleError() bool { return h != nil && h.scheduleErr != n
 
 // The reasons of Events.
 const (
-	ReasonFailing   = "TaskFailing"
-	ReasonParked    = "TaskParked"
+	reasonFailing   = "TaskFailing"
+	reasonParked    = "TaskParked"
 	ReasonRecovered = "TaskRecovered"
 )
 
@@ -159,12 +159,12 @@ func (h *health) report() (change Transition) {
 	case h.parked:
 		h.reported = parked
 		if was != parked {
-			change = Transition{Reason: ReasonParked, Err: h.runErr}
+			change = Transition{Reason: reasonParked, Err: h.runErr}
 		}
 	default:
 		h.reported = failing
 		if was == healthy {
-			change = Transition{Reason: ReasonFailing, Err: err}
+			change = Transition{Reason: reasonFailing, Err: err}
 		}
 	}
 	if was == healthy {

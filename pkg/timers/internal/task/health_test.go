@@ -49,10 +49,10 @@ func TestOnlyChangesOfHealthAreReported(t *testing.T) {
 	g := NewWithT(t)
 	var s health
 	s.writeErr = errBroken
-	g.Expect(s.report()).To(Equal(Transition{Reason: ReasonFailing, Err: errBroken, Failing: 1}))
+	g.Expect(s.report()).To(Equal(Transition{Reason: reasonFailing, Err: errBroken, Failing: 1}))
 	g.Expect(s.report()).To(BeZero())
 	s.runFailed(&Policy{}, &Failure{Err: errBroken, Terminal: true}, time.Time{}, false, 0)
-	g.Expect(s.report()).To(Equal(Transition{Reason: ReasonParked, Err: errBroken}))
+	g.Expect(s.report()).To(Equal(Transition{Reason: reasonParked, Err: errBroken}))
 	s.runSucceeded()
 	g.Expect(s.report()).To(BeZero(), "the write still fails")
 	s.writeErr = nil

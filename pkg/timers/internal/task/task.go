@@ -41,8 +41,10 @@ type Task struct {
 
 	// version counts the plans, so that a deferred one can tell whether it is still the latest.
 	version Ticket
-	// live: it has begun and not ended. planning: a deferred plan is under way. forced: RunNow has asked for a run.
-	live, planning, forced bool
+	// live is true from Begin until End, and planning while a deferred plan is under way.
+	live, planning bool
+	// forced is true if RunNow has asked for a run.
+	forced bool
 	// heldBack is true if slot was put off by an initial delay or by Idle.
 	heldBack bool
 }

@@ -34,7 +34,7 @@ func serve(a *Task, now duequeue.Instant) time.Time {
 	return slot
 }
 
-// everyMinute returns an task whose first run started at second 0.
+// everyMinute returns a task whose first run started at second 0.
 func everyMinute() *Task {
 	a := &Task{}
 	a.Begin(policy, &metav1.ObjectMeta{}, at(0))
@@ -57,7 +57,7 @@ func TestMissedSlotsCollapseAndAForcedRunMovesNone(t *testing.T) {
 
 func TestAFailureIsRetriedAndATerminalOneWaitsForAnEdit(t *testing.T) {
 	g, a, err := NewWithT(t), everyMinute(), errors.New("down")
-	g.Expect(a.RunFailed(policy, &Failure{Err: err}, at(0).Time, false, at(5)).Reason).To(Equal(ReasonFailing))
+	g.Expect(a.RunFailed(policy, &Failure{Err: err}, at(0).Time, false, at(5)).Reason).To(Equal(reasonFailing))
 	g.Expect(a.Forecast(policy, false, at(5))).To(Equal(at(6).Time))
 	g.Expect(a.BeginRun()).To(BeEquivalentTo(2))
 

@@ -68,7 +68,7 @@ func (w *Writer[T]) work(q *jobQueue[T], j *job[T], limited bool) {
 
 // finish records the outcome of an attempt, and decides whether another follows.
 func (w *Writer[T]) finish(j *job[T], operation Operation, err error) Result[T] {
-	gone := errors.Is(err, ErrGone)
+	gone := errors.Is(err, errGone)
 	_, dropped := errors.AsType[droppedError](err)
 	forbidden, notFound := apierrors.IsForbidden(err), apierrors.IsNotFound(err)
 	if err != nil {
@@ -91,7 +91,9 @@ func (w *Writer[T]) finish(j *job[T], operation Operation, err error) Result[T] 
 	}
 
 	// Without a permission a stop would only wait out its grace. The object's other job may still land.
-	gaveUp := j.failures > 0 && (forbidden && w.phase != serving || (forbidden || notFound) && !o.inCache && j.failures >= uncachedTries)
+	forbiddenInStop := forbidden && w.phase != serving
+	outOfReach := (forbidden || notFound) && !o.inCache && j.failures >= uncachedTries
+	gaveUp := j.failures > 0 && (forbiddenInStop || outOfReach)
 	switch {
 	case gaveUp && operation == WriteStatus:
 		o.sent, o.queued = nil, nil

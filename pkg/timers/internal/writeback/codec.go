@@ -55,9 +55,9 @@ func HasStatus(kind client.Object) bool {
 	return isUnstructured || statusField(kind) != nil
 }
 
-// StatusOf returns a copy of obj's status. It goes through JSON, which also normalises whatever Go
+// statusOf returns a copy of obj's status. It goes through JSON, which also normalises whatever Go
 // values were put in an unstructured object.
-func (c codec[T]) StatusOf(obj T) (fields, error) {
+func (c codec[T]) statusOf(obj T) (fields, error) {
 	source, err := c.statusValue(obj)
 	var value any
 	if err == nil {
@@ -78,12 +78,12 @@ func (c codec[T]) StatusOf(obj T) (fields, error) {
 
 // EditBy calls the adopter's change, and returns what that did to obj's status, also if it failed or panicked.
 func (c codec[T]) EditBy(obj T, change func() error) (*statusedit.Edit, error) {
-	before, err := c.StatusOf(obj)
+	before, err := c.statusOf(obj)
 	if err != nil {
 		return nil, err
 	}
 	err = usercode.Call(change)
-	after, statusErr := c.StatusOf(obj)
+	after, statusErr := c.statusOf(obj)
 	if statusErr != nil {
 		return nil, errors.Join(err, statusErr)
 	}
@@ -115,7 +115,8 @@ func (c codec[T]) fieldOf(obj T) (field reflect.Value, ok bool) {
 // withStatus returns obj, which it may modify, with this status.
 func (c codec[T]) withStatus(obj T, status fields) (T, error) {
 	if field, ok := c.fieldOf(obj); ok {
-		if field.SetZero(); len(status) == 0 {
+		field.SetZero()
+		if len(status) == 0 {
 			return obj, nil
 		}
 		if err := convert(status, field.Addr().Interface()); err != nil {
@@ -127,7 +128,8 @@ func (c codec[T]) withStatus(obj T, status fields) (T, error) {
 	if err := convert(obj, &content); err != nil {
 		return obj, fmt.Errorf("encoding the object: %w", err)
 	}
-	if content["status"] = status; len(status) == 0 {
+	content["status"] = status
+	if len(status) == 0 {
 		delete(content, "status")
 	}
 	return decode(content, obj)
@@ -155,7 +157,8 @@ func dropNulls(value any) {
 	switch value := value.(type) {
 	case fields:
 		for key, field := range value {
-			if dropNulls(field); field == nil {
+			dropNulls(field)
+			if field == nil {
 				delete(value, key)
 			}
 		}

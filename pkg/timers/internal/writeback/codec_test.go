@@ -30,8 +30,8 @@ func TestAStatusIsReadAndSetInEveryRepresentation(t *testing.T) {
 		obj.SetName("a")
 		obj = must(codec.withStatus(obj, fields{"message": "old", "observedGeneration": int64(1)}))
 		obj = must(codec.withStatus(obj, fields{"message": "new"}))
-		g.Expect(codec.StatusOf(obj)).To(Equal(fields{"message": "new"}), "%T", obj)
+		g.Expect(codec.statusOf(obj)).To(Equal(fields{"message": "new"}), "%T", obj)
 		g.Expect(obj.GetName()).To(Equal("a"))
-		g.Expect(codec.StatusOf(must(codec.withStatus(obj, nil)))).To(BeEmpty(), "%T", obj)
+		g.Expect(codec.statusOf(must(codec.withStatus(obj, nil)))).To(BeEmpty(), "%T", obj)
 	}
 }

@@ -23,8 +23,8 @@ func (k *Kind[T]) IsDeleted(ctx context.Context, obj T) (bool, error) {
 	}
 	defer k.deletionChecks.Release(1)
 
-	live, err := k.Read(ctx, obj)
-	if errors.Is(err, ErrGone) {
+	live, err := k.read(ctx, obj)
+	if errors.Is(err, errGone) {
 		return true, nil
 	}
 	return err == nil && live.GetDeletionTimestamp() != nil, err

@@ -11,8 +11,8 @@ import (
 )
 
 var (
-	// ErrGone means that the server has no object with this UID.
-	ErrGone = errors.New("the object is gone")
+	// errGone means that the server has no object with this UID.
+	errGone = errors.New("the object is gone")
 	// ErrFinalizerRemoved describes [State.LostFinalizer].
 	ErrFinalizerRemoved = errors.New("another writer removed it; give each timer and daemon a Finalizer that nothing else uses")
 
@@ -46,7 +46,7 @@ const (
 )
 
 func classify(err error) failureKind {
-	status, ok := statusOf(err)
+	status, ok := apiStatusOf(err)
 	says := func(phrases ...string) bool {
 		return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(status.Message, phrase) })
 	}
@@ -73,7 +73,7 @@ func classify(err error) failureKind {
 	}
 }
 
-func statusOf(err error) (metav1.Status, bool) {
+func apiStatusOf(err error) (metav1.Status, bool) {
 	var failure apierrors.APIStatus
 	if errors.As(err, &failure) {
 		return failure.Status(), true

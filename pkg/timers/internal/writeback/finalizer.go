@@ -15,7 +15,8 @@ import (
 func (w *Writer[T]) writeFinalizer(ctx context.Context, o *Object[T]) (err error) {
 	for range conflictTries {
 		// Adding one to an object that is being deleted is invalid, and a read shows why.
-		if err = w.tryFinalizer(ctx, o); err == nil || classify(err) != outdated && classify(err) != invalid {
+		err = w.tryFinalizer(ctx, o)
+		if err == nil || classify(err) != outdated && classify(err) != invalid {
 			break
 		}
 	}
@@ -25,7 +26,7 @@ func (w *Writer[T]) writeFinalizer(ctx context.Context, o *Object[T]) (err error
 func (w *Writer[T]) tryFinalizer(ctx context.Context, o *Object[T]) error {
 	obj, needsRead, checkMatch := o.finalizerBasis()
 	if needsRead {
-		live, err := w.kind.Read(ctx, obj)
+		live, err := w.kind.read(ctx, obj)
 		if err != nil {
 			return err
 		}
@@ -43,7 +44,8 @@ func (w *Writer[T]) tryFinalizer(ctx context.Context, o *Object[T]) error {
 	}
 	if add := write == Add; add != w.HasFinalizer(obj) {
 		var err error
-		if obj, err = w.patch(ctx, obj, finalizerPatch(obj, w.opts.Finalizer, add), false); err != nil {
+		obj, err = w.patch(ctx, obj, finalizerPatch(obj, w.opts.Finalizer, add), false)
+		if err != nil {
 			return err
 		}
 	}
@@ -80,7 +82,8 @@ func (o *Object[T]) finalizerRead(live T, matchesAgain bool) {
 func (o *Object[T]) beginFinalizerWrite(wasRead bool) (write Goal, newest T) {
 	o.writer.mu.Lock()
 	defer o.writer.mu.Unlock()
-	if write = o.finalizerWriteLocked(); write == Leave || !wasRead && o.mustReadLocked() {
+	write = o.finalizerWriteLocked()
+	if write == Leave || !wasRead && o.mustReadLocked() {
 		return Leave, o.newest // if the goal has just changed, the next attempt reads first
 	}
 	o.finalizer = doubtful
@@ -102,7 +105,7 @@ func (o *Object[T]) endFinalizerWrite(write Goal, reply T) error {
 		return nil
 	}
 	if write == Add && w.HasFinalizer(reply) && isNewer(o.newest, reply) {
-		o.finalizer = held // it landed, and another writer has already removed it
+		o.finalizer = seen // it landed, and another writer has already removed it
 		return nil
 	}
 	// Taken for a success, this would be sent again at once.

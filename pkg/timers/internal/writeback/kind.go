@@ -19,10 +19,8 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers/internal/statusedit"
 )
 
-const (
-	// requestTimeout is how long a dead connection can hold up one object's write.
-	requestTimeout = 10 * time.Second
-)
+// requestTimeout is how long a dead connection can hold up one object's write.
+const requestTimeout = 10 * time.Second
 
 // Kind makes the requests for one kind. It outlives each [Dispatcher], and is safe for concurrent use.
 type Kind[T client.Object] struct {
@@ -45,16 +43,16 @@ func NewKind[T client.Object](cluster cluster.Cluster, like T, gvk schema.GroupV
 	return k
 }
 
-// Read reads obj from the server. It fails with [ErrGone] if no object has its UID.
-func (k *Kind[T]) Read(ctx context.Context, obj T) (T, error) {
-	return read(ctx, k.cluster, k.empty, obj)
+// read reads obj from the server. It fails with errGone if no object has its UID.
+func (k *Kind[T]) read(ctx context.Context, obj T) (T, error) {
+	return readAs(ctx, k.cluster, k.empty, obj)
 }
 
 // readStatus reads obj from the server, and its status exactly as that is stored.
 func (k *Kind[T]) readStatus(ctx context.Context, obj T) (live T, stored fields, err error) {
 	like := &unstructured.Unstructured{}
 	like.SetGroupVersionKind(k.gvk)
-	raw, err := read(ctx, k.cluster, like, obj)
+	raw, err := readAs(ctx, k.cluster, like, obj)
 	if err != nil {
 		return live, nil, err
 	}
@@ -63,8 +61,8 @@ func (k *Kind[T]) readStatus(ctx context.Context, obj T) (live T, stored fields,
 	return live, stored, err
 }
 
-// read returns obj represented as like is. It lists by name, which needs no permission beyond the informer's.
-func read[O client.Object](ctx context.Context, cluster cluster.Cluster, like O, obj client.Object) (live O, err error) {
+// readAs returns obj represented as like is. It lists by name, which needs no permission beyond the informer's.
+func readAs[O client.Object](ctx context.Context, cluster cluster.Cluster, like O, obj client.Object) (live O, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	list, err := kinds.EmptyList(cluster.GetScheme(), like)
@@ -84,7 +82,7 @@ func read[O client.Object](ctx context.Context, cluster cluster.Cluster, like O,
 			return found, nil
 		}
 	}
-	return live, ErrGone
+	return live, errGone
 }
 
 // patch returns the server's reply. It uses the cache's own Go type, because a client that reads its

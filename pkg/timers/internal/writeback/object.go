@@ -31,7 +31,7 @@ type finalizerState uint8
 
 const (
 	unseen   finalizerState = iota // it has not been seen since the goal became Add
-	held                           // it has, so its absence is another writer's doing
+	seen                           // it has, so its absence is another writer's doing
 	doubtful                       // a write may or may not have landed; only the server can tell
 )
 
@@ -195,7 +195,7 @@ func (k *Kind[T]) WithEdits(obj T, view View[T]) (T, error) {
 	if len(view.edits) == 0 {
 		return obj, nil
 	}
-	status, err := k.StatusOf(obj)
+	status, err := k.statusOf(obj)
 	if err != nil {
 		return obj, err
 	}
@@ -228,7 +228,8 @@ func (o *Object[T]) learnLocked(stored T) {
 // compareFinalizersLocked finds out from two views of one version whether the cache strips finalizers.
 func (o *Object[T]) compareFinalizersLocked(cached, stored T) {
 	w := o.writer
-	if o.hidden = w.HasFinalizer(stored) && !w.HasFinalizer(cached); o.hidden {
+	o.hidden = w.HasFinalizer(stored) && !w.HasFinalizer(cached)
+	if o.hidden {
 		w.kind.hidesFinalizers.Store(true)
 	}
 }
@@ -279,9 +280,9 @@ func (o *Object[T]) trackFinalizerLocked() (lost bool) {
 	switch {
 	case o.finalizer == doubtful:
 	case o.goal == Add && o.finalizerStoredLocked():
-		o.finalizer = held
+		o.finalizer = seen
 	default:
-		lost = o.finalizer == held && o.finalizerWriteLocked() == Add
+		lost = o.finalizer == seen && o.finalizerWriteLocked() == Add
 		o.finalizer = unseen
 	}
 	return lost

@@ -37,8 +37,8 @@ type pressure[T client.Object] struct {
 	// relief is closed when it is worth looking again. It is nil if nobody waits.
 	relief chan struct{}
 
-	// One round of runs may itself be more than a stop can flush. So recent has the start of each run
-	// under way, and no more may be younger than window than can be written in that time.
+	// recent has the start of each run under way. A stop must be able to write the results of those that
+	// started within window, so their number is limited to what can be written in that time.
 	recent map[*Object[T]]time.Duration
 	window time.Duration
 	// width is how many writes may be under way, and minGap the time between two at the client's rate limit.
@@ -46,9 +46,10 @@ type pressure[T client.Object] struct {
 	minGap time.Duration
 	// sharers counts the writers on that limit.
 	sharers *atomic.Int32
-	// Others may share that limit, or the server may be slower. These are moving averages of how long a
-	// write took, and of the time between two if all workers are busy.
-	took, gap, firstMeasuredAt, measuredAt time.Duration
+	// took and gap are moving averages of a write's duration, and of the time between two while all workers
+	// are busy. gap is longer than minGap if others share the limit, or the server is slower.
+	took, gap                   time.Duration
+	firstMeasuredAt, measuredAt time.Duration
 }
 
 func newPressure[T client.Object](rateLimit float64, sharers *atomic.Int32, width int, grace time.Duration) pressure[T] {
@@ -69,7 +70,9 @@ func (p *pressure[T]) measure(now, took, limiterGap time.Duration) {
 	if !p.knowsPace(now) {
 		p.took, p.gap, p.firstMeasuredAt = took, gap, now
 	}
-	p.took, p.gap, p.measuredAt = p.took+(took-p.took)/4, p.gap+(gap-p.gap)/4, now
+	p.took += (took - p.took) / 4
+	p.gap += (gap - p.gap) / 4
+	p.measuredAt = now
 }
 
 func (p *pressure[T]) knowsPace(now time.Duration) bool {
@@ -97,7 +100,8 @@ func (p *pressure[T]) maxRecent(now time.Duration) int {
 }
 
 func (p *pressure[T]) started(now time.Duration) {
-	if p.active++; p.active == 1 && p.failures < outageFailures {
+	p.active++
+	if p.active == 1 && p.failures < outageFailures {
 		p.answeredAt = now
 	}
 }
@@ -136,12 +140,12 @@ func (p *pressure[T]) relieve() {
 	}
 }
 
-// HoldPoll is the longest that a caller should wait on the channel of [Object.Hold] before asking again.
-const HoldPoll = 100 * time.Millisecond
+// BackpressurePoll is the longest that a caller should wait on the channel of [Object.Backpressure] before asking again.
+const BackpressurePoll = 100 * time.Millisecond
 
-// Hold returns nil if a run that may change the object's status can start. Otherwise writes lag, and
+// Backpressure returns nil if a run that may change the object's status can start. Otherwise writes lag, and
 // the channel is closed when they have made progress.
-func (o *Object[T]) Hold() <-chan struct{} {
+func (o *Object[T]) Backpressure() <-chan struct{} {
 	w := o.writer
 	w.mu.Lock()
 	defer w.mu.Unlock()

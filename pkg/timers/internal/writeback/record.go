@@ -89,7 +89,8 @@ func (w *Writer[T]) writeRecord(ctx context.Context, o *Object[T]) error {
 
 	reply, err := w.patch(ctx, obj, recordPatch(obj, w.opts.RecordKey, value), false)
 	if err != nil && classify(err) == outdated {
-		if obj, err = w.kind.Read(ctx, obj); err == nil {
+		obj, err = w.kind.read(ctx, obj)
+		if err == nil {
 			reply, err = w.patch(ctx, obj, recordPatch(obj, w.opts.RecordKey, value), false)
 		}
 	}

@@ -106,7 +106,8 @@ func (s *server) get(name string) (obj *widget) {
 // change stores an edited copy, as another writer would.
 func (s *server) change(name string, edit func(*widget)) (obj *widget) {
 	s.with(func() {
-		if obj = s.objects[name].DeepCopy(); obj == nil {
+		obj = s.objects[name].DeepCopy()
+		if obj == nil {
 			obj = &widget{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: name, UID: types.UID(name)}}
 			obj.SetGroupVersionKind(gvk)
 		}
@@ -199,7 +200,8 @@ func (s *server) servePatch(r *http.Request) (*http.Response, error) {
 	if s.mutate != nil {
 		s.mutate(obj)
 	}
-	if s.storeLocked(obj); f.loseReply {
+	s.storeLocked(obj)
+	if f.loseReply {
 		return nil, io.ErrUnexpectedEOF
 	}
 	return respond(http.StatusOK, obj), nil
@@ -251,7 +253,8 @@ func (o rigOwner) Join(context.Context, types.NamespacedName) (leave func(), ok 
 func (r *rig) notified(o *Object[*widget], result Result[*widget]) {
 	r.callerMu.Lock()
 	defer r.callerMu.Unlock()
-	if o.Want(r.goals[o]); result.Err != nil {
+	o.Want(r.goals[o])
+	if result.Err != nil {
 		r.errs = append(r.errs, result.Err)
 	}
 }
@@ -280,11 +283,11 @@ func (r *rig) track(n int) (objects []*Object[*widget]) {
 // run waits as long as the writer says, and then edits the status.
 func (r *rig) run(ctx context.Context, o *Object[*widget], edit func(*testapi.Status)) bool {
 	r.callerMu.Lock()
-	for relief := o.Hold(); relief != nil || ctx.Err() != nil; relief = o.Hold() {
+	for relief := o.Backpressure(); relief != nil || ctx.Err() != nil; relief = o.Backpressure() {
 		r.callerMu.Unlock()
 		select {
 		case <-relief:
-		case <-time.After(HoldPoll):
+		case <-time.After(BackpressurePoll):
 		case <-ctx.Done():
 			return false
 		}
@@ -294,9 +297,9 @@ func (r *rig) run(ctx context.Context, o *Object[*widget], edit func(*testapi.St
 	r.callerMu.Unlock()
 
 	obj := must(kind.WithEdits(view.Object.DeepCopy(), view))
-	before := must(kind.StatusOf(obj))
+	before := must(kind.statusOf(obj))
 	edit(&obj.Status)
-	o.EndRun(statusedit.Diff(before, must(kind.StatusOf(obj))))
+	o.EndRun(statusedit.Diff(before, must(kind.statusOf(obj))))
 	return true
 }
 

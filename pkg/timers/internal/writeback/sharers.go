@@ -8,7 +8,7 @@ import (
 )
 
 // Sharers counts the Dispatchers of one manager that use each of its client's rate limiters, so
-// that together they book no more of a limiter than one would. The zero value is ready.
+// that together they queue no more requests in it than one would. The zero value is ready.
 type Sharers struct {
 	counts sync.Map // from schema.GroupVersionKind to *atomic.Int32
 }

@@ -135,7 +135,7 @@ func (s *statusWrite[T]) loadBase(ctx context.Context) (err error) {
 		}
 		s.object.learn(b.obj)
 	}
-	b.typed, err = s.kind.StatusOf(b.obj)
+	b.typed, err = s.kind.statusOf(b.obj)
 	if err == nil {
 		s.base = b
 	}
@@ -186,7 +186,7 @@ func (s *statusWrite[T]) isUnwritten() bool {
 	if s.kind.exact {
 		return s.base.typed == nil
 	}
-	zero, err := s.kind.StatusOf(s.kind.empty)
+	zero, err := s.kind.statusOf(s.kind.empty)
 	return err == nil && statusedit.Diff(zero, s.base.typed) == nil
 }
 
@@ -205,7 +205,7 @@ func (s *statusWrite[T]) send(ctx context.Context, patch client.Patch, change *s
 		// A 404 is more often a deletion, which a read rules out.
 		suspect = apierrors.IsNotFound(err) && s.base.wasRead || apierrors.IsForbidden(err) && classify(err) == turnedAway
 	case !toSubresource:
-		shown, _ := s.kind.StatusOf(reply) // checkReply reports an error
+		shown, _ := s.kind.statusOf(reply) // checkReply reports an error
 		suspect = len(change.Missing(shown, schema)) > 0
 	}
 	if suspect && s.kind.subresource.recheck(ctx, sent) != toSubresource {
@@ -219,7 +219,7 @@ func (s *statusWrite[T]) checkReply(change *statusedit.Edit, reply T, schema *st
 	if reply.GetUID() != s.base.obj.GetUID() {
 		return fmt.Errorf("the reply is about another object, with the UID %q", reply.GetUID())
 	}
-	shown, err := s.kind.StatusOf(reply)
+	shown, err := s.kind.statusOf(reply)
 	if err != nil {
 		return err
 	}

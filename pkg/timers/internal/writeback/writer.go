@@ -118,7 +118,8 @@ func (w *Writer[T]) goLocked(fn func()) {
 		fn()
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		if w.goroutines--; w.goroutines == 0 && w.phase == closed {
+		w.goroutines--
+		if w.goroutines == 0 && w.phase == closed {
 			close(w.stopped)
 		}
 	}()
