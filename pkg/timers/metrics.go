@@ -50,7 +50,7 @@ func newSeries(name string) (*series, error) {
 		skipped:         runs.WithLabelValues(name, "skipped"),
 		statusErrors:    counters("status_write_errors_total", "Failed attempts to write a status, or the record of a requested run.").WithLabelValues(name),
 		finalizerErrors: counters("finalizer_write_errors_total", "Failed attempts to add or remove a finalizer.").WithLabelValues(name),
-		readErrors:      counters("read_errors_total", "Failed attempts to get an informer or to check that the cache is fresh.").WithLabelValues(name),
+		readErrors:      counters("read_errors_total", "Failed attempts to get an informer or to ask why an object left the cache.").WithLabelValues(name),
 		duration:        histogram("run_duration_seconds", "How long runs took."),
 		lateness:        histogram("lateness_seconds", "How long after they were due runs started."),
 	}
