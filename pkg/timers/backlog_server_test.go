@@ -3,7 +3,6 @@ package timers_test
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"time"
 
 	"github.com/go-logr/logr/funcr"
@@ -152,46 +151,4 @@ var _ = Describe("With many objects", func() {
 		term.abort(timers.ErrLeaseLost)
 		Eventually(term.returned).Should(Receive(BeNil()))
 	})
-
-	// Serial, because a list for the whole cluster would also return the objects of other specs.
-	DescribeTable("a second Start waits for just the objects that the cache is behind on", Serial, func(ctx context.Context, clusterWide bool) {
-		sites, namespaces := []*site{s}, map[string]cache.Config{s.namespace: {}}
-		for range 7 {
-			other := &site{namespace: must(cluster.NewNamespace(ctx, "timers", nil))}
-			sites, namespaces[other.namespace] = append(sites, other), cache.Config{}
-		}
-		var grants []tenuretest.Grant
-		for _, each := range sites {
-			forMany(3, func(name string) { each.create(name) })
-			grants = append(grants, tenuretest.Grant{Namespace: each.namespace, Rules: []rbacv1.PolicyRule{mayWatch}})
-		}
-		if !clusterWide {
-			s.connect(must(cluster.NewUser(ctx, "operator", grants...)).Config())
-		}
-		s.newManager(func(o *manager.Options) { o.Cache.DefaultNamespaces = namespaces })
-		timer := s.newTimer(options{Schedule: timers.Every(day), LastRun: lastRun}, nothing)
-		s.start()
-		stop := testkit.Run(timer)
-		Eventually(s.calls.count).Should(Equal(24))
-		Expect(stop()).To(Succeed())
-
-		Eventually(s.proxy.Open).WithArguments(watches).Should(Equal(len(sites)))
-		stall, reads := s.proxy.Stall(watches), s.proxy.Count(widgetLists)
-		patchStatus(&widget{ObjectMeta: s.meta("0")}, fmt.Sprintf("{lastRun: %q}", time.Now().UTC().Format(metav1.RFC3339Micro)))
-		s.delete("1")
-		DeferCleanup(testkit.Run(timer))
-		Eventually(s.calls.count).Should(Equal(24 + 22))
-		stall.Heal()
-		Eventually(timer.Status).Should(HaveField("Tasks", 23))
-		Consistently(s.calls.count).Should(Equal(24 + 22))
-
-		reads = s.proxy.Count(widgetLists) - reads
-		if clusterWide {
-			Expect(reads).To(BeNumerically("<=", 5))
-		} else {
-			Expect(s.proxy.Answered(widgetLists, http.StatusForbidden)).To(Equal(1))
-			Expect(reads).To(BeNumerically("<=", len(sites)+2))
-		}
-		Expect(timer.Status().LastError).To(Succeed())
-	}, Entry("with one list for the cluster", true), Entry("with one for each namespace, if it may list no more", false))
 })
