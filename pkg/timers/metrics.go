@@ -6,7 +6,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/metrics"
 )
 
-// series is one timer's series, looked up once.
+// series has one timer's metrics, looked up once.
 type series struct {
 	tasks, failing, paused, stuck                   prometheus.Gauge
 	succeeded, failed, terminal, timedOut, panicked prometheus.Counter

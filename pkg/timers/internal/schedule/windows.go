@@ -98,8 +98,8 @@ type answer struct {
 	Span
 }
 
-// Span is a time during which a Windows is open. Closes is earlier than the truth if that is thousands of windows
-// away. If the opening is, the Span is empty, and says only that the Windows is closed until then.
+// Span is a time during which runs may start. The search gives up after thousands of windows. Closes is then too
+// early or, if no opening was found, equal to Opens, which says only that no run may start before then.
 type Span struct{ Opens, Closes time.Time }
 
 // NewWindows returns nil for no windows.

@@ -83,7 +83,7 @@ func (s *steering) obey(o Controls, now time.Duration) (change ControlChange) {
 	change.noteProblem(&c.pauseProblem, o.pauseProblem)
 	change.noteProblem(&c.requestProblem, o.requestProblem)
 	if !o.keepPause && o.paused != c.paused {
-		c.paused, s.heldUntil = o.paused, now
+		c.paused, s.postponedUntil = o.paused, now
 		change.Paused, change.Unpaused = o.paused, !o.paused
 	}
 

@@ -28,8 +28,8 @@ type health struct {
 	// retryAt is zero if no retry is planned, and slot is what a retry would serve.
 	retryAt time.Duration
 	slot    time.Time
-	// holdSlots keeps slots from running before retryAt.
-	holdSlots bool
+	// slotsWait keeps slots from running before retryAt.
+	slotsWait bool
 	parked    bool
 	reported  healthLevel
 }
@@ -70,7 +70,7 @@ func (h *health) nextRun(slotDue, notBefore time.Duration) time.Duration {
 	case h == nil:
 	case h.parked || h.scheduleErr != nil:
 		return 0
-	case h.retryAt != 0 && (slotDue == 0 || h.holdSlots || h.retryAt < slotDue):
+	case h.retryAt != 0 && (slotDue == 0 || h.slotsWait || h.retryAt < slotDue):
 		return max(h.retryAt, notBefore)
 	}
 	return slotDue
@@ -82,8 +82,8 @@ func (h *health) runFailed(p *Policy, result *Failure, slot time.Time, edited bo
 	h.runErr, h.slot = result.Err, slot
 	h.failures = min(h.failures, 1<<30) + 1
 	delay := p.Backoff.Delay(int(h.failures))
-	h.holdSlots = result.RetryAfter > 0
-	if h.holdSlots {
+	h.slotsWait = result.RetryAfter > 0
+	if h.slotsWait {
 		delay = result.RetryAfter
 	}
 	h.retryAt = now + min(delay, duequeue.FarFuture)
@@ -137,7 +137,7 @@ const (
 	ReasonRecovered = "TaskRecovered"
 )
 
-// Transition is a change of a task's healthLevel.
+// Transition is a change of a task's health.
 type Transition struct {
 	// Reason is that of the Event to record, or empty for none. Err is nil for a recovery.
 	Reason string

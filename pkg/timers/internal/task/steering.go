@@ -24,8 +24,8 @@ type Settings struct {
 // Deadlines count from the epoch of the caller's clock.
 type steering struct {
 	settings Settings
-	// editedAt is when the object was last edited, and heldUntil when a pause or a window last let go of it.
-	editedAt, heldUntil time.Duration
+	// editedAt is when the object was last edited, and postponedUntil when its last pause ended or its windows open.
+	editedAt, postponedUntil time.Duration
 	// These are nil until they are needed.
 	control *control
 	next    *nextRun
@@ -60,13 +60,13 @@ func (s *steering) postpone(due time.Duration, now duequeue.Instant) time.Durati
 	if s == nil {
 		return due
 	}
-	s.heldUntil = min(s.heldUntil, now.Elapsed)
+	s.postponedUntil = min(s.postponedUntil, now.Elapsed)
 	if set := s.settings.Windows; set != nil {
 		if opens := set.At(now.Time).Opens; opens.After(now.Time) {
-			s.heldUntil = now.Deadline(opens)
+			s.postponedUntil = now.Deadline(opens)
 		}
 	}
-	return max(due, s.heldUntil)
+	return max(due, s.postponedUntil)
 }
 
 // opening returns the first time from at on at which the windows are open, or zero if none is known.

@@ -11,8 +11,8 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
 )
 
-// Policy is what follows from a timer's options for all of its tasks. It is passed to each call, because there may be
-// millions of tasks.
+// Policy is what follows from a timer's options for all of its tasks. It is passed to each call, because there
+// may be millions of tasks.
 type Policy struct {
 	// Name is the timer's. It makes two timers spread one object differently.
 	Name                      string
@@ -55,7 +55,7 @@ func (t *Task) Live() bool { return t.live }
 // Seen returns when the task began.
 func (t *Task) Seen() time.Duration { return t.seen }
 
-// Begin starts the task of obj.
+// Begin starts the task for obj.
 func (t *Task) Begin(p *Policy, obj metav1.Object, now duequeue.Instant) {
 	t.live, t.seen = true, now.Elapsed
 	t.edited(now.Elapsed)
