@@ -135,4 +135,20 @@ var _ = Describe("With many objects", func() {
 		clock.Step(time.Minute)
 		Eventually(logs.all).Should(ContainElement(ContainSubstring("Runs are late because they wait for status writes")))
 	})
+
+	It("a term reads the kind a few times, and skips no slot", func() {
+		const objects = 100
+		forMany(objects, func(name string) { s.create(name) })
+		s.limitTo(5, mayWatch, mayPatchStatus)
+		opts := recorded
+		opts.MaxLateness, opts.Grace = 6*second, tick
+		timer := s.newTimer(opts, recordRun)
+		s.start()
+		term := startTerm(timer)
+		Eventually(s.metric).WithArguments("runs_total").Should(BeEquivalentTo(objects))
+		Expect(s.calls.count()).To(Equal(objects))
+		Expect(s.proxy.Count(widgetLists)).To(BeNumerically("<=", 5))
+		term.abort(timers.ErrLeaseLost)
+		Eventually(term.returned).Should(Receive(BeNil()))
+	})
 })

@@ -11,12 +11,12 @@ import (
 const admissionRetry = 100 * time.Millisecond
 
 // startRun returns the run that the worker is to execute, if any, and a current reading of the clock.
-func (s *scheduler[T]) startRun(t *task[T], now instant) (r *run[T], view writeback.View[T], _ instant) {
+func (s *scheduler[T]) startRun(t *taskEntry[T], now instant) (r *run[T], view writeback.View[T], _ instant) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 
 	// 1. Wait while status writes lag.
-	for wait := s.holdForWritesLocked(t, now); wait != nil; wait = s.holdForWritesLocked(t, now) {
+	for wait := s.writeDelayLocked(t, now); wait != nil; wait = s.writeDelayLocked(t, now) {
 		s.mu.Unlock()
 		wait()
 		now = s.clock.Now()
@@ -25,7 +25,7 @@ func (s *scheduler[T]) startRun(t *task[T], now instant) (r *run[T], view writeb
 
 	// 2. Claim the task, so that no other run of it can start.
 	forced := t.Forced()
-	retrySlot, retry := t.Failure().Retry()
+	retrySlot, retry := t.Retry()
 	r, due := s.claimLocked(t, now)
 	if r == nil {
 		return nil, view, now
@@ -46,8 +46,9 @@ func (s *scheduler[T]) startRun(t *task[T], now instant) (r *run[T], view writeb
 		due = max(due, now.Deadline(r.scheduled), t.Seen())
 		if !forced && !retry && s.opts.MaxLateness > 0 && now.Time.Sub(r.scheduled) > s.opts.MaxLateness {
 			proceed = false
-			s.tokens.PassOn(t.Steering.Settings().Limiter)
-			s.ledger.SlotSkipped(t.obj, r.scheduled)
+			s.tokens.PassOn(t.Settings().Limiter)
+			s.metrics.skipped.Inc()
+			s.logAbout(t.obj, nil, "Skipping a slot that is too late", "slot", r.scheduled)
 		}
 	case retry && !forced:
 		r.scheduled = retrySlot
@@ -59,7 +60,7 @@ func (s *scheduler[T]) startRun(t *task[T], now instant) (r *run[T], view writeb
 	}
 
 	// 4. Hand the run to its own goroutine or to the worker.
-	s.metrics.Lateness.Observe(max(now.Elapsed-due, 0).Seconds())
+	s.metrics.lateness.Observe(max(now.Elapsed-due, 0).Seconds())
 	if s.daemon != nil {
 		s.answerLocked(r, controls.Started, "", now)
 		s.launchDaemonLocked(r, t.viewLocked(), now)
@@ -72,7 +73,7 @@ func (s *scheduler[T]) startRun(t *task[T], now instant) (r *run[T], view writeb
 }
 
 // claimLocked claims the task for a run, and returns when that was due. It returns nil if there is to be none.
-func (s *scheduler[T]) claimLocked(t *task[T], now instant) (r *run[T], due time.Duration) {
+func (s *scheduler[T]) claimLocked(t *taskEntry[T], now instant) (r *run[T], due time.Duration) {
 	// The task may have changed since the pool took it from the queue.
 	if s.state != StateActive || !t.Live() || !s.mayRunLocked(t) {
 		return nil, 0
@@ -91,20 +92,22 @@ func (s *scheduler[T]) claimLocked(t *task[T], now instant) (r *run[T], due time
 		s.pool.Put(t, now.Elapsed+admissionRetry, now)
 		return nil, 0
 	}
-	if t.Steering != nil && !s.takeTokenLocked(t) {
+	if s.policy.Steers && !s.takeTokenLocked(t) {
 		leave()
 		return nil, 0
 	}
 
-	r = &run[T]{leave: leave, task: t, obj: t.obj, started: s.realAt(now), attempt: t.BeginRun(), scheduled: now.Time, next: t.Slot()}
-	t.run = r
-	if t.Steering != nil {
-		if steered := (steeredRun{t.Steering.TakeRequest(), t.Steering.Closing(now.Time)}); steered != (steeredRun{}) {
-			r.steered = new(steered)
-		}
+	r = &run[T]{
+		task: t, obj: t.obj, leave: leave, attempt: t.BeginRun(),
+		started: s.realAt(now), scheduled: now.Time, next: t.Slot(),
 	}
-	s.running.Add(&r.entry, r, r.started)
-	r.ctx.Begin(s.contexts, t.obj, r, r.started)
+	t.run = r
+	steered := steeredRun{t.TakeRequest(), t.WindowCloses(now.Time)}
+	if steered != (steeredRun{}) {
+		r.steered = new(steered)
+	}
+	s.running.add(r)
+	r.ctx.begin(s.contexts, r)
 	return r, due
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 
 	"github.com/go-logr/logr"
@@ -15,15 +16,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/kinds"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/agenda"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/cacheview"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/evaluation"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/instruments"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/siblings"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/slots"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/steering"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/unitcheck"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/windows"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/feed"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
@@ -32,20 +27,20 @@ type engine[T client.Object] struct {
 	gvk  schema.GroupVersionKind
 	fn   Func[T]
 	opts Options[T]
-	// rules are those of opts that depend on an object.
-	rules evaluation.Rules[T]
-	// policy has those that decide when a task runs.
-	policy agenda.Policy
+	// windows is opts.Windows, parsed.
+	windows *schedule.Windows
+	policy  task.Policy
 	// daemon is nil for timers and sources.
 	daemon   *daemonRules
 	log      logr.Logger
 	recorder events.EventRecorder
-	metrics  *instruments.Set
-	siblings *siblings.Group
-	units    *unitcheck.Checker
+	metrics  *series
+	siblings *siblings
 	api      *writeback.Kind[T]
-	cache    *cacheview.View[T]
+	cache    *feed.View
 
+	// warned has the options that checkUnit has warned of.
+	warned sync.Map
 	// current is the supervisor of the latest Start.
 	current atomic.Pointer[supervisor[T]]
 }
@@ -72,53 +67,28 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 		role = "daemon"
 	}
 	e.log = mgr.GetLogger().WithValues(role, opts.Name)
-	e.siblings, e.units = siblings.Of(mgr.GetCache()), unitcheck.New(e.log)
+	e.siblings = siblingsOf(mgr.GetHTTPClient())
 	e.warnOfOptions()
 	e.opts.setDefaults()
 	e.policy = e.opts.policy(daemon)
-	if err := e.makeRules(); err != nil {
-		return nil, err
+	e.windows, err = parseWindows(opts.Windows)
+	if err != nil {
+		return nil, fmt.Errorf("timers: Options.Windows%w", err)
 	}
 	if !opts.DisableEvents {
 		e.recorder = mgr.GetEventRecorder(reportingController)
 	}
-	if e.metrics, err = instruments.New(opts.Name); err != nil {
+	e.metrics, err = newSeries(opts.Name)
+	if err != nil {
 		return nil, fmt.Errorf("timers: %w", err)
 	}
-	e.cache = cacheview.New(mgr, kind, gvk, e.log, e.metrics.ReadErrors.Inc)
+	e.cache = feed.NewView(mgr, kind, gvk, e.log, e.metrics.readErrors.Inc)
 	if opts.Finalizer != "" {
 		if err := e.cache.AddHold(opts.Finalizer); err != nil {
 			return nil, fmt.Errorf("timers: registering Options.Finalizer with the cache: %w", err)
 		}
 	}
 	return e, nil
-}
-
-func (e *engine[T]) makeRules() error {
-	o := &e.opts
-	set, err := windows.ParseSet(windowSpecs(o.Windows))
-	if err != nil {
-		return fmt.Errorf("timers: Options.Windows%w", err)
-	}
-	e.rules = evaluation.Rules[T]{
-		Selector: o.Selector, When: o.When, Schedule: o.Schedule, LastRun: o.LastRun, NextRun: o.NextRun,
-		Settings:        steering.Settings{Delay: min(o.InitialDelay, farFuture), Windows: set, Limiter: o.Limiter},
-		InitialDelayFor: o.InitialDelayFor, LimiterFor: o.LimiterFor, IsControlled: e.siblings.IsControlled, Units: e.units,
-	}
-	if o.ScheduleFor != nil {
-		e.rules.ScheduleFor = func(obj T) (slots.Schedule, error) { return o.ScheduleFor(obj) }
-	}
-	if o.WindowsFor != nil {
-		e.rules.WindowsFor = func(obj T) ([]windows.Spec, error) {
-			list, err := o.WindowsFor(obj)
-			return windowSpecs(list), err
-		}
-	}
-	if o.Controls {
-		e.rules.Controlled = o.Name
-		e.siblings.MarkControlled(o.Name)
-	}
-	return nil
 }
 
 func (e *engine[T]) start(ctx context.Context) error {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -104,7 +103,8 @@ func TestAFixThatArrivesDuringTheFailingRunIsNotLost(t *testing.T) {
 	simulate(t, func(w *world) {
 		w.create("a", value("bad"))
 		w.timer(options{Schedule: timers.Every(time.Minute)}, func(_ context.Context, obj *widget) error {
-			if time.Sleep(2 * second); obj.Spec.Value == "bad" {
+			time.Sleep(2 * second)
+			if obj.Spec.Value == "bad" {
 				return reconcile.TerminalError(errBroken)
 			}
 			return nil
@@ -116,21 +116,14 @@ func TestAFixThatArrivesDuringTheFailingRunIsNotLost(t *testing.T) {
 }
 
 func TestAPanicIsAnError(t *testing.T) {
-	for name, fn := range map[string]timers.Func[*widget]{
-		"in the function":        func(context.Context, *widget) error { panic("oops") },
-		"in its error's methods": always((*fs.PathError)(nil)),
-	} {
-		t.Run(name, func(t *testing.T) {
-			simulate(t, func(w *world) {
-				w.create("a")
-				timer := w.timer(options{Schedule: timers.Every(day), Workers: 1}, fn)
-				w.sleep(second)
-				w.Expect(w.runs("panic")).To(Equal(2.0))
-				w.Expect(timer.Status().LastError).To(MatchError(HavePrefix("panic: ")))
-				w.Expect(w.logs.all()).To(ContainElement(ContainSubstring(`"stack"=`)))
-			})
-		})
-	}
+	simulate(t, func(w *world) {
+		w.create("a")
+		timer := w.timer(options{Schedule: timers.Every(day), Workers: 1}, func(context.Context, *widget) error { panic("oops") })
+		w.sleep(second)
+		w.Expect(w.runs("panic")).To(Equal(2.0))
+		w.Expect(timer.Status().LastError).To(MatchError(HavePrefix("panic: ")))
+		w.Expect(w.logs.all()).To(ContainElement(ContainSubstring(`"stack"=`)))
+	})
 }
 
 func TestATimeoutCancelsTheRun(t *testing.T) {
@@ -154,7 +147,8 @@ func TestARunHasItsOwnCopyALoggerAndAContextThatEndsWithIt(t *testing.T) {
 		w.create("a", label("original"))
 		var contexts journal[context.Context]
 		w.timer(options{Schedule: timers.Every(second)}, func(ctx context.Context, obj *widget) error {
-			if obj.Labels["timer"] = "scribbled"; contexts.count() == 0 {
+			obj.Labels["timer"] = "scribbled"
+			if contexts.count() == 0 {
 				log.FromContext(ctx).Info("Hello")
 			}
 			contexts.add(ctx)

@@ -9,34 +9,33 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/controls"
 	"github.com/tenure-operator/tenure/internal/usercode"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/failure"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/runcontext"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/runlist"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/statusedit"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
 // run is one call of the function.
 type run[T client.Object] struct {
-	task *task[T]
+	task *taskEntry[T]
 	// obj names the object, which the task may since have replaced.
 	obj             T
 	scheduled, next time.Time
 	// started is on the real clock.
 	started time.Duration
-	ctx     runcontext.Context[T]
-	entry   runlist.Entry[*run[T]]
+	ctx     runContext[T]
 	// leave tells the owner that the run has returned.
 	leave func()
 	// steered is nil unless the run was asked for or is in a window.
 	steered *steeredRun
 
 	// The scheduler's lock guards these.
-	abandon *time.Timer
-	attempt int32
-	// ended: the task no longer wants the result. outdated: the object was edited meanwhile.
-	// answered: its request has been dealt with.
-	ended, outdated, stuck, answered bool
+	older, newer *run[T]
+	abandon      *time.Timer
+	attempt      int32
+	// ended is true once the task no longer wants the result, and outdated if the object was edited meanwhile.
+	ended, outdated bool
+	// stuck is true once it was reported for not returning, and answered once its request has been dealt with.
+	stuck, answered bool
 }
 
 type steeredRun struct {
@@ -67,7 +66,7 @@ func (r *run[T]) setNextRun(at time.Time) bool {
 func (r *run[T]) key() types.NamespacedName { return client.ObjectKeyFromObject(r.obj) }
 
 // runTask is the job of the worker pool. It returns the time at which it ended.
-func (s *scheduler[T]) runTask(t *task[T], now instant) instant {
+func (s *scheduler[T]) runTask(t *taskEntry[T], now instant) instant {
 	r, view, now := s.startRun(t, now)
 	if r == nil {
 		return now
@@ -83,7 +82,7 @@ func (s *scheduler[T]) runTask(t *task[T], now instant) instant {
 type outcome struct {
 	edit *statusedit.Edit
 	// failure is nil for a success.
-	failure *failure.Result
+	failure *task.Failure
 	ended   instant
 }
 
@@ -92,14 +91,14 @@ func (s *scheduler[T]) execute(r *run[T], state writeback.View[T]) outcome {
 	edit, err := s.call(r, state)
 	now := s.clock.Now()
 	took := s.realAt(now) - r.started
-	s.metrics.Duration.Observe(took.Seconds())
+	s.metrics.duration.Observe(took.Seconds())
 	var exceeded time.Duration
-	if r.ctx.TimedOut(r.started + took) {
+	if r.ctx.timedOut(r.started + took) {
 		exceeded = s.opts.Timeout
 	}
-	f := failure.Classify(err, exceeded)
+	f := task.Classify(err, exceeded)
 	if f != nil {
-		s.units.Check("RetryAfter", f.RetryAfter)
+		s.checkUnit("RetryAfter", f.RetryAfter)
 	}
 	return outcome{edit: edit, failure: f, ended: now}
 }
@@ -115,7 +114,7 @@ func (s *scheduler[T]) call(r *run[T], state writeback.View[T]) (edit *statusedi
 		return nil, err
 	}
 	if s.verbose {
-		r.ctx.Logger().V(5).Info("Running", "scheduled", r.scheduled, "attempt", r.attempt)
+		r.ctx.logger().V(5).Info("Running", "scheduled", r.scheduled, "attempt", r.attempt)
 	}
 	if !s.opts.PatchStatus {
 		return nil, s.fn(&r.ctx, obj)
@@ -133,7 +132,7 @@ func (s *scheduler[T]) finishRunLocked(r *run[T], result *outcome) {
 
 	switch {
 	case f == nil:
-		s.metrics.Succeeded.Inc()
+		s.metrics.succeeded.Inc()
 		if s.enqueue != nil {
 			s.answerLocked(r, controls.Enqueued, "", now)
 		} else {
@@ -143,10 +142,13 @@ func (s *scheduler[T]) finishRunLocked(r *run[T], result *outcome) {
 			s.recordSuccessLocked(t)
 		}
 	case !current || s.work.Err() != nil || s.daemon != nil && s.ctx.Err() != nil:
-		s.ledger.RunCancelled(r.obj, f)
+		s.metrics.cancelled.Inc()
+		if f.Panicked {
+			s.logAbout(r.obj, f.Err, "Run panicked after it was cancelled")
+		}
 		s.answerLocked(r, "", "", now)
 	default:
-		s.answerLocked(r, controls.Failed, f.Message, now)
+		s.answerLocked(r, controls.Failed, f.Err.Error(), now)
 		s.recordFailureLocked(r, f, now)
 	}
 	s.releaseRunLocked(r, now)
@@ -155,15 +157,16 @@ func (s *scheduler[T]) finishRunLocked(r *run[T], result *outcome) {
 // releaseRunLocked frees the task for its next run.
 func (s *scheduler[T]) releaseRunLocked(r *run[T], now instant) {
 	t := r.task
-	r.ctx.End()
-	idle := s.running.Remove(&r.entry)
+	r.ctx.end()
+	s.running.remove(r)
 	r.leave()
 	s.notifyProgressLocked()
 	if r.abandon != nil {
 		r.abandon.Stop()
 	}
 	if r.stuck {
-		s.ledger.StuckRunReturned(r.obj)
+		s.metrics.stuck.Dec()
+		s.logAbout(r.obj, nil, "Stuck run has returned")
 	}
 	if t.run != r {
 		s.abandoned--
@@ -176,31 +179,32 @@ func (s *scheduler[T]) releaseRunLocked(r *run[T], now instant) {
 	} else {
 		s.advanceLocked(t, now)
 	}
-	if idle {
+	if s.running.size == 0 {
 		due, queued := s.pool.Earliest()
-		s.running.Rest(due, queued && s.clock.IsReal()) // the list is on the real clock
+		s.running.rest(due, queued && s.clock.IsReal()) // the list is on the real clock
 	}
 }
 
 // cancelRunLocked discards the result of the task's run, if there is one, and cancels it unless cause is nil.
-func (s *scheduler[T]) cancelRunLocked(t *task[T], cause error) {
+func (s *scheduler[T]) cancelRunLocked(t *taskEntry[T], cause error) {
 	r := t.run
 	if r == nil || r.ended {
 		return
 	}
-	if r.ended = true; cause != nil {
-		r.ctx.Cancel(cause)
+	r.ended = true
+	if cause != nil {
+		r.ctx.cancel(cause)
 	}
 	if s.daemon != nil {
 		s.abandonLaterLocked(r)
 	}
 }
 
-// reportOverdue is called for a timer's run that has outlasted Options.StuckAfter.
-func (s *scheduler[T]) reportOverdue(r *run[T]) {
+// reportOverdue reports the runs that have outlasted Options.StuckAfter.
+func (s *scheduler[T]) reportOverdue() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if r.task.run == r && s.state != StateInactive {
+	for _, r := range s.running.overdue(s.realClock.Now().Elapsed) {
 		s.reportStuckLocked(r, fmt.Errorf("%w after %v", ErrStuck, s.opts.StuckAfter))
 	}
 }

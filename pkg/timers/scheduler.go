@@ -12,14 +12,17 @@ import (
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/deferring"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/ledger"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/runcontext"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/runlist"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/shardfeed"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/wallclock"
+	"github.com/tenure-operator/tenure/internal/text"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/feed"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
+
+// instant is one reading of a clock.
+type instant = duequeue.Instant
+
+// farFuture stands in for any longer wait, so that sums of durations cannot overflow.
+const farFuture = duequeue.FarFuture
 
 // returnTimeout is how long runs that are cancelled at the end of the grace have to return and be written.
 const returnTimeout = time.Second
@@ -42,21 +45,23 @@ type scheduler[T client.Object] struct {
 	progress chan struct{}
 
 	// Each of these guards its own state. subscription is nil if the scheduler has the informer to itself.
-	subscription *shardfeed.Subscription
-	contexts     *runcontext.Factory
-	wallClock    *wallclock.Monitor
-	// running has the runs under way, the abandoned ones included. It changes only under mu.
-	running *runlist.List[*run[T]]
+	subscription *feed.Subscription
+	contexts     *contextFactory
 
-	mu deferring.Mutex
+	mu deferringMutex
 	// state goes from StateActive through StateStopping to StateInactive. Only snapshots tell StateSyncing apart.
 	state State
 	// tasks is indexed by namespace and name.
-	tasks map[string]map[string]*task[T]
+	tasks map[string]map[string]*taskEntry[T]
 	// writer is nil until serve has begun.
 	writer *writeback.Writer[T]
-	// ledger counts the tasks, and reports on them once mu is released.
-	ledger *ledger.Ledger
+	counts counts
+	// clockBaseline is a reading of the clock from after its last jump.
+	clockBaseline time.Time
+	// nextLagLog is when a run that waits for writes may next be logged.
+	nextLagLog time.Duration
+	// running has the runs under way, the abandoned ones included.
+	running runList[T]
 	// abandoned counts the runs that no task waits for any more.
 	abandoned int
 }
@@ -64,17 +69,15 @@ type scheduler[T client.Object] struct {
 func newScheduler[T client.Object](ctx context.Context, v *supervisor[T], previous *scheduler[T]) *scheduler[T] {
 	s := &scheduler[T]{
 		supervisor: v, ctx: ctx, owner: term.OwnerFrom(ctx), previous: previous,
-		progress: make(chan struct{}, 1),
-		state:    StateActive,
-		tasks:    map[string]map[string]*task[T]{},
+		progress:      make(chan struct{}, 1),
+		state:         StateActive,
+		clockBaseline: v.clock.Now().Time,
+		tasks:         map[string]map[string]*taskEntry[T]{},
 	}
-	s.ledger = v.book.Open(&s.mu)
-	stuckAfter := v.opts.StuckAfter
-	if v.daemon != nil {
-		stuckAfter = 0 // a daemon is meant to keep running
+	s.running.watchdog = duequeue.NewAlarm(s.realClock, s.reportOverdue)
+	if v.daemon == nil { // a daemon is meant to keep running
+		s.running.limit = v.opts.StuckAfter
 	}
-	s.running = runlist.New(s.realClock, stuckAfter, s.reportOverdue)
-	s.wallClock = wallclock.NewMonitor(s.clock, s.pollWallClock)
 	return s
 }
 
@@ -92,7 +95,8 @@ func (s *scheduler[T]) mayStart() bool { return s.ctx.Err() == nil && s.work.Err
 // admit asks the owner whether a run may start for obj. If so, no other replica gets the object until
 // the caller has called leave. Runs do not use the owner's context, since Options.Grace sets their grace.
 func (s *scheduler[T]) admit(obj T) (leave func(), ok bool) {
-	if _, leave, ok = s.owner.Enter(client.ObjectKeyFromObject(obj)); !ok {
+	_, leave, ok = s.owner.Enter(client.ObjectKeyFromObject(obj))
+	if !ok {
 		return nil, false
 	}
 	// This comes second, so that a scheduler whose term is over cannot start a run in a later one.
@@ -119,9 +123,7 @@ func (s *scheduler[T]) serve(follow func(context.Context) (unwatch func())) erro
 	flush, endFlush := stop.WithGrace(logr.NewContext(s.ctx, s.log), s.opts.Grace+returnTimeout)
 	defer endFlush(ErrShuttingDown)
 	s.work, s.flush = work, flush
-	s.contexts = runcontext.NewFactory(work, runcontext.Options{
-		Log: s.log, Kind: s.gvk.Kind, Clock: s.realClock, Timeout: s.opts.Timeout, TimeoutCause: ErrTimeout,
-	})
+	s.contexts = newContextFactory(work, s.log, s.gvk.Kind, s.realClock, s.opts.Timeout)
 	writer := s.dispatcher.NewWriter(flush, s.written)
 	s.mu.Lock()
 	s.writer = writer
@@ -153,8 +155,8 @@ func (s *scheduler[T]) beginStop() {
 	s.state = StateStopping
 	if s.daemon != nil {
 		// A daemon only returns when told to, so waiting out the grace first would just delay every stop.
-		for _, r := range s.running.All() {
-			r.ctx.Cancel(stop.Cause(s.ctx))
+		for r := range s.running.all {
+			r.ctx.cancel(stop.Cause(s.ctx))
 		}
 	}
 	s.writer.Drain()
@@ -191,7 +193,7 @@ func (s *scheduler[T]) awaitRemainingRuns() error {
 
 	s.mu.Lock()
 	var names []types.NamespacedName
-	for _, r := range s.running.All() {
+	for r := range s.running.all {
 		if inTerm || r.task.run == r {
 			names = append(names, r.key())
 			s.reportStuckLocked(r, fmt.Errorf("%w although it was cancelled: %w", ErrStuck, stop.Cause(s.ctx)))
@@ -203,11 +205,11 @@ func (s *scheduler[T]) awaitRemainingRuns() error {
 	case len(names) == 0:
 		return nil
 	case inTerm:
-		s.log.Info("Waiting for runs that ignore cancellation", "objects", nameSome(names))
-		s.await(nil, func() bool { return s.running.Len() == 0 })
+		s.log.Info("Waiting for runs that ignore cancellation", "objects", text.NameSome(names))
+		s.await(nil, func() bool { return s.running.size == 0 })
 		return nil
 	default:
-		return fmt.Errorf("timers: %q: %w for %s; make the function return when its context ends", s.opts.Name, ErrStuck, nameSome(names))
+		return fmt.Errorf("timers: %q: %w for %s; make the function return when its context ends", s.opts.Name, ErrStuck, text.NameSome(names))
 	}
 }
 
@@ -216,13 +218,12 @@ func (s *scheduler[T]) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.writer.Close()
-	s.running.Stop()
-	s.wallClock.Stop()
-	s.ledger.Close()
+	s.running.stop()
+	s.countLocked(counts{tasks: -s.counts.tasks, failing: -s.counts.failing, paused: -s.counts.paused})
 	s.state, s.tasks = StateInactive, nil
 }
 
-func (s *scheduler[T]) runsReturnedLocked() bool { return s.running.Len() == s.abandoned }
+func (s *scheduler[T]) runsReturnedLocked() bool { return s.running.size == s.abandoned }
 
 // await waits until done, which it calls under the lock, or until giveUp is closed.
 func (s *scheduler[T]) await(giveUp <-chan struct{}, done func() bool) bool {
@@ -245,12 +246,4 @@ func (s *scheduler[T]) notifyProgressLocked() {
 	if s.state != StateActive {
 		channels.Signal(s.progress)
 	}
-}
-
-func nameSome(names []types.NamespacedName) string {
-	const most = 10
-	if len(names) > most {
-		return fmt.Sprintf("%v and %d more", names[:most], len(names)-most)
-	}
-	return fmt.Sprint(names)
 }

@@ -8,6 +8,9 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"github.com/tenure-operator/tenure/internal/text"
 )
 
 // State is the state of a [Timer] or [Daemon] as a whole.
@@ -73,7 +76,7 @@ func (e *engine[T]) status() Status {
 var statesByActivity = []State{StateInactive, StateStopping, StateSyncing, StateActive}
 
 func (v *supervisor[T]) summarize() Status {
-	status := Status{State: StateInactive, LastError: v.book.LastError()}
+	status := Status{State: StateInactive, LastError: ptr.Deref(v.lastError.Load(), nil)}
 	informerSynced := v.follower.HasSynced()
 	for i := range v.schedulers {
 		if s := v.schedulers[i].Load(); s != nil {
@@ -96,22 +99,22 @@ func (s *scheduler[T]) addTo(status *Status, synced bool) {
 	if slices.Index(statesByActivity, state) > slices.Index(statesByActivity, status.State) {
 		status.State = state
 	}
-	counts := s.ledger.Counts()
-	status.Tasks += counts.Tasks
-	status.Failing += counts.Failing
-	status.Paused += counts.Paused
+	status.Tasks += s.counts.tasks
+	status.Failing += s.counts.failing
+	status.Paused += s.counts.paused
 	if s.writer != nil && state != StateInactive {
 		status.PendingWrites += s.writer.Pending()
 	}
-	for _, r := range s.running.All() {
-		if status.Running++; r.stuck {
+	for r := range s.running.all {
+		status.Running++
+		if r.stuck {
 			status.Stuck = append(status.Stuck, r.key())
 		}
 	}
 }
 
 // withTask calls fn under the lock, if the object has a task.
-func (e *engine[T]) withTask(key types.NamespacedName, fn func(*scheduler[T], *task[T])) error {
+func (e *engine[T]) withTask(key types.NamespacedName, fn func(*scheduler[T], *taskEntry[T])) error {
 	var s *scheduler[T]
 	if v := e.current.Load(); v != nil {
 		s = v.schedulers[v.division.Of(key)].Load()
@@ -134,9 +137,9 @@ func (e *engine[T]) withTask(key types.NamespacedName, fn func(*scheduler[T], *t
 }
 
 func (e *engine[T]) task(key types.NamespacedName) (status TaskStatus, err error) {
-	err = e.withTask(key, func(s *scheduler[T], t *task[T]) {
-		status = TaskStatus{Running: t.run != nil, Parked: t.Failure().Parked(), Paused: t.Steering.Paused()}
-		status.Failures, status.LastError = int(t.Failure().Failures()), t.Failure().Err()
+	err = e.withTask(key, func(s *scheduler[T], t *taskEntry[T]) {
+		status = TaskStatus{Running: t.run != nil, Parked: t.Parked(), Paused: t.Paused()}
+		status.Failures, status.LastError = int(t.Failures()), t.Err()
 		if t.run != nil && t.run.stuck {
 			status.LastError = ErrStuck
 		}
@@ -154,7 +157,7 @@ func (e *engine[T]) ready(*http.Request) error {
 
 func (e *engine[T]) alive(*http.Request) error {
 	if status := e.status(); status.State == StateActive && len(status.Stuck) >= e.opts.Workers {
-		return fmt.Errorf("every worker of %q is taken: %w for %s", e.opts.Name, ErrStuck, nameSome(status.Stuck))
+		return fmt.Errorf("every worker of %q is taken: %w for %s", e.opts.Name, ErrStuck, text.NameSome(status.Stuck))
 	}
 	return nil
 }

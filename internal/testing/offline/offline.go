@@ -4,9 +4,11 @@ package offline
 
 import (
 	"context"
+	"net/http"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -19,6 +21,8 @@ type Manager struct {
 	Scheme *runtime.Scheme
 	Cache  cache.Cache
 	Logger logr.Logger
+
+	httpClient http.Client
 }
 
 // GetScheme returns m.Scheme.
@@ -29,6 +33,12 @@ func (m *Manager) GetCache() cache.Cache { return m.Cache }
 
 // GetLogger returns m.Logger.
 func (m *Manager) GetLogger() logr.Logger { return m.Logger }
+
+// GetHTTPClient returns a client that only tells this manager from others.
+func (m *Manager) GetHTTPClient() *http.Client { return &m.httpClient }
+
+// GetConfig returns a config with no rate limit.
+func (*Manager) GetConfig() *rest.Config { return &rest.Config{QPS: -1} }
 
 // Cache has one informer, whatever the kind. Its other methods panic.
 type Cache struct {

@@ -65,7 +65,8 @@ func newPopulation(b *testing.B, cluster *tenuretest.Cluster, size int) *populat
 }
 
 func (p *population) check(err error) {
-	if p.b.Helper(); err != nil {
+	p.b.Helper()
+	if err != nil {
 		p.b.Fatal(err)
 	}
 }
@@ -95,7 +96,8 @@ func (p *population) counted(config *rest.Config, qps float32) *rest.Config {
 			case r.Method == http.MethodGet:
 				p.reads.Add(1)
 			default:
-				if p.writes.Add(1); err == nil && response.StatusCode == http.StatusOK {
+				p.writes.Add(1)
+				if err == nil && response.StatusCode == http.StatusOK {
 					p.landed.Add(1)
 				}
 			}
@@ -141,7 +143,7 @@ func asTimer(finalizer string) side {
 func asReconciler(workers int) side {
 	return func(mgr manager.Manager, job statusJob) error {
 		return builder.ControllerManagedBy(mgr).For(&testapi.Widget{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
-			WithOptions(controller.Options{MaxConcurrentReconciles: workers}).
+			WithOptions(controller.Options{NewQueue: newPeerQueue, MaxConcurrentReconciles: workers}).
 			Complete(reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
 				widget := &testapi.Widget{}
 				if err := mgr.GetClient().Get(ctx, req.NamespacedName, widget); err != nil {
@@ -240,7 +242,7 @@ func (p *population) handOver(qps float32) (repeated, reads, seconds float64) {
 	replica := func(runs *atomic.Int64) (*peering.Manager, func()) {
 		opts := p.managerOptions()
 		opts.LeaderElection, opts.LeaderElectionID, opts.LeaderElectionNamespace = true, pass, p.namespace
-		mgr := must(peering.NewManager(p.counted(p.cluster.Config(), qps), opts, peering.Options{}))
+		mgr := must(peering.NewManager(p.counted(p.cluster.Config(), qps), opts, peering.Options{ReleaseOnCancel: true}))
 		p.check(asTimer("")(mgr, statusJob{
 			interval: time.Hour,
 			lastRun: func(widget *testapi.Widget) time.Time {
@@ -283,7 +285,8 @@ func (p *population) handOver(qps float32) (repeated, reads, seconds float64) {
 	list := &testapi.WidgetList{}
 	p.check(p.cluster.Client().List(p.b.Context(), list, client.InNamespace(p.namespace)))
 	for _, widget := range list.Items {
-		if repeated += float64(runsOf[indexOf(widget.Name)].Load()); widget.Status.Message == pass {
+		repeated += float64(runsOf[indexOf(widget.Name)].Load())
+		if widget.Status.Message == pass {
 			repeated--
 		}
 	}

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/versions"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/statusedit"
 )
 
@@ -31,7 +31,7 @@ type finalizerState uint8
 
 const (
 	unseen   finalizerState = iota // it has not been seen since the goal became Add
-	held                           // it has, so its absence is another writer's doing
+	seen                           // it has, so its absence is another writer's doing
 	doubtful                       // a write may or may not have landed; only the server can tell
 )
 
@@ -95,7 +95,7 @@ func (o *Object[T]) Observe(obj T) (own bool) {
 	if restored || !o.isAhead || !isNewer(o.newest, obj) {
 		o.newest, o.isAhead = obj, false
 	}
-	if restored || !isLater(o.awaited, obj.GetResourceVersion()) {
+	if restored || !versions.IsOlder(obj.GetResourceVersion(), o.awaited) {
 		o.awaited = ""
 	}
 	if !o.inCache {
@@ -195,7 +195,7 @@ func (k *Kind[T]) WithEdits(obj T, view View[T]) (T, error) {
 	if len(view.edits) == 0 {
 		return obj, nil
 	}
-	status, err := k.StatusOf(obj)
+	status, err := k.statusOf(obj)
 	if err != nil {
 		return obj, err
 	}
@@ -228,7 +228,8 @@ func (o *Object[T]) learnLocked(stored T) {
 // compareFinalizersLocked finds out from two views of one version whether the cache strips finalizers.
 func (o *Object[T]) compareFinalizersLocked(cached, stored T) {
 	w := o.writer
-	if o.hidden = w.HasFinalizer(stored) && !w.HasFinalizer(cached); o.hidden {
+	o.hidden = w.HasFinalizer(stored) && !w.HasFinalizer(cached)
+	if o.hidden {
 		w.kind.hidesFinalizers.Store(true)
 	}
 }
@@ -236,7 +237,7 @@ func (o *Object[T]) compareFinalizersLocked(cached, stored T) {
 // awaitLocked holds the object back if the cache has not reached this version.
 func (o *Object[T]) awaitLocked(version string) {
 	o.awaited = ""
-	if isLater(version, o.cached.GetResourceVersion()) {
+	if versions.IsOlder(o.cached.GetResourceVersion(), version) {
 		o.awaited = version
 	}
 }
@@ -279,18 +280,15 @@ func (o *Object[T]) trackFinalizerLocked() (lost bool) {
 	switch {
 	case o.finalizer == doubtful:
 	case o.goal == Add && o.finalizerStoredLocked():
-		o.finalizer = held
+		o.finalizer = seen
 	default:
-		lost = o.finalizer == held && o.finalizerWriteLocked() == Add
+		lost = o.finalizer == seen && o.finalizerWriteLocked() == Add
 		o.finalizer = unseen
 	}
 	return lost
 }
 
 // isNewer reports whether a is known to be a later state than b.
-func isNewer(a, b client.Object) bool { return isLater(a.GetResourceVersion(), b.GetResourceVersion()) }
-
-func isLater(a, b string) bool {
-	order, err := resourceversion.CompareResourceVersion(a, b)
-	return err == nil && order > 0
+func isNewer(a, b client.Object) bool {
+	return versions.IsOlder(b.GetResourceVersion(), a.GetResourceVersion())
 }

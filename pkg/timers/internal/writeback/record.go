@@ -58,9 +58,11 @@ func (o *Object[T]) countRecordLocked(waits bool) {
 	switch r := o.record; {
 	case r == nil, r.counted == waits:
 	case waits:
-		r.counted, o.writer.records = true, o.writer.records+1
+		r.counted = true
+		o.writer.records++
 	default:
-		r.counted, o.writer.records = false, o.writer.records-1
+		r.counted = false
+		o.writer.records--
 	}
 }
 
@@ -74,7 +76,7 @@ func (o *Object[T]) recordDueLocked() time.Duration {
 	if o.needsStatusLocked() && o.statusJob.failures == 0 {
 		due += recordPatience
 	} else if o.record.urgent {
-		due = 0
+		due = urgently
 	}
 	return max(due, o.record.job.retryAt)
 }
@@ -87,7 +89,8 @@ func (w *Writer[T]) writeRecord(ctx context.Context, o *Object[T]) error {
 
 	reply, err := w.patch(ctx, obj, recordPatch(obj, w.opts.RecordKey, value), false)
 	if err != nil && classify(err) == outdated {
-		if obj, err = w.kind.Read(ctx, obj); err == nil {
+		obj, err = w.kind.read(ctx, obj)
+		if err == nil {
 			reply, err = w.patch(ctx, obj, recordPatch(obj, w.opts.RecordKey, value), false)
 		}
 	}
