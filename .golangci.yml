@@ -32,6 +32,11 @@ linters:
           deny:
             - {pkg: github.com/tenure-operator/tenure/internal/testing, desc: it is only for tests and the demo}
             - {pkg: github.com/tenure-operator/tenure/pkg/tenuretest, desc: it is only for tests}
+            - {pkg: github.com/tenure-operator/tenure/internal/controlplane, desc: it is only for tests}
+        tenuretest:
+          files: ["${base-path}/pkg/tenuretest/**", "!$test"]
+          deny:
+            - {pkg: github.com/tenure-operator/tenure/internal/testing, desc: "adopters import tenuretest, and it is only for Tenure's own tests"}
         shared:
           files: ["${base-path}/internal/**", "!${base-path}/internal/testing/**", "!$test"]
           deny:

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/tenure-operator/tenure/internal/testing/assets"
+	"github.com/tenure-operator/tenure/internal/controlplane"
 )
 
 func main() {
@@ -24,7 +24,7 @@ func main() {
 func install(program string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	installer, err := assets.NewInstaller(os.Stderr)
+	installer, err := controlplane.NewInstaller(os.Stderr)
 	if err != nil {
 		return err
 	}

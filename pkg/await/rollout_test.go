@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tenure-operator/tenure/internal/testing/assets"
+	"github.com/tenure-operator/tenure/internal/controlplane"
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/await"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
@@ -21,7 +21,7 @@ import (
 // startDeploymentController runs the real one until the current container of specs ends.
 func startDeploymentController(ctx context.Context) {
 	GinkgoHelper()
-	programs := must(must(assets.NewInstaller(GinkgoWriter)).Ensure(ctx))
+	programs := must(must(controlplane.NewInstaller(GinkgoWriter)).Ensure(ctx))
 	kubeconfig := filepath.Join(GinkgoT().TempDir(), "kubeconfig")
 	Expect(tenuretest.WriteKubeconfig(kubeconfig, cluster.Config())).To(Succeed())
 	cmd := exec.Command(programs.ControllerManager, "--kubeconfig="+kubeconfig, "--controllers=deployment", "--leader-elect=false", "--secure-port=0")

@@ -20,8 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
-	"github.com/tenure-operator/tenure/internal/testing/assets"
-	"github.com/tenure-operator/tenure/internal/testing/sharing"
+	"github.com/tenure-operator/tenure/internal/controlplane"
 )
 
 // patience bounds each wait for the control plane. It is long because suites share small machines.
@@ -43,7 +42,7 @@ type Options struct {
 
 // Cluster is a running control plane that listens on loopback only. It is safe for concurrent use.
 type Cluster struct {
-	programs assets.Programs
+	programs controlplane.Programs
 	uncached []schema.GroupResource
 	sandbox  *sandbox
 	issuer   *issuer
@@ -94,7 +93,7 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	c := &Cluster{uncached: opts.Uncached}
 	opts.Scheme = cmp.Or(opts.Scheme, clientgoscheme.Scheme)
 	var err error
-	if plane := sharing.From(ctx); plane != nil && plane.Server != "" {
+	if plane := controlplane.SharedFrom(ctx); plane != nil && plane.Server != "" {
 		err = c.join(*plane, opts)
 	} else if err = c.start(ctx, opts); plane != nil && err == nil {
 		*plane = c.describe()
@@ -111,7 +110,7 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 			return fmt.Errorf("cannot read one of Options.CRDDirectoryPaths, which are relative to the test's package: %w", err)
 		}
 	}
-	installer, err := assets.NewInstaller(os.Stderr)
+	installer, err := controlplane.NewInstaller(os.Stderr)
 	if err != nil {
 		return err
 	}

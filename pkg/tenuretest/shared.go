@@ -5,14 +5,14 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/tenure-operator/tenure/internal/testing/sharing"
+	"github.com/tenure-operator/tenure/internal/controlplane"
 )
 
 var errJoined = errors.New("tenuretest: the cluster belongs to another process; make this spec Serial")
 
 // describe returns what another process needs to join a cluster that this one has started.
-func (c *Cluster) describe() sharing.ControlPlane {
-	return sharing.ControlPlane{
+func (c *Cluster) describe() controlplane.Shared {
+	return controlplane.Shared{
 		Programs: c.programs,
 		Server:   c.admin.Host, CA: c.admin.CAData, Certificate: c.admin.CertData, Key: c.admin.KeyData,
 		CertDir: c.certDir, Etcd: c.etcdURL, TokenKey: c.issuer.key,
@@ -21,7 +21,7 @@ func (c *Cluster) describe() sharing.ControlPlane {
 
 // join uses a cluster that another process has started. Only this process's proxies know of the
 // tokens that it revokes.
-func (c *Cluster) join(plane sharing.ControlPlane, opts Options) error {
+func (c *Cluster) join(plane controlplane.Shared, opts Options) error {
 	c.programs, c.certDir, c.etcdURL = plane.Programs, plane.CertDir, plane.Etcd
 	c.issuer = &issuer{key: plane.TokenKey}
 	c.admin = &rest.Config{

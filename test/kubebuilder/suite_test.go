@@ -13,7 +13,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
-	"github.com/tenure-operator/tenure/internal/testing/assets"
+	"github.com/tenure-operator/tenure/internal/controlplane"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )
 
@@ -44,7 +44,7 @@ var _ = BeforeSuite(func(ctx context.Context) {
 		Expect(filepath.WalkDir(filepath.Join(checkout, source), func(_ string, _ fs.DirEntry, err error) error { return err })).To(Succeed())
 	}
 
-	installer, err := assets.NewInstaller(GinkgoWriter)
+	installer, err := controlplane.NewInstaller(GinkgoWriter)
 	Expect(err).NotTo(HaveOccurred())
 	installer.ToolsModule = filepath.Join(checkout, "hack", "tools")
 	programs, err := installer.Ensure(ctx)

@@ -20,7 +20,7 @@ import (
 	"go.uber.org/goleak"
 	"golang.org/x/sys/unix"
 
-	"github.com/tenure-operator/tenure/internal/testing/sharing"
+	"github.com/tenure-operator/tenure/internal/controlplane"
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )
@@ -88,21 +88,21 @@ func check(err error) {
 // BeforeSuite starts a cluster in the first process, and passes it to setUp in every process.
 func BeforeSuite(opts tenuretest.Options, setUp func(context.Context, *tenuretest.Cluster)) bool {
 	var cluster *tenuretest.Cluster
-	start := func(ctx context.Context, plane *sharing.ControlPlane) {
+	start := func(ctx context.Context, plane *controlplane.Shared) {
 		var err error
-		cluster, err = tenuretest.Start(sharing.With(ctx, plane), opts)
+		cluster, err = tenuretest.Start(controlplane.WithShared(ctx, plane), opts)
 		gomega.Expect(err).To(gomega.Succeed())
 		ginkgo.DeferCleanup(cluster.Stop)
 	}
 	return ginkgo.SynchronizedBeforeSuite(func(ctx context.Context) []byte {
-		var plane sharing.ControlPlane
+		var plane controlplane.Shared
 		start(ctx, &plane)
 		encoded, err := json.Marshal(plane)
 		gomega.Expect(err).To(gomega.Succeed())
 		return encoded
 	}, func(ctx context.Context, encoded []byte) {
 		if cluster == nil {
-			var plane sharing.ControlPlane
+			var plane controlplane.Shared
 			gomega.Expect(json.Unmarshal(encoded, &plane)).To(gomega.Succeed())
 			start(ctx, &plane)
 		}

@@ -1,4 +1,4 @@
-package assets
+package controlplane
 
 import (
 	"crypto/sha256"
@@ -22,9 +22,9 @@ import (
 
 func TestMain(m *testing.M) { testkit.VerifyNoLeaks(m) }
 
-func TestAssets(t *testing.T) {
+func TestInstaller(t *testing.T) {
 	RegisterFailHandler(Fail)
-	RunSpecs(t, "assets")
+	RunSpecs(t, "controlplane")
 }
 
 func writeScript(dir, name, body string) string {
@@ -167,6 +167,6 @@ for name in kube-apiserver kube-controller-manager kubectl; do echo "$@" >$name;
 	})
 
 	It("builds the etcd that the tools module pins", func() {
-		Expect(os.ReadFile("../../../hack/tools/go.mod")).To(ContainSubstring(etcdModule + " " + etcdVersion))
+		Expect(os.ReadFile("../../hack/tools/go.mod")).To(ContainSubstring(etcdModule + " " + etcdVersion))
 	})
 })

@@ -1,5 +1,4 @@
-// Package assets finds or installs the programs of a local control plane, and others that tests need.
-package assets
+package controlplane
 
 import (
 	"context"
