@@ -48,10 +48,12 @@ type RotationReconciler struct {
 // SetupWithManager adds the timer, the waiter and the controller to mgr.
 func (r *RotationReconciler) SetupWithManager(mgr ctrl.Manager) (err error) {
 	r.live = mgr.GetAPIReader()
-	if r.waiter, err = await.New(mgr); err != nil {
+	r.waiter, err = await.New(mgr)
+	if err != nil {
 		return err
 	}
-	if r.timer, err = timers.New(mgr, &v1alpha1.Rotation{}, r.rotate, timerOptions()); err != nil {
+	r.timer, err = timers.New(mgr, &v1alpha1.Rotation{}, r.rotate, timerOptions())
+	if err != nil {
 		return err
 	}
 	return errors.Join(

@@ -47,7 +47,8 @@ func parseArgs(args []string) (scaffold.Features, error) {
 			features.Timers = append(features.Timers, kinds...)
 		case on != nil && hasValue:
 			var err error
-			if *on, err = strconv.ParseBool(value); err != nil {
+			*on, err = strconv.ParseBool(value)
+			if err != nil {
 				return features, fmt.Errorf("%s takes no value here; give %q to the operator's own %[1]s flag when you run it", name, value)
 			}
 		case on != nil:

@@ -167,7 +167,8 @@ func (p *peerStatus) addShare(assignment *shard.Assignment, c *election.Candidat
 	if p.State != stateStandby || *p.Shards == 0 && !p.Leader {
 		return
 	}
-	if p.State = stateActive; assignment.Member(c.Instance).Available {
+	p.State = stateActive
+	if assignment.Member(c.Instance).Available {
 		p.Reason = ""
 	} else {
 		p.Reason = "handing over its shards: " + p.Reason

@@ -68,7 +68,8 @@ func (p *plugin) root() *cobra.Command {
 // connect marks the command line as checked, loads the kubeconfig and logs in.
 func (p *plugin) connect(ctx context.Context) (cfg *rest.Config, namespace string, err error) {
 	p.argsChecked = true
-	if cfg, err = p.kube.ToRESTConfig(); err == nil {
+	cfg, err = p.kube.ToRESTConfig()
+	if err == nil {
 		namespace, _, err = p.kube.ToRawKubeConfigLoader().Namespace()
 	}
 	if err != nil {

@@ -51,11 +51,13 @@ func (p *plugin) namespacesCommand() *cobra.Command {
 
 func parseSelection(patterns []string, selector string, matchAny bool) (c selection, err error) {
 	c.matchAny = matchAny
-	if c.patterns, err = nspattern.ParseInput(patterns...); err != nil {
+	c.patterns, err = nspattern.ParseInput(patterns...)
+	if err != nil {
 		return c, fmt.Errorf("%w; quote patterns, or the shell expands them", err)
 	}
 	if strings.TrimSpace(selector) != "" {
-		if c.labels, err = labels.Parse(selector); err != nil {
+		c.labels, err = labels.Parse(selector)
+		if err != nil {
 			return c, fmt.Errorf("--selector %q is not a label selector, such as tier=production: %w", selector, err)
 		}
 	}

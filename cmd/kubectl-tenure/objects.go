@@ -124,7 +124,8 @@ func (p *plugin) findObjects(ctx context.Context, t *target) (*objectSet, []*obj
 	objects, err := set.list(ctx)
 	for _, name := range t.names {
 		obj, getErr := set.client.Namespace(set.namespace).Get(ctx, name, metav1.GetOptions{})
-		if objects, err = append(objects, obj), getErr; err != nil {
+		objects, err = append(objects, obj), getErr
+		if err != nil {
 			break
 		}
 	}
@@ -180,7 +181,8 @@ func (s *objectSet) annotate(ctx context.Context, obj *objectMeta, key, value st
 			Annotations     map[string]*string `json:"annotations"`
 		} `json:"metadata"`
 	}
-	if patch.Metadata.Annotations = map[string]*string{key: nil}; value != "" {
+	patch.Metadata.Annotations = map[string]*string{key: nil}
+	if value != "" {
 		patch.Metadata.Annotations[key] = &value
 	}
 	if ifUnchanged {

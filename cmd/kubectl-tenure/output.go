@@ -41,7 +41,8 @@ func (f *format) String() string { return string(*f) }
 func (f *format) Type() string   { return "format" }
 
 func (f *format) Set(text string) error {
-	switch *f = format(text); *f {
+	*f = format(text)
+	switch *f {
 	case "", formatWide, formatJSON, formatYAML:
 		return nil
 	default:
@@ -205,7 +206,8 @@ func useYAMLStyle(node *yaml.Node) error {
 
 // timestamp returns a time as Kubernetes shows it, limited to the years that RFC 3339 can express.
 func timestamp(t time.Time) time.Time {
-	switch t = t.UTC().Truncate(time.Second); {
+	t = t.UTC().Truncate(time.Second)
+	switch {
 	case t.Year() < 1:
 		return time.Time{}
 	case t.Year() > 9999:

@@ -107,8 +107,10 @@ func (s *objectSet) editPause(ctx context.Context, obj *objectMeta, edit pauseEd
 	// Only a change for some timers depends on the value that is there.
 	partial, attempts := len(s.timers) > 0, 0
 	err = retry.RetryOnConflict(retry.DefaultRetry, func() (err error) {
-		if attempts++; attempts > 1 {
-			if obj, err = s.reread(ctx, obj); err != nil {
+		attempts++
+		if attempts > 1 {
+			obj, err = s.reread(ctx, obj)
+			if err != nil {
 				return err
 			}
 		}
@@ -121,7 +123,8 @@ func (s *objectSet) editPause(ctx context.Context, obj *objectMeta, edit pauseEd
 			return advise(fmt.Errorf("%s: %w", item.short, err), "Unpause it without --timer, and then pause the timers that you want paused.")
 		}
 		item.Paused = pause.String()
-		if item.Changed = item.Paused != value || exists && value == ""; item.Changed {
+		item.Changed = item.Paused != value || exists && value == ""
+		if item.Changed {
 			_, err = s.annotate(ctx, obj, controls.PausedKey, item.Paused, partial)
 		}
 		return err

@@ -35,7 +35,8 @@ func (p *plugin) peersCommand() *cobra.Command {
   kubectl tenure peers rotation.tenure.dev -n tenure-system --watch`,
 		RunE: func(command *cobra.Command, args []string) (err error) {
 			if len(args) > 0 {
-				if c.name, err = electionName(args); err != nil {
+				c.name, err = electionName(args)
+				if err != nil {
 					return err
 				}
 			}

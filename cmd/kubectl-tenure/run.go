@@ -225,7 +225,8 @@ func (item *runItem) judge(annotations map[string]string, request string, timers
 	case missing:
 		item.Result = runUnanswered
 	default:
-		if item.Result = runSucceeded; has[controls.Failed] {
+		item.Result = runSucceeded
+		if has[controls.Failed] {
 			item.Result = runFailed
 		}
 		item.done = len(timers) > 0 || now.Sub(item.firstAnswer) >= otherTimersWait

@@ -32,13 +32,15 @@ func (p *plugin) shardsCommand() *cobra.Command {
 		RunE: func(command *cobra.Command, args []string) (err error) {
 			var name string
 			if len(args) > 0 {
-				if name, err = electionName(args); err != nil {
+				name, err = electionName(args)
+				if err != nil {
 					return err
 				}
 			}
 			keys := make([]types.NamespacedName, len(ownerOf))
 			for i, text := range ownerOf {
-				if keys[i], err = parseKey(text); err != nil {
+				keys[i], err = parseKey(text)
+				if err != nil {
 					return err
 				}
 			}

@@ -100,7 +100,8 @@ func memberStatusOf(e *election.Election, member shard.Member, now time.Time) me
 	if i < 0 || e.Candidates[i].Heartbeat.Fenced || overdue(e.Candidates[i].Renewed, e.Candidates[i].Duration, now) {
 		return status
 	}
-	if status.State = stateLeaving; member.Available {
+	status.State = stateLeaving
+	if member.Available {
 		status.State = stateActive
 	}
 	// The heartbeat may be older than the assignment.

@@ -44,7 +44,8 @@ func (i Installer) buildEtcd(ctx context.Context, path string) error {
 	if module == "" {
 		// `go install` refuses etcd, whose go.mod has replace directives.
 		var err error
-		if module, err = os.MkdirTemp("", "tenure-etcd-"); err != nil {
+		module, err = os.MkdirTemp("", "tenure-etcd-")
+		if err != nil {
 			return err
 		}
 		defer func() { _ = os.RemoveAll(module) }()

@@ -66,7 +66,8 @@ func (i Installer) Ensure(ctx context.Context) (Programs, error) {
 		*program.path = path
 	}
 	var err error
-	if programs.Etcd, err = i.etcd(ctx); err != nil {
+	programs.Etcd, err = i.etcd(ctx)
+	if err != nil {
 		return Programs{}, err
 	}
 	return programs, nil

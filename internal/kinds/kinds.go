@@ -45,7 +45,8 @@ func EmptyList(scheme *runtime.Scheme, item client.Object) (client.ObjectList, e
 			return nil, err
 		}
 		var ok bool
-		if list, ok = typed.(client.ObjectList); !ok {
+		list, ok = typed.(client.ObjectList)
+		if !ok {
 			return nil, fmt.Errorf("%s is registered as %T, which is not a list", gvk.Kind, typed)
 		}
 	}

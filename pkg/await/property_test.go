@@ -31,7 +31,8 @@ func TestASetsVerdictEqualsARecountAfterAnyEventsAndRelists(t *testing.T) {
 
 			var result error
 			wasConnected := connected
-			switch connected = rapid.Bool().Draw(t, "connected"); {
+			connected = rapid.Bool().Draw(t, "connected")
+			switch {
 			case !connected:
 				continue
 			case wasConnected:

@@ -69,7 +69,8 @@ func (w *Waiter) queryForList(list client.ObjectList, opts []client.ListOption) 
 	}
 	gvk.Kind = strings.TrimSuffix(gvk.Kind, "List")
 	q := &query{gvk: gvk, notBefore: list.GetResourceVersion()}
-	if q.prototype, err = emptyItem(list, gvk); err != nil {
+	q.prototype, err = emptyItem(list, gvk)
+	if err != nil {
 		return nil, err
 	}
 	if err := q.applyListOptions(new(client.ListOptions).ApplyOptions(opts)); err != nil {
@@ -126,7 +127,8 @@ func (q *query) applyListOptions(opts *client.ListOptions) error {
 		q.labels = selector.String()
 	}
 	if selector := opts.FieldSelector; selector != nil {
-		if q.fields = selector.String(); q.fields == "" && !selector.Empty() {
+		q.fields = selector.String()
+		if q.fields == "" && !selector.Empty() {
 			return errors.New("await: the field selector can match nothing; pass one that can")
 		}
 	}

@@ -53,10 +53,12 @@ func newServer(cfg *rest.Config) (*server, error) {
 	}
 
 	var err error
-	if s.base, _, err = rest.DefaultServerUrlFor(cfg); err != nil {
+	s.base, _, err = rest.DefaultServerUrlFor(cfg)
+	if err != nil {
 		return nil, err
 	}
-	if s.client, err = rest.HTTPClientFor(cfg); err != nil {
+	s.client, err = rest.HTTPClientFor(cfg)
+	if err != nil {
 		return nil, err
 	}
 	return s, nil

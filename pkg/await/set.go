@@ -147,7 +147,8 @@ func (g *setGoal) reportAndTest(obj client.Object) (member, error) {
 func (g *setGoal) testMember(obj client.Object) (member, error) {
 	m := member{obj: obj, retestAt: retestTime(obj)}
 	result := g.test(obj)
-	if m.done = errors.Is(result, errMet); m.done || result == nil {
+	m.done = errors.Is(result, errMet)
+	if m.done || result == nil {
 		return m, nil
 	}
 	return m, fmt.Errorf("%q: %w", obj.GetName(), result)

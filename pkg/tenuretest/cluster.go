@@ -92,13 +92,7 @@ func New(t TB, opts Options) *Cluster {
 func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	c := &Cluster{uncached: opts.Uncached}
 	opts.Scheme = cmp.Or(opts.Scheme, clientgoscheme.Scheme)
-	var err error
-	if plane := controlplane.SharedFrom(ctx); plane != nil && plane.Server != "" {
-		err = c.join(*plane, opts)
-	} else if err = c.start(ctx, opts); plane != nil && err == nil {
-		*plane = c.describe()
-	}
-	if err != nil {
+	if err := c.startOrJoin(ctx, opts); err != nil {
 		return nil, errors.Join(fmt.Errorf("tenuretest: %w", err), c.Stop())
 	}
 	return c, nil
@@ -114,19 +108,24 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 	if err != nil {
 		return err
 	}
-	if c.programs, err = installer.Ensure(ctx); err != nil {
+	c.programs, err = installer.Ensure(ctx)
+	if err != nil {
 		return err
 	}
-	if c.sandbox, err = newSandbox(); err != nil {
+	c.sandbox, err = newSandbox()
+	if err != nil {
 		return err
 	}
-	if c.issuer, err = newIssuer(); err != nil {
+	c.issuer, err = newIssuer()
+	if err != nil {
 		return err
 	}
-	if c.env, err = c.newEnvironment(opts); err != nil {
+	c.env, err = c.newEnvironment(opts)
+	if err != nil {
 		return err
 	}
-	if c.admin, err = c.env.Start(); err != nil {
+	c.admin, err = c.env.Start()
+	if err != nil {
 		return fmt.Errorf("%w%s%s", err, c.sandbox.lastWords(etcd), c.sandbox.lastWords(apiServer))
 	}
 	if err := c.sandbox.adopt(c.env.WebhookInstallOptions.LocalServingCertDir); err != nil {
@@ -140,7 +139,8 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 }
 
 func (c *Cluster) connect(scheme *runtime.Scheme) (err error) {
-	if c.client, err = client.NewWithWatch(c.admin, client.Options{Scheme: scheme}); err != nil {
+	c.client, err = client.NewWithWatch(c.admin, client.Options{Scheme: scheme})
+	if err != nil {
 		return err
 	}
 	c.clientset, err = kubernetes.NewForConfig(c.admin)

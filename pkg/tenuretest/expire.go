@@ -62,7 +62,8 @@ func (c *Cluster) compact(ctx context.Context) error {
 	var revision string
 	for range 2 {
 		var err error
-		if revision, err = c.callEtcd(ctx, "put", etcdRequest{Key: []byte("/tenuretest/revision")}); err != nil {
+		revision, err = c.callEtcd(ctx, "put", etcdRequest{Key: []byte("/tenuretest/revision")})
+		if err != nil {
 			return err
 		}
 	}
@@ -93,7 +94,8 @@ func (c *Cluster) callEtcd(ctx context.Context, method string, in etcdRequest) (
 		return "", err
 	}
 	defer func() { _ = response.Body.Close() }()
-	if body, err = io.ReadAll(response.Body); err != nil {
+	body, err = io.ReadAll(response.Body)
+	if err != nil {
 		return "", err
 	}
 	if response.StatusCode != http.StatusOK {

@@ -45,7 +45,8 @@ func (l *delayLine) Read(buffer []byte) (int, error) {
 		l.current = l.next()
 	}
 	n := copy(buffer, l.current.data)
-	if l.current.data = l.current.data[n:]; len(l.current.data) > 0 {
+	l.current.data = l.current.data[n:]
+	if len(l.current.data) > 0 {
 		return n, nil
 	}
 	return n, l.current.err
@@ -56,7 +57,8 @@ func (l *delayLine) readAhead() {
 	buffer := make([]byte, 32<<10)
 	for {
 		n, err := l.ReadCloser.Read(buffer)
-		if l.push(buffer[:n], err); err != nil {
+		l.push(buffer[:n], err)
+		if err != nil {
 			return
 		}
 	}

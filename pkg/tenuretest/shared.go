@@ -1,6 +1,7 @@
 package tenuretest
 
 import (
+	"context"
 	"errors"
 
 	"k8s.io/client-go/rest"
@@ -9,6 +10,21 @@ import (
 )
 
 var errJoined = errors.New("tenuretest: the cluster belongs to another process; make this spec Serial")
+
+// startOrJoin starts a cluster, unless ctx describes one that another process has started.
+func (c *Cluster) startOrJoin(ctx context.Context, opts Options) error {
+	plane := controlplane.SharedFrom(ctx)
+	if plane != nil && plane.Server != "" {
+		return c.join(*plane, opts)
+	}
+	if err := c.start(ctx, opts); err != nil {
+		return err
+	}
+	if plane != nil {
+		*plane = c.describe()
+	}
+	return nil
+}
 
 // describe returns what another process needs to join a cluster that this one has started.
 func (c *Cluster) describe() controlplane.Shared {

@@ -30,7 +30,8 @@ func (c *Credentials) TransportFor(api API, next http.RoundTripper) (http.RoundT
 	allowed := make(origins, len(api.Hosts))
 	for i, host := range api.Hosts {
 		// The host is not quoted, as it may hold a password.
-		if allowed[i] = parseOrigin(host); !allowed[i].valid() || strings.ContainsAny(allowed[i].host, "*,") {
+		allowed[i] = parseOrigin(host)
+		if !allowed[i].valid() || strings.ContainsAny(allowed[i].host, "*,") {
 			return nil, fmt.Errorf("tokensource: API.Hosts[%d] is not one address; set it to a URL such as https://api.example.com, with no wildcard", i)
 		}
 	}

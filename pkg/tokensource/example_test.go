@@ -49,7 +49,8 @@ func ExampleOptions_BindFlags() {
 		if err != nil {
 			panic(err)
 		}
-		if cfg, err = creds.Config(cfg); err != nil {
+		cfg, err = creds.Config(cfg)
+		if err != nil {
 			panic(err)
 		}
 	}

@@ -77,12 +77,14 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		_ = resp.Body.Close()
 	}
 
-	if token, err = t.credentials.waitForToken(req.Context(), refused); err != nil {
+	token, err = t.credentials.waitForToken(req.Context(), refused)
+	if err != nil {
 		return nil, fmt.Errorf("%w: %w", apierrors.NewUnauthorized("the server refused the token"), err)
 	}
 	again := newAttempt(t, req, token)
 	if hasBody {
-		if again.request.Body, err = req.GetBody(); err != nil {
+		again.request.Body, err = req.GetBody()
+		if err != nil {
 			return nil, fmt.Errorf("tokensource: rewinding the body to send it again after a refusal: %w", err)
 		}
 	}
@@ -97,7 +99,8 @@ func (t *transport) send(a *attempt) (resp *http.Response, refused *cachedToken,
 	resp, err = a.sendThrough(t.innerTransport)
 	isRefusal := err != nil && isRefusedUpgrade(err)
 	if err == nil && resp != nil {
-		if isRefusal, err = t.isRefusal(resp); err != nil {
+		isRefusal, err = t.isRefusal(resp)
+		if err != nil {
 			return nil, nil, err
 		}
 	}

@@ -107,7 +107,8 @@ var _ = Describe("Monitoring", Ordered, ContinueOnFailure, func() {
 				if isFile := strings.Contains(name, "."); isFile {
 					continue
 				}
-				if named = append(named, name); !exposed.documents(name) {
+				named = append(named, name)
+				if !exposed.documents(name) {
 					unknown = append(unknown, filepath.Base(page)+": "+name)
 				}
 			}

@@ -87,7 +87,8 @@ func (s *Server) Config() *rest.Config {
 func Mapper() meta.RESTMapper {
 	mapper := meta.NewDefaultRESTMapper(nil)
 	for resource, gvk := range kinds {
-		if mapper.Add(gvk, meta.RESTScopeNamespace); resource == "namespaces" {
+		mapper.Add(gvk, meta.RESTScopeNamespace)
+		if resource == "namespaces" {
 			mapper.Add(gvk, meta.RESTScopeRoot)
 		}
 	}
@@ -137,7 +138,8 @@ func (s *Server) Delete(resource, namespace, name string) {
 
 func (s *Server) putLocked(resource string, object Object) Object {
 	where, kind := scope{resource, object.Namespace}, "MODIFIED"
-	if object.UID = s.objects[where][object.Name].UID; object.UID == "" {
+	object.UID = s.objects[where][object.Name].UID
+	if object.UID == "" {
 		object.UID, kind = types.UID(fmt.Sprintf("%036d", len(s.history))), "ADDED"
 	}
 	if s.objects[where] == nil {
@@ -245,7 +247,8 @@ func (r Request) matches(object Object) bool {
 }
 
 func (r Request) shape(object Object) Object {
-	if object.SetGroupVersionKind(kinds[r.Resource]); r.metadataOnly {
+	object.SetGroupVersionKind(kinds[r.Resource])
+	if r.metadataOnly {
 		object.SetGroupVersionKind(metav1.SchemeGroupVersion.WithKind("PartialObjectMetadata"))
 	}
 	return object

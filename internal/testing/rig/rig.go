@@ -86,12 +86,13 @@ func (r *Rig) start(ctx context.Context, opts Options) error {
 	if err := errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
 		return err
 	}
-	if r.Cluster, err = tenuretest.Start(ctx, tenuretest.Options{
+	r.Cluster, err = tenuretest.Start(ctx, tenuretest.Options{
 		Scheme:            scheme,
 		CRDDirectoryPaths: []string{filepath.Join(root, "config", "crd", "bases")},
 		Uncached:          append([]schema.GroupResource{v1alpha1.SchemeGroupVersion.WithResource("rotations").GroupResource()}, opts.Uncached...),
 		Configure:         opts.Configure,
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	r.Client = r.Cluster.Client()

@@ -35,7 +35,8 @@ func waitSurvives(ctx context.Context, s *scene) error {
 		return err
 	}
 	w := &waiting{scene: s, rotation: rotation}
-	if w.proxy, err = s.Cluster.NewProxy(s.User.Config()); err != nil {
+	w.proxy, err = s.Cluster.NewProxy(s.User.Config())
+	if err != nil {
 		return err
 	}
 	defer w.proxy.Close()
@@ -51,7 +52,8 @@ func waitSurvives(ctx context.Context, s *scene) error {
 	if err != nil {
 		return err
 	}
-	if w.waiter, err = await.NewForConfig(cfg, s.Client.Scheme()); err != nil {
+	w.waiter, err = await.NewForConfig(cfg, s.Client.Scheme())
+	if err != nil {
 		return err
 	}
 	defer w.waiter.Close()

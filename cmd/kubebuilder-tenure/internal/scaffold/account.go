@@ -32,7 +32,8 @@ func (m *manifests) findAccount() (found account, unknown string, err error) {
 	case m.doubt != "":
 		return account{}, m.doubt, nil
 	}
-	if found, unknown = m.operatorsAccount(); unknown != "" {
+	found, unknown = m.operatorsAccount()
+	if unknown != "" {
 		return account{}, unknown, nil
 	}
 	switch {

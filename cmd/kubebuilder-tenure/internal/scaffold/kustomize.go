@@ -149,7 +149,8 @@ func (m *manifests) addFile(w *workspace, file string, l *layer) {
 		m.doubt = file + " is not valid YAML"
 	}
 	for _, o := range objects {
-		if o.file, o.layer = file, l; file == accountPath {
+		o.file, o.layer = file, l
+		if file == accountPath {
 			o.Kind = cmp.Or(o.Kind, "ServiceAccount")
 		}
 		if o.Metadata.Name != "" {

@@ -78,7 +78,8 @@ func (w *workspace) grantTimer(t *timer) {
 	}
 	g := Grant{Where: inManagersRole, Purpose: "The " + t.Kind + " timer.", Rules: append(needed, eventsRule).String()}
 	if t.API != nil && !t.API.Namespaced {
-		if g.Where = inClusterRole; t.Scopes[0] != "" {
+		g.Where = inClusterRole
+		if t.Scopes[0] != "" {
 			w.note("%s is cluster-scoped, so the project's Role cannot cover it.", t.Kind)
 			w.grant(g)
 		}

@@ -58,7 +58,8 @@ func (w *workspace) addRole(r role, project Project) error {
 	if err != nil {
 		return err
 	}
-	if unknown = cmp.Or(unknown, w.whyNotIn(owner, r)); unknown != "" {
+	unknown = cmp.Or(unknown, w.whyNotIn(owner, r))
+	if unknown != "" {
 		w.note("No role was written, because %s.", unknown)
 		w.grant(r.grant())
 		return nil
@@ -66,7 +67,8 @@ func (w *workspace) addRole(r role, project Project) error {
 	if len(validation.IsValidLabelValue(project.Name)) > 0 {
 		return fmt.Errorf("the projectName in PROJECT, %s, cannot be a label's value; use letters, digits and dashes", printable(project.Name))
 	}
-	if w.changed[path.Join(path.Dir(owner.home.file), r.file)], err = r.manifest(owner, project); err != nil {
+	w.changed[path.Join(path.Dir(owner.home.file), r.file)], err = r.manifest(owner, project)
+	if err != nil {
 		return err
 	}
 	w.note("Tenure's roles are bound to the ServiceAccount %s, as in %s.", owner.name, owner.source)

@@ -57,7 +57,8 @@ func Apply(project Project, files map[string]string, features Features) (Result,
 func (w *workspace) add(project Project, features Features) error {
 	if project.Repo == "" {
 		var err error
-		if project, err = w.readProject(); err != nil {
+		project, err = w.readProject()
+		if err != nil {
 			return err
 		}
 	}

@@ -34,7 +34,8 @@ func (w *workspace) addSpec(t *timer) error {
 	default:
 		files[suite], t.RESTConfig = "suite_test.go.tmpl", "cfg"
 		crds := w.crdPath(t)
-		if t.CRDs = t.pathTo(crds); crds == "" {
+		t.CRDs = t.pathTo(crds)
+		if crds == "" {
 			obstacle = "no plain manifest in the project has the CRD of " + t.Kind
 		}
 	}

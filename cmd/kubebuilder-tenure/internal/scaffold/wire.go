@@ -16,13 +16,15 @@ import (
 func (w *workspace) wire(parts []part) error {
 	main := w.mainFile()
 	siblings := w.sources(codeIn(path.Dir(main)))
-	if parts = missing(parts, siblings); len(parts) == 0 {
+	parts = missing(parts, siblings)
+	if len(parts) == 0 {
 		return nil
 	}
 	text, reason := w.wired(main, parts, siblings)
 	if reason != nil {
 		// A project of another shape may have been wired by hand, anywhere.
-		if parts = missing(parts, w.sources(ownCode)); len(parts) == 0 {
+		parts = missing(parts, w.sources(ownCode))
+		if len(parts) == 0 {
 			return nil
 		}
 		lines, err := instructions(parts)
@@ -50,7 +52,8 @@ func (w *workspace) wired(name string, parts []part, siblings []*source) (string
 		if err != nil {
 			return "", err
 		}
-		if text, err = p.addTo(main, siblings); err != nil {
+		text, err = p.addTo(main, siblings)
+		if err != nil {
 			return "", err
 		}
 	}
@@ -136,7 +139,8 @@ func decidesRelease(s *source) bool {
 
 func (p part) addTo(main *source, siblings []*source) (string, error) {
 	at, err := main.findManagerSite()
-	if err = cmp.Or(err, p.checkClashes(siblings)); err != nil {
+	err = cmp.Or(err, p.checkClashes(siblings))
+	if err != nil {
 		return "", err
 	}
 	in := scope{names: newNames(main, siblings), Manager: at.manager, logger: main.logger(at)}
@@ -182,10 +186,12 @@ func (p part) addTo(main *source, siblings []*source) (string, error) {
 	if c.builder != "" {
 		splices = append(splices, main.builder(at, c.builder))
 	}
-	if main, err = parse(main.name, main.spliced(append(splices, in.importSplices()...))); err != nil {
+	main, err = parse(main.name, main.spliced(append(splices, in.importSplices()...)))
+	if err != nil {
 		return "", err
 	}
-	if main, err = parse(main.name, main.withoutUnused(managerPackage)); err != nil {
+	main, err = parse(main.name, main.withoutUnused(managerPackage))
+	if err != nil {
 		return "", err
 	}
 	return main.withoutUnused(controllerRuntime), nil

@@ -27,7 +27,8 @@ func newWorkspace(files map[string]string) *workspace {
 }
 
 func (w *workspace) read(name string) (text string, exists bool) {
-	if text, exists = w.changed[name]; exists {
+	text, exists = w.changed[name]
+	if exists {
 		return text, true
 	}
 	text, exists = w.original[name]
