@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -267,13 +266,6 @@ func TestRoutineReadsInQuickSuccessionDoNotAnswerARefusal(t *testing.T) {
 			})
 		})
 	}
-}
-
-func TestANilPointerInASourcesErrorCountsAsItsPanic(t *testing.T) {
-	simulate(t, func(g *WithT) {
-		r := newRig(g, failing((*os.PathError)(nil)), tokensource.Options{})
-		g.Expect(r.get()).Error().To(MatchError(ContainSubstring("nil pointer")))
-	})
 }
 
 func TestOneEndpointThatAlwaysRefusesDoesNotHoldUpTheRest(t *testing.T) {

@@ -43,7 +43,7 @@ func gaveUp(ctx context.Context, lastFailure error) error {
 	return &noTokenError{cause: err}
 }
 
-// scrubbedError is a source's error with a fixed text, from which a token can be removed.
+// scrubbedError is a source's error with a token removed from its text.
 type scrubbedError struct {
 	text  string
 	cause error

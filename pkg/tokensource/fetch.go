@@ -17,9 +17,12 @@ import (
 type fetch struct {
 	number  uint64
 	refused *cachedToken // the cached token, if the server has refused it
-	// outdated means that the cached token was retired during the call, and superseded that even a new
-	// one may come from an old login. Credentials.mu guards both.
-	outdated, superseded bool
+	// outdated means that the cached token was retired during the call, so the same token must not be
+	// used again. Credentials.mu guards it.
+	outdated bool
+	// superseded means that Retire was called during the call. Even a new token may then come from the
+	// old login. Credentials.mu guards it.
+	superseded bool
 
 	done   chan struct{}
 	result *schedule // set before done is closed
@@ -123,7 +126,7 @@ func classify(previous *cachedToken, token Token, err error) result {
 
 func (c *Credentials) logFetch(result result, before, after *schedule) {
 	if after.err != nil {
-		// Log the first failure, and then only the 2nd, 4th, 8th and so on.
+		// An outage may last for hours, so log only the 1st, 2nd, 4th and 8th failure, and so on.
 		if before.err != nil && bits.OnesCount(uint(after.failedCalls)) != 1 {
 			return
 		}

@@ -35,7 +35,7 @@ func newCollectors(name string) (*collectors, error) {
 		return metrics.Register(&err, prometheus.NewCounterVec(prometheus.CounterOpts{Name: metric, Help: help}, labels))
 	}
 	fetches := counter("tenure_tokensource_fetches_total", "Calls to the token source, by result.", "name", "result")
-	i := &collectors{
+	c := &collectors{
 		name:    name,
 		fetches: map[result]prometheus.Counter{},
 		fetchDuration: metrics.Register(&err, prometheus.NewHistogramVec(prometheus.HistogramOpts{
@@ -47,19 +47,19 @@ func newCollectors(name string) (*collectors, error) {
 		lifetimes: metrics.Register(&err, newLifetimes()),
 	}
 	for _, r := range []result{resultSuccess, resultUnchanged, resultError, resultTimeout, resultPanic} {
-		i.fetches[r] = fetches.WithLabelValues(name, string(r))
+		c.fetches[r] = fetches.WithLabelValues(name, string(r))
 	}
-	return i, err
+	return c, err
 }
 
-func (i *collectors) track(token *cachedToken) {
-	i.lifetimes.mu.Lock()
-	defer i.lifetimes.mu.Unlock()
+func (c *collectors) track(token *cachedToken) {
+	c.lifetimes.mu.Lock()
+	defer c.lifetimes.mu.Unlock()
 	if token.expiry.IsZero() {
-		delete(i.lifetimes.byName, i.name)
+		delete(c.lifetimes.byName, c.name)
 		return
 	}
-	i.lifetimes.byName[i.name] = lifetime{issued: token.issued, expiry: token.expiry}
+	c.lifetimes.byName[c.name] = lifetime{issued: token.issued, expiry: token.expiry}
 }
 
 // lifetimes computes the time left at each scrape, so that it keeps falling when fetches fail.

@@ -11,7 +11,7 @@ import (
 var (
 	// pauses is the minimum time between two calls to the source. It grows while calls bring no new
 	// working token.
-	pauses = backoff.Exponential{Initial: 100 * time.Millisecond, Max: time.Second}
+	pauses = backoff.Quick
 	// retries is the time between background calls after a failure.
 	retries = backoff.Exponential{Initial: 500 * time.Millisecond, Max: 30 * time.Second}
 )
@@ -34,11 +34,11 @@ type cachedToken struct {
 	accepted, refused, retired atomic.Bool
 }
 
-func (h *cachedToken) usable(now instant) bool {
-	return h != nil && !now.reached(h.usableUntil) && (h.suppliedAgain || !h.refused.Load()) && !h.retired.Load()
+func (t *cachedToken) usable(now instant) bool {
+	return t != nil && !now.reached(t.usableUntil) && (t.suppliedAgain || !t.refused.Load()) && !t.retired.Load()
 }
 
-func (h *cachedToken) isRetired() bool { return h != nil && h.retired.Load() }
+func (t *cachedToken) isRetired() bool { return t != nil && t.retired.Load() }
 
 // schedule is the cached token and when to fetch the next. Each call to the source produces a new
 // schedule.

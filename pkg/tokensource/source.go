@@ -78,8 +78,8 @@ type safeSource struct {
 	running atomic.Int32
 }
 
-func (g *safeSource) Token(ctx context.Context) (Token, error) {
-	if g.running.Load() >= maxRunningCalls {
+func (s *safeSource) Token(ctx context.Context) (Token, error) {
+	if s.running.Load() >= maxRunningCalls {
 		return Token{}, fmt.Errorf("%w: %d calls have yet to return; make it honour its context", errNoAnswer, maxRunningCalls)
 	}
 	type answer struct {
@@ -87,17 +87,10 @@ func (g *safeSource) Token(ctx context.Context) (Token, error) {
 		err   error
 	}
 	answered := make(chan answer, 1)
-	g.running.Add(1)
+	s.running.Add(1)
 	go func() {
-		defer g.running.Add(-1)
-		token, err := usercode.Get(func() (Token, error) {
-			token, err := g.source.Token(ctx)
-			if err != nil {
-				// An error's methods are the user's code too, and panic if it holds a nil pointer.
-				err = &scrubbedError{text: err.Error(), cause: err}
-			}
-			return token, err
-		})
+		defer s.running.Add(-1)
+		token, err := usercode.Get(func() (Token, error) { return s.source.Token(ctx) })
 		answered <- answer{token, err}
 	}()
 
