@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/text"
 )
 
 // HasCondition is met when status.conditions has that type with that status, for the current
@@ -148,7 +150,7 @@ func failed(reason, message string) error {
 	err := ErrFailed
 	for _, detail := range []string{reason, message} {
 		if detail != "" {
-			err = fmt.Errorf("%w: %s", err, printable(detail))
+			err = fmt.Errorf("%w: %s", err, text.Printable(detail))
 		}
 	}
 	return err

@@ -3,10 +3,11 @@ package await
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/text"
 )
 
 const nothingRead = "nothing, as no read has succeeded"
@@ -22,24 +23,18 @@ func describe(obj client.Object) string {
 	status, _ := statusOf(obj) // the metadata is useful even if the status cannot be read
 	add(obj.GetGeneration() != 0, "generation %d", obj.GetGeneration())
 	add(status.observedGeneration != 0, "observedGeneration %d", status.observedGeneration)
-	add(status.phase != "", "phase %s", printable(status.phase))
+	add(status.phase != "", "phase %s", text.Printable(status.phase))
 	for _, c := range append(status.conditions, slices.Concat(status.parents...)...) {
-		text := printable(c.conditionType + "=" + c.status)
+		part := text.Printable(c.conditionType + "=" + c.status)
 		if c.reason != "" {
-			text += " (" + printable(c.reason) + ")"
+			part += " (" + text.Printable(c.reason) + ")"
 		}
 		if c.observedGeneration != 0 {
-			text += fmt.Sprintf(" at observedGeneration %d", c.observedGeneration)
+			part += fmt.Sprintf(" at observedGeneration %d", c.observedGeneration)
 		}
-		parts = append(parts, text)
+		parts = append(parts, part)
 	}
 	add(obj.GetDeletionTimestamp() != nil, "being deleted")
 	add(len(obj.GetFinalizers()) > 0, "finalizers %q", obj.GetFinalizers())
 	return strings.Join(parts, ", ")
-}
-
-// printable escapes the characters that could control a terminal or forge a log line.
-func printable(text string) string {
-	quoted := strconv.Quote(text)
-	return quoted[1 : len(quoted)-1]
 }

@@ -22,8 +22,6 @@ import (
 // CRD becomes established.
 const discoveryLag = 750 * time.Millisecond
 
-var discoveryBackoff = backoff.Exponential{Initial: 25 * time.Millisecond, Max: discoveryLag}
-
 // discovery maps kinds to resources. It is used in place of a RESTMapper, which takes no context and
 // holds a lock while it waits for the server.
 type discovery struct {
@@ -68,7 +66,7 @@ func (d *discovery) resolvePatiently(ctx context.Context, gvk schema.GroupVersio
 		if last || !meta.IsNoMatchError(err) {
 			return found, err
 		}
-		if !backoff.Sleep(ctx, min(discoveryBackoff.Delay(misses), time.Until(giveUp))) {
+		if !backoff.Sleep(ctx, min(backoff.Quick.Delay(misses), time.Until(giveUp))) {
 			return resource{}, ctx.Err()
 		}
 	}

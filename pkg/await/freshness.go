@@ -5,7 +5,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"github.com/tenure-operator/tenure/internal/versions"
 )
 
 // When etcd is restored from a backup, objects change without any event and resource versions go
@@ -39,7 +39,7 @@ type versionFloor struct {
 
 // check returns errStale for an older version. Versions that are not numbers have no order, and pass.
 func (f *versionFloor) check(version string) error {
-	if order, err := resourceversion.CompareResourceVersion(version, f.version); err != nil || order >= 0 {
+	if !versions.IsOlder(version, f.version) {
 		return nil
 	}
 	if f.staleSince.IsZero() {

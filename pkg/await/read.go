@@ -41,7 +41,7 @@ func (w *wait) read(ctx context.Context) error {
 func (w *wait) list(ctx context.Context) error {
 	req := request{path: w.collection, query: w.query.selectors(), accept: w.query.accept("List"), maxSilence: w.waiter.opts.MaxSilence}
 	req.query.Set("limit", pageSize)
-	req.hasToken, w.hasToken = w.hasToken, false
+	req.admitted, w.admitted = w.admitted, false
 	var objects []client.Object
 	for {
 		var page struct {
@@ -70,7 +70,7 @@ func (w *wait) list(ctx context.Context) error {
 			return w.accept(objects, page.Metadata.ResourceVersion)
 		}
 		req.query.Set("continue", page.Metadata.Continue)
-		req.hasToken = false
+		req.admitted = false
 	}
 }
 

@@ -67,12 +67,8 @@ func verbDenied(err error) bool {
 	return apierrors.IsForbidden(err) || apierrors.IsMethodNotSupported(err)
 }
 
-var (
-	retryBackoff = backoff.Exponential{Initial: 100 * time.Millisecond, Max: 10 * time.Second}
-	// A 401, 403 or 404 is retried more often, so that a new permission is noticed within
-	// RefusalTimeout.
-	refusalBackoff = backoff.Exponential{Initial: retryBackoff.Initial, Max: time.Second}
-)
+// retryBackoff starts sooner than backoff.Standard, because a caller is waiting.
+var retryBackoff = backoff.Exponential{Initial: backoff.Quick.Initial, Max: backoff.Standard.Max}
 
 // retryPolicy decides when a wait tries again, and when it gives up.
 type retryPolicy struct {
@@ -96,13 +92,14 @@ func (p *retryPolicy) failed(err error) (pause time.Duration, retry bool) {
 	case failureInvalid:
 		return 0, false
 	case failureRefused:
-		pause = min(refusalBackoff.Jittered(p.failures), p.refusalTimeout-p.refusedFor)
+		// Retry often, so that a new permission is noticed within RefusalTimeout.
+		pause = min(backoff.Quick.Jittered(p.failures), p.refusalTimeout-p.refusedFor)
 		p.refusedFor += pause
 		return pause, pause > 0
 	default:
 		p.refusedFor = 0
 		if errors.Is(err, errStale) {
-			return refusalBackoff.Jittered(p.failures), true // so that staleLimit is not overshot by much
+			return backoff.Quick.Jittered(p.failures), true // so that staleLimit is not overshot by much
 		}
 		seconds, _ := apierrors.SuggestsClientDelay(err)
 		// The backoff is added to Retry-After, so that waits that got the same value do not all retry

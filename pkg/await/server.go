@@ -3,65 +3,55 @@ package await
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net"
-	"net/http"
 	"net/http/httptrace"
 	"net/url"
-	"path"
-	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
+	"unicode"
 
+	"golang.org/x/sync/semaphore"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
 	"k8s.io/client-go/util/flowcontrol"
 
 	"github.com/tenure-operator/tenure/internal/connection"
+	"github.com/tenure-operator/tenure/internal/text"
 )
 
-// server sends single GET requests through client-go's transport. It does not use rest.Request, which
-// retries without telling the caller, turns some failures into empty watches, and adds a goroutine to
-// each watch.
+// server sends single GET requests, and leaves their retries to the wait. It uses rest.Request's Stream
+// for watches too, because Watch turns some failures into empty watches and needs a goroutine for each.
 type server struct {
-	base     *url.URL
-	client   *http.Client
+	client   *rest.RESTClient
 	dialer   *connrotation.Dialer
-	limiter  flowcontrol.RateLimiter // nil: no limit
-	starting chan struct{}           // one entry for each request that is starting
+	limiter  flowcontrol.RateLimiter // for reads; nil means no limit
+	starting *semaphore.Weighted
 	// ownsConnections is false if the config brought a transport, which others may be using.
 	ownsConnections bool
 }
 
 func newServer(cfg *rest.Config) (*server, error) {
 	cfg, dialer := connection.Dedicated(cfg)
-	cfg.UserAgent = cmp.Or(cfg.UserAgent, rest.DefaultKubernetesUserAgent())
-	s := &server{dialer: dialer, limiter: cfg.RateLimiter, ownsConnections: cfg.Transport == nil}
-	s.starting = make(chan struct{}, maxStarting)
-	cfg.Dial = s.dial
+	s := &server{dialer: dialer, limiter: cfg.RateLimiter, starting: semaphore.NewWeighted(maxStarting), ownsConnections: cfg.Transport == nil}
 	if s.limiter == nil && cfg.QPS > 0 {
 		s.limiter = flowcontrol.NewTokenBucketRateLimiter(cfg.QPS, cmp.Or(cfg.Burst, rest.DefaultBurst))
 	}
+	cfg.RateLimiter, cfg.QPS = nil, -1 // Stream would limit watches too
+	cfg.Dial = s.dial
+	cfg.UserAgent = cmp.Or(cfg.UserAgent, rest.DefaultKubernetesUserAgent())
+	cfg.ContentConfig = rest.ContentConfig{NegotiatedSerializer: clientgoscheme.Codecs.WithoutConversion()}
+	cfg.WarningHandlerWithContext = rest.NoWarnings{} // each renewal of a watch would repeat them
 
 	var err error
-	s.base, _, err = rest.DefaultServerUrlFor(cfg)
-	if err != nil {
-		return nil, err
-	}
-	s.client, err = rest.HTTPClientFor(cfg)
-	if err != nil {
-		return nil, err
-	}
-	return s, nil
+	s.client, err = rest.UnversionedRESTClientFor(cfg)
+	return s, err
 }
 
 type waitKey struct{}
@@ -89,12 +79,12 @@ type request struct {
 	query      url.Values
 	accept     string
 	maxSilence time.Duration
-	hasToken   bool // the rate limiter has already allowed it
+	admitted   bool // the rate limiter has already allowed it
 }
 
 // read decodes the whole answer into out. As in client-go, reads are rate limited and watches not.
 func (s *server) read(ctx context.Context, req request, out any) error {
-	if s.limiter != nil && !req.hasToken {
+	if s.limiter != nil && !req.admitted {
 		if err := s.limiter.Wait(ctx); err != nil {
 			return fmt.Errorf("client rate limiter: %w", err)
 		}
@@ -114,10 +104,10 @@ func (s *server) read(ctx context.Context, req request, out any) error {
 	return nil
 }
 
-// tryToken reports whether the rate limiter allows a read now, and takes its token if so.
-func (s *server) tryToken() bool { return s.limiter == nil || s.limiter.TryAccept() }
+// tryAdmit reports whether the rate limiter allows a read now, and counts the read if so.
+func (s *server) tryAdmit() bool { return s.limiter == nil || s.limiter.TryAccept() }
 
-// open returns the body of a 200 answer, which the caller must close.
+// open returns the body of a successful answer, which the caller must close.
 func (s *server) open(wait context.Context, req request) (*stream, error) {
 	release, err := s.waitToStart(wait)
 	if err != nil {
@@ -132,27 +122,17 @@ func (s *server) open(wait context.Context, req request) (*stream, error) {
 			GotConn: func(info httptrace.GotConnInfo) { body.conn.Store(&info.Conn) },
 		})
 	}
-	target := *s.base
-	target.Path, target.RawPath = path.Join("/", s.base.Path, req.path), ""
-	target.RawQuery = req.query.Encode()
-	get, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
-	if err != nil {
-		cancel(nil)
-		return nil, err
+	get := s.client.Get().AbsPath(req.path).MaxRetries(0).SetHeader("Accept", cmp.Or(req.accept, "application/json"))
+	for name := range req.query {
+		get.Param(name, req.query.Get(name))
 	}
-	get.Header.Set("Accept", cmp.Or(req.accept, "application/json"))
 
 	body.watchdog = time.AfterFunc(req.maxSilence, body.abortSilent)
-	resp, err := s.send(get) //nolint:bodyclose // body.close does
+	body.source, err = send(ctx, get)
 	body.watchdog.Stop()
 	if err != nil {
 		defer cancel(nil)
-		return nil, body.causeOr(withoutForeignStatus(err))
-	}
-	body.source = resp.Body
-	if resp.StatusCode != http.StatusOK {
-		defer body.close()
-		return nil, statusError(resp.StatusCode, resp.Header, body)
+		return nil, body.causeOr(requestError(err))
 	}
 	return body, nil
 }
@@ -166,111 +146,55 @@ const (
 )
 
 func (s *server) waitToStart(ctx context.Context) (release func(), err error) {
-	select {
-	case s.starting <- struct{}{}:
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := s.starting.Acquire(ctx, 1); err != nil {
+		return nil, err
 	}
-	overdue := time.AfterFunc(maxStartTime, func() { <-s.starting })
+	overdue := time.AfterFunc(maxStartTime, func() { s.starting.Release(1) })
 	return func() {
 		if overdue.Stop() {
-			<-s.starting
+			s.starting.Release(1)
 		}
 	}, nil
 }
 
-// send returns when the request's context ends, even if the transport does not: client-go runs an
-// exec credential plugin with no context.
-func (s *server) send(req *http.Request) (*http.Response, error) {
+// send returns when ctx ends, even if the transport does not: client-go runs an exec credential plugin
+// with no context.
+func send(ctx context.Context, req *rest.Request) (io.ReadCloser, error) {
 	type result struct {
-		resp *http.Response
+		body io.ReadCloser
 		err  error
 	}
-	ctx, answered := req.Context(), make(chan result)
+	answered := make(chan result)
 	go func() {
-		resp, err := s.client.Do(req)
+		body, err := req.Stream(ctx)
 		select {
-		case answered <- result{resp, err}:
+		case answered <- result{body, err}:
 		case <-ctx.Done():
 			if err == nil {
-				_ = resp.Body.Close()
+				_ = body.Close()
 			}
 		}
 	}()
 	select {
 	case answer := <-answered:
-		return answer.resp, answer.err
+		return answer.body, answer.err
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
 }
 
-// stream is a response body that fails with errSilent when a Read gets nothing for too long.
-type stream struct {
-	source     io.ReadCloser
-	ctx        context.Context
-	cancel     context.CancelCauseFunc
-	maxSilence time.Duration
-	watchdog   *time.Timer
-	conn       atomic.Pointer[net.Conn]
-}
-
-func (s *stream) Read(p []byte) (int, error) {
-	s.watchdog.Reset(s.maxSilence)
-	n, err := s.source.Read(p)
-	s.watchdog.Stop()
-	if err != nil {
-		err = s.causeOr(err)
-	}
-	return n, err
-}
-
-// abortSilent cancels the request. It also closes the connection, because HTTP/2 would otherwise send
-// the retry over the same dead one.
-func (s *stream) abortSilent() {
-	if held := s.conn.Load(); held != nil {
-		conn := *held
-		if secure, ok := conn.(*tls.Conn); ok {
-			conn = secure.NetConn() // a TLS close writes, and so may block
-		}
-		defer func() { _ = conn.Close() }()
-	}
-	s.cancel(fmt.Errorf("%w for %s", errSilent, s.maxSilence))
-}
-
-func (s *stream) causeOr(err error) error {
-	return cmp.Or(context.Cause(s.ctx), err)
-}
-
-func (s *stream) close() {
-	s.cancel(nil) // first, so that Close waits for nothing
-	_ = s.source.Close()
-}
-
-// withoutForeignStatus hides the API status in a transport's error, because it is the answer to
-// another request, such as a 404 for the Secret that holds the token. A 401 is kept, since it applies
-// to this request too.
-func withoutForeignStatus(err error) error {
-	if _, wraps := errors.AsType[*apierrors.StatusError](err); wraps && !apierrors.IsUnauthorized(err) || meta.IsNoMatchError(err) {
+// requestError makes the error of a request safe to classify and to print.
+func requestError(err error) error {
+	_, fromTransport := errors.AsType[*url.Error](err)
+	status, hasStatus := errors.AsType[*apierrors.StatusError](err)
+	switch {
+	case fromTransport && (hasStatus && !apierrors.IsUnauthorized(err) || meta.IsNoMatchError(err)):
+		// This is the answer to another request, such as a 404 for the Secret that holds the token.
+		// Only a 401 applies to this request too.
 		return errors.New(err.Error())
+	case !fromTransport && hasStatus && strings.ContainsFunc(status.ErrStatus.Message, unicode.IsControl):
+		// client-go copies the page of a proxy's 403 into the message as it is.
+		status.ErrStatus.Message = text.Printable(status.ErrStatus.Message)
 	}
 	return err
-}
-
-// statusError builds the error for an answer other than 200, which a proxy may have written.
-func statusError(code int, header http.Header, body io.Reader) error {
-	const maxBody, maxText = 64 << 10, 256
-	data, _ := io.ReadAll(io.LimitReader(body, maxBody))
-	var status metav1.Status
-	if json.Unmarshal(data, &status) != nil || status.Kind != "Status" {
-		text := strings.TrimSpace(string(data[:min(len(data), maxText)]))
-		status = apierrors.NewGenericServerResponse(code, http.MethodGet, schema.GroupResource{}, "", "", 0, false).ErrStatus
-		status.Message = fmt.Sprintf("the server answered %d %s: %q", code, http.StatusText(code), text)
-	}
-	status.Code = int32(code)
-	if seconds, err := strconv.ParseInt(header.Get("Retry-After"), 10, 32); err == nil {
-		status.Details = cmp.Or(status.Details, &metav1.StatusDetails{})
-		status.Details.RetryAfterSeconds = int32(seconds)
-	}
-	return &apierrors.StatusError{ErrStatus: status}
 }

@@ -115,7 +115,7 @@ func TestResuming(t *testing.T) {
 
 	inBubble(t, "Retry-After counts also if a read that stands in brings it", func(g Gomega, s *scripted) {
 		s.watch = always(502, "")
-		s.list = inTurn(s.list, always(429, `{"kind":"Status","details":{"retryAfterSeconds":60}}`))
+		s.list = inTurn(s.list, always(429, `{"kind":"Status","status":"Failure","code":429,"details":{"retryAfterSeconds":60}}`))
 		_, err := untilDone(s.waiter(), someWidget(), time.Minute)
 		g.Expect(err).To(MatchError(apierrors.IsTooManyRequests, "IsTooManyRequests"))
 		g.Expect(s.sent("list")).To(HaveLen(2))
@@ -145,7 +145,7 @@ func TestUntrustworthyAnswers(t *testing.T) {
 			if req.URL.RawQuery != "" {
 				return always(403, "")(req)
 			}
-			return always(404, `{"kind":"Status","reason":"NotFound","details":{}}`)(req)
+			return always(404, `{"kind":"Status","status":"Failure","code":404,"reason":"NotFound","details":{}}`)(req)
 		},
 	} {
 		inBubble(t, name+" is no deletion", func(g Gomega, s *scripted) {
@@ -266,11 +266,17 @@ func TestReturning(t *testing.T) {
 		g.Expect(s.sent("watch")).To(HaveLen(50))
 	})
 
+	inBubble(t, "the page of a proxy's 403 is escaped", func(g Gomega, s *scripted) {
+		s.list = always(403, "no\n\x1b[2J")
+		_, err := untilDone(s.waiter(), someWidget(), time.Hour)
+		g.Expect(err).To(MatchError(ContainSubstring(`no\n\x1b[2J`)))
+	})
+
 	inBubble(t, "an API error that has passed is told, but does not match", func(g Gomega, s *scripted) {
 		s.list = inTurn(always(500, "\x1b[2J"), s.list)
 		waiter := s.waiter()
 		_, err := untilDone(waiter, someWidget(), time.Minute)
-		g.Expect(err).To(MatchError(HaveSuffix(`last API error, 1m0s ago: the server answered 500 Internal Server Error: "\x1b[2J"`)))
+		g.Expect(err).To(MatchError(HaveSuffix(`last API error, 1m0s ago: an error on the server ("\x1b[2J") has prevented the request from succeeding`)))
 		g.Expect(apierrors.IsInternalError(err)).To(BeFalse())
 		g.Expect(apierrors.IsInternalError(waiter.Status().LastError)).To(BeTrue())
 	})

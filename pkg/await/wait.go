@@ -42,7 +42,7 @@ type wait struct {
 	version    string // where a watch resumes; empty if a read must come first
 	readFirst  bool   // read before the next watch; if the read fails, resume from version
 	resync     resync
-	hasToken   bool // the rate limiter has already allowed the next list
+	admitted   bool // the rate limiter has already allowed the next list
 
 	pollUntil time.Time // when to try a denied verb again
 	denials   int       // denied verbs since a watch last opened
@@ -57,10 +57,6 @@ type wait struct {
 // watchFailuresBeforeRead is the number of failures after which a wait also tries reads, in case only
 // watches are broken.
 const watchFailuresBeforeRead = 3
-
-// denialBackoff sets the time between attempts to use a verb that was denied. A server that has just
-// started denies everything for a moment, so the first attempt comes soon.
-var denialBackoff = backoff.Exponential{Initial: 2 * time.Second, Max: time.Minute}
 
 // run waits for g. subject describes the wait in an error message, with %s for the query.
 func (w *Waiter) run(caller context.Context, subject string, q *query, g goal) error {
@@ -116,10 +112,10 @@ func (w *wait) attempt(ctx context.Context) (time.Duration, error) {
 	if err := w.resolve(ctx); err != nil {
 		return 0, err
 	}
-	// The watch is closed during a read. So a resync does not queue for the rate limiter, where
-	// thousands of waits could be ahead of it, but is put off until the watch is next renewed.
-	w.hasToken = w.resync == resyncReadNext && w.waiter.server.tryToken()
-	if w.hasToken || w.readFirst || !w.canWatch() || isDue(w.goal.nextRetest()) {
+	// The read of a resync never queues for the rate limiter: thousands of waits could be ahead of it,
+	// and the watch is closed meanwhile. If the limiter refuses, the next renewal tries again.
+	w.admitted = w.resync == resyncReadNext && w.waiter.server.tryAdmit()
+	if w.admitted || w.readFirst || !w.canWatch() || isDue(w.goal.nextRetest()) {
 		w.readFirst = false
 		if err := w.read(ctx); err != nil {
 			return 0, err
@@ -235,9 +231,11 @@ func (w *wait) requestAccepted() {
 func (w *wait) polling() bool  { return time.Now().Before(w.pollUntil) }
 func (w *wait) canWatch() bool { return w.version != "" && !w.polling() }
 
+// startPolling puts off the next use of a verb that was denied. A server that has just started denies
+// everything for a moment, so the first attempt comes soon.
 func (w *wait) startPolling() {
 	w.denials++
-	w.pollUntil = time.Now().Add(denialBackoff.Jittered(w.denials))
+	w.pollUntil = time.Now().Add(backoff.Slow.Jittered(w.denials))
 }
 
 func (w *wait) pollPause() time.Duration {
