@@ -3,8 +3,10 @@ package main
 import (
 	"errors"
 	"fmt"
-	"strconv"
+	"slices"
 	"strings"
+
+	"github.com/spf13/pflag"
 
 	"github.com/tenure-operator/tenure/cmd/kubebuilder-tenure/internal/scaffold"
 )
@@ -28,32 +30,26 @@ Give the flags together or in separate runs. What is already there is left alone
   kubebuilder edit --plugins=tenure/v1-alpha --peering --namespaces --token-file --timer=Widget`,
 }
 
-// parseArgs skips flags that it does not know: kubebuilder has checked them, and they belong to
-// other plugins of the same run. The flag package cannot do that.
 func parseArgs(args []string) (scaffold.Features, error) {
 	var features scaffold.Features
-	switches := map[string]*bool{"--peering": &features.Peering, "--namespaces": &features.Namespaces, "--token-file": &features.TokenFile}
-	for i, arg := range args {
-		name, value, hasValue := strings.Cut(arg, "=")
-		if !hasValue && i+1 < len(args) && !strings.HasPrefix(args[i+1], "--") {
-			value, hasValue = args[i+1], true
+	set := pflag.NewFlagSet("tenure", pflag.ContinueOnError)
+	set.ParseErrorsAllowlist.UnknownFlags = true // they belong to other plugins of the same run
+	set.BoolVar(&features.Peering, "peering", false, "")
+	set.BoolVar(&features.Namespaces, "namespaces", false, "")
+	set.BoolVar(&features.TokenFile, "token-file", false, "")
+	set.Func("timer", "", func(value string) error {
+		kinds := strings.Fields(strings.ReplaceAll(value, ",", " "))
+		if len(kinds) == 0 || strings.HasPrefix(value, "--") {
+			return errors.New("set it to a kind, as in --timer=Widget")
 		}
-		switch on := switches[name]; {
-		case name == "--timer":
-			kinds := strings.Fields(strings.ReplaceAll(value, ",", " "))
-			if len(kinds) == 0 {
-				return features, errors.New("--timer is empty; set it to a kind, as in --timer=Widget")
-			}
-			features.Timers = append(features.Timers, kinds...)
-		case on != nil && hasValue:
-			var err error
-			*on, err = strconv.ParseBool(value)
-			if err != nil {
-				return features, fmt.Errorf("%s takes no value here; give %q to the operator's own %[1]s flag when you run it", name, value)
-			}
-		case on != nil:
-			*on = true
-		}
+		features.Timers = append(features.Timers, kinds...)
+		return nil
+	})
+	if err := set.Parse(args); err != nil {
+		return scaffold.Features{}, err
+	}
+	if i := slices.Index(args, set.Arg(0)); set.NArg() > 0 && i > 0 {
+		return scaffold.Features{}, fmt.Errorf("%s takes no value here; give %q to the operator's own %[1]s flag when you run it", args[i-1], args[i])
 	}
 	if !features.Peering && !features.Namespaces && !features.TokenFile && len(features.Timers) == 0 {
 		return features, errors.New("nothing was asked for; give one or more of --peering, --namespaces, --token-file and --timer=KIND")

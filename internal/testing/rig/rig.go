@@ -10,8 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/debug"
-	"slices"
 	"strings"
 	"sync"
 
@@ -23,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/tenure-operator/tenure/api/v1alpha1"
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )
 
@@ -153,13 +152,8 @@ func Build(ctx context.Context, to, pkg string) error {
 	if err != nil {
 		return err
 	}
-	_, err = output(exec.CommandContext(ctx, "go", "build", "-C", root, fmt.Sprintf("-race=%t", hasRaceDetector()), "-o", to, pkg))
+	_, err = output(exec.CommandContext(ctx, "go", "build", "-C", root, testkit.RaceFlag(), "-ldflags=-w", "-o", to, pkg))
 	return err
-}
-
-func hasRaceDetector() bool {
-	info, ok := debug.ReadBuildInfo()
-	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
 func output(cmd *exec.Cmd) (string, error) {

@@ -4,6 +4,8 @@ package testkit
 import (
 	"context"
 	"fmt"
+	"runtime/debug"
+	"slices"
 	"sync"
 
 	dto "github.com/prometheus/client_model/go"
@@ -35,6 +37,12 @@ func Run(runnable manager.Runnable) (stop func() error) {
 		cancel()
 		return <-result
 	})
+}
+
+// RaceFlag is the flag that makes the go command reuse the packages compiled for this process.
+func RaceFlag() string {
+	info, ok := debug.ReadBuildInfo()
+	return fmt.Sprintf("-race=%t", ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}))
 }
 
 // Rule allows verbs on one resource.

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/tenure-operator/tenure/internal/text"
 )
 
 const accountPath = rbacDir + "service_account.yaml"
@@ -38,9 +40,9 @@ func (m *manifests) findAccount() (found account, unknown string, err error) {
 	}
 	switch {
 	case len(validation.IsDNS1123Subdomain(found.name)) > 0:
-		return account{}, "", fmt.Errorf("the metadata.name in %s, %s, is not valid for a ServiceAccount; use lower-case letters, digits and dashes", found.source, printable(found.name))
+		return account{}, "", fmt.Errorf("the metadata.name in %s, %s, is not valid for a ServiceAccount; use lower-case letters, digits and dashes", found.source, text.Printable(found.name))
 	case found.namespace != "" && len(validation.IsDNS1123Label(found.namespace)) > 0:
-		return account{}, fmt.Sprintf("the namespace of %s, %s, is not a name", found.source, printable(found.namespace)), nil
+		return account{}, fmt.Sprintf("the namespace of %s, %s, is not a name", found.source, text.Printable(found.namespace)), nil
 	}
 	for _, l := range m.layers {
 		if path.Dir(l.file)+"/" == rbacDir && l.transformer == found.home.transformer {

@@ -72,22 +72,18 @@ func TestDamagedTextIsNotCopiedIntoNewFiles(t *testing.T) {
 	f.Expect(f.try(everything)).Error().To(MatchError("hack/boilerplate.go.txt has characters that are not UTF-8; save it as UTF-8"))
 }
 
-func TestEveryFileIsReadAlikeWithAnyLineEnds(t *testing.T) {
+func TestEveryFileIsReadAlikeWithWindowsLineEnds(t *testing.T) {
+	windows := func(text string) string { return byteOrderMark + strings.ReplaceAll(text, "\n", "\r\n") }
 	want := newFullFixture(t).apply(everything).Files
 	for name := range newFullFixture(t).files {
-		for _, end := range []string{"\r\n", "\r"} {
-			if end == "\r" && strings.HasSuffix(name, ".go") {
-				continue // Go does not accept it
-			}
-			f, save := newFullFixture(t), strings.NewReplacer("\n", end).Replace
-			f.files[name] = byteOrderMark + save(f.files[name])
-			got := f.apply(everything).Files
-			if text, changed := got[name]; changed {
-				f.Expect(text).To(Equal(byteOrderMark + save(want[name])))
-				got[name] = want[name]
-			}
-			f.Expect(got).To(Equal(want), "%s with %q", name, end)
+		f := newFullFixture(t)
+		f.files[name] = windows(f.files[name])
+		got := f.apply(everything).Files
+		if text, changed := got[name]; changed {
+			f.Expect(text).To(Equal(windows(want[name])))
+			got[name] = want[name]
 		}
+		f.Expect(got).To(Equal(want), name)
 	}
 }
 

@@ -18,6 +18,8 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
 )
 
 const (
@@ -172,7 +174,7 @@ func (c checker) Import(pkg string) (*types.Package, error) {
 }
 
 var libraries = sync.OnceValues(func() (types.Importer, error) {
-	list := exec.Command("go", "list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}",
+	list := exec.Command("go", "list", testkit.RaceFlag(), "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}",
 		controllerRuntime, library("peering"), library("nsselector"), library("tokensource"), library("timers"))
 	list.Stderr = os.Stderr
 	output, err := list.Output()

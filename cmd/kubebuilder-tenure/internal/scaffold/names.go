@@ -107,7 +107,8 @@ func (n *names) Tenure(name string) string { return n.Import(name, library(name)
 
 func library(name string) string { return Module + "/pkg/" + name }
 
-// importSplices adds the imports that were asked for. main has at least one already.
+// importSplices adds the imports that were asked for. main has at least one already. astutil would put
+// them between kubebuilder's import of the auth plugins and the comment on it.
 func (n *names) importSplices() []splice {
 	var last *ast.GenDecl
 	for _, decl := range n.main.file.Decls {

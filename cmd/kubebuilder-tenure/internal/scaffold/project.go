@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"sigs.k8s.io/yaml"
+
+	"github.com/tenure-operator/tenure/internal/text"
 )
 
 // Project is what matters here of kubebuilder's PROJECT file.
@@ -93,19 +95,13 @@ func (p Project) find(name string) (Resource, error) {
 	slices.Sort(kinds)
 	switch {
 	case len(kinds) == 0:
-		return Resource{}, fmt.Errorf("--timer=%s: the project has no kinds; add one with kubebuilder create api", printable(name))
+		return Resource{}, fmt.Errorf("--timer=%s: the project has no kinds; add one with kubebuilder create api", text.Printable(name))
 	case len(matches) == 0:
-		return Resource{}, fmt.Errorf("--timer=%s: the project has no such kind; use one of: %s", printable(name), strings.Join(slices.Compact(kinds), ", "))
+		return Resource{}, fmt.Errorf("--timer=%s: the project has no such kind; use one of: %s", text.Printable(name), strings.Join(slices.Compact(kinds), ", "))
 	case len(matches) > 1:
 		return Resource{}, fmt.Errorf("--timer=%s is ambiguous; use one of: %s", name, strings.Join(candidates, ", "))
 	case matches[0].Path == "":
 		return Resource{}, fmt.Errorf("--timer=%s: PROJECT does not say where its Go type is; set the resource's path there", name)
 	}
 	return matches[0], nil
-}
-
-// printable escapes control characters without adding quotes, which kubebuilder's log would escape again.
-func printable(text string) string {
-	quoted := fmt.Sprintf("%q", text)
-	return quoted[1 : len(quoted)-1]
 }

@@ -11,6 +11,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/tenure-operator/tenure/internal/text"
 )
 
 const (
@@ -65,7 +67,7 @@ func (w *workspace) addRole(r role, project Project) error {
 		return nil
 	}
 	if len(validation.IsValidLabelValue(project.Name)) > 0 {
-		return fmt.Errorf("the projectName in PROJECT, %s, cannot be a label's value; use letters, digits and dashes", printable(project.Name))
+		return fmt.Errorf("the projectName in PROJECT, %s, cannot be a label's value; use letters, digits and dashes", text.Printable(project.Name))
 	}
 	w.changed[path.Join(path.Dir(owner.home.file), r.file)], err = r.manifest(owner, project)
 	if err != nil {

@@ -51,7 +51,7 @@ func localName(spec *ast.ImportSpec) string {
 }
 
 // identifier makes a Go name of a group or a domain, as kubebuilder does.
-func identifier(text string) string { return strings.NewReplacer("-", "", ".", "").Replace(text) }
+var identifier = strings.NewReplacer("-", "", ".", "").Replace
 
 // nameOf returns the name by which the file refers to a package, or "".
 func (s *source) nameOf(pkg string) string {

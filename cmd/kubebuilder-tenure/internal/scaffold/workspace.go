@@ -36,19 +36,7 @@ func (w *workspace) read(name string) (text string, exists bool) {
 	if w.encodingErr == nil && strings.ContainsRune(text, 0) {
 		w.encodingErr = fmt.Errorf("%s is not UTF-8, and looks like UTF-16; save it as UTF-8", name)
 	}
-	return strings.NewReplacer("\r\n", "\n", lineEnd(text), "\n").Replace(strings.TrimPrefix(text, byteOrderMark)), exists
-}
-
-// lineEnd returns the line end that most lines of text have.
-func lineEnd(text string) string {
-	switch lineFeeds := strings.Count(text, "\n"); {
-	case lineFeeds == 0 && strings.Contains(text, "\r"):
-		return "\r"
-	case 2*strings.Count(text, "\r\n") > lineFeeds:
-		return "\r\n"
-	default:
-		return "\n"
-	}
+	return strings.ReplaceAll(strings.TrimPrefix(text, byteOrderMark), "\r\n", "\n"), exists
 }
 
 // checkIntact refuses a file whose text is to be written out. kubebuilder's JSON has replaced the
@@ -126,7 +114,9 @@ func (w *workspace) result() (Result, error) {
 		if err := w.checkIntact(name); err != nil {
 			return Result{}, err
 		}
-		text = strings.ReplaceAll(text, "\n", lineEnd(before))
+		if firstLine, _, _ := strings.Cut(before, "\n"); strings.HasSuffix(firstLine, "\r") {
+			text = strings.ReplaceAll(text, "\n", "\r\n")
+		}
 		if strings.HasPrefix(before, byteOrderMark) {
 			text = byteOrderMark + text
 		}
