@@ -271,7 +271,7 @@ func (r electionsReport) describe(to *page) {
 		if to.wide {
 			usual = append(usual, wide...)
 		}
-		rows = append(rows, append(usual, clip(reason, maxSentence)))
+		rows = append(rows, append(usual, abridge(reason, maxSentence)))
 	}
 	add("NAMESPACE", []string{"ELECTION", "PEER", "STATE", "PRIORITY", "AGE"}, "SHARDS", []string{"TERM", "HELD", "RENEWED", "LEASE"}, "REASON")
 	for _, e := range r.Items {
@@ -298,7 +298,7 @@ func (r electionsReport) describe(to *page) {
 	to.table("", rows)
 	for _, e := range r.Items {
 		for _, problem := range e.Problems {
-			to.line("Warning: in namespace %s, %s", e.Namespace, clip(problem, maxSentence))
+			to.line("Warning: in namespace %s, %s", e.Namespace, abridge(problem, maxSentence))
 		}
 	}
 }

@@ -46,12 +46,12 @@ var _ = Describe("freeze and resume", func() {
 			MatchRegexp(`standby Standby 1 \d+s frozen by`),
 		))
 
-		argsChecked := time.Now()
+		before := time.Now()
 		stdout, stderr = sh.run(exitOK, "freeze", lease, "-n", namespace, "--for=2h", "-o", "json")
 		Expect(stderr).To(HavePrefix("Replacing the freeze"))
 		Expect(parse(stdout)).To(has(value{"namespace": namespace, "name": lease, "result": "Frozen", "freeze": HaveKeyWithValue("until",
 			WithTransform(func(text string) (time.Time, error) { return time.Parse(time.RFC3339, text) },
-				BeTemporally("~", argsChecked.Add(2*time.Hour), time.Since(argsChecked)+time.Second)),
+				BeTemporally("~", before.Add(2*time.Hour), time.Since(before)+time.Second)),
 		)}))
 
 		stdout, _ = sh.run(exitOK, "resume", lease, "-n", namespace)

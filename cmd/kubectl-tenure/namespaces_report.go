@@ -125,7 +125,7 @@ func (d *deletion) describe(to *page) {
 		// These two conditions only summarize the holders, which is useful if some could not be listed.
 		isSummary := c.Type == corev1.NamespaceContentRemaining || c.Type == corev1.NamespaceFinalizersRemaining
 		if !isSummary || len(d.Unchecked) > 0 {
-			to.line("  Kubernetes reports: %s", clip(c.Message, maxSentence))
+			to.line("  Kubernetes reports: %s", abridge(c.Message, maxSentence))
 		}
 	}
 
@@ -134,7 +134,7 @@ func (d *deletion) describe(to *page) {
 		byReason[u.Reason] = append(byReason[u.Reason], u.Name)
 	}
 	for _, reason := range slices.Sorted(maps.Keys(byReason)) {
-		to.line("  Not checked (%s): %s", clip(reason, maxSentence), listSome(byReason[reason], to.wide))
+		to.line("  Not checked (%s): %s", abridge(reason, maxSentence), listSome(byReason[reason], to.wide))
 	}
 }
 

@@ -27,7 +27,8 @@ import (
 	"github.com/tenure-operator/tenure/internal/controls"
 )
 
-// This file finds and annotates the objects of pause, unpause and run.
+// This file finds and annotates the objects of pause, unpause and run. It does not use cli-runtime's
+// resource.Builder, which takes no context and whose errors do not tell which exit code applies.
 
 const (
 	targetUsage = "(TYPE/NAME... | TYPE -l SELECTOR) [--timer NAME]"
@@ -121,14 +122,7 @@ func (p *plugin) findObjects(ctx context.Context, t *target) (*objectSet, []*obj
 		set.namespace = namespace
 	}
 
-	objects, err := set.list(ctx)
-	for _, name := range t.names {
-		obj, getErr := set.client.Namespace(set.namespace).Get(ctx, name, metav1.GetOptions{})
-		objects, err = append(objects, obj), getErr
-		if err != nil {
-			break
-		}
-	}
+	objects, err := set.read(ctx)
 	if err == nil && len(objects) == 0 {
 		return nil, nil, failure{fmt.Errorf("no %s match %q%s", mapping.Resource.Resource, t.selector, set.where()), exitNotFound, "Check -l and -n."}
 	}
@@ -152,6 +146,21 @@ func mappingOf(cfg *rest.Config, resource string) (*meta.RESTMapping, error) {
 		return nil, err
 	}
 	return mapper.RESTMapping(kind.GroupKind(), kind.Version)
+}
+
+// read returns the objects that were named, or else those that the selector matches.
+func (s *objectSet) read(ctx context.Context) (objects []*objectMeta, err error) {
+	if len(s.names) == 0 {
+		return s.list(ctx)
+	}
+	for _, name := range s.names {
+		obj, err := s.client.Namespace(s.namespace).Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return nil, err
+		}
+		objects = append(objects, obj)
+	}
+	return objects, nil
 }
 
 // list returns the objects that the selector matches, and none if they were named.

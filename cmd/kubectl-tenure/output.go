@@ -1,8 +1,6 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -11,10 +9,10 @@ import (
 	"text/tabwriter"
 	"time"
 	"unicode"
-	"unicode/utf16"
 
-	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/tenure-operator/tenure/internal/text"
 )
 
 // Whoever can write a Lease or a finalizer chooses text that is shown here. So all output passes
@@ -79,7 +77,7 @@ func (p *plugin) print(r report) error {
 
 // note writes one line to standard error.
 func (p *plugin) note(format string, args ...any) {
-	_, _ = fmt.Fprintln(p.streams.ErrOut, clip(fmt.Sprintf(format, args...), maxNote))
+	_, _ = fmt.Fprintln(p.streams.ErrOut, abridge(fmt.Sprintf(format, args...), maxNote))
 }
 
 // page is output for people.
@@ -89,7 +87,7 @@ type page struct {
 }
 
 func (p *page) line(format string, args ...any) {
-	p.text.WriteString(printable(fmt.Sprintf(format, args...)) + "\n")
+	p.text.WriteString(escapeUnprintable(fmt.Sprintf(format, args...)) + "\n")
 }
 
 // table aligns rows as kubectl does. It clips every cell but the last, because one long cell would
@@ -100,9 +98,9 @@ func (p *page) table(indent string, rows [][]string) {
 	for _, row := range rows {
 		for i, cell := range row {
 			if i < len(row)-1 {
-				cell = clip(cell, maxName)
+				cell = abridge(cell, maxName)
 			}
-			_, _ = io.WriteString(columns, printable(cell)+"\t")
+			_, _ = io.WriteString(columns, escapeUnprintable(cell)+"\t")
 		}
 		_, _ = io.WriteString(columns, "\n")
 	}
@@ -114,15 +112,17 @@ func (p *page) table(indent string, rows [][]string) {
 
 func unprintable(char rune) bool { return !unicode.IsPrint(char) }
 
-func printable(text string) string {
+// escapeUnprintable leaves quotes and backslashes alone, unlike text.Printable, because a line may quote
+// text that is escaped already.
+func escapeUnprintable(text string) string {
 	return escape(text, func(char rune) string { return strings.Trim(strconv.QuoteRune(char), "'") })
 }
 
-// clip returns printable text of at most limit characters. It keeps the end as well as the start,
+// abridge returns printable text of at most limit characters. It keeps the end as well as the start,
 // because a sentence goes on after the text that it quotes.
-func clip(text string, limit int) string {
+func abridge(text string, limit int) string {
 	const gap = "...[clipped]..."
-	chars := []rune(printable(text))
+	chars := []rune(escapeUnprintable(text))
 	if len(chars) <= limit {
 		return string(chars)
 	}
@@ -141,67 +141,6 @@ func escape(text string, spell func(rune) string) string {
 		}
 	}
 	return escaped.String()
-}
-
-// The encoders escape line breaks within a value, so one that is left belongs to the layout.
-
-func jsonEscape(char rune) string {
-	switch high, low := utf16.EncodeRune(char); {
-	case char == '\n':
-		return "\n"
-	case high != unicode.ReplacementChar:
-		return fmt.Sprintf(`\u%04x\u%04x`, high, low)
-	default:
-		return fmt.Sprintf(`\u%04x`, char)
-	}
-}
-
-func yamlEscape(char rune) string {
-	if char == '\n' {
-		return "\n"
-	}
-	return fmt.Sprintf(`\U%08x`, char)
-}
-
-func toJSON(r report, spell func(rune) string) (string, error) {
-	text, err := json.MarshalIndent(r, "", "    ")
-	return escape(string(text), spell) + "\n", err
-}
-
-func toYAML(r report) (string, error) {
-	text, err := toJSON(r, yamlEscape)
-	if err != nil {
-		return "", err
-	}
-	var document yaml.Node
-	if err := yaml.Unmarshal([]byte(text), &document); err != nil {
-		return "", err
-	}
-	var out bytes.Buffer
-	encoder := yaml.NewEncoder(&out)
-	encoder.SetIndent(2)
-	encoder.CompactSeqIndent()
-	err = errors.Join(useYAMLStyle(&document), encoder.Encode(&document), encoder.Close())
-	return escape(out.String(), yamlEscape), err
-}
-
-// useYAMLStyle converts JSON's braces and quotes to YAML's block style. Text that needs escapes keeps
-// its double quotes.
-func useYAMLStyle(node *yaml.Node) error {
-	if node.Tag == "!!str" {
-		// Unquoted, these two have a meaning in YAML 1.1 that the encoder overlooks.
-		if node.Value == "<<" || node.Value == "=" || strings.ContainsFunc(node.Value, unprintable) {
-			return nil
-		}
-		return node.Encode(node.Value)
-	}
-	node.Style = 0
-	for _, child := range node.Content {
-		if err := useYAMLStyle(child); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // timestamp returns a time as Kubernetes shows it, limited to the years that RFC 3339 can express.
@@ -227,15 +166,14 @@ func age(t, now time.Time) string {
 
 // listSome joins the first few items, or every item if all is true.
 func listSome(items []string, all bool) string {
-	const few = 5
-	var shown []string
-	for _, item := range items {
-		if !all && len(shown) == few {
-			return fmt.Sprintf("%s and %d more", strings.Join(shown, ", "), len(items)-few)
-		}
-		shown = append(shown, clip(item, maxName))
+	shown := make([]string, len(items))
+	for i, item := range items {
+		shown[i] = abridge(item, maxName)
 	}
-	return strings.Join(shown, ", ")
+	if all {
+		return strings.Join(shown, ", ")
+	}
+	return text.NameSome(shown)
 }
 
 func count(n int, noun string) string {

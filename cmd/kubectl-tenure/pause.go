@@ -27,7 +27,7 @@ type pauseItem struct {
 
 func (r pauseReport) describe(to *page) {
 	for _, item := range r.Items {
-		state := "is paused for " + clip(item.Paused, maxSentence)
+		state := "is paused for " + abridge(item.Paused, maxSentence)
 		switch item.Paused {
 		case "":
 			state = "is not paused"

@@ -39,9 +39,10 @@ type runItem struct {
 	Unanswered []string `json:"unanswered,omitempty"`
 
 	obj *objectMeta
-	// firstAnswer is when one was first seen, and done is true once Result cannot change.
+	// firstAnswer is when a timer's answer was first seen.
 	firstAnswer time.Time
-	done        bool
+	// done is true once Result cannot change.
+	done bool
 }
 
 type timerAnswer struct {
@@ -73,9 +74,9 @@ func (r runReport) describe(to *page) {
 	for _, item := range r.Items {
 		for _, answer := range item.Timers {
 			if answer.Message == "" {
-				to.line("%s: %s %s", item.short, answer.Name, clip(string(answer.Result), maxName))
+				to.line("%s: %s %s", item.short, answer.Name, abridge(string(answer.Result), maxName))
 			} else {
-				to.line("%s: %s %s: %s", item.short, answer.Name, clip(string(answer.Result), maxName), clip(answer.Message, maxSentence))
+				to.line("%s: %s %s: %s", item.short, answer.Name, abridge(string(answer.Result), maxName), abridge(answer.Message, maxSentence))
 			}
 		}
 		if len(item.Timers) > 0 && len(item.Unanswered) > 0 {
@@ -153,7 +154,7 @@ func (r runReport) await(ctx context.Context, set *objectSet, opts *runOptions) 
 			break
 		}
 
-		// A long backlog of answers shows that an operator is there.
+		// Each new answer restarts the answer timeout, since an operator may be working through a backlog.
 		seen, unfinished, unanswered := 0, false, false
 		for _, item := range r.Items {
 			seen += len(item.Timers)
@@ -163,7 +164,8 @@ func (r runReport) await(ctx context.Context, set *objectSet, opts *runOptions) 
 		if seen > answers || outage != nil {
 			lastAnswer, answers = time.Now(), seen
 		}
-		if !unfinished && (!unanswered || time.Since(lastAnswer) >= opts.answerTimeout) || !backoff.Sleep(limited, max(minRunPoll, time.Since(began))) {
+		keepWaiting := unfinished || unanswered && time.Since(lastAnswer) < opts.answerTimeout
+		if !keepWaiting || !backoff.Sleep(limited, max(minRunPoll, time.Since(began))) {
 			break
 		}
 	}

@@ -117,7 +117,7 @@ func (r shardsReport) describe(to *page) {
 		return
 	}
 	settings := shard.Settings{Layout: shard.Layout{Count: r.Count, By: r.By}, Singletons: strings.Join(r.Singletons, ",")}
-	to.line("%s has %s.", r.Name, clip(settings.String(), maxSentence))
+	to.line("%s has %s.", r.Name, abridge(settings.String(), maxSentence))
 	rows := [][]string{{"PEER", "STATE", "LEADER", "SHARE", "SHARDS"}}
 	for _, m := range r.Members {
 		leader := "-"
@@ -132,7 +132,7 @@ func (r shardsReport) describe(to *page) {
 	to.table("", rows)
 
 	for _, m := range r.Members {
-		who := clip(m.Identity, maxName)
+		who := abridge(m.Identity, maxName)
 		if len(m.Draining) > 0 {
 			to.line("Moving: %q waits for work to return in %s: %s", who, count(len(m.Draining), "shard"), ranges(m.Draining, to.wide))
 		}
