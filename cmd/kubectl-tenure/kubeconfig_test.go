@@ -71,7 +71,7 @@ var _ = Describe("A kubeconfig", func() {
 
 	It("whose login fails is not taken for a server that is down", func() {
 		logInWith(execPlugin("echo 'the session has expired' >&2; exit 1"))
-		_, stderr := sh.run(exitDenied, "peers")
+		_, stderr := finish(sh.start("peers"), exitDenied) // the login writes to the standard error of the process
 		Expect(stderr).To(And(ContainSubstring("the session has expired"), ContainSubstring("Log in again"), Not(ContainSubstring("did not answer"))))
 	})
 

@@ -5,6 +5,7 @@ package main
 
 import (
 	"context"
+	"io"
 	"os"
 	"os/signal"
 	"runtime/debug"
@@ -36,12 +37,19 @@ func main() {
 	ctx, restoreSignals := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, restoreSignals) // a second signal ends the process at once
 
-	p := &plugin{
-		streams: genericiooptions.IOStreams{Out: os.Stdout, ErrOut: os.Stderr},
-		kube:    genericclioptions.NewConfigFlags(true),
-	}
-	command, err := p.root().ExecuteContextC(ctx)
-	os.Exit(int(p.reportError(ctx, command, err)))
+	p := newPlugin(os.Stdout, os.Stderr)
+	os.Exit(int(p.execute(ctx, os.Args[1:])))
+}
+
+func newPlugin(stdout, stderr io.Writer) *plugin {
+	return &plugin{streams: genericiooptions.IOStreams{Out: stdout, ErrOut: stderr}, kube: genericclioptions.NewConfigFlags(true)}
+}
+
+func (p *plugin) execute(ctx context.Context, args []string) exitCode {
+	root := p.root()
+	root.SetArgs(args)
+	command, err := root.ExecuteContextC(ctx)
+	return p.reportError(ctx, command, err)
 }
 
 func (p *plugin) root() *cobra.Command {

@@ -54,7 +54,8 @@ var _ = Describe("peers", func() {
 		Expect(cluster.Client().Create(ctx, c.Encode(types.NamespacedName{Namespace: namespace, Name: lease}, at))).To(Succeed())
 	}
 
-	It("shows who is active and why each standby waits, in every format", func(ctx SpecContext) {
+	// A sharded election in any namespace would add a column.
+	It("shows who is active and why each standby waits, in every format", Serial, func(ctx SpecContext) {
 		join(namespace, "first", 5, peering.StateActive)
 		join(namespace, "equal", 5, peering.StateStandby)
 		join(namespace, "no", -1, peering.StateStandby)

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,10 +17,11 @@ import (
 	"github.com/onsi/gomega/gexec"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/yaml"
 
-	"github.com/tenure-operator/tenure/internal/testing/rig"
+	"github.com/tenure-operator/tenure/internal/testing/suite"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/peering"
@@ -28,12 +30,21 @@ import (
 
 const lease = "widgets.example.com"
 
+const binaryName = "kubectl-tenure"
+
 var (
 	cluster *tenuretest.Cluster
-	binary  string
+	// binary is a link to the test binary, which is the plugin when it has that name.
+	binary string
 )
 
-func TestMain(m *testing.M) { testkit.VerifyNoLeaks(m) }
+func TestMain(m *testing.M) {
+	if filepath.Base(os.Args[0]) == binaryName {
+		main()
+	}
+	klog.SetLogger(GinkgoLogr)
+	suite.Main(m, "TestKubectlTenure")
+}
 
 func TestKubectlTenure(t *testing.T) {
 	ctrl.SetLogger(GinkgoLogr)
@@ -43,10 +54,9 @@ func TestKubectlTenure(t *testing.T) {
 	RunSpecs(t, "kubectl-tenure")
 }
 
-var _ = BeforeSuite(func(ctx SpecContext) {
-	binary = filepath.Join(GinkgoT().TempDir(), "kubectl-tenure")
-	Expect(rig.Build(ctx, binary, "./cmd/kubectl-tenure")).To(Succeed())
-	cluster = tenuretest.New(GinkgoT(), tenuretest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()})
+var _ = suite.BeforeSuite(tenuretest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()}, func(_ context.Context, started *tenuretest.Cluster) {
+	cluster, binary = started, filepath.Join(GinkgoT().TempDir(), binaryName)
+	Expect(os.Symlink(must(os.Executable()), binary)).To(Succeed())
 })
 
 func must[T any](value T, err error) T {
@@ -88,7 +98,7 @@ func (s shell) exec(program string, args ...string) *gexec.Session {
 	GinkgoHelper()
 	cmd := exec.Command(program, args...)
 	cmd.Env = []string{
-		"HOME=" + s.home, "KUBECONFIG=" + filepath.Join(s.home, "config"), "PATH=" + filepath.Dir(binary),
+		"HOME=" + s.home, "KUBECONFIG=" + filepath.Join(s.home, "config"), "PATH=" + s.home,
 		"GORACE=halt_on_error=1 atexit_sleep_ms=0",
 	}
 	GinkgoWriter.Printf("\n$ %s %q\n", filepath.Base(program), args)
@@ -97,15 +107,24 @@ func (s shell) exec(program string, args ...string) *gexec.Session {
 	return session
 }
 
+// start runs the plugin as a process of its own.
 func (s shell) start(args ...string) *gexec.Session {
 	GinkgoHelper()
 	return s.exec(binary, args...)
 }
 
-// run waits for the plugin to exit with code.
+// run expects the plugin to exit with code. It runs the plugin in this process, which saves the start
+// of one with the race detector.
 func (s shell) run(code exitCode, args ...string) (stdout, stderr string) {
 	GinkgoHelper()
-	return finish(s.start(args...), code)
+	GinkgoWriter.Printf("\n$ %s %q\n", binaryName, args)
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	var out, errOut strings.Builder
+	p := newPlugin(io.MultiWriter(&out, GinkgoWriter), io.MultiWriter(&errOut, GinkgoWriter))
+	p.kube.KubeConfig = new(filepath.Join(s.home, "config"))
+	Expect(p.execute(ctx, args)).To(Equal(code), errOut.String())
+	return out.String(), errOut.String()
 }
 
 func finish(session *gexec.Session, code exitCode) (stdout, stderr string) {

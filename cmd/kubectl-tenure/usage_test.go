@@ -3,17 +3,22 @@ package main
 import (
 	"debug/buildinfo"
 	"net/http"
+	"path/filepath"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 
+	"github.com/tenure-operator/tenure/internal/testing/rig"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )
 
 var _ = Describe("The command line", func() {
-	It("gives the version that the build recorded, also when kubectl calls it", func() {
-		stdout, _ := finish(shellFor(cluster.Config()).exec(cluster.Kubectl(), "tenure", "--version"), exitOK)
-		Expect(stdout).To(Equal("kubectl tenure version " + must(buildinfo.ReadFile(binary)).Main.Version + "\n"))
+	It("gives the version that the build recorded, also when kubectl calls it", Label("slow"), func(ctx SpecContext) {
+		sh := shellFor(cluster.Config())
+		built := filepath.Join(sh.home, binaryName)
+		Expect(rig.Build(ctx, built, "./cmd/kubectl-tenure")).To(Succeed())
+		stdout, _ := finish(sh.exec(cluster.Kubectl(), "tenure", "--version"), exitOK)
+		Expect(stdout).To(Equal("kubectl tenure version " + must(buildinfo.ReadFile(built)).Main.Version + "\n"))
 	})
 
 	DescribeTable("refuses a mistake, and says how to mend it", func(fix string, args ...string) {

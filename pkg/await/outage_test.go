@@ -25,7 +25,7 @@ var _ = Describe("A wait under faults", func() {
 		return ContainElement(HaveField("Err", MatchError(is, "the injected fault")))
 	}
 
-	It("succeeds after a real 410, with the condition met while it was disconnected", func(ctx SpecContext) {
+	It("succeeds after a real 410, with the condition met while it was disconnected", Serial, func(ctx SpecContext) {
 		expired := growth("tenure_await_reconnects_total", "reason", "expired")
 		result := f.untilDone(ctx, f.create(ctx, "w"))
 		f.watching()
@@ -75,7 +75,7 @@ var _ = Describe("A wait under faults", func() {
 		Eventually(result).Should(Receive(MatchError(apierrors.IsUnauthorized, "IsUnauthorized")))
 	})
 
-	It("succeeds after a 410, a 429, a 500 and a restart of the server", func(ctx SpecContext) {
+	It("succeeds after a 410, a 429, a 500 and a restart of the server", Serial, func(ctx SpecContext) {
 		f.waiter = f.waiter.With(await.Options{RefusalTimeout: time.Hour}) // a starting server may refuse, and a busy machine starts it slowly
 		result := f.untilDone(ctx, f.create(ctx, "w"))
 		f.watching()

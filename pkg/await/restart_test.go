@@ -40,6 +40,7 @@ func TestARestartingServer(t *testing.T) {
 		refused, name := always(code, ""), http.StatusText(code)
 
 		inBubble(t, name+" for 4 s at each start of a crash loop ends no wait", func(g Gomega, s *scripted) {
+			const crashLoop = 10 * time.Minute
 			start := time.Now()
 			looping := func(req *http.Request) reply {
 				if time.Since(start)%(6*time.Second) < 4*time.Second {
@@ -47,8 +48,8 @@ func TestARestartingServer(t *testing.T) {
 				}
 				return unreachable(req)
 			}
-			s.list, s.watch = inTurn(s.list, during(time.Hour, looping, doneList)), during(time.Hour, looping, doneEvent)
-			g.Expect(untilDone(s.waiter(), someWidget(), 2*time.Hour)).To(BeNumerically(">=", time.Hour))
+			s.list, s.watch = inTurn(s.list, during(crashLoop, looping, doneList)), during(crashLoop, looping, doneEvent)
+			g.Expect(untilDone(s.waiter(), someWidget(), time.Hour)).To(BeNumerically(">=", crashLoop))
 		})
 
 		inBubble(t, name+" before and after a request that hangs ends no wait", func(g Gomega, s *scripted) {

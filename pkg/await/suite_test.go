@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/tenure-operator/tenure/internal/testing/suite"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/await"
@@ -36,7 +37,7 @@ var (
 
 func TestMain(m *testing.M) {
 	log.SetLogger(logr.Discard())
-	testkit.VerifyNoLeaks(m)
+	suite.Main(m, "TestAwait")
 }
 
 func TestAwait(t *testing.T) {
@@ -46,8 +47,10 @@ func TestAwait(t *testing.T) {
 	RunSpecs(t, "await")
 }
 
-var _ = BeforeSuite(func() {
-	cluster = tenuretest.New(GinkgoT(), tenuretest.Options{Scheme: scheme, CRDs: testapi.CRDs(), Uncached: []schema.GroupResource{testapi.Widgets}})
+var _ = suite.BeforeSuite(tenuretest.Options{
+	Scheme: scheme, CRDs: testapi.CRDs(), Uncached: []schema.GroupResource{testapi.Widgets},
+}, func(_ context.Context, started *tenuretest.Cluster) {
+	cluster = started
 })
 
 func must[T any](value T, err error) T {

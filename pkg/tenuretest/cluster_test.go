@@ -44,7 +44,7 @@ var _ = Describe("A cluster", func() {
 	var namespace string
 	BeforeEach(func(ctx SpecContext) { namespace = must(cluster.NewNamespace(ctx, "cluster", nil)) })
 
-	It("keeps objects and users over a restart, and then still collects garbage and removes namespaces", func(ctx SpecContext) {
+	It("keeps objects and users over a restart, and then still collects garbage and removes namespaces", Serial, func(ctx SpecContext) {
 		admin := cluster.Client()
 		user := clientFor(must(cluster.NewUser(ctx, "reader", widgetRights(namespace, "get"))).Config())
 		owner, dependent := widget(namespace, "owner"), widget(namespace, "dependent")
@@ -66,7 +66,7 @@ var _ = Describe("A cluster", func() {
 		Eventually(get).WithArguments(ctx, admin, gone).WithPolling(200 * time.Millisecond).Should(beNotFound)
 	})
 
-	It("reports a start whose controllers are not seen to work, until they are", func(ctx SpecContext) {
+	It("reports a start whose controllers are not seen to work, until they are", Serial, func(ctx SpecContext) {
 		// With no controller to fill in its usage, this quota refuses the ConfigMap that proves them.
 		quota := &corev1.ResourceQuota{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "none"}}
 		quota.Spec.Hard = corev1.ResourceList{corev1.ResourceConfigMaps: resource.MustParse("0")}

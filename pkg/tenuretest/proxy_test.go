@@ -207,7 +207,7 @@ var _ = Describe("A proxy", func() {
 		Expect(stored(ctx, "w")).To(Succeed())
 	})
 
-	It("has the server expire a watch that resumes", func(ctx SpecContext) {
+	It("has the server expire a watch that resumes", Serial, func(ctx SpecContext) {
 		Expect(proxy.ExpireWatches(ctx, watches, nil)).To(MatchError(ContainSubstring("Options.Uncached")))
 
 		w := widget(namespace, "w")

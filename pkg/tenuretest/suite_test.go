@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
+	"github.com/tenure-operator/tenure/internal/testing/suite"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
@@ -22,22 +23,22 @@ import (
 
 var cluster *tenuretest.Cluster
 
-func TestMain(m *testing.M) { testkit.VerifyNoLeaks(m) }
+func TestMain(m *testing.M) { suite.Main(m, "TestTenuretest") }
 
 func TestTenuretest(t *testing.T) {
+	t.Setenv("USE_EXISTING_CLUSTER", "true") // must be ignored
+	t.Setenv("KUBECONFIG", "/nonexistent")
 	ctrl.SetLogger(GinkgoLogr)
 	RegisterFailHandler(Fail)
 	SetDefaultEventuallyTimeout(time.Minute)
 	RunSpecs(t, "tenuretest")
 }
 
-var _ = BeforeSuite(func() {
-	GinkgoT().Setenv("USE_EXISTING_CLUSTER", "true") // must be ignored
-	GinkgoT().Setenv("KUBECONFIG", "/nonexistent")
-	cluster = tenuretest.New(GinkgoT(), tenuretest.Options{
-		Scheme: testapi.Scheme(), CRDs: testapi.CRDs(), Uncached: []schema.GroupResource{testapi.Widgets},
-		Configure: func(env *envtest.Environment) { env.CRDInstallOptions.CleanUpAfterUse = true }, // must not fail the stop
-	})
+var _ = suite.BeforeSuite(tenuretest.Options{
+	Scheme: testapi.Scheme(), CRDs: testapi.CRDs(), Uncached: []schema.GroupResource{testapi.Widgets},
+	Configure: func(env *envtest.Environment) { env.CRDInstallOptions.CleanUpAfterUse = true }, // must not fail the stop
+}, func(_ context.Context, started *tenuretest.Cluster) {
+	cluster = started
 })
 
 func must[T any](value T, err error) T {

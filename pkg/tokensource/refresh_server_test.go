@@ -71,7 +71,7 @@ var _ = Describe("A token that ends", func() {
 		Eventually(w.create).WithArguments(ctx, stock).Should(Satisfy(apierrors.IsUnauthorized))
 	})
 
-	It("is sent although it looks expired, for as long as the server takes it", func(ctx context.Context) {
+	It("is sent although it looks expired, for as long as the server takes it", Serial, func(ctx context.Context) {
 		// The server allows a ServiceAccount's token a minute past its exp.
 		token, err := tokensource.ServiceAccount(cluster.Client(), w.user.ServiceAccount(), authenticationv1.TokenRequestSpec{}).Token(ctx)
 		Expect(err).NotTo(HaveOccurred())
@@ -148,7 +148,7 @@ var _ = Describe("A token that ends", func() {
 		Expect(creds.Status().State).To(Equal(tokensource.StateRefused))
 	})
 
-	It("fails none of the requests on an HTTP/2 connection that the server closes for it", func(ctx context.Context) {
+	It("fails none of the requests on an HTTP/2 connection that the server closes for it", Serial, func(ctx context.Context) {
 		const requests, rounds = 100, 3
 		for range rounds {
 			source := w.issuer(time.Hour)

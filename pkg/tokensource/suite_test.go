@@ -14,23 +14,26 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	"sigs.k8s.io/controller-runtime/pkg/log"
-	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 
+	"github.com/tenure-operator/tenure/internal/testing/suite"
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 	"github.com/tenure-operator/tenure/pkg/tokensource"
 )
 
 var (
-	cluster   *tenuretest.Cluster
+	cluster *tenuretest.Cluster
+	// apiServer is set only in the process that runs the Serial specs.
 	apiServer *envtest.APIServer
 )
 
 func TestMain(m *testing.M) {
-	log.SetLogger(zap.New(zap.WriteTo(GinkgoWriter)))
-	testkit.VerifyNoLeaks(m)
+	log.SetLogger(GinkgoLogr)
+	klog.SetLogger(GinkgoLogr)
+	suite.Main(m, "TestOnARealServer")
 }
 
 func TestOnARealServer(t *testing.T) {
@@ -43,11 +46,11 @@ func TestOnARealServer(t *testing.T) {
 // longestGrant is the most that the server gives a TokenRequest.
 const longestGrant = 2 * time.Hour
 
-var _ = BeforeSuite(func() {
-	cluster = tenuretest.New(GinkgoT(), tenuretest.Options{Configure: func(env *envtest.Environment) {
-		apiServer = env.ControlPlane.GetAPIServer()
-		apiServer.Configure().Set("service-account-max-token-expiration", longestGrant.String())
-	}})
+var _ = suite.BeforeSuite(tenuretest.Options{Configure: func(env *envtest.Environment) {
+	apiServer = env.ControlPlane.GetAPIServer()
+	apiServer.Configure().Set("service-account-max-token-expiration", longestGrant.String())
+}}, func(_ context.Context, started *tenuretest.Cluster) {
+	cluster = started
 })
 
 // world is a namespace, a user who may use its ConfigMaps, and a proxy in front of the server.
@@ -97,6 +100,7 @@ func (i *issuer) count() int {
 	return len(i.issued)
 }
 
+// revokeAll reaches this process's proxies. It reaches the API server itself only in a Serial spec.
 func (i *issuer) revokeAll() {
 	i.mu.Lock()
 	defer i.mu.Unlock()

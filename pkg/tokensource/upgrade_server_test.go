@@ -50,7 +50,7 @@ func kubelet(w http.ResponseWriter, req *http.Request) {
 	}
 }
 
-var _ = Describe("An upgrade whose token is refused", func() {
+var _ = Describe("An upgrade whose token is refused", Serial, func() {
 	var (
 		source *issuer
 		cfg    *rest.Config

@@ -1,7 +1,8 @@
 // Package suite sets up a Ginkgo suite whose specs run in parallel on one control plane.
 // `make test` runs every package whose tests import it with several processes.
 //
-// A spec that stops the API server, compacts etcd or depends on cluster-wide state must be Serial.
+// A spec that stops the API server, compacts etcd or depends on cluster-wide state must be Serial. So must
+// one whose revoked token the API server itself, and not a proxy, has to refuse.
 package suite
 
 import (
