@@ -42,7 +42,7 @@ func (s *scene) deleteNamespace(ctx context.Context, replica *rig.Replica, rotat
 	s.say("deleted the namespace; its controller starts after 5s")
 
 	if err := steps(
-		func() error { return waitForWork(ctx, replica, rig.Cleanup, rotation, 1) },
+		func() error { return waitForWork(ctx, replica, rig.Cleanup, rotation) },
 		func() error {
 			return rig.WaitFor(ctx, "the namespace to report what holds it", func() (bool, error) {
 				err := s.Get(ctx, namespace)

@@ -26,7 +26,7 @@ func handOverWithExpiredToken(ctx context.Context, s *scene) error {
 	if err != nil {
 		return err
 	}
-	if err := waitForWork(ctx, high, rig.Run, rotation, 1); err != nil {
+	if err := waitForWork(ctx, high, rig.Run, rotation); err != nil {
 		return err
 	}
 	select {
@@ -71,7 +71,7 @@ func handOverWithExpiredToken(ctx context.Context, s *scene) error {
 	if err := s.Edit(ctx, rotation, func() { rotation.Spec.Interval.Duration = interval }); err != nil {
 		return err
 	}
-	if err := waitForWork(ctx, restarted, rig.Run, rotation, 1); err != nil {
+	if err := waitForWork(ctx, restarted, rig.Run, rotation); err != nil {
 		return err
 	}
 	before, during, after := low.Log.Work(), high.Log.Work(), restarted.Log.Work()

@@ -94,9 +94,9 @@ func steps(all ...func() error) error {
 	return nil
 }
 
-// waitForWork waits until replica has logged that many records of one kind for rotation.
-func waitForWork(ctx context.Context, replica *rig.Replica, kind rig.WorkKind, rotation *v1alpha1.Rotation, count int) error {
-	return rig.WaitFor(ctx, fmt.Sprintf("%s to log %q %d times", replica.Name, kind, count), func() (bool, error) {
-		return len(replica.Log.Find(kind, rotation.UID)) >= count, nil
+// waitForWork waits until replica has logged a record of one kind for rotation.
+func waitForWork(ctx context.Context, replica *rig.Replica, kind rig.WorkKind, rotation *v1alpha1.Rotation) error {
+	return rig.WaitFor(ctx, fmt.Sprintf("%s to log %q", replica.Name, kind), func() (bool, error) {
+		return len(replica.Log.Find(kind, rotation.UID)) > 0, nil
 	})
 }

@@ -28,7 +28,7 @@ func timerStopsOnDeletion(ctx context.Context, s *scene) error {
 		func() error { return s.Client.Create(ctx, witness) },
 		func() error { return s.Hold(ctx, secret) },
 		func() error { return s.Client.Delete(ctx, rotation) },
-		func() error { return waitForWork(ctx, replica, rig.Cleanup, rotation, 1) },
+		func() error { return waitForWork(ctx, replica, rig.Cleanup, rotation) },
 	); err != nil {
 		return err
 	}
