@@ -10,8 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/debug"
-	"slices"
 	"strings"
 	"sync"
 
@@ -23,6 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/tenure-operator/tenure/api/v1alpha1"
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )
 
@@ -86,12 +85,13 @@ func (r *Rig) start(ctx context.Context, opts Options) error {
 	if err := errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
 		return err
 	}
-	if r.Cluster, err = tenuretest.Start(ctx, tenuretest.Options{
+	r.Cluster, err = tenuretest.Start(ctx, tenuretest.Options{
 		Scheme:            scheme,
 		CRDDirectoryPaths: []string{filepath.Join(root, "config", "crd", "bases")},
 		Uncached:          append([]schema.GroupResource{v1alpha1.SchemeGroupVersion.WithResource("rotations").GroupResource()}, opts.Uncached...),
 		Configure:         opts.Configure,
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	r.Client = r.Cluster.Client()
@@ -152,13 +152,8 @@ func Build(ctx context.Context, to, pkg string) error {
 	if err != nil {
 		return err
 	}
-	_, err = output(exec.CommandContext(ctx, "go", "build", "-C", root, fmt.Sprintf("-race=%t", hasRaceDetector()), "-o", to, pkg))
+	_, err = output(exec.CommandContext(ctx, "go", "build", "-C", root, testkit.RaceFlag(), "-ldflags=-w", "-o", to, pkg))
 	return err
-}
-
-func hasRaceDetector() bool {
-	info, ok := debug.ReadBuildInfo()
-	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
 func output(cmd *exec.Cmd) (string, error) {

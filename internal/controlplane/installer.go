@@ -1,5 +1,4 @@
-// Package assets finds or installs the programs of a local control plane, and others that tests need.
-package assets
+package controlplane
 
 import (
 	"context"
@@ -67,7 +66,8 @@ func (i Installer) Ensure(ctx context.Context) (Programs, error) {
 		*program.path = path
 	}
 	var err error
-	if programs.Etcd, err = i.etcd(ctx); err != nil {
+	programs.Etcd, err = i.etcd(ctx)
+	if err != nil {
 		return Programs{}, err
 	}
 	return programs, nil
