@@ -24,7 +24,6 @@ import (
 	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
 )
 
 const (
@@ -52,13 +51,13 @@ type api struct {
 
 // budget bounds the requests of all of a Selector's caches together.
 type budget struct {
-	limiter                *requests.Limiter
+	limiter                *listwatch.Limiter
 	watchers               *listwatch.Group
 	polls, absences, joins *rate.Limiter
 }
 
 func newBudget(log *logqueue.Logger, syncTimeout time.Duration) *budget {
-	limiter := &requests.Limiter{}
+	limiter := &listwatch.Limiter{}
 	return &budget{
 		limiter:  limiter,
 		watchers: listwatch.NewGroup(limiter, log, syncTimeout),

@@ -9,7 +9,6 @@ import (
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
 var (
@@ -99,7 +98,7 @@ func (c *core) release(ctx context.Context) {
 // WaitForCacheSync returns true once every namespace has synced or failed, which takes a bounded
 // time: a manager cannot even stop before then. Reads are safe, since they check for themselves.
 func (c *selectorCache) WaitForCacheSync(ctx context.Context) bool {
-	if !tasks.WaitFor(ctx, c.s.set.Known(), c.stopped) {
+	if !channels.WaitFor(ctx, c.s.set.Known(), c.stopped) {
 		return false
 	}
 	for _, inf := range c.stores.Informers() {

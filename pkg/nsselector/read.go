@@ -13,7 +13,6 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
 // AllowPartial is an option for a List across namespaces. The List leaves out the namespaces that
@@ -107,7 +106,7 @@ func (c *selectorCache) list(ctx context.Context, out client.ObjectList, options
 // awaitWatched returns nil if the namespace is watched, once that is known.
 func (c *selectorCache) awaitWatched(ctx context.Context, kind, namespace string) error {
 	set := c.s.set
-	if !c.Selected(namespace) && !tasks.WaitFor(ctx, set.Known(), c.stopped) {
+	if !c.Selected(namespace) && !channels.WaitFor(ctx, set.Known(), c.stopped) {
 		return nscache.NotKnownYet(namespace, cmp.Or(ctx.Err(), nscache.ErrStopped))
 	}
 	if set.Stopped() {

@@ -14,9 +14,9 @@ import (
 	"github.com/tenure-operator/tenure/internal/conversion"
 	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 )
 
 var (
@@ -51,8 +51,8 @@ type Selector struct {
 	opts    Options
 	metrics *collector
 	log     logqueue.Logger
-	tasks   tasks.Group
-	holds   holds.Registry
+	tasks   listwatch.Tasks
+	holds   nscache.HoldRegistry
 	budget  *budget
 	set     *membership.Set
 

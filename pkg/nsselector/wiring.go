@@ -10,12 +10,9 @@ import (
 	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/drain"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/guard"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/mirror"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/record"
 )
 
 // This file connects the inner packages. Each imports only those to its right:
@@ -33,8 +30,8 @@ type core struct {
 	stores  *nscache.Cache
 	builtin client.WithWatch
 	drains  *drain.Config
-	record  *record.Record // nil without Options.Record
-	guard   *guard.Guard   // nil without Options.Guard
+	record  *drain.Record // nil without Options.Record
+	guard   *drain.Guard  // nil without Options.Guard
 
 	furtherCaches    atomic.Int32
 	started, stopped chan struct{}
@@ -52,7 +49,7 @@ func (s *Selector) newSet(chosen *membership.Selection) *membership.Set {
 		OnNamespacesError: s.metrics.counter(operationNamespaces), OnCallbackError: s.metrics.counter(operationCallback),
 	}
 	if config.HasRecord {
-		config.CheckSize = record.CheckSize
+		config.CheckSize = drain.CheckSize
 	}
 	return membership.New(chosen, config)
 }
@@ -69,13 +66,13 @@ func (s *Selector) newCore(a *api) *core {
 		LogPeriod: s.opts.DrainLogPeriod, Log: &s.log, Tasks: &s.tasks, OnError: s.metrics.counter(operationDrain),
 	}
 	if s.opts.hasRecord() {
-		c.record = record.New(record.Config{
+		c.record = drain.NewRecord(drain.RecordConfig{
 			Name: s.opts.Record, Set: s.set, Client: a.builtin, Watchers: a.watchers, Log: &s.log,
 			FollowShards: s.opts.FollowShards, OnError: s.metrics.counter(operationRecord),
 		})
 	}
 	if s.opts.Guard != "" {
-		c.guard = guard.New(guard.Config{
+		c.guard = drain.NewGuard(drain.GuardConfig{
 			Binding: s.opts.Guard, Record: s.opts.Record, Set: s.set, Holds: &s.holds, Surveyor: surveyor,
 			Client: a.builtin, Limiter: a.limiter, Watchers: a.watchers, Polls: a.polls,
 			FollowShards: s.opts.FollowShards, OnError: s.metrics.counter(operationGuard),
@@ -94,7 +91,10 @@ func (s *Selector) newCore(a *api) *core {
 // kindFor configures an informer. It calls the adopter's selectors.
 func (c *selectorCache) kindFor(key nscache.Key, example client.Object) nscache.Kind {
 	a, s, config := c.api, c.s, c.api.configFor(key.GVK)
-	kind := nscache.Kind{Key: key, Transform: config.transform, UnsafeRead: config.unsafeRead, Resync: config.resync, Always: a.always[key.GVK]}
+	kind := nscache.Kind{
+		Key: key, Transform: config.transform, UnsafeRead: config.unsafeRead, Resync: config.resync,
+		Always: a.always[key.GVK], NewInformer: a.newInformer, Example: example,
+	}
 	watch := listwatch.Config{Client: a.objects, Example: example, Scope: config.scope, OnError: a.opts.DefaultWatchErrorHandler}
 	if s.opts.Watch == WatchPerNamespace {
 		kind.NewSource = func(namespace string, store listwatch.Sink) nscache.Source {
@@ -109,11 +109,6 @@ func (c *selectorCache) kindFor(key nscache.Key, example client.Object) nscache.
 		})
 		kind.Stream = stream
 		kind.NewSource = func(namespace string, store listwatch.Sink) nscache.Source { return stream.Subscribe(namespace, store) }
-	}
-	if a.newInformer != nil {
-		kind.Beside = func(ctx context.Context, inf *nscache.Informer) {
-			mirror.Run(ctx, a.newInformer, inf, example.DeepCopyObject().(client.Object), config.resync)
-		}
 	}
 	return kind
 }

@@ -16,11 +16,9 @@ import (
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
 const (
@@ -42,7 +40,7 @@ var (
 // Config is what the Drainers of one Selector share. Its fields never change.
 type Config struct {
 	Set      *membership.Set
-	Holds    *holds.Registry
+	Holds    *nscache.HoldRegistry
 	Surveyor *Surveyor
 	// Polls is the budget of repeated requests.
 	Polls *rate.Limiter
@@ -52,7 +50,7 @@ type Config struct {
 	Record    types.NamespacedName
 	LogPeriod time.Duration
 	Log       *logqueue.Logger
-	Tasks     *tasks.Group
+	Tasks     *listwatch.Tasks
 	// OnError counts a failed live read.
 	OnError func()
 }
@@ -94,7 +92,7 @@ func (d *Drainer) Wake() {
 type run struct {
 	*Drainer
 	round            int
-	confirms, probes requests.Poll
+	confirms, probes poll
 	loggedAt         time.Time
 	cacheMissed      bool // the last live read found holders, and the cache has shown none since
 }
@@ -123,7 +121,7 @@ func (r *run) pass(ctx context.Context) (next time.Time, goOn bool) {
 	// The holds are read second, so that a hold which this pass misses ends its round.
 	now, holding := r.namespace.Snapshot(), r.config.Holds.Current()
 	if now.Round != r.round {
-		r.round, r.confirms, r.probes = now.Round, requests.Poll{}, requests.Poll{}
+		r.round, r.confirms, r.probes = now.Round, poll{}, poll{}
 	}
 	if !now.Leaving {
 		holding = nil
@@ -150,7 +148,7 @@ func (r *run) pass(ctx context.Context) (next time.Time, goOn bool) {
 	case !r.isNeeded(now, cached):
 		return time.Time{}, !r.retire()
 	default:
-		r.confirms, r.cacheMissed = requests.Poll{}, false
+		r.confirms, r.cacheMissed = poll{}, false
 		return r.watchOver(ctx, cached), true
 	}
 }
@@ -177,27 +175,27 @@ func (r *run) watchOver(ctx context.Context, cached nscache.Survey) (next time.T
 
 	switch {
 	case cached.Unfinished.Empty():
-		r.probes = requests.Poll{}
-	case r.probes.Next().IsZero():
-		r.probes.Postpone(probePeriod)
-	case r.probes.Due(r.config.Polls):
+		r.probes = poll{}
+	case r.probes.next.IsZero():
+		r.probes.postpone(probePeriod)
+	case r.probes.due(r.config.Polls):
 		report.Err = captured.From(r.config.Surveyor.probe(ctx, r.namespace.Name(), cached.Unfinished))
 		r.publish(report)
-		r.probes.Postpone(probePeriod)
+		r.probes.postpone(probePeriod)
 	}
-	return r.probes.Next()
+	return r.probes.next
 }
 
-func (r *run) confirmIfDue(ctx context.Context, holding holds.Set) (next time.Time) {
-	if r.confirms.Due(r.config.Polls) {
+func (r *run) confirmIfDue(ctx context.Context, holding nscache.Holds) (next time.Time) {
+	if r.confirms.due(r.config.Polls) {
 		r.confirm(ctx, holding)
-		r.confirms.Postpone(confirmRetry)
+		r.confirms.postpone(confirmRetry)
 	}
-	return r.confirms.Next()
+	return r.confirms.next
 }
 
 // confirm drops the namespace if the server agrees that nothing is left to do in it.
-func (r *run) confirm(ctx context.Context, holding holds.Set) {
+func (r *run) confirm(ctx context.Context, holding nscache.Holds) {
 	live, err := r.config.Surveyor.Survey(ctx, r.namespace.Name(), holding)
 	if apierrors.IsForbidden(err) {
 		err = r.weighRefusal(live.Refused, err)

@@ -14,12 +14,9 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/internal/testing/memapi"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
 func TestADrainerRunsOnlyWhileItsNamespaceIsLeaving(t *testing.T) {
@@ -27,10 +24,10 @@ func TestADrainerRunsOnlyWhileItsNamespaceIsLeaving(t *testing.T) {
 		var (
 			g        = NewWithT(t)
 			server   = memapi.New()
-			limiter  requests.Limiter
+			limiter  listwatch.Limiter
 			log      logqueue.Logger
-			group    tasks.Group
-			registry holds.Registry
+			group    listwatch.Tasks
+			registry nscache.HoldRegistry
 			drainer  *Drainer
 		)
 		server.Put("namespaces", memapi.Object{ObjectMeta: metav1.ObjectMeta{Name: "a"}})

@@ -11,10 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/term"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 )
 
 const (
@@ -46,7 +46,7 @@ func (*Finder) String() string { return "nsselector search for stranded finalize
 
 // Start searches at once, and again after a hold is added or a shard is gained.
 func (f *Finder) Start(ctx context.Context) error {
-	if !tasks.WaitFor(ctx, f.config.Set.Known(), nil) {
+	if !channels.WaitFor(ctx, f.config.Set.Known(), nil) {
 		return nil
 	}
 	for failures := 0; ctx.Err() == nil; {
@@ -68,7 +68,7 @@ func (f *Finder) Start(ctx context.Context) error {
 	return nil
 }
 
-func (f *Finder) awaitChange(ctx context.Context, searched holds.Set, gained <-chan struct{}) {
+func (f *Finder) awaitChange(ctx context.Context, searched nscache.Holds, gained <-chan struct{}) {
 	for next := time.Now().Add(searchPause); f.config.Holds.Current().Count() == searched.Count(); {
 		select {
 		case <-gained:
@@ -81,7 +81,7 @@ func (f *Finder) awaitChange(ctx context.Context, searched holds.Set, gained <-c
 	}
 }
 
-func (f *Finder) search(ctx context.Context, all holds.Set) error {
+func (f *Finder) search(ctx context.Context, all nscache.Holds) error {
 	for _, kind := range all {
 		err := f.searchIn(ctx, metav1.NamespaceAll, kind)
 		if apierrors.IsForbidden(err) {
@@ -95,7 +95,7 @@ func (f *Finder) search(ctx context.Context, all holds.Set) error {
 }
 
 // searchEach is for an operator with permissions in some namespaces. It can have no work in the others.
-func (f *Finder) searchEach(ctx context.Context, kind holds.Kind, refusal error) error {
+func (f *Finder) searchEach(ctx context.Context, kind nscache.HeldKind, refusal error) error {
 	if f.config.Set.CannotListNamespaces() {
 		return fmt.Errorf("grant list in the whole cluster, on this kind or on namespaces: %w", refusal)
 	}
@@ -110,9 +110,9 @@ func (f *Finder) searchEach(ctx context.Context, kind holds.Kind, refusal error)
 	return nil
 }
 
-func (f *Finder) searchIn(ctx context.Context, namespace string, kind holds.Kind) error {
+func (f *Finder) searchIn(ctx context.Context, namespace string, kind nscache.HeldKind) error {
 	held := sets.New[string]()
-	err := f.config.Surveyor.eachObject(ctx, requests.Normal, namespace, kind.GVK, func(obj metav1.Object) {
+	err := f.config.Surveyor.eachObject(ctx, listwatch.Normal, namespace, kind.GVK, func(obj metav1.Object) {
 		if _, ok := kind.FinalizerOf(obj); ok {
 			held.Insert(obj.GetNamespace())
 		}

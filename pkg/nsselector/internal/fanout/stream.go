@@ -11,7 +11,6 @@ import (
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
 // Rest stands for all namespaces that have no Subscription. While it is subscribed, the Stream has
@@ -41,7 +40,7 @@ type Config struct {
 	Watchers  *listwatch.Group
 	// Joins paces the lists of joining namespaces. The Streams of one cache share it.
 	Joins *rate.Limiter
-	Tasks *tasks.Group
+	Tasks *listwatch.Tasks
 	Log   *logqueue.Logger
 }
 

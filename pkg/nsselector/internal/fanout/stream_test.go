@@ -16,8 +16,6 @@ import (
 	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/internal/testing/memapi"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
 // fixture is a running Stream of Pods.
@@ -32,8 +30,8 @@ type fixture struct {
 func inBubble(t *testing.T, test func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{WithT: NewWithT(t), server: memapi.New()}
-		var limiter requests.Limiter
-		var running tasks.Group
+		var limiter listwatch.Limiter
+		var running listwatch.Tasks
 		var log logqueue.Logger
 		pods, err := client.NewWithWatch(f.server.Config(),
 			client.Options{HTTPClient: limiter.Wrap(&http.Client{Transport: f}), Mapper: memapi.Mapper()})

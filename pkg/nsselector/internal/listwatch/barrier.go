@@ -7,8 +7,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
-
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
 )
 
 // View is the part of a catchup.View that a ListWatcher can answer for, in a barrier that began at Since.
@@ -28,7 +26,7 @@ func (v View) List(ctx context.Context, opts metav1.ListOptions) (*metav1.Partia
 	lister := v.group.New(Config{Client: v.Client, Example: example, Namespace: v.Namespace, Scope: v.Scope})
 
 	var page client.ObjectList
-	if priority := v.priority(requests.Normal); v.Namespace != "" {
+	if priority := v.priority(Normal); v.Namespace != "" {
 		page, _, err = lister.listPage(ctx, priority, opts, v.Since)
 	} else { // A shared read has no pages.
 		err = v.group.limiter.Do(ctx, priority, func(ctx context.Context) (err error) {

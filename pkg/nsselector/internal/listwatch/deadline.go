@@ -6,8 +6,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
 )
 
 // longestQueueing is under a controller's two-minute CacheSyncTimeout, which would end the manager.
@@ -16,7 +14,7 @@ const longestQueueing = 90 * time.Second
 // deadline reports a timeout to the Sink if a ListWatcher goes too long without a list or a watch.
 // The request itself goes on.
 type deadline struct {
-	limiter *requests.Limiter
+	limiter *Limiter
 	sink    Sink
 
 	// sentAt has its own lock, because List may be called while a timeout is being reported.

@@ -8,22 +8,21 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/logqueue"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
 )
 
 // Group is what the ListWatchers of one cache share.
 type Group struct {
-	limiter  *requests.Limiter
+	limiter  *Limiter
 	log      *logqueue.Logger
 	timeout  time.Duration
 	versions versions
-	retries  *requests.Pacer
+	retries  *Pacer
 	refusals *refusals
 }
 
 // NewGroup returns a Group. timeout is how long a first list may take before that is reported.
-func NewGroup(limiter *requests.Limiter, log *logqueue.Logger, timeout time.Duration) *Group {
-	return &Group{limiter: limiter, log: log, timeout: timeout, retries: requests.NewPacer(retriesPerSecond), refusals: newRefusals()}
+func NewGroup(limiter *Limiter, log *logqueue.Logger, timeout time.Duration) *Group {
+	return &Group{limiter: limiter, log: log, timeout: timeout, retries: NewPacer(retriesPerSecond), refusals: newRefusals()}
 }
 
 // patience is enough for a list and a watch, at the server's present latency.

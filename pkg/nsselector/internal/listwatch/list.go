@@ -13,7 +13,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/kinds"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
 )
 
 // ErrOutdatedList is how a Sink has the list made again at once.
@@ -32,7 +31,7 @@ func (w *ListWatcher) CheckList() error {
 }
 
 // relist gives the Sink all objects, and notes the version to watch from.
-func (w *ListWatcher) relist(ctx context.Context, priority requests.Priority) error {
+func (w *ListWatcher) relist(ctx context.Context, priority Priority) error {
 	w.storing.Lock()
 	w.listing.Store(true)
 	w.storing.Unlock()
@@ -42,7 +41,7 @@ func (w *ListWatcher) relist(ctx context.Context, priority requests.Priority) er
 	}
 	// Any list that was sent after the watch closed is new enough, unless a retry is waiting for a change.
 	since := time.Now()
-	if priority != requests.Retry && !w.closedAt.IsZero() {
+	if priority != Retry && !w.closedAt.IsZero() {
 		since = w.closedAt
 	}
 	if w.ChangesOnly {
@@ -53,7 +52,7 @@ func (w *ListWatcher) relist(ctx context.Context, priority requests.Priority) er
 
 	list, _, err := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
 		page, asOf, err := w.listPage(ctx, priority, opts, since)
-		if priority = w.priority(requests.FollowUp); opts.Continue == "" {
+		if priority = w.priority(FollowUp); opts.Continue == "" {
 			w.listedAsOf.Store(&asOf)
 		}
 		return page, err
@@ -104,9 +103,9 @@ func (w *ListWatcher) noteRewound() {
 // listPage returns a page that shows every write before asOf, which is later than since. A list that
 // accepted any version could bring deleted objects back from a server that lags.
 func (w *ListWatcher) listPage(
-	ctx context.Context, priority requests.Priority, opts metav1.ListOptions, since time.Time,
+	ctx context.Context, priority Priority, opts metav1.ListOptions, since time.Time,
 ) (list client.ObjectList, asOf time.Time, err error) {
-	if opts.Continue == "" && priority != requests.Retry && priority != requests.Urgent {
+	if opts.Continue == "" && priority != Retry && priority != Urgent {
 		defer w.group.versions.awaitCurrent(ctx, w.kind, since, w.group.patience())()
 	}
 	err = w.group.limiter.Do(ctx, priority, func(ctx context.Context) error {
@@ -127,7 +126,7 @@ func (w *ListWatcher) listPage(
 }
 
 // serverVersion returns a version that the server has had after since.
-func (w *ListWatcher) serverVersion(ctx context.Context, priority requests.Priority, since time.Time) (version string, err error) {
+func (w *ListWatcher) serverVersion(ctx context.Context, priority Priority, since time.Time) (version string, err error) {
 	err = w.group.limiter.Do(ctx, priority, func(ctx context.Context) error {
 		if current, ok := w.group.versions.currentSince(w.kind, since); ok {
 			version = current.version

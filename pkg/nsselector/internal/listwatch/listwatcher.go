@@ -18,7 +18,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/catchup"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
 )
 
 const (
@@ -101,17 +100,17 @@ func (w *ListWatcher) Run(ctx context.Context) {
 	defer w.deadline.stop()
 	defer w.group.refusals.remove(w)
 
-	for priority := requests.Normal; ; {
+	for priority := Normal; ; {
 		err := w.listAndWatch(ctx, priority)
 		switch {
 		case ctx.Err() != nil, errors.Is(err, errListedOnce):
 			return
 		case errors.Is(err, errCannotResume), errors.Is(err, ErrOutdatedList):
-			w.next, priority = listFirst, requests.FollowUp
+			w.next, priority = listFirst, FollowUp
 		case errors.Is(err, errRewatch):
-			w.next, priority = resume, requests.Normal // A barrier has just seen that the server has the version.
+			w.next, priority = resume, Normal // A barrier has just seen that the server has the version.
 		case err == nil:
-			priority = requests.Normal
+			priority = Normal
 		default:
 			// Only a 429 says for sure that the same server is still there.
 			if !apierrors.IsTooManyRequests(err) {
@@ -119,13 +118,13 @@ func (w *ListWatcher) Run(ctx context.Context) {
 			}
 			w.report(ctx, err)
 			w.awaitRetry(ctx, err)
-			priority = requests.Retry
+			priority = Retry
 		}
 	}
 }
 
 // listAndWatch opens one watch, and returns when that has ended.
-func (w *ListWatcher) listAndWatch(ctx context.Context, priority requests.Priority) error {
+func (w *ListWatcher) listAndWatch(ctx context.Context, priority Priority) error {
 	if w.mustList.Swap(false) {
 		w.next = listFirst
 	}
@@ -163,7 +162,7 @@ func (w *ListWatcher) listAndWatch(ctx context.Context, priority requests.Priori
 
 // checkVersion returns nil if a watch from the stored version would miss nothing. The server accepts
 // a watch from a version that it has yet to reach, and then stays silent.
-func (w *ListWatcher) checkVersion(ctx context.Context, priority requests.Priority) error {
+func (w *ListWatcher) checkVersion(ctx context.Context, priority Priority) error {
 	current, err := w.serverVersion(ctx, priority, w.closedAt)
 	switch {
 	case err != nil:
@@ -201,7 +200,7 @@ func (w *ListWatcher) watch(ctx context.Context, resumed bool) error {
 		watcher watch.Interface
 		sentAt  time.Time
 	)
-	err = w.group.limiter.Open(ctx, cancel, w.priority(requests.FollowUp), func(ctx context.Context) (err error) {
+	err = w.group.limiter.Open(ctx, cancel, w.priority(FollowUp), func(ctx context.Context) (err error) {
 		if resumed && w.group.versions.isLost(w.kind, w.Version(), w.closedAt) {
 			return errCannotResume
 		}
@@ -309,9 +308,9 @@ func (w *ListWatcher) objectOf(item runtime.Object) (client.Object, error) {
 	return item.(client.Object), nil
 }
 
-func (w *ListWatcher) priority(ordinary requests.Priority) requests.Priority {
+func (w *ListWatcher) priority(ordinary Priority) Priority {
 	if w.Urgent {
-		return requests.Urgent
+		return Urgent
 	}
 	return ordinary
 }

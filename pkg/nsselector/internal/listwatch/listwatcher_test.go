@@ -15,7 +15,6 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/internal/testing/memapi"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
 )
 
 // fixture is a running ListWatcher of one namespace's Pods, and its Sink.
@@ -32,7 +31,7 @@ type fixture struct {
 func inBubble(t *testing.T, test func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{WithT: NewWithT(t), server: memapi.New()}
-		var limiter requests.Limiter
+		var limiter Limiter
 		pods, err := client.NewWithWatch(f.server.Config(), client.Options{HTTPClient: limiter.Wrap(&http.Client{Transport: f.server}), Mapper: memapi.Mapper()})
 		f.Expect(err).NotTo(HaveOccurred())
 		f.watcher = NewGroup(&limiter, &logqueue.Logger{}, time.Minute).New(Config{Client: pods, Example: &corev1.Pod{}, Namespace: "team", Sink: f})

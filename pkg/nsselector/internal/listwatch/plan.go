@@ -10,8 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
 )
 
 // pageSize is client-go's.
@@ -40,7 +38,7 @@ type Listing struct {
 	Rewound bool
 }
 
-func (w *ListWatcher) relistByPlan(ctx context.Context, priority requests.Priority) error {
+func (w *ListWatcher) relistByPlan(ctx context.Context, priority Priority) error {
 	w.listedAsOf.Store(new(time.Now()))
 	plan := w.Plan()
 	listing, err := w.listByPlan(ctx, priority, plan)
@@ -50,16 +48,16 @@ func (w *ListWatcher) relistByPlan(ctx context.Context, priority requests.Priori
 	return w.storeWith(listing, plan.Store)
 }
 
-func (w *ListWatcher) listByPlan(ctx context.Context, priority requests.Priority, plan Plan) (listing Listing, err error) {
+func (w *ListWatcher) listByPlan(ctx context.Context, priority Priority, plan Plan) (listing Listing, err error) {
 	opts := metav1.ListOptions{Limit: pageSize}
 	switch {
 	case plan.VersionOnly:
 		opts.Limit = 1
-	case plan.NotOlderThan != "" && priority != requests.Retry:
+	case plan.NotOlderThan != "" && priority != Retry:
 		// With a limit, older servers would read etcd instead of their cache.
 		opts = metav1.ListOptions{ResourceVersion: plan.NotOlderThan, ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan}
 	}
-	for began := time.Now(); ; priority = w.priority(requests.FollowUp) {
+	for began := time.Now(); ; priority = w.priority(FollowUp) {
 		var page client.ObjectList
 		err = w.group.limiter.Do(ctx, priority, func(ctx context.Context) (err error) {
 			w.deadline.noteSent()

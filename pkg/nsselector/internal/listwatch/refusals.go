@@ -11,7 +11,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/channels"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
 )
 
 const (
@@ -27,7 +26,7 @@ const (
 // refusals schedules the retries after a 403. Namespaces take turns, with one kind each, because
 // permissions usually come for all kinds together.
 type refusals struct {
-	pacer *requests.Pacer
+	pacer *Pacer
 	skips *rate.Limiter
 	many  chan struct{} // closed once more than manyRefused namespaces were refused at one time
 
@@ -47,7 +46,7 @@ type refusedNamespace struct {
 
 func newRefusals() *refusals {
 	return &refusals{
-		pacer: requests.NewPacer(retriesPerSecond), skips: rate.NewLimiter(skipsPerSecond, retriesPerSecond),
+		pacer: NewPacer(retriesPerSecond), skips: rate.NewLimiter(skipsPerSecond, retriesPerSecond),
 		many: make(chan struct{}), namespaces: map[string]*refusedNamespace{},
 	}
 }

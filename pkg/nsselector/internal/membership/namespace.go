@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 )
 
@@ -79,7 +78,7 @@ func (m *Namespace) Snapshot() Snapshot {
 
 // DrainReport is what the drain has found.
 type DrainReport struct {
-	Holders []holds.Holder
+	Holders []nscache.Holder
 	// Drained is whether a live read found no holder, so that the guard may let go.
 	Drained bool
 	// Err is the failure of the last live read. It must be captured.

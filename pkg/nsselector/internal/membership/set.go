@@ -15,10 +15,8 @@ import (
 	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/serial"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
 // Config is the part of the options that decides membership.
@@ -30,7 +28,7 @@ type Config struct {
 	// FollowShards admits no namespace until SetShare includes it.
 	FollowShards bool
 	SyncTimeout  time.Duration
-	Holds        *holds.Registry
+	Holds        *nscache.HoldRegistry
 	Log          *logqueue.Logger
 	// ErrNotSelected or ErrOutsideShare is wrapped by the error of a read in a namespace that is not watched.
 	ErrNotSelected, ErrOutsideShare error
@@ -46,7 +44,7 @@ type Wiring struct {
 	Cache    *nscache.Cache
 	Client   client.WithWatch
 	Watchers *listwatch.Group
-	Tasks    *tasks.Group
+	Tasks    *listwatch.Tasks
 	// NewDrainer is called under the lock for each namespace that is admitted.
 	NewDrainer func(*Namespace) Drainer
 }

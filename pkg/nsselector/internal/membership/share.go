@@ -8,9 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
 // errMoved is the cause with which the work of a namespace ends when another replica takes it on.
@@ -29,7 +29,7 @@ func (s *Set) SetShare(includes func(name string) bool) {
 
 // AwaitShare returns nil once each member that matches has synced or failed.
 func (s *Set) AwaitShare(ctx context.Context, matches func(name string) bool) error {
-	if !tasks.WaitFor(ctx, s.known, nil) {
+	if !channels.WaitFor(ctx, s.known, nil) {
 		return context.Cause(ctx)
 	}
 	for _, name := range s.Names() {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/serial"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 )
 
 // State is nsselector.State, which documents the values.
@@ -51,7 +51,7 @@ type Status struct {
 	Reason               Reason
 	Since, DrainingSince time.Time
 	Selected             bool
-	Holders              []holds.Holder
+	Holders              []nscache.Holder
 	HolderCount          int
 	Err                  error
 }

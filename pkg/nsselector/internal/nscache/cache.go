@@ -19,9 +19,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
 // ErrStopped is the error of a cache that has stopped.
@@ -30,10 +28,10 @@ var ErrStopped = errors.New("nsselector: the cache has stopped")
 // Config is what a Cache needs from the rest of the Selector.
 type Config struct {
 	Selection Selection
-	Holds     *holds.Registry
+	Holds     *HoldRegistry
 	Tracker   *catchup.Tracker // nil unless the manager is peering's
 	Log       *logqueue.Logger
-	Tasks     *tasks.Group
+	Tasks     *listwatch.Tasks
 	// ErrIncomplete is wrapped by the error of a List that would lack some namespaces.
 	ErrIncomplete error
 	// OnWatchError and OnCallbackError count failures.
@@ -81,8 +79,9 @@ type Kind struct {
 	Stream *fanout.Stream
 	// Always are namespaces in which the kind is cached whether or not they are open.
 	Always []string
-	// Beside, if set, runs in a goroutine of its own for as long as the informer does.
-	Beside func(context.Context, *Informer)
+	// NewInformer, if set, is the adopter's. It is called with a copy of Example.
+	NewInformer catchup.NewInformerFunc
+	Example     client.Object
 }
 
 // Cache has an informer for each kind, and a store for each of those in each open namespace.

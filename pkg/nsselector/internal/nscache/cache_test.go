@@ -15,9 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
 var errNotSelected, errIncomplete = errors.New("not selected"), errors.New("incomplete")
@@ -26,7 +24,7 @@ var errNotSelected, errIncomplete = errors.New("not selected"), errors.New("inco
 type fixture struct {
 	*WithT
 	cache  *Cache
-	holds  holds.Registry
+	holds  HoldRegistry
 	pods   *Informer
 	stores map[string]listwatch.Sink
 	heard  []string
@@ -48,7 +46,7 @@ func (*fixture) OnDiscarding()                           {}
 
 func newFixture(t *testing.T) *fixture {
 	f := &fixture{WithT: NewWithT(t), stores: map[string]listwatch.Sink{}}
-	f.cache = New(Config{Selection: f, Holds: &f.holds, Tasks: &tasks.Group{}, ErrIncomplete: errIncomplete, OnWatchError: func() {}})
+	f.cache = New(Config{Selection: f, Holds: &f.holds, Tasks: &listwatch.Tasks{}, ErrIncomplete: errIncomplete, OnWatchError: func() {}})
 	var err error
 	f.pods, err = f.cache.AddInformer(Kind{
 		Key: Key{GVK: corev1.SchemeGroupVersion.WithKind("Pod")},

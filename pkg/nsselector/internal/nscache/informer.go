@@ -89,9 +89,9 @@ func (i *Informer) startLocked() {
 		i.always[name] = i.cache.newUnownedLocked(name)
 		i.openLocked(i.always[name])
 	}
-	if i.kind.Beside != nil {
+	if i.kind.NewInformer != nil {
 		i.cache.config.Tasks.Go(func() {
-			if err := usercode.Call(func() error { i.kind.Beside(i.ctx, i); return nil }); err != nil {
+			if err := usercode.Call(func() error { i.mirror(i.ctx); return nil }); err != nil {
 				i.userCodeFailed(err, "The informer from cache.Options.NewInformer failed")
 			}
 		})

@@ -8,10 +8,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
 // Owner is told what happens in an open namespace. It is called with no lock of this package held,
@@ -125,7 +124,7 @@ func (ns *Namespace) Health() (health Health) {
 
 // WaitUntilSettled reports whether each store has synced, failed or closed before ctx ended.
 func (ns *Namespace) WaitUntilSettled(ctx context.Context) bool {
-	return !slices.ContainsFunc(ns.allStores(), func(s *namespaceStore) bool { return !tasks.WaitFor(ctx, s.settled.done(), nil) })
+	return !slices.ContainsFunc(ns.allStores(), func(s *namespaceStore) bool { return !channels.WaitFor(ctx, s.settled.done(), nil) })
 }
 
 // IsEmpty reports whether every kind has been listed, and none has an object.
@@ -140,14 +139,14 @@ func (ns *Namespace) HasCached(kind schema.GroupKind) bool {
 
 // Survey is what the cache shows of a namespace.
 type Survey struct {
-	holds.Findings
+	Findings
 	Objects int
 	// Unfinished is a kind of which some object holds the namespace or waits for a finalizer, or else empty.
 	Unfinished schema.GroupVersionKind
 }
 
 // Survey looks at every cached object.
-func (ns *Namespace) Survey(all holds.Set) (result Survey) {
+func (ns *Namespace) Survey(all Holds) (result Survey) {
 	for _, s := range ns.allStores() {
 		s.survey(all, &result)
 	}
@@ -155,7 +154,7 @@ func (ns *Namespace) Survey(all holds.Set) (result Survey) {
 	return result
 }
 
-func (s *namespaceStore) survey(all holds.Set, into *Survey) {
+func (s *namespaceStore) survey(all Holds, into *Survey) {
 	gvk := s.informer.kind.GVK
 	hold, isHold := all[gvk.GroupKind()]
 	s.mu.RLock()
@@ -165,7 +164,7 @@ func (s *namespaceStore) survey(all holds.Set, into *Survey) {
 		if isHold {
 			into.Add(hold, obj)
 		}
-		if _, held := hold.FinalizerOf(obj); held || into.Unfinished.Empty() && holds.IsFinalizing(obj) {
+		if _, held := hold.FinalizerOf(obj); held || into.Unfinished.Empty() && isFinalizing(obj) {
 			into.Unfinished = gvk
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
 // errClosed is the cause with which the Source of a store ends.
@@ -28,13 +27,13 @@ type Source interface {
 }
 
 // OwnWatch returns the Source of a store that has a watch to itself.
-func OwnWatch(watcher *listwatch.ListWatcher, group *tasks.Group) Source {
+func OwnWatch(watcher *listwatch.ListWatcher, group *listwatch.Tasks) Source {
 	return &ownWatch{ListWatcher: watcher, tasks: group}
 }
 
 type ownWatch struct {
 	*listwatch.ListWatcher
-	tasks  *tasks.Group
+	tasks  *listwatch.Tasks
 	cancel context.CancelCauseFunc
 }
 

@@ -15,7 +15,6 @@ import (
 	"github.com/tenure-operator/tenure/internal/usercode"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
 )
 
 // namespaceStore holds the objects of one kind in one namespace, and tells the informer's listeners of changes.
@@ -156,7 +155,7 @@ func (s *namespaceStore) commit(changes []change) error {
 	if err != nil {
 		return err
 	}
-	finalizing := slices.ContainsFunc(changes, func(c change) bool { return c.next != nil && holds.IsFinalizing(c.next) })
+	finalizing := slices.ContainsFunc(changes, func(c change) bool { return c.next != nil && isFinalizing(c.next) })
 	s.namespace.owner.OnObjectsChanged(finalizing)
 	return nil
 }
@@ -247,7 +246,7 @@ func (s *namespaceStore) announceLocked(c change, initial bool) {
 // takes no new work, or it might never finish. But a held object is old work if it was there before
 // the store, and one that waits for a finalizer can gain no other and may have nobody else to finish it.
 func (s *namespaceStore) hidesLocked(obj client.Object, initial bool) bool {
-	if !s.draining || holds.IsFinalizing(obj) {
+	if !s.draining || isFinalizing(obj) {
 		return false
 	}
 	hold, isHold := s.informer.cache.config.Holds.Current()[s.informer.kind.GVK.GroupKind()]

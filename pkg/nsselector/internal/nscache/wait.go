@@ -8,16 +8,16 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
 // No wait in this file depends on an event handler, so handlers may read.
 
 // WaitForSync reports whether the informer synced before it stopped or ctx ended.
 func (i *Informer) WaitForSync(ctx context.Context) bool {
-	return tasks.WaitFor(ctx, i.synced.done, i.stopped)
+	return channels.WaitFor(ctx, i.synced.done, i.stopped)
 }
 
 // awaitStore returns the namespace's store once it has contents, or why it has none.
@@ -27,7 +27,7 @@ func (i *Informer) awaitStore(ctx context.Context, namespace string) (*namespace
 		switch {
 		case s != nil && s.synced.Load():
 			return s, nil
-		case s == nil && !tasks.WaitFor(ctx, i.cache.known, i.stopped):
+		case s == nil && !channels.WaitFor(ctx, i.cache.known, i.stopped):
 			return nil, NotKnownYet(namespace, i.whyWaitEnded(ctx))
 		case i.IsStopped():
 			return nil, i.StoppedError()
@@ -58,7 +58,7 @@ func (i *Informer) storeFor(namespace string) *namespaceStore {
 
 // awaitContents returns nil once s has synced or has left the informer.
 func (i *Informer) awaitContents(ctx context.Context, s *namespaceStore) error {
-	if !tasks.WaitFor(ctx, s.settled.done(), nil) && !s.synced.Load() {
+	if !channels.WaitFor(ctx, s.settled.done(), nil) && !s.synced.Load() {
 		return i.whyWaitEnded(ctx)
 	}
 	failure := s.failure() // It is cleared only after the store has synced, so it must be read first.
@@ -75,7 +75,7 @@ func (i *Informer) awaitSettled(ctx context.Context, terms []term, partial bool)
 	if partial {
 		first = i.synced.done
 	}
-	if !tasks.WaitFor(ctx, first, i.stopped) {
+	if !channels.WaitFor(ctx, first, i.stopped) {
 		return nil, i.whyWaitEnded(ctx)
 	}
 	if !partial {
@@ -106,12 +106,12 @@ func (i *Informer) awaitSettled(ctx context.Context, terms []term, partial bool)
 // awaitComplete returns the stores for a List across namespaces once each has contents. The wait may
 // be long, so it starts again until one look finds nothing missing.
 func (i *Informer) awaitComplete(ctx context.Context, terms []term) ([]*namespaceStore, error) {
-	if !tasks.WaitFor(ctx, i.cache.known, i.stopped) {
+	if !channels.WaitFor(ctx, i.cache.known, i.stopped) {
 		return nil, i.whyWaitEnded(ctx)
 	}
 	for {
 		if changed, missing := i.cache.config.Selection.WhyIncomplete(); missing != nil {
-			if !tasks.WaitFor(ctx, changed, i.stopped) {
+			if !channels.WaitFor(ctx, changed, i.stopped) {
 				return nil, withCause(i.whyWaitEnded(ctx), missing)
 			}
 			continue
@@ -121,7 +121,7 @@ func (i *Informer) awaitComplete(ctx context.Context, terms []term) ([]*namespac
 			return stores, nil
 		}
 		for _, s := range pending {
-			if !tasks.WaitFor(ctx, s.filled.done(), i.stopped) || i.IsStopped() {
+			if !channels.WaitFor(ctx, s.filled.done(), i.stopped) || i.IsStopped() {
 				return nil, notSynced(s.namespace.name, withCause(i.whyWaitEnded(ctx), s.failure()))
 			}
 		}

@@ -1,10 +1,9 @@
-package mirror
+package nscache
 
 import (
 	"context"
 	"errors"
 	"sync"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -12,19 +11,19 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/tenure-operator/tenure/internal/catchup"
 )
 
 var errListFirst = errors.New("a watch of the cache must follow a list")
 
-// Run makes an informer with newInformer, and feeds it from source until ctx ends.
-func Run(ctx context.Context, newInformer catchup.NewInformerFunc, source cache.Informer, example client.Object, resync time.Duration) {
+// mirror runs an informer from the adopter's cache.Options.NewInformer until ctx ends. That informer
+// lists and watches this one instead of the API server, so whatever it measures is true of the cache.
+// Nothing reads from it.
+func (i *Informer) mirror(ctx context.Context) {
 	indexers := toolscache.Indexers{toolscache.NamespaceIndex: toolscache.MetaNamespaceIndexFunc}
-	lw := &listerWatcher{source: source}
+	lw := &listerWatcher{source: i}
 	lw.ListWatch = toolscache.ListWatch{ListWithContextFunc: lw.list, WatchFuncWithContext: lw.watch}
 	defer lw.replace(nil)
-	newInformer(lw, example, resync, indexers).RunWithContext(ctx)
+	i.kind.NewInformer(lw, i.kind.Example.DeepCopyObject(), i.kind.Resync, indexers).RunWithContext(ctx)
 }
 
 // listerWatcher has one feed for each list and the watch after it.

@@ -1,4 +1,4 @@
-package tasks
+package listwatch
 
 import (
 	"testing"
@@ -11,7 +11,7 @@ import (
 func TestWaitWaitsForWhatRunsAndLetsNothingMoreStart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := NewWithT(t)
-		var group Group
+		var group Tasks
 		began, late := time.Now(), make(chan struct{})
 		group.Go(func() {
 			time.Sleep(time.Minute)

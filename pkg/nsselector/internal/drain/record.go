@@ -1,4 +1,4 @@
-package record
+package drain
 
 import (
 	"cmp"
@@ -21,8 +21,8 @@ import (
 
 var errNotSetUp = errors.New("nothing writes it; call Selector.SetupWithManager before the manager starts")
 
-// Config is what a Record needs from the rest of the Selector.
-type Config struct {
+// RecordConfig is what a Record needs from the rest of the Selector.
+type RecordConfig struct {
 	Name     types.NamespacedName
 	Set      Membership
 	Client   client.WithWatch
@@ -47,7 +47,7 @@ type Membership interface {
 
 // Record is one replica's use of the ConfigMap.
 type Record struct {
-	config Config
+	config RecordConfig
 	// rejection is set while the server refuses the record's contents. Readiness reads it without mu.
 	rejection atomic.Pointer[error]
 
@@ -56,8 +56,8 @@ type Record struct {
 	watchErr, formatErr, writeErr error
 }
 
-// New returns a Record that is neither watched nor written yet.
-func New(config Config) *Record {
+// NewRecord returns a Record that is neither watched nor written yet.
+func NewRecord(config RecordConfig) *Record {
 	r := &Record{config: config}
 	config.Set.SetRecordError(r.describe(errNotSetUp))
 	return r

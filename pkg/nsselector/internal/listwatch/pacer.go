@@ -1,4 +1,4 @@
-package requests
+package listwatch
 
 import (
 	"container/list"

@@ -1,4 +1,4 @@
-package record
+package drain
 
 import (
 	"fmt"
@@ -35,7 +35,7 @@ func TestAWriteRemovesOnlyTheEntriesThatWereWeighed(t *testing.T) {
 	api, err := client.NewWithWatch(server.Config(), client.Options{Mapper: memapi.Mapper()})
 	g.Expect(err).NotTo(HaveOccurred())
 
-	w := &writer{New(Config{
+	w := &writer{NewRecord(RecordConfig{
 		Name: types.NamespacedName{Namespace: "system", Name: "served"}, Client: api,
 		Set: scriptedMembership{want: membership.Entries{"new": "3"}, weighed: membership.Entries{"drained": "1"}},
 	})}

@@ -1,4 +1,4 @@
-package record
+package drain
 
 import (
 	"context"
@@ -14,12 +14,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
 const (
@@ -52,7 +51,7 @@ func (*writer) String() string           { return "nsselector record writer" }
 
 func (w *writer) Start(ctx context.Context) error {
 	set := w.config.Set
-	if !tasks.WaitFor(ctx, set.Known(), nil) {
+	if !channels.WaitFor(ctx, set.Known(), nil) {
 		return nil
 	}
 	work, cancel := stop.WithGrace(ctx, lastWriteGrace)
@@ -125,7 +124,7 @@ func (w *writer) write(ctx context.Context) error {
 	if maps.Equal(want, weighed) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, requests.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, listwatch.Timeout)
 	defer cancel()
 	live, name := w.config.Client, w.config.Name
 

@@ -1,4 +1,4 @@
-package holds
+package nscache
 
 import (
 	"cmp"
@@ -11,31 +11,31 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// Registry has the holds of one Selector. The zero value has none.
-type Registry struct{ current atomic.Pointer[Set] }
+// HoldRegistry has the holds of one Selector. The zero value has none.
+type HoldRegistry struct{ current atomic.Pointer[Holds] }
 
-// Set is immutable. It is by group and kind, since every version shows the same objects.
-type Set map[schema.GroupKind]Kind
+// Holds is immutable. It is by group and kind, since every version shows the same objects.
+type Holds map[schema.GroupKind]HeldKind
 
-// Kind is the holds on one kind.
-type Kind struct {
+// HeldKind is the holds on one kind.
+type HeldKind struct {
 	GVK        schema.GroupVersionKind
 	finalizers []string
 }
 
 // Current returns the holds of the moment.
-func (r *Registry) Current() Set { return ptr.Deref(r.current.Load(), nil) }
+func (r *HoldRegistry) Current() Holds { return ptr.Deref(r.current.Load(), nil) }
 
 // Add reports whether the hold is new.
-func (r *Registry) Add(gvk schema.GroupVersionKind, finalizer string) bool {
+func (r *HoldRegistry) Add(gvk schema.GroupVersionKind, finalizer string) bool {
 	for {
-		before, next := r.current.Load(), Set{}
+		before, next := r.current.Load(), Holds{}
 		maps.Copy(next, ptr.Deref(before, nil))
 		old := next[gvk.GroupKind()]
 		if slices.Contains(old.finalizers, finalizer) {
 			return false
 		}
-		next[gvk.GroupKind()] = Kind{GVK: cmp.Or(old.GVK, gvk), finalizers: append(slices.Clone(old.finalizers), finalizer)}
+		next[gvk.GroupKind()] = HeldKind{GVK: cmp.Or(old.GVK, gvk), finalizers: append(slices.Clone(old.finalizers), finalizer)}
 		if r.current.CompareAndSwap(before, &next) {
 			return true
 		}
@@ -43,7 +43,7 @@ func (r *Registry) Add(gvk schema.GroupVersionKind, finalizer string) bool {
 }
 
 // Count is the number of holds, which only grows.
-func (s Set) Count() (count int) {
+func (s Holds) Count() (count int) {
 	for _, kind := range s {
 		count += len(kind.finalizers)
 	}
@@ -51,7 +51,7 @@ func (s Set) Count() (count int) {
 }
 
 // FinalizerOf returns the first of obj's finalizers that is a hold.
-func (k Kind) FinalizerOf(obj metav1.Object) (string, bool) {
+func (k HeldKind) FinalizerOf(obj metav1.Object) (string, bool) {
 	for _, finalizer := range obj.GetFinalizers() {
 		if slices.Contains(k.finalizers, finalizer) {
 			return finalizer, true
@@ -60,8 +60,8 @@ func (k Kind) FinalizerOf(obj metav1.Object) (string, bool) {
 	return "", false
 }
 
-// IsFinalizing reports whether obj is being deleted and waits for a finalizer, of any name.
-func IsFinalizing(obj metav1.Object) bool {
+// isFinalizing reports whether obj is being deleted and waits for a finalizer, of any name.
+func isFinalizing(obj metav1.Object) bool {
 	return obj.GetDeletionTimestamp() != nil && len(obj.GetFinalizers()) > 0
 }
 
@@ -80,7 +80,7 @@ type Findings struct {
 }
 
 // Add takes an object of the kind.
-func (f *Findings) Add(kind Kind, obj metav1.Object) {
+func (f *Findings) Add(kind HeldKind, obj metav1.Object) {
 	if finalizer, held := kind.FinalizerOf(obj); held {
 		f.Holders = append(f.Holders, Holder{Kind: kind.GVK.GroupKind(), Name: obj.GetName(), Finalizer: finalizer})
 	}

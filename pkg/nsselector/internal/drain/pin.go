@@ -1,4 +1,4 @@
-package guard
+package drain
 
 import (
 	"context"
@@ -19,20 +19,17 @@ import (
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
 )
 
 const (
 	// pollPeriod is how often a pin in a namespace that is leaving is reconsidered. That costs no
 	// request while the cache shows a holder.
 	pollPeriod = 250 * time.Millisecond
-	// passPause keeps another writer that undoes the pin from making this one spin.
-	passPause = 50 * time.Millisecond
+	// pinPause keeps another writer that undoes the pin from making this one spin.
+	pinPause = 50 * time.Millisecond
 	// lastReleaseAttempts bounds the last release in a dropped namespace.
 	lastReleaseAttempts = 5
 )
-
-var errNotHeld = errors.New("this replica no longer holds the Lease")
 
 // pin is the guard's work in one namespace.
 type pin struct {
@@ -44,7 +41,7 @@ type pin struct {
 	// doomed is a binding whose namespace the server has said is being deleted. That is final for the
 	// binding, but not for the name: without a list of Namespaces, a namesake is the same namespace.
 	doomed  types.UID
-	surveys requests.Poll
+	surveys poll
 
 	// mu guards what the watch of the binding has shown.
 	mu       sync.Mutex
@@ -59,7 +56,7 @@ func (p *pin) run() {
 	watching.Go(func() { p.watch(ctx) })
 
 	for failures := 0; ctx.Err() == nil; {
-		poll, err := p.pass(ctx)
+		recheck, err := p.pass(ctx)
 		if ctx.Err() != nil {
 			break
 		}
@@ -71,10 +68,10 @@ func (p *pin) run() {
 				break
 			}
 			again = time.After(listwatch.RetryDelay.Jittered(failures))
-		} else if failures = 0; poll {
+		} else if failures = 0; recheck {
 			again = time.After(pollPeriod)
 		}
-		backoff.Sleep(ctx, passPause)
+		backoff.Sleep(ctx, pinPause)
 		select {
 		case <-p.wake:
 		case <-again:
@@ -101,11 +98,11 @@ func (p *pin) watch(ctx context.Context) {
 }
 
 // priority lets the requests that a deletion or a drain waits for go first.
-func (p *pin) priority() requests.Priority {
+func (p *pin) priority() listwatch.Priority {
 	if p.namespace.Snapshot().Leaving || p.doomed != "" {
-		return requests.Urgent
+		return listwatch.Urgent
 	}
-	return requests.Normal
+	return listwatch.Normal
 }
 
 func (p *pin) set(change func()) {
@@ -136,7 +133,7 @@ func (p *pin) report(err error) {
 }
 
 // pass pins or releases the binding, and says whether to look again without being woken.
-func (p *pin) pass(ctx context.Context) (poll bool, err error) {
+func (p *pin) pass(ctx context.Context) (recheck bool, err error) {
 	binding, _ := p.watched()
 	now := p.namespace.Snapshot()
 	selected, drained := now.Selected, now.Drained
@@ -180,10 +177,10 @@ func (p *pin) stillNeeded(ctx context.Context, binding types.UID) (needed bool, 
 	}
 	all := p.config.Holds.Current()
 	if len(p.namespace.Cached().Survey(all).Holders) > 0 {
-		p.surveys = requests.Poll{}
+		p.surveys = poll{}
 		return true, nil
 	}
-	if !p.surveys.Due(p.config.Polls) {
+	if !p.surveys.due(p.config.Polls) {
 		return true, nil
 	}
 	// Kinds are deleted in random order, and an object whose turn has not come may yet get a finalizer.
@@ -192,7 +189,7 @@ func (p *pin) stillNeeded(ctx context.Context, binding types.UID) (needed bool, 
 		err = nil // This binding is of no use for that kind.
 	}
 	if needed = len(live.Holders) > 0 || live.MayGrow; needed {
-		p.surveys.Postpone(listwatch.RetryDelay)
+		p.surveys.postpone(listwatch.RetryDelay)
 	}
 	return needed, err
 }

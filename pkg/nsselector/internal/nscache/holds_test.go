@@ -1,4 +1,4 @@
-package holds
+package nscache
 
 import (
 	"testing"
@@ -11,7 +11,7 @@ import (
 func TestVersionsOfAKindShareTheirHoldsAndHolders(t *testing.T) {
 	g := NewWithT(t)
 	widgets := schema.GroupKind{Group: "example.com", Kind: "Widget"}
-	var registry Registry
+	var registry HoldRegistry
 	g.Expect(registry.Add(widgets.WithVersion("v1"), "example.com/a")).To(BeTrue())
 	earlier := registry.Current()
 	g.Expect(registry.Add(widgets.WithVersion("v2"), "example.com/a")).To(BeFalse())

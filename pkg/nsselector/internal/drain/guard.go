@@ -1,4 +1,4 @@
-package guard
+package drain
 
 import (
 	"context"
@@ -15,25 +15,22 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/term"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/drain"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 )
 
-// Config is what a Guard needs from the rest of the Selector.
-type Config struct {
+// GuardConfig is what a Guard needs from the rest of the Selector.
+type GuardConfig struct {
 	// Binding is the name of the RoleBinding in each namespace.
 	Binding string
 	// Record tells this deployment's pins from those of others.
 	Record   types.NamespacedName
 	Set      *membership.Set
-	Holds    *holds.Registry
-	Surveyor *drain.Surveyor
+	Holds    *nscache.HoldRegistry
+	Surveyor *Surveyor
 	Client   client.WithWatch
-	Limiter  *requests.Limiter
+	Limiter  *listwatch.Limiter
 	Watchers *listwatch.Group
 	// Polls is the budget of repeated requests.
 	Polls *rate.Limiter
@@ -45,12 +42,12 @@ type Config struct {
 
 // Guard is a Runnable for the leader, or for the owner of each shard. Its fields never change.
 type Guard struct {
-	config    Config
+	config    GuardConfig
 	finalizer string
 }
 
-// New returns a Guard that pins nothing until Start is called.
-func New(config Config) *Guard {
+// NewGuard returns a Guard that pins nothing until Start is called.
+func NewGuard(config GuardConfig) *Guard {
 	// The name differs between deployments, as their records do, so that none releases another's pin.
 	// It is stored in clusters: do not change how it is derived.
 	return &Guard{config: config, finalizer: fmt.Sprintf("tenure.dev/guard-%016x", xxhash.Sum64String(config.Record.String()))}
@@ -70,7 +67,7 @@ func (*Guard) String() string { return "nsselector guard" }
 // Start leaves the pins in place when it returns: a namespace may be deleted between two leaders.
 func (g *Guard) Start(ctx context.Context) error {
 	set := g.config.Set
-	if !tasks.WaitFor(ctx, set.Known(), nil) {
+	if !channels.WaitFor(ctx, set.Known(), nil) {
 		return nil
 	}
 	var running sync.WaitGroup
@@ -152,7 +149,7 @@ func (g *Guard) IsPinned(ctx context.Context, namespace string) (bool, error) {
 // getBinding returns nil if there is no binding that the operator may see.
 func (g *Guard) getBinding(ctx context.Context, namespace string) (*rbacv1.RoleBinding, error) {
 	binding := &rbacv1.RoleBinding{}
-	err := g.config.Limiter.Do(ctx, requests.Urgent, func(ctx context.Context) error {
+	err := g.config.Limiter.Do(ctx, listwatch.Urgent, func(ctx context.Context) error {
 		return g.config.Client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: g.config.Binding}, binding)
 	})
 	switch {
