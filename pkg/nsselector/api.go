@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"time"
 
-	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -21,24 +20,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	"github.com/tenure-operator/tenure/internal/catchup"
-	"github.com/tenure-operator/tenure/internal/logqueue"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 )
 
-const (
-	// defaultSyncPeriod is the stock cache's.
-	defaultSyncPeriod = 10 * time.Hour
-	// pollsPerSecond paces the repeated requests of all drains and guards together.
-	pollsPerSecond = 50
-	// absencesPerSecond paces the reads that confirm that a namespace does not exist.
-	absencesPerSecond = 100
-)
+// defaultSyncPeriod is the stock cache's.
+const defaultSyncPeriod = 10 * time.Hour
 
 // api is the way to the API server, and the cache.Options that say what to ask it. Its fields
 // never change.
 type api struct {
-	*budget
 	opts     cache.Options
 	byObject map[schema.GroupVersionKind]cache.ByObject
 	always   map[schema.GroupVersionKind][]string // the namespaces beside SelectedNamespaces
@@ -49,24 +39,6 @@ type api struct {
 	newInformer catchup.NewInformerFunc
 }
 
-// budget bounds the requests of all of a Selector's caches together.
-type budget struct {
-	limiter                *listwatch.Limiter
-	watchers               *listwatch.Group
-	polls, absences, joins *rate.Limiter
-}
-
-func newBudget(log *logqueue.Logger, syncTimeout time.Duration) *budget {
-	limiter := &listwatch.Limiter{}
-	return &budget{
-		limiter:  limiter,
-		watchers: listwatch.NewGroup(limiter, log, syncTimeout),
-		polls:    rate.NewLimiter(pollsPerSecond, pollsPerSecond),
-		absences: rate.NewLimiter(absencesPerSecond, absencesPerSecond),
-		joins:    fanout.NewJoinLimiter(),
-	}
-}
-
 // kindConfig is ByObject with the defaults filled in.
 type kindConfig struct {
 	scope      listwatch.Scope
@@ -75,7 +47,7 @@ type kindConfig struct {
 	resync     time.Duration
 }
 
-func newAPI(cfg *rest.Config, opts cache.Options, shared *budget, mode WatchMode) (*api, error) {
+func newAPI(cfg *rest.Config, opts cache.Options, mode WatchMode) (*api, error) {
 	// Peering's own NewInformer stays in opts, for the stock cache of the kinds that pass through.
 	tracker, adopters := catchup.From(opts)
 	switch {
@@ -88,7 +60,7 @@ func newAPI(cfg *rest.Config, opts cache.Options, shared *budget, mode WatchMode
 			"set Options.Watch to WatchAuto or WatchShared, which make one for each kind, or remove it")
 	}
 
-	// The request limiter bounds the load. A limit meant for one informer would make hundreds take minutes.
+	// The listwatch.Group bounds the load. A limit meant for one informer would make hundreds take minutes.
 	cfg = rest.CopyConfig(cfg)
 	cfg.QPS, cfg.RateLimiter = -1, nil
 	if cfg.UserAgent == "" {
@@ -109,8 +81,8 @@ func newAPI(cfg *rest.Config, opts cache.Options, shared *budget, mode WatchMode
 		}
 	}
 
-	httpClient := shared.limiter.Wrap(opts.HTTPClient)
-	a := &api{budget: shared, opts: opts, tracker: tracker, newInformer: adopters}
+	httpClient := listwatch.Wrap(opts.HTTPClient)
+	a := &api{opts: opts, tracker: tracker, newInformer: adopters}
 	if err := a.readByObject(); err != nil {
 		return nil, err
 	}

@@ -57,7 +57,7 @@ var (
 // [WatchPerNamespace]. Cluster-scoped kinds, and kinds with their own ByObject.Namespaces, are cached
 // as by a stock cache, whatever is selected; but see [SelectedNamespaces].
 func (s *Selector) NewCache(cfg *rest.Config, opts cache.Options) (cache.Cache, error) {
-	a, err := newAPI(cfg, opts, s.budget, s.opts.Watch)
+	a, err := newAPI(cfg, opts, s.opts.Watch)
 	if err != nil {
 		return nil, fmt.Errorf("nsselector: %w", err)
 	}

@@ -25,12 +25,12 @@ func (c *selectorCache) Start(ctx context.Context) error {
 	ctx = logf.IntoContext(ctx, logf.FromContext(ctx).WithName("nsselector"))
 	c.retain(ctx)
 	running, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
-	s.tasks.Go(func() {
+	s.group.Go(func() {
 		if err := c.fixed.Start(running); err != nil {
-			s.log.Error(err, "The cache of cluster-scoped kinds failed")
+			s.group.Log.Error(err, "The cache of cluster-scoped kinds failed")
 		}
 	})
-	s.tasks.Go(func() {
+	s.group.Go(func() {
 		if c.fixed.WaitForCacheSync(running) {
 			close(c.fixedReady)
 		}
@@ -50,20 +50,19 @@ func (c *core) retain(ctx context.Context) {
 	if c.running++; channels.IsClosed(c.started) {
 		return
 	}
-	s.log.SetOutput(logf.FromContext(ctx))
+	s.group.Log.SetOutput(logf.FromContext(ctx))
 	ctx, c.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	c.stores.Start(ctx)
 	close(c.started)
 	s.set.Start(ctx, membership.Wiring{
-		Cache: c.stores, Client: c.builtin, Watchers: s.budget.watchers, Tasks: &s.tasks, NewDrainer: c.drains.NewDrainer,
+		Cache: c.stores, Client: c.builtin, NewDrainer: c.drains.NewDrainer,
 	})
-	s.tasks.Go(func() { s.budget.watchers.WatchRoleBindings(ctx, c.builtin) })
 	if c.record != nil {
 		c.record.CheckSetUp()
-		s.tasks.Go(func() { c.record.Watch(ctx) })
+		s.group.Go(func() { c.record.Watch(ctx) })
 	}
 	if s.opts.DrainStranded && !s.setUp.Load() {
-		s.log.Error(errNoSearch, "Stranded finalizers will not be drained")
+		s.group.Log.Error(errNoSearch, "Stranded finalizers will not be drained")
 	}
 	s.metrics.track(c)
 }
@@ -91,8 +90,8 @@ func (c *core) release(ctx context.Context) {
 	patience, giveUp := context.WithTimeout(context.WithoutCancel(ctx), stop.DefaultGrace)
 	defer giveUp()
 	waitForHandlers(patience)
-	s.tasks.Wait(patience)
-	s.log.Flush(patience)
+	s.group.Wait(patience)
+	s.group.Log.Flush(patience)
 }
 
 // WaitForCacheSync returns true once every namespace has synced or failed, which takes a bounded

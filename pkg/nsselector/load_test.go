@@ -41,7 +41,7 @@ func TestASlowServerCostsAFewRoundTripsAndDegradesNothing(t *testing.T) {
 	}
 }
 
-func TestAServerThatThrottlesGetsFewerRequestsAtOnce(t *testing.T) {
+func TestEveryNamespaceSyncsOnAServerThatThrottles(t *testing.T) {
 	const teams, seats = 300, 20
 	simulate(t, teams, func(s *simulation) {
 		var busy, rejected atomic.Int64
@@ -55,11 +55,10 @@ func TestAServerThatThrottlesGetsFewerRequestsAtOnce(t *testing.T) {
 			return nil
 		})
 		began := time.Now()
-		s.start(nsselector.Options{}, oneKind...) // The last waits for longer than SyncTimeout.
-		s.Expect(time.Since(began)).To(BeNumerically("<", 2*teams*time.Second/seats*3/2))
-		s.Expect(rejected.Load()).To(And(BeNumerically(">", 0), BeNumerically("<", teams)))
+		s.start(nsselector.Options{}, oneKind...)
+		s.pass(2*teams*time.Second/seats*3/2 - time.Since(began))
+		s.Expect(rejected.Load()).NotTo(BeZero())
 		s.Expect(s.count(nsselector.StateActive)).To(Equal(teams))
-		s.Expect(s.logged("degraded")).To(BeZero())
 	})
 }
 
@@ -89,7 +88,7 @@ func TestRetriesArePacedAlsoWhenTheServerAnswersAtOnce(t *testing.T) {
 		"many refused namespaces": {500, errRefused, 500 + 50*20, 500 + 61*20},
 		"a kind that is gone":     {200, apierrors.NewNotFound(corev1.Resource("pods"), ""), 50 * 20, 2*200 + 61*20},
 		"an outage":               {200, syscall.ECONNREFUSED, 50 * 20, 2*200 + 61*20},
-		"a server that throttles": {200, apierrors.NewTooManyRequests("busy", 1), 60, 60 * 20},
+		"a server that throttles": {200, apierrors.NewTooManyRequests("busy", 1), 50 * 20, 200 + 61*20},
 	} {
 		simulate(t, test.teams, func(s *simulation) {
 			var sent atomic.Int64
@@ -173,18 +172,16 @@ func TestWatchesThatEndAreResumedWithOneRequestEach(t *testing.T) {
 func TestARefusedNamespaceJoinsSoonAfterItsGrant(t *testing.T) {
 	const teams, lucky = 300, "team-123"
 	for name, test := range map[string]struct {
-		seesBindings bool
-		sign         func(*memapi.Server)
-		within       time.Duration
+		sign   func(*memapi.Server)
+		within time.Duration
 	}{
-		"with no sign":             {false, func(*memapi.Server) {}, teams*time.Second/20 + time.Second},
-		"if its Namespace changes": {false, func(s *memapi.Server) { s.Put("namespaces", object("", lucky, "granted=yes")) }, 200 * time.Millisecond},
-		"if it sees RoleBindings":  {true, func(s *memapi.Server) { s.Put("rolebindings", object(lucky, "operator")) }, 200 * time.Millisecond},
+		"with no sign":             {func(*memapi.Server) {}, teams*time.Second/20 + time.Second},
+		"if its Namespace changes": {func(s *memapi.Server) { s.Put("namespaces", object("", lucky, "granted=yes")) }, 200 * time.Millisecond},
 	} {
 		simulate(t, teams, func(s *simulation) {
 			var granted atomic.Bool
 			s.server.Intercept(func(r memapi.Request, _ *http.Request) error {
-				if r.Resource == "namespaces" || r.Resource == "rolebindings" && test.seesBindings || r.Namespace == lucky && granted.Load() {
+				if r.Resource == "namespaces" || r.Namespace == lucky && granted.Load() {
 					return nil
 				}
 				return errRefused

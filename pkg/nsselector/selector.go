@@ -12,7 +12,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/conversion"
-	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
@@ -50,10 +49,8 @@ type NamespaceHandler interface {
 type Selector struct {
 	opts    Options
 	metrics *collector
-	log     logqueue.Logger
-	tasks   listwatch.Tasks
+	group   *listwatch.Group
 	holds   nscache.HoldRegistry
-	budget  *budget
 	set     *membership.Set
 
 	cache atomic.Pointer[selectorCache] // the first, set once by NewCache
@@ -78,8 +75,8 @@ func New(opts Options) (*Selector, error) {
 	if err != nil {
 		return nil, fmt.Errorf("nsselector: %w", err)
 	}
-	s := &Selector{opts: opts, metrics: registered}
-	s.set, s.budget = s.newSet(chosen), newBudget(&s.log, opts.SyncTimeout)
+	s := &Selector{opts: opts, metrics: registered, group: listwatch.NewGroup(opts.SyncTimeout)}
+	s.set = s.newSet(chosen)
 	return s, nil
 }
 

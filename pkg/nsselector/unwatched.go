@@ -13,6 +13,9 @@ import (
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 )
 
+// absencesPerSecond paces the reads that confirm that a namespace does not exist.
+const absencesPerSecond = 100
+
 // getUnwatched returns the result of a Get that failed with cause, which is an [ErrNotSelected].
 func (c *selectorCache) getUnwatched(ctx context.Context, name client.ObjectKey, out client.Object, cause error) error {
 	key, err := c.keyOf(out)
@@ -40,10 +43,10 @@ func (c *selectorCache) isAbsent(ctx context.Context, namespace string) bool {
 
 	ctx, cancel := context.WithTimeout(ctx, c.s.opts.SyncTimeout)
 	defer cancel()
-	if c.api.absences.Wait(ctx) != nil {
+	if c.absences.Wait(ctx) != nil {
 		return false
 	}
-	// The documented permissions have no get on Namespaces. The request limiter is left out, because a reader
+	// The documented permissions have no get on Namespaces. The read skips the Group's queues, because a reader
 	// should not wait behind thousands of first lists.
 	found := &metav1.PartialObjectMetadataList{}
 	found.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("NamespaceList"))

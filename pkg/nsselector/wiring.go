@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/catchup"
@@ -33,6 +34,9 @@ type core struct {
 	record  *drain.Record // nil without Options.Record
 	guard   *drain.Guard  // nil without Options.Guard
 
+	// joins paces the lists of joining namespaces, and absences the reads of isAbsent.
+	joins, absences *rate.Limiter
+
 	furtherCaches    atomic.Int32
 	started, stopped chan struct{}
 
@@ -44,7 +48,7 @@ type core struct {
 func (s *Selector) newSet(chosen *membership.Selection) *membership.Set {
 	config := membership.Config{
 		HandOver: s.opts.HandOver, HasRecord: s.opts.hasRecord(), Guarded: s.opts.Guard != "", SyncTimeout: s.opts.SyncTimeout,
-		Holds: &s.holds, Log: &s.log, ErrNotSelected: ErrNotSelected, ErrOutsideShare: ErrOutsideShare,
+		Holds: &s.holds, Group: s.group, ErrNotSelected: ErrNotSelected, ErrOutsideShare: ErrOutsideShare,
 		SharedWatches: s.opts.Watch != WatchPerNamespace, FollowShards: s.opts.FollowShards,
 		OnNamespacesError: s.metrics.counter(operationNamespaces), OnCallbackError: s.metrics.counter(operationCallback),
 	}
@@ -56,25 +60,28 @@ func (s *Selector) newSet(chosen *membership.Selection) *membership.Set {
 
 func (s *Selector) newCore(a *api) *core {
 	c := &core{s: s, builtin: a.builtin, started: make(chan struct{}), stopped: make(chan struct{})}
+	c.joins = fanout.NewJoinLimiter()
+	c.absences = rate.NewLimiter(absencesPerSecond, absencesPerSecond)
 	c.stores = nscache.New(nscache.Config{
-		Selection: s.set, Holds: &s.holds, Tracker: a.tracker, Log: &s.log, Tasks: &s.tasks, ErrIncomplete: ErrIncomplete,
+		Selection: s.set, Holds: &s.holds, Tracker: a.tracker, Group: s.group, ErrIncomplete: ErrIncomplete,
 		OnWatchError: s.metrics.counter(operationWatch), OnCallbackError: s.metrics.counter(operationCallback),
 	})
-	surveyor := &drain.Surveyor{Client: a.objects, Limiter: a.limiter, ScopeOf: a.scopeOf}
+	polls := rate.NewLimiter(50, 50)
+	surveyor := &drain.Surveyor{Client: a.objects, Group: s.group, ScopeOf: a.scopeOf}
 	c.drains = &drain.Config{
-		Set: s.set, Holds: &s.holds, Surveyor: surveyor, Polls: a.polls, Record: s.opts.Record,
-		LogPeriod: s.opts.DrainLogPeriod, Log: &s.log, Tasks: &s.tasks, OnError: s.metrics.counter(operationDrain),
+		Set: s.set, Holds: &s.holds, Surveyor: surveyor, Polls: polls, Record: s.opts.Record,
+		LogPeriod: s.opts.DrainLogPeriod, Group: s.group, OnError: s.metrics.counter(operationDrain),
 	}
 	if s.opts.hasRecord() {
 		c.record = drain.NewRecord(drain.RecordConfig{
-			Name: s.opts.Record, Set: s.set, Client: a.builtin, Watchers: a.watchers, Log: &s.log,
+			Name: s.opts.Record, Set: s.set, Client: a.builtin, Group: s.group,
 			FollowShards: s.opts.FollowShards, OnError: s.metrics.counter(operationRecord),
 		})
 	}
 	if s.opts.Guard != "" {
 		c.guard = drain.NewGuard(drain.GuardConfig{
 			Binding: s.opts.Guard, Record: s.opts.Record, Set: s.set, Holds: &s.holds, Surveyor: surveyor,
-			Client: a.builtin, Limiter: a.limiter, Watchers: a.watchers, Polls: a.polls,
+			Client: a.builtin, Group: s.group, Polls: polls,
 			FollowShards: s.opts.FollowShards, OnError: s.metrics.counter(operationGuard),
 		})
 		c.drains.IsPinned = c.guard.IsPinned
@@ -100,12 +107,12 @@ func (c *selectorCache) kindFor(key nscache.Key, example client.Object) nscache.
 		kind.NewSource = func(namespace string, store listwatch.Sink) nscache.Source {
 			own := watch
 			own.Namespace, own.Sink = namespace, store
-			return nscache.OwnWatch(a.watchers.New(own), &s.tasks)
+			return nscache.OwnWatch(s.group.New(own), s.group)
 		}
 	} else {
 		stream := fanout.New(fanout.Config{
 			Watch: watch, Kind: key.GVK.Kind, FallBack: s.opts.Watch == WatchAuto, Directory: s.set,
-			Watchers: a.watchers, Joins: a.joins, Tasks: &s.tasks, Log: &s.log,
+			Group: s.group, Joins: c.joins,
 		})
 		kind.Stream = stream
 		kind.NewSource = func(namespace string, store listwatch.Sink) nscache.Source { return stream.Subscribe(namespace, store) }

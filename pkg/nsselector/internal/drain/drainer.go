@@ -14,7 +14,6 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/channels"
-	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
@@ -49,8 +48,7 @@ type Config struct {
 	// Record is named in the advice of an error.
 	Record    types.NamespacedName
 	LogPeriod time.Duration
-	Log       *logqueue.Logger
-	Tasks     *listwatch.Tasks
+	Group     *listwatch.Group
 	// OnError counts a failed live read.
 	OnError func()
 }
@@ -77,7 +75,7 @@ func (d *Drainer) Start() {
 	if d.running.Swap(true) {
 		d.Wake()
 	} else {
-		d.config.Tasks.Go((&run{Drainer: d, loggedAt: time.Now()}).loop)
+		d.config.Group.Go((&run{Drainer: d, loggedAt: time.Now()}).loop)
 	}
 }
 
@@ -247,7 +245,7 @@ func (r *run) logIfDue() (next time.Time) {
 	if time.Since(r.loggedAt) >= r.config.LogPeriod {
 		r.loggedAt = time.Now()
 		if status := r.namespace.Status(); !status.DrainingSince.IsZero() {
-			r.config.Log.Info("Namespace is still draining", "namespace", status.Name, "reason", status.Reason,
+			r.config.Group.Log.Info("Namespace is still draining", "namespace", status.Name, "reason", status.Reason,
 				"for", time.Since(status.DrainingSince).Round(time.Second).String(),
 				"holderCount", status.HolderCount, "holders", status.Holders)
 		}

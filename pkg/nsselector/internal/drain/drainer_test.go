@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/internal/testing/memapi"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
@@ -24,9 +23,7 @@ func TestADrainerRunsOnlyWhileItsNamespaceIsLeaving(t *testing.T) {
 		var (
 			g        = NewWithT(t)
 			server   = memapi.New()
-			limiter  listwatch.Limiter
-			log      logqueue.Logger
-			group    listwatch.Tasks
+			group    = listwatch.NewGroup(time.Minute)
 			registry nscache.HoldRegistry
 			drainer  *Drainer
 		)
@@ -41,15 +38,15 @@ func TestADrainerRunsOnlyWhileItsNamespaceIsLeaving(t *testing.T) {
 			return chosen
 		}
 
-		set := membership.New(only("a"), membership.Config{Holds: &registry, Log: &log})
+		set := membership.New(only("a"), membership.Config{Holds: &registry, Group: group})
 		config := &Config{
-			Set: set, Holds: &registry, Polls: rate.NewLimiter(rate.Inf, 0), LogPeriod: time.Minute, Log: &log, Tasks: &group,
-			Surveyor: &Surveyor{Client: api, Limiter: &limiter, ScopeOf: func(schema.GroupVersionKind) (listwatch.Scope, bool, error) {
+			Set: set, Holds: &registry, Polls: rate.NewLimiter(rate.Inf, 0), LogPeriod: time.Minute, Group: group,
+			Surveyor: &Surveyor{Client: api, Group: group, ScopeOf: func(schema.GroupVersionKind) (listwatch.Scope, bool, error) {
 				return listwatch.Scope{}, true, nil
 			}},
 		}
 		set.Start(t.Context(), membership.Wiring{
-			Cache: nscache.New(nscache.Config{}), Client: api, Watchers: listwatch.NewGroup(&limiter, &log, time.Minute), Tasks: &group,
+			Cache: nscache.New(nscache.Config{}), Client: api,
 			NewDrainer: func(namespace *membership.Namespace) membership.Drainer {
 				drainer = config.NewDrainer(namespace).(*Drainer)
 				return drainer

@@ -30,8 +30,7 @@ type GuardConfig struct {
 	Holds    *nscache.HoldRegistry
 	Surveyor *Surveyor
 	Client   client.WithWatch
-	Limiter  *listwatch.Limiter
-	Watchers *listwatch.Group
+	Group    *listwatch.Group
 	// Polls is the budget of repeated requests.
 	Polls *rate.Limiter
 	// FollowShards has every replica guard the namespaces of its own shards.
@@ -149,7 +148,7 @@ func (g *Guard) IsPinned(ctx context.Context, namespace string) (bool, error) {
 // getBinding returns nil if there is no binding that the operator may see.
 func (g *Guard) getBinding(ctx context.Context, namespace string) (*rbacv1.RoleBinding, error) {
 	binding := &rbacv1.RoleBinding{}
-	err := g.config.Limiter.Do(ctx, listwatch.Urgent, func(ctx context.Context) error {
+	err := g.config.Group.Do(ctx, listwatch.Urgent, func(ctx context.Context) error {
 		return g.config.Client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: g.config.Binding}, binding)
 	})
 	switch {

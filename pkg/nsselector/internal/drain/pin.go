@@ -88,7 +88,7 @@ func (p *pin) run() {
 }
 
 func (p *pin) watch(ctx context.Context) {
-	p.config.Watchers.New(listwatch.Config{
+	p.config.Group.New(listwatch.Config{
 		Client: p.config.Client, Example: &rbacv1.RoleBinding{}, Namespace: p.namespace.Name(), Scope: listwatch.Named(p.config.Binding),
 		Sink: listwatch.Single[*rbacv1.RoleBinding]{
 			OnChange: func(binding *rbacv1.RoleBinding) { p.set(func() { p.binding = binding }) },
@@ -197,7 +197,7 @@ func (p *pin) stillNeeded(ctx context.Context, binding types.UID) (needed bool, 
 // isTerminating asks the server, or the watch of Namespaces if it may not.
 func (p *pin) isTerminating(ctx context.Context) (bool, error) {
 	namespace := membership.EmptyNamespace()
-	err := p.config.Limiter.Do(ctx, p.priority(), func(ctx context.Context) error {
+	err := p.config.Group.Do(ctx, p.priority(), func(ctx context.Context) error {
 		return p.config.Client.Get(ctx, client.ObjectKey{Name: p.namespace.Name()}, namespace)
 	})
 	if apierrors.IsForbidden(err) && !p.config.Set.CannotListNamespaces() {
@@ -215,7 +215,7 @@ func (p *pin) patch(ctx context.Context, binding *rbacv1.RoleBinding, edit func(
 	if !edit(edited, p.finalizer) {
 		return nil
 	}
-	err := p.config.Limiter.Do(ctx, p.priority(), func(ctx context.Context) error {
+	err := p.config.Group.Do(ctx, p.priority(), func(ctx context.Context) error {
 		if !stop.Held(ctx)() {
 			return errNotHeld
 		}

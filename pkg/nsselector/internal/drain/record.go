@@ -13,7 +13,6 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
@@ -23,11 +22,10 @@ var errNotSetUp = errors.New("nothing writes it; call Selector.SetupWithManager 
 
 // RecordConfig is what a Record needs from the rest of the Selector.
 type RecordConfig struct {
-	Name     types.NamespacedName
-	Set      Membership
-	Client   client.WithWatch
-	Watchers *listwatch.Group
-	Log      *logqueue.Logger
+	Name   types.NamespacedName
+	Set    Membership
+	Client client.WithWatch
+	Group  *listwatch.Group
 	// FollowShards has every replica write the entries of its own shards.
 	FollowShards bool
 	// OnError counts a failure.
@@ -66,7 +64,7 @@ func NewRecord(config RecordConfig) *Record {
 // Watch follows the ConfigMap until ctx ends. Reading once would not do: during a rollout the old
 // leader goes on adding namespaces that the new selection may lack.
 func (r *Record) Watch(ctx context.Context) {
-	r.config.Watchers.New(listwatch.Config{
+	r.config.Group.New(listwatch.Config{
 		Client: r.config.Client, Example: &corev1.ConfigMap{}, Urgent: true,
 		Namespace: r.config.Name.Namespace, Scope: listwatch.Named(r.config.Name.Name),
 		Sink: listwatch.Single[*corev1.ConfigMap]{OnChange: r.read, OnReport: func(err error) {
@@ -81,7 +79,7 @@ func (r *Record) CheckSetUp() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.hasWriter {
-		r.config.Log.Error(errNotSetUp, "The record of namespaces will not be written")
+		r.config.Group.Log.Error(errNotSetUp, "The record of namespaces will not be written")
 	}
 }
 
@@ -112,7 +110,7 @@ func (r *Record) setError(field *error, err error) {
 	if err != nil {
 		r.config.OnError()
 		if *field == nil {
-			r.config.Log.Error(err, "Cannot use the record of namespaces", "configMap", r.config.Name.String())
+			r.config.Group.Log.Error(err, "Cannot use the record of namespaces", "configMap", r.config.Name.String())
 		}
 	}
 	*field = err

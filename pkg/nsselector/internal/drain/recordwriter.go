@@ -124,7 +124,7 @@ func (w *writer) write(ctx context.Context) error {
 	if maps.Equal(want, weighed) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, listwatch.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, listwatch.RequestTimeout)
 	defer cancel()
 	live, name := w.config.Client, w.config.Name
 

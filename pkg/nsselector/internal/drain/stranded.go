@@ -58,7 +58,7 @@ func (f *Finder) Start(ctx context.Context) error {
 		if err := f.search(ctx, all); err != nil && ctx.Err() == nil {
 			failures++
 			f.config.OnError()
-			f.config.Log.Error(err, "Cannot search for stranded finalizers")
+			f.config.Group.Log.Error(err, "Cannot search for stranded finalizers")
 			backoff.Sleep(ctx, searchRetry.Jittered(failures))
 			continue
 		}

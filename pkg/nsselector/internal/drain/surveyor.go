@@ -19,8 +19,8 @@ const pageSize = 500
 
 // Surveyor asks the API server what a namespace holds. Its fields never change.
 type Surveyor struct {
-	Client  client.Reader
-	Limiter *listwatch.Limiter
+	Client client.Reader
+	Group  *listwatch.Group
 	// ScopeOf returns the selectors with which the cache watches the kind, and whether it follows the selection.
 	ScopeOf func(schema.GroupVersionKind) (scope listwatch.Scope, follows bool, err error)
 }
@@ -86,5 +86,5 @@ func (s *Surveyor) listMetadata(
 ) (*metav1.PartialObjectMetadataList, error) {
 	list := &metav1.PartialObjectMetadataList{}
 	list.SetGroupVersionKind(gvk.GroupVersion().WithKind(gvk.Kind + "List"))
-	return list, s.Limiter.Do(ctx, priority, func(ctx context.Context) error { return s.Client.List(ctx, list, opts) })
+	return list, s.Group.Do(ctx, priority, func(ctx context.Context) error { return s.Client.List(ctx, list, opts) })
 }

@@ -8,8 +8,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/versions"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 )
 
 // event has its own copy of the version, since a transform may clear the object's.
@@ -115,7 +115,7 @@ func (sub *Subscription) admit(e event) bool {
 	defer s.mu.Unlock()
 	switch sub.state {
 	case attached:
-		return sub.floor == "" || listwatch.IsOlder(sub.floor, e.version)
+		return sub.floor == "" || versions.IsOlder(sub.floor, e.version)
 	case joining:
 		if sub.job.missed[sub.namespace] == nil {
 			sub.job.missed[sub.namespace] = map[string]event{}

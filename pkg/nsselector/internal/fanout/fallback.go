@@ -27,7 +27,7 @@ func (s *Stream) fallBack(err error) {
 	defer s.mu.Unlock()
 	s.refusal.err, s.refusal.last = err, time.Now()
 	if s.phase != fallenBack {
-		s.config.Log.Info("A kind may not be watched in the whole cluster, so each namespace gets a watch of its own", "kind", s.config.Kind)
+		s.config.Group.Log.Info("A kind may not be watched in the whole cluster, so each namespace gets a watch of its own", "kind", s.config.Kind)
 		s.failure, s.refusal.first = nil, s.refusal.last
 		s.enterLocked(fallenBack)
 	} else if rest := s.subscriptions[Rest]; rest != nil {
@@ -37,7 +37,7 @@ func (s *Stream) fallBack(err error) {
 
 // endFallBackLocked follows a cluster-wide watch that has opened. One list then takes over from all the separate watches.
 func (s *Stream) endFallBackLocked() {
-	s.config.Log.Info("A kind may be watched in the whole cluster now, so its namespaces share one watch", "kind", s.config.Kind)
+	s.config.Group.Log.Info("A kind may be watched in the whole cluster now, so its namespaces share one watch", "kind", s.config.Kind)
 	s.relistLocked()
 }
 

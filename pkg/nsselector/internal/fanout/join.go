@@ -7,6 +7,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/versions"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 )
 
@@ -46,7 +47,7 @@ func (s *Stream) next(ctx context.Context) (serve func()) {
 		case sub.state != waiting:
 		case s.phase == fallenBack:
 			return sub.watchSeparately
-		case sub.namespace == Rest, !listwatch.IsOrdered(s.newest):
+		case sub.namespace == Rest, !versions.IsOrdered(s.newest):
 			// The versions of an aggregated API may not say which events a list includes.
 			s.relistLocked()
 		case s.isKnownEmptyLocked(sub.namespace):
@@ -99,11 +100,11 @@ func (s *Stream) startJoin(first *Subscription) {
 
 func (s *Stream) startJobLocked(j *job, watch listwatch.Config, as state) {
 	ctx, cancel := context.WithCancelCause(s.jobs)
-	j.watcher, j.cancel = s.config.Watchers.New(watch), cancel
+	j.watcher, j.cancel = s.config.Group.New(watch), cancel
 	for _, sub := range j.members {
 		sub.state, sub.job = as, j
 	}
-	s.config.Tasks.Go(func() {
+	s.config.Group.Go(func() {
 		defer cancel(nil)
 		j.watcher.Run(ctx)
 	})

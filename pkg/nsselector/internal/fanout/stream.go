@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tenure-operator/tenure/internal/channels"
-	"github.com/tenure-operator/tenure/internal/logqueue"
+	"github.com/tenure-operator/tenure/internal/versions"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 )
 
@@ -37,11 +37,9 @@ type Config struct {
 	// FallBack gives each namespace a watch of its own while the cluster-wide one is refused.
 	FallBack  bool
 	Directory Directory
-	Watchers  *listwatch.Group
+	Group     *listwatch.Group
 	// Joins paces the lists of joining namespaces. The Streams of one cache share it.
 	Joins *rate.Limiter
-	Tasks *listwatch.Tasks
-	Log   *logqueue.Logger
 }
 
 // phase is what a Stream is doing.
@@ -99,7 +97,7 @@ func New(config Config) *Stream {
 	if config.FallBack {
 		watch.Optional, watch.OnError = s.mayPause, ignoringRefusals(watch.OnError)
 	}
-	s.watcher = config.Watchers.New(watch)
+	s.watcher = config.Group.New(watch)
 	return s
 }
 
@@ -109,7 +107,7 @@ func (s *Stream) Run(ctx context.Context) {
 	s.ctx = ctx
 	s.enterLocked(listing)
 	s.mu.Unlock()
-	s.config.Tasks.Go(func() { s.serveQueue(ctx) })
+	s.config.Group.Go(func() { s.serveQueue(ctx) })
 	s.watcher.Run(ctx)
 }
 
@@ -194,7 +192,7 @@ func (s *Stream) noteUnstoredLocked(namespace string) {
 
 // newer returns the second version if the two cannot be ordered.
 func newer(first, second string) string {
-	if listwatch.IsOlder(second, first) {
+	if versions.IsOlder(second, first) {
 		return first
 	}
 	return second

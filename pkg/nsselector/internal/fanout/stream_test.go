@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/internal/testing/memapi"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 )
@@ -30,15 +29,13 @@ type fixture struct {
 func inBubble(t *testing.T, test func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{WithT: NewWithT(t), server: memapi.New()}
-		var limiter listwatch.Limiter
-		var running listwatch.Tasks
-		var log logqueue.Logger
+		running := listwatch.NewGroup(time.Minute)
 		pods, err := client.NewWithWatch(f.server.Config(),
-			client.Options{HTTPClient: limiter.Wrap(&http.Client{Transport: f}), Mapper: memapi.Mapper()})
+			client.Options{HTTPClient: listwatch.Wrap(&http.Client{Transport: f}), Mapper: memapi.Mapper()})
 		f.Expect(err).NotTo(HaveOccurred())
 		f.stream = New(Config{
-			Watch:    listwatch.Config{Client: pods, Example: &corev1.Pod{}},
-			Watchers: listwatch.NewGroup(&limiter, &log, time.Minute), Joins: NewJoinLimiter(), Tasks: &running, Log: &log,
+			Watch: listwatch.Config{Client: pods, Example: &corev1.Pod{}},
+			Group: running, Joins: NewJoinLimiter(),
 		})
 		ctx, cancel := context.WithCancel(t.Context())
 		running.Go(func() { f.stream.Run(ctx) })

@@ -9,6 +9,7 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/versions"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 )
 
@@ -68,7 +69,7 @@ func (sub *Subscription) Start(context.Context) {
 	s.subscriptions[sub.namespace], sub.needs = sub, s.demanded
 	s.enqueueLocked(sub)
 	if s.failure != nil {
-		s.config.Tasks.Go(sub.report)
+		s.config.Group.Go(sub.report)
 	}
 }
 
@@ -87,7 +88,7 @@ func (sub *Subscription) Stop(empty bool) {
 	case mayHaveObjects && s.unstored != nil && s.ctx.Err() == nil:
 		// Every object must be served, so a namespace that was taken for empty has to come back.
 		s.unstored.Insert(sub.namespace)
-		s.config.Tasks.Go(func() { s.config.Directory.Discover(sub.namespace) })
+		s.config.Group.Go(func() { s.config.Directory.Discover(sub.namespace) })
 	}
 }
 
@@ -146,7 +147,7 @@ func (sub *Subscription) fillDelivering(by *job, list listwatch.Listing, shows u
 
 // merge returns the list's objects as the events that are newer than it have left them.
 func merge(list listwatch.Listing, missed map[string]event) []client.Object {
-	isNewer := func(e event) bool { return listwatch.IsOlder(list.Version, e.version) }
+	isNewer := func(e event) bool { return versions.IsOlder(list.Version, e.version) }
 	objects := slices.DeleteFunc(list.Objects, func(obj client.Object) bool { return isNewer(missed[obj.GetName()]) })
 	for _, e := range missed {
 		if isNewer(e) && !e.deleted {

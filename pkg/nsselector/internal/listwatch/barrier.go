@@ -29,7 +29,7 @@ func (v View) List(ctx context.Context, opts metav1.ListOptions) (*metav1.Partia
 	if priority := v.priority(Normal); v.Namespace != "" {
 		page, _, err = lister.listPage(ctx, priority, opts, v.Since)
 	} else { // A shared read has no pages.
-		err = v.group.limiter.Do(ctx, priority, func(ctx context.Context) (err error) {
+		err = lister.kind.do(ctx, priority, func(ctx context.Context) (err error) {
 			page, err = lister.sendList(ctx, opts)
 			return err
 		})

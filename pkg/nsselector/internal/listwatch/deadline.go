@@ -3,6 +3,7 @@ package listwatch
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,12 +15,12 @@ const longestQueueing = 90 * time.Second
 // deadline reports a timeout to the Sink if a ListWatcher goes too long without a list or a watch.
 // The request itself goes on.
 type deadline struct {
-	limiter *Limiter
+	answers *atomic.Int64 // the Group's
 	sink    Sink
 
-	// sentAt has its own lock, because List may be called while a timeout is being reported.
+	// sentAt has its own lock, because a list may be sent while a timeout is being reported.
 	sentMu sync.Mutex
-	sentAt time.Time // when the first list left the limiter's queue
+	sentAt time.Time // when the first list was sent
 
 	mu        sync.Mutex
 	timer     *time.Timer // nil while nothing is awaited
@@ -30,7 +31,7 @@ type deadline struct {
 func (d *deadline) awaitFirstList(timeout time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	began, answers := time.Now(), d.limiter.Stats().Answers
+	began, answers := time.Now(), d.answers.Load()
 	d.startLocked(timeout, "the first list had no answer within %s", func() time.Duration {
 		d.sentMu.Lock()
 		defer d.sentMu.Unlock()
@@ -38,7 +39,8 @@ func (d *deadline) awaitFirstList(timeout time.Duration) {
 			return timeout - time.Since(d.sentAt)
 		}
 		before := answers
-		if answers = d.limiter.Stats().Answers; answers == before {
+		answers = d.answers.Load()
+		if answers == before {
 			return 0
 		}
 		return min(timeout, longestQueueing-time.Since(began))
@@ -73,7 +75,7 @@ func (d *deadline) awaitFirstWatch(timeout time.Duration) {
 func (d *deadline) awaitWatch(timeout time.Duration) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.startLocked(timeout.Round(time.Millisecond), "the watch has ended, and no new one opened within %s", nil)
+	d.startLocked(timeout, "the watch has ended, and no new one opened within %s", nil)
 }
 
 // startLocked replaces the timer. extension, if set, says how much longer to wait when it fires.

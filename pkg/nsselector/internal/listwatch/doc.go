@@ -3,8 +3,10 @@
 // A [ListWatcher] does the job of client-go's Reflector, which cannot be used here for three
 // reasons: it does not say when its watch is closed, it retries and logs on its own for every
 // namespace, and it resumes from a version that a restore of etcd has taken back. The
-// ListWatchers of one [Group] share a request limiter, budgets for retries, and what they learn of
-// the server's versions.
+// ListWatchers of one [Group] share bounds on their requests and on the rate of their retries.
+//
+// One rule covers a restore. A watch that ends early is resumed only if the server's current version is
+// not older than the watch's, and after a failure it is not resumed at all.
 //
 // The package only reads from the API server. It calls a Sink from the goroutine that calls Run,
 // under no lock that anyone else waits for.

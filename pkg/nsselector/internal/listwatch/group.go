@@ -1,6 +1,8 @@
 package listwatch
 
 import (
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/fields"
@@ -10,27 +12,39 @@ import (
 	"github.com/tenure-operator/tenure/internal/logqueue"
 )
 
-// Group is what the ListWatchers of one cache share.
+// Group is what the watches of one Selector share: its log, its goroutines, and the bounds on its requests.
 type Group struct {
-	limiter  *Limiter
-	log      *logqueue.Logger
-	timeout  time.Duration
-	versions versions
-	retries  *Pacer
-	refusals *refusals
+	Log *logqueue.Logger
+	tasks
+
+	syncTimeout time.Duration
+	connecting  prioritySemaphore
+	retries     *pacer
+	refusals    refusals
+	// answers counts the replies to requests that are not urgent. While it grows, the queues are moving.
+	answers atomic.Int64
+	// rewoundAt is when a ListWatcher last saw the server's versions go back.
+	rewoundAt atomic.Pointer[time.Time]
+
+	mu    sync.Mutex
+	kinds map[kindID]*kind
 }
 
-// NewGroup returns a Group. timeout is how long a first list may take before that is reported.
-func NewGroup(limiter *Limiter, log *logqueue.Logger, timeout time.Duration) *Group {
-	return &Group{limiter: limiter, log: log, timeout: timeout, retries: NewPacer(retriesPerSecond), refusals: newRefusals()}
+// NewGroup returns a Group. syncTimeout is how long a first list may take before that is reported.
+func NewGroup(syncTimeout time.Duration) *Group {
+	return &Group{
+		Log:         &logqueue.Logger{},
+		syncTimeout: syncTimeout,
+		connecting:  prioritySemaphore{size: maxConnecting},
+		retries:     newPacer(),
+		refusals:    refusals{pacer: newPacer(), namespaces: map[string]*refusedNamespace{}},
+		kinds:       map[kindID]*kind{},
+	}
 }
-
-// patience is enough for a list and a watch, at the server's present latency.
-func (g *Group) patience() time.Duration { return time.Second + 4*g.limiter.Stats().Latency }
 
 // Config says what one ListWatcher watches.
 type Config struct {
-	// Client must send its requests through the Wrap of the Group's limiter.
+	// Client must send its requests through [Wrap].
 	Client  client.WithWatch
 	Example client.Object
 	// Namespace is empty for the whole cluster.
@@ -40,8 +54,6 @@ type Config struct {
 
 	// Urgent puts its requests before those of other ListWatchers.
 	Urgent bool
-	// ChangesOnly lists only to learn the present version, and never calls Sink.Replace.
-	ChangesOnly bool
 	// ListOnce ends Run after the first list that is stored.
 	ListOnce bool
 	// Plan, if set, is called before each list.

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/kinds"
+	"github.com/tenure-operator/tenure/internal/versions"
 )
 
 // ErrOutdatedList is how a Sink has the list made again at once.
@@ -41,18 +42,14 @@ func (w *ListWatcher) relist(ctx context.Context, priority Priority) error {
 	}
 	// Any list that was sent after the watch closed is new enough, unless a retry is waiting for a change.
 	since := time.Now()
-	if priority != Retry && !w.closedAt.IsZero() {
+	if priority != retry && !w.closedAt.IsZero() {
 		since = w.closedAt
-	}
-	if w.ChangesOnly {
-		version, err := w.serverVersion(ctx, priority, since)
-		w.version.Store(&version)
-		return err
 	}
 
 	list, _, err := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
 		page, asOf, err := w.listPage(ctx, priority, opts, since)
-		if priority = w.priority(FollowUp); opts.Continue == "" {
+		priority = w.priority(followUp)
+		if opts.Continue == "" {
 			w.listedAsOf.Store(&asOf)
 		}
 		return page, err
@@ -78,7 +75,7 @@ func (w *ListWatcher) store(list runtime.Object) error {
 }
 
 func (w *ListWatcher) storeWith(listing Listing, store func(Listing) error) error {
-	if IsOlder(listing.Version, w.Version()) {
+	if versions.IsOlder(listing.Version, w.Version()) {
 		w.noteRewound()
 	}
 	listing.Rewound = w.rewound
@@ -91,11 +88,12 @@ func (w *ListWatcher) storeWith(listing Listing, store func(Listing) error) erro
 	return nil
 }
 
+// noteRewound makes this ListWatcher list again, and every other whose watch has ended too.
 func (w *ListWatcher) noteRewound() {
 	if !w.rewound {
 		w.rewound = true
-		w.group.versions.noteRewound()
-		w.group.log.Info("The API server's versions have gone back, as after a restore of etcd; reading everything again",
+		w.group.rewoundAt.Store(new(time.Now()))
+		w.group.Log.Info("The API server's versions have gone back, as after a restore of etcd; reading everything again",
 			"type", w.typeName(), "namespace", w.Namespace)
 	}
 }
@@ -105,19 +103,20 @@ func (w *ListWatcher) noteRewound() {
 func (w *ListWatcher) listPage(
 	ctx context.Context, priority Priority, opts metav1.ListOptions, since time.Time,
 ) (list client.ObjectList, asOf time.Time, err error) {
-	if opts.Continue == "" && priority != Retry && priority != Urgent {
-		defer w.group.versions.awaitCurrent(ctx, w.kind, since, w.group.patience())()
+	if opts.Continue == "" {
+		done := w.kind.awaitVersion(ctx, priority, since)
+		defer done()
 	}
-	err = w.group.limiter.Do(ctx, priority, func(ctx context.Context) error {
+	err = w.kind.do(ctx, priority, func(ctx context.Context) error {
 		w.deadline.noteSent()
 		if notBefore := w.notBefore.Load(); notBefore != nil && notBefore.After(since) {
 			since = *notBefore
 		}
 		asOf = time.Now()
-		if current, ok := w.group.versions.currentSince(w.kind, since); ok && opts.Continue == "" {
+		if version, listedAt, ok := w.kind.versionSince(since); ok && opts.Continue == "" {
 			// With a limit, older servers would read etcd instead of their cache.
-			opts.ResourceVersion, opts.ResourceVersionMatch, opts.Limit = current.version, metav1.ResourceVersionMatchNotOlderThan, 0
-			asOf = current.at
+			opts.ResourceVersion, opts.ResourceVersionMatch, opts.Limit = version, metav1.ResourceVersionMatchNotOlderThan, 0
+			asOf = listedAt
 		}
 		list, err = w.sendList(ctx, opts)
 		return err
@@ -127,9 +126,11 @@ func (w *ListWatcher) listPage(
 
 // serverVersion returns a version that the server has had after since.
 func (w *ListWatcher) serverVersion(ctx context.Context, priority Priority, since time.Time) (version string, err error) {
-	err = w.group.limiter.Do(ctx, priority, func(ctx context.Context) error {
-		if current, ok := w.group.versions.currentSince(w.kind, since); ok {
-			version = current.version
+	done := w.kind.awaitVersion(ctx, priority, since)
+	defer done()
+	err = w.kind.do(ctx, priority, func(ctx context.Context) error {
+		if known, _, ok := w.kind.versionSince(since); ok {
+			version = known
 			return nil
 		}
 		list, err := w.sendList(ctx, metav1.ListOptions{Limit: 1})
@@ -151,7 +152,7 @@ func (w *ListWatcher) sendList(ctx context.Context, opts metav1.ListOptions) (cl
 		return nil, err
 	}
 	if opts.ResourceVersion == "" && opts.Continue == "" {
-		w.group.versions.noteCurrent(w.kind, sighting{list.GetResourceVersion(), sentAt})
+		w.kind.noteVersion(list.GetResourceVersion(), sentAt)
 	}
 	return list, nil
 }

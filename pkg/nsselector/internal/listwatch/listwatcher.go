@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/catchup"
+	"github.com/tenure-operator/tenure/internal/versions"
 )
 
 const (
@@ -25,6 +26,8 @@ const (
 	minLifetime = 5 * time.Minute
 	// shortWatch is client-go's too: a watch that ends sooner, with no event, has not worked.
 	shortWatch = time.Second
+	// reopenTimeout is how long a watch that ended early may stay closed before that is reported.
+	reopenTimeout = 3 * time.Second
 )
 
 var (
@@ -48,7 +51,7 @@ const (
 type ListWatcher struct {
 	Config
 	group    *Group
-	kind     kindID
+	kind     *kind
 	deadline deadline
 
 	version               atomic.Pointer[string]
@@ -70,8 +73,8 @@ type ListWatcher struct {
 // New returns a ListWatcher that does nothing until Run is called.
 func (g *Group) New(config Config) *ListWatcher {
 	w := &ListWatcher{Config: config, group: g}
-	w.kind = kindID{reflect.TypeOf(config.Example), config.Example.GetObjectKind().GroupVersionKind()}
-	w.deadline.limiter, w.deadline.sink = g.limiter, config.Sink
+	w.kind = g.kind(kindID{reflect.TypeOf(config.Example), config.Example.GetObjectKind().GroupVersionKind()})
+	w.deadline.answers, w.deadline.sink = &g.answers, config.Sink
 	return w
 }
 
@@ -96,7 +99,7 @@ func (w *ListWatcher) Relist() {
 
 // Run lists and watches until ctx ends. It retries every failure. Call it once.
 func (w *ListWatcher) Run(ctx context.Context) {
-	w.deadline.awaitFirstList(w.group.timeout)
+	w.deadline.awaitFirstList(w.group.syncTimeout)
 	defer w.deadline.stop()
 	defer w.group.refusals.remove(w)
 
@@ -106,7 +109,7 @@ func (w *ListWatcher) Run(ctx context.Context) {
 		case ctx.Err() != nil, errors.Is(err, errListedOnce):
 			return
 		case errors.Is(err, errCannotResume), errors.Is(err, ErrOutdatedList):
-			w.next, priority = listFirst, FollowUp
+			w.next, priority = listFirst, followUp
 		case errors.Is(err, errRewatch):
 			w.next, priority = resume, Normal // A barrier has just seen that the server has the version.
 		case err == nil:
@@ -118,7 +121,7 @@ func (w *ListWatcher) Run(ctx context.Context) {
 			}
 			w.report(ctx, err)
 			w.awaitRetry(ctx, err)
-			priority = Retry
+			priority = retry
 		}
 	}
 }
@@ -138,7 +141,7 @@ func (w *ListWatcher) listAndWatch(ctx context.Context, priority Priority) error
 			w.onRecovered()
 			return errListedOnce
 		}
-		w.deadline.awaitFirstWatch(w.group.timeout)
+		w.deadline.awaitFirstWatch(w.group.syncTimeout)
 	case checkFirst:
 		if err := w.checkVersion(ctx, w.priority(priority)); err != nil {
 			return err
@@ -147,7 +150,7 @@ func (w *ListWatcher) listAndWatch(ctx context.Context, priority Priority) error
 	}
 
 	w.next = checkFirst
-	version, closedAt := w.Version(), w.closedAt
+	version := w.Version()
 	err := w.watch(ctx, resumed)
 	switch {
 	case !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err):
@@ -155,7 +158,6 @@ func (w *ListWatcher) listAndWatch(ctx context.Context, priority Priority) error
 	case !resumed && version == w.Version():
 		return errShortWatch // Even a new list's version was too old, so listing again at once would spin.
 	default:
-		w.group.versions.noteExpired(w.kind, w.Version(), closedAt)
 		return errCannotResume
 	}
 }
@@ -167,11 +169,8 @@ func (w *ListWatcher) checkVersion(ctx context.Context, priority Priority) error
 	switch {
 	case err != nil:
 		return err
-	case IsOlder(current, w.Version()):
+	case versions.IsOlder(current, w.Version()):
 		w.noteRewound()
-		return errCannotResume
-	case w.group.limiter.Stats().DownAt.After(w.closedAt):
-		// A restarted server has no older events, and a restored one may have reached the version again.
 		return errCannotResume
 	default:
 		return nil
@@ -182,7 +181,8 @@ func (w *ListWatcher) checkVersion(ctx context.Context, priority Priority) error
 func (w *ListWatcher) watch(ctx context.Context, resumed bool) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	if w.cancelWatch.Store(&cancel); w.mustList.Load() {
+	w.cancelWatch.Store(&cancel)
+	if w.mustList.Load() {
 		return errRewatch
 	}
 
@@ -200,13 +200,14 @@ func (w *ListWatcher) watch(ctx context.Context, resumed bool) error {
 		watcher watch.Interface
 		sentAt  time.Time
 	)
-	err = w.group.limiter.Open(ctx, cancel, w.priority(FollowUp), func(ctx context.Context) (err error) {
-		if resumed && w.group.versions.isLost(w.kind, w.Version(), w.closedAt) {
+	err = w.kind.open(ctx, cancel, w.priority(followUp), func(ctx context.Context) error {
+		if resumed && ptr.Deref(w.group.rewoundAt.Load(), time.Time{}).After(w.closedAt) {
 			return errCannotResume
 		}
 		sentAt = time.Now()
-		if watcher, err = w.Client.Watch(ctx, list, request); err != nil {
-			watcher = nil
+		opened, err := w.Client.Watch(ctx, list, request)
+		if err == nil {
+			watcher = opened
 		}
 		return err
 	})
@@ -243,11 +244,11 @@ func (w *ListWatcher) onOpened() {
 func (w *ListWatcher) onClosed(ranFullTime bool) {
 	w.open.Store(false)
 	w.closedAt = time.Now()
-	patience := w.group.patience() // A single broken stream degrades nothing.
+	timeout := reopenTimeout
 	if ranFullTime {
-		w.next, patience = resume, max(patience, w.group.timeout)
+		w.next, timeout = resume, max(timeout, w.group.syncTimeout)
 	}
-	w.deadline.awaitWatch(patience)
+	w.deadline.awaitWatch(timeout)
 }
 
 func (w *ListWatcher) receive(ctx context.Context, watcher watch.Interface) error {
@@ -265,7 +266,7 @@ func (w *ListWatcher) receive(ctx context.Context, watcher watch.Interface) erro
 				return streamError{apierrors.FromObject(event.Object)}
 			}
 			if err := w.apply(ctx, event); err != nil {
-				w.group.log.Error(err, "Cannot store an event", "type", w.typeName(), "namespace", w.Namespace)
+				w.group.Log.Error(err, "Cannot store an event", "type", w.typeName(), "namespace", w.Namespace)
 			}
 		}
 	}

@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/internal/testing/memapi"
 )
 
@@ -31,10 +30,9 @@ type fixture struct {
 func inBubble(t *testing.T, test func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{WithT: NewWithT(t), server: memapi.New()}
-		var limiter Limiter
-		pods, err := client.NewWithWatch(f.server.Config(), client.Options{HTTPClient: limiter.Wrap(&http.Client{Transport: f.server}), Mapper: memapi.Mapper()})
+		pods, err := client.NewWithWatch(f.server.Config(), client.Options{HTTPClient: Wrap(&http.Client{Transport: f.server}), Mapper: memapi.Mapper()})
 		f.Expect(err).NotTo(HaveOccurred())
-		f.watcher = NewGroup(&limiter, &logqueue.Logger{}, time.Minute).New(Config{Client: pods, Example: &corev1.Pod{}, Namespace: "team", Sink: f})
+		f.watcher = NewGroup(time.Minute).New(Config{Client: pods, Example: &corev1.Pod{}, Namespace: "team", Sink: f})
 		go f.watcher.Run(t.Context())
 		f.create("first")
 		test(f)

@@ -1,78 +1,54 @@
 package listwatch
 
 import (
-	"container/list"
-	"sync"
+	"context"
 	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/tenure-operator/tenure/internal/channels"
 )
 
-// maxExtraTurns bounds the burst that [Pacer.AddTurns] can save up.
-const maxExtraTurns = maxWidth
+const (
+	// retriesPerSecond is the rate of a pacer.
+	retriesPerSecond = 20
+	// turnsPerRecovery is how many others may retry at once when one retry has worked.
+	turnsPerRecovery = 8
+)
 
-// Pacer gives out turns at a steady rate, in order of arrival. Unlike with a rate.Limiter, a caller
-// can go to the front, and leaving the queue wastes no turn. It has a timer only while callers wait.
-type Pacer struct {
-	interval time.Duration
-
-	mu         sync.Mutex
-	waiting    list.List // of chan struct{}
-	nextAt     time.Time
-	extraTurns int
-	timer      *time.Timer
+// pacer bounds the rate of retries. Only the first in line holds a reservation, so an urgent retry
+// can overtake the others, and one that is cancelled wastes no turn.
+type pacer struct {
+	line  prioritySemaphore
+	limit *rate.Limiter
+	extra chan struct{} // has an item for each turn beyond the rate
 }
 
-// NewPacer returns a Pacer that gives that many turns each second.
-func NewPacer(perSecond int) *Pacer {
-	return &Pacer{interval: time.Second / time.Duration(perSecond)}
+func newPacer() *pacer {
+	return &pacer{line: prioritySemaphore{size: 1}, limit: rate.NewLimiter(retriesPerSecond, 1), extra: make(chan struct{}, maxInFlight)}
 }
 
-// Join returns a channel that is closed when the caller's turn has come. The caller must call leave
-// once it no longer waits.
-func (p *Pacer) Join(atFront bool) (turn <-chan struct{}, leave func()) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	granted := make(chan struct{})
-	element := p.waiting.PushBack(granted)
-	if atFront {
-		p.waiting.MoveToFront(element)
+// wait returns nil when the caller's turn has come.
+func (p *pacer) wait(ctx context.Context, priority Priority) error {
+	if err := p.line.acquire(ctx, priority); err != nil {
+		return err
 	}
-	p.grantLocked()
-	return granted, func() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.waiting.Remove(element)
+	defer p.line.release()
+	turn := p.limit.Reserve()
+	select {
+	case <-time.After(turn.Delay()):
+	case <-p.extra:
+		turn.Cancel()
+	case <-ctx.Done():
+		turn.Cancel()
 	}
+	return context.Cause(ctx)
 }
 
-// AddTurns gives turns beyond the rate. Call it when a retry has worked, so that thousands recover
-// in a few round trips once their common cause has gone.
-func (p *Pacer) AddTurns(count int) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.extraTurns = min(p.extraTurns+count, maxExtraTurns)
-	p.grantLocked()
-}
-
-func (p *Pacer) grantLocked() {
-	for p.waiting.Len() > 0 {
-		switch now := time.Now(); {
-		case !now.Before(p.nextAt):
-			p.nextAt = now.Add(p.interval)
-		case p.extraTurns > 0:
-			p.extraTurns--
-		default:
-			if p.timer == nil {
-				p.timer = time.AfterFunc(p.nextAt.Sub(now), p.onTimer)
-			}
-			return
-		}
-		close(p.waiting.Remove(p.waiting.Front()).(chan struct{}))
+// onRecovered gives turns beyond the rate, so that thousands of watches recover in a few round trips
+// once their common cause has gone.
+func (p *pacer) onRecovered() {
+	for range turnsPerRecovery {
+		channels.Signal(p.extra)
 	}
-}
-
-func (p *Pacer) onTimer() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.timer = nil
-	p.grantLocked()
 }

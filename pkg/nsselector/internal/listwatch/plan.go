@@ -53,13 +53,13 @@ func (w *ListWatcher) listByPlan(ctx context.Context, priority Priority, plan Pl
 	switch {
 	case plan.VersionOnly:
 		opts.Limit = 1
-	case plan.NotOlderThan != "" && priority != Retry:
+	case plan.NotOlderThan != "" && priority != retry:
 		// With a limit, older servers would read etcd instead of their cache.
 		opts = metav1.ListOptions{ResourceVersion: plan.NotOlderThan, ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan}
 	}
-	for began := time.Now(); ; priority = w.priority(FollowUp) {
+	for began := time.Now(); ; priority = w.priority(followUp) {
 		var page client.ObjectList
-		err = w.group.limiter.Do(ctx, priority, func(ctx context.Context) (err error) {
+		err = w.kind.do(ctx, priority, func(ctx context.Context) (err error) {
 			w.deadline.noteSent()
 			page, err = w.sendList(ctx, opts)
 			return err
@@ -67,11 +67,13 @@ func (w *ListWatcher) listByPlan(ctx context.Context, priority Priority, plan Pl
 		if err != nil {
 			return listing, err
 		}
-		if listing.Version = page.GetResourceVersion(); plan.VersionOnly {
+		listing.Version = page.GetResourceVersion()
+		if plan.VersionOnly {
 			return listing, nil
 		}
 		listing.Objects, err = w.appendObjects(listing.Objects, page, plan.Keep)
-		if opts.Continue = page.GetContinue(); err != nil || opts.Continue == "" {
+		opts.Continue = page.GetContinue()
+		if err != nil || opts.Continue == "" {
 			return listing, err
 		}
 		if plan.Pages != nil {
@@ -79,7 +81,7 @@ func (w *ListWatcher) listByPlan(ctx context.Context, priority Priority, plan Pl
 				return listing, err
 			}
 		}
-		if time.Since(began)+w.group.timeout < longestQueueing {
+		if time.Since(began)+w.group.syncTimeout < longestQueueing {
 			w.deadline.notePage()
 		}
 	}

@@ -13,11 +13,6 @@ import (
 )
 
 const (
-	// retriesPerSecond bounds the retries of all ListWatchers together. Those after a 403 have a
-	// budget of the same size to themselves, since they may go on for days.
-	retriesPerSecond = 20
-	// turnsPerRecovery is how many other ListWatchers may retry at once when one has recovered.
-	turnsPerRecovery = 8
 	// failuresUntilReported is how often an open watch may end badly before the cause is reported.
 	failuresUntilReported = 3
 	// optionalPause is the longest pause after a 403 for which Config.Optional is true.
@@ -34,10 +29,13 @@ type retryState struct {
 	paced bool
 	// flapping is whether the last watch ended at once, so that opening one proves no recovery.
 	flapping bool
+	// asleep is nil unless the last attempt was refused. Group.RetryRefused cancels it.
+	asleep context.Context
 }
 
 func (r *retryState) noteWatch(lasted time.Duration) {
-	if r.flapping = lasted < shortWatch; lasted > 2*RetryDelay.Max {
+	r.flapping = lasted < shortWatch
+	if lasted > 2*RetryDelay.Max {
 		r.failures = 0
 	}
 }
@@ -49,7 +47,7 @@ func (w *ListWatcher) report(ctx context.Context, err error) {
 		}
 	}
 	// One broken connection degrades nothing. The deadline reports it if the retry does not work either.
-	if _, isReply := errors.AsType[*apierrors.StatusError](err); isReply || w.retry.failures > 0 || w.Version() == "" {
+	if _, isReply := errors.AsType[*apierrors.StatusError](err); isReply || w.retry.failures > 0 {
 		w.deadline.stop()
 		w.Sink.Report(err)
 	}
@@ -59,7 +57,7 @@ func (w *ListWatcher) report(ctx context.Context, err error) {
 	// The handler's signature needs a Reflector, from which it can read the name and the type.
 	named := toolscache.NewReflectorWithOptions(&toolscache.ListWatch{}, w.Example, nil, toolscache.ReflectorOptions{Name: "nsselector/" + w.Namespace})
 	if err := usercode.Call(func() error { w.OnError(ctx, named, err); return nil }); err != nil {
-		w.group.log.Error(err, "Watch error handler failed")
+		w.group.Log.Error(err, "Watch error handler failed")
 	}
 }
 
@@ -75,13 +73,9 @@ func (w *ListWatcher) awaitRetry(ctx context.Context, err error) {
 		return
 	}
 	// A first retry is free, so that one broken stream does not wait behind namespaces that always fail.
-	if w.retry.paced = w.retry.failures > 1; w.retry.paced {
-		turn, leave := w.group.retries.Join(w.Urgent)
-		defer leave()
-		select {
-		case <-turn:
-		case <-ctx.Done():
-		}
+	w.retry.paced = w.retry.failures > 1
+	if w.retry.paced {
+		_ = w.group.retries.wait(ctx, w.priority(retry)) // Run looks at ctx itself.
 	}
 }
 
@@ -92,7 +86,7 @@ func (w *ListWatcher) awaitPermission(ctx context.Context) {
 		}
 	}
 	w.retry.paced = false
-	if w.group.refusals.await(ctx, w, RetryDelay.Jittered(w.retry.failures)) {
+	if w.group.refusals.wait(ctx, w, RetryDelay.Jittered(w.retry.failures)) {
 		w.retry.failures = 0 // The server may take a moment to honour a new RoleBinding.
 	}
 }
@@ -101,9 +95,9 @@ func (w *ListWatcher) awaitPermission(ctx context.Context) {
 func (w *ListWatcher) onRecovered() {
 	if w.group.refusals.remove(w) {
 		w.group.RetryRefused(w.Namespace)
-		w.group.refusals.pacer.AddTurns(turnsPerRecovery)
+		w.group.refusals.pacer.onRecovered()
 	} else if w.retry.paced && (!w.retry.flapping || w.retry.failures <= failuresUntilReported) {
-		w.group.retries.AddTurns(turnsPerRecovery)
+		w.group.retries.onRecovered()
 	}
 	w.retry.paced = false
 }

@@ -7,31 +7,31 @@ import (
 	"github.com/tenure-operator/tenure/internal/channels"
 )
 
-// Tasks is a sync.WaitGroup that starts nothing once Wait has been called. The zero value is ready.
-type Tasks struct {
+// tasks is a sync.WaitGroup that starts nothing once Wait has been called. The zero value is ready.
+type tasks struct {
 	mu      sync.Mutex
 	stopped bool
 	running sync.WaitGroup
 }
 
 // Go runs fn in a goroutine. It never blocks, so it may be called under a lock.
-func (g *Tasks) Go(fn func()) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if !g.stopped {
-		g.running.Go(fn)
+func (t *tasks) Go(fn func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.stopped {
+		t.running.Go(fn)
 	}
 }
 
 // Wait returns once all goroutines have ended, or ctx has.
-func (g *Tasks) Wait(ctx context.Context) {
-	g.mu.Lock()
-	g.stopped = true
-	g.mu.Unlock()
+func (t *tasks) Wait(ctx context.Context) {
+	t.mu.Lock()
+	t.stopped = true
+	t.mu.Unlock()
 
 	ended := make(chan struct{})
 	go func() {
-		g.running.Wait()
+		t.running.Wait()
 		close(ended)
 	}()
 	channels.WaitFor(ctx, ended, nil)

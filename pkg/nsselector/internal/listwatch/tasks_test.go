@@ -11,7 +11,7 @@ import (
 func TestWaitWaitsForWhatRunsAndLetsNothingMoreStart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := NewWithT(t)
-		var group Tasks
+		var group tasks
 		began, late := time.Now(), make(chan struct{})
 		group.Go(func() {
 			time.Sleep(time.Minute)

@@ -97,7 +97,7 @@ func (s directorySink) Put(namespace client.Object) error {
 		s.directory.entries[name] = changed[name]
 		s.reviewLocked(name)
 	})
-	s.wiring.Watchers.RetryRefused(name)
+	s.config.Group.RetryRefused(name)
 	return nil
 }
 
@@ -141,10 +141,10 @@ func (s directorySink) Report(err error) {
 	if problem := s.directoryErrorLocked(); problem != nil {
 		s.config.OnNamespacesError()
 		if before == nil || captured.Reason(before) != captured.Reason(err) {
-			s.config.Log.Error(problem, "Cannot follow the selection of namespaces")
+			s.config.Group.Log.Error(problem, "Cannot follow the selection of namespaces")
 		}
 	} else if first {
-		s.config.Log.Info("Cannot list namespaces, so their names are taken on trust", "reason", err.Error())
+		s.config.Group.Log.Info("Cannot list namespaces, so their names are taken on trust", "reason", err.Error())
 	}
 	if first || before != nil && err == nil {
 		s.reviewAllLocked()

@@ -44,7 +44,7 @@ func (s *Set) addTextLocked(bytes int) {
 		return
 	}
 	if s.tally.reportedTooMany = err != nil; err != nil {
-		s.config.Log.Error(err, "Too many namespaces")
+		s.config.Group.Log.Error(err, "Too many namespaces")
 	}
 	s.publishKnowledgeLocked()
 }
@@ -54,7 +54,7 @@ func (s *Set) reportEmptyLocked() {
 	empty := s.tally.selected == 0 && len(s.unfinished) == 0 && !s.ServesAll()
 	if empty && !s.tally.reportedEmpty && channels.IsClosed(s.known) && s.unknownErrorLocked() == nil {
 		s.tally.reportedEmpty = true
-		s.config.Log.Info("The selection matches no namespace, so nothing is served; the pattern for all namespaces is *",
+		s.config.Group.Log.Info("The selection matches no namespace, so nothing is served; the pattern for all namespaces is *",
 			"patterns", abbreviate(s.selection.patterns.String()), "labels", abbreviate(s.selection.labelsText))
 	}
 	s.tally.reportedEmpty = s.tally.reportedEmpty && empty
@@ -71,7 +71,7 @@ func (s *Set) reportMissingLocked() {
 		return exists
 	})
 	if len(missing) > 0 {
-		s.config.Log.Info("Some of the selected names are not namespaces yet", "count", len(missing), "names", abbreviate(strings.Join(missing, ",")))
+		s.config.Group.Log.Info("Some of the selected names are not namespaces yet", "count", len(missing), "names", abbreviate(strings.Join(missing, ",")))
 	}
 }
 

@@ -135,7 +135,7 @@ func (s *Set) setMatchErrorLocked(name string, err error) {
 		s.directory.unmatched[name] = problem
 		if !before {
 			s.config.OnCallbackError()
-			s.config.Log.Error(problem, "Cannot match the labels of a namespace", "namespace", name)
+			s.config.Group.Log.Error(problem, "Cannot match the labels of a namespace", "namespace", name)
 		}
 	case before:
 		delete(s.directory.unmatched, name)

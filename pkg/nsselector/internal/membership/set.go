@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/serial"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
@@ -29,7 +28,7 @@ type Config struct {
 	FollowShards bool
 	SyncTimeout  time.Duration
 	Holds        *nscache.HoldRegistry
-	Log          *logqueue.Logger
+	Group        *listwatch.Group
 	// ErrNotSelected or ErrOutsideShare is wrapped by the error of a read in a namespace that is not watched.
 	ErrNotSelected, ErrOutsideShare error
 	// CheckSize, if set, says whether that many namespaces are too many. textBytes is the length of
@@ -41,10 +40,8 @@ type Config struct {
 
 // Wiring is what a Set needs to run.
 type Wiring struct {
-	Cache    *nscache.Cache
-	Client   client.WithWatch
-	Watchers *listwatch.Group
-	Tasks    *listwatch.Tasks
+	Cache  *nscache.Cache
+	Client client.WithWatch
 	// NewDrainer is called under the lock for each namespace that is admitted.
 	NewDrainer func(*Namespace) Drainer
 }
@@ -112,11 +109,11 @@ func (s *Set) Start(ctx context.Context, wiring Wiring) {
 	defer s.mu.Unlock()
 	s.ctx, s.wiring = ctx, wiring
 	wiring.Cache.SetServesAll(s.ServesAll())
-	watcher := wiring.Watchers.New(listwatch.Config{
+	watcher := s.config.Group.New(listwatch.Config{
 		Client: wiring.Client, Example: EmptyNamespace(), Sink: directorySink{s}, Urgent: true, Optional: s.isDirectoryOptional,
 	})
 	s.directory.watcher = watcher
-	wiring.Tasks.Go(func() { watcher.Run(ctx) })
+	s.config.Group.Go(func() { watcher.Run(ctx) })
 }
 
 // Stop freezes the membership and the states, since a cache that stops deselects nothing.

@@ -17,7 +17,6 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/internal/channels"
-	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 )
@@ -30,8 +29,7 @@ type Config struct {
 	Selection Selection
 	Holds     *HoldRegistry
 	Tracker   *catchup.Tracker // nil unless the manager is peering's
-	Log       *logqueue.Logger
-	Tasks     *listwatch.Tasks
+	Group     *listwatch.Group
 	// ErrIncomplete is wrapped by the error of a List that would lack some namespaces.
 	ErrIncomplete error
 	// OnWatchError and OnCallbackError count failures.

@@ -46,7 +46,7 @@ func (*fixture) OnDiscarding()                           {}
 
 func newFixture(t *testing.T) *fixture {
 	f := &fixture{WithT: NewWithT(t), stores: map[string]listwatch.Sink{}}
-	f.cache = New(Config{Selection: f, Holds: &f.holds, Tasks: &listwatch.Tasks{}, ErrIncomplete: errIncomplete, OnWatchError: func() {}})
+	f.cache = New(Config{Selection: f, Holds: &f.holds, Group: listwatch.NewGroup(time.Minute), ErrIncomplete: errIncomplete, OnWatchError: func() {}})
 	var err error
 	f.pods, err = f.cache.AddInformer(Kind{
 		Key: Key{GVK: corev1.SchemeGroupVersion.WithKind("Pod")},

@@ -90,7 +90,7 @@ func (i *Informer) startLocked() {
 		i.openLocked(i.always[name])
 	}
 	if i.kind.NewInformer != nil {
-		i.cache.config.Tasks.Go(func() {
+		i.cache.config.Group.Go(func() {
 			if err := usercode.Call(func() error { i.mirror(i.ctx); return nil }); err != nil {
 				i.userCodeFailed(err, "The informer from cache.Options.NewInformer failed")
 			}
@@ -101,7 +101,7 @@ func (i *Informer) startLocked() {
 // startStreamLocked comes once the namespaces of the start are open, so that one list serves them all.
 func (i *Informer) startStreamLocked() {
 	if i.kind.Stream != nil && !i.IsStopped() {
-		i.cache.config.Tasks.Go(func() { i.kind.Stream.Run(i.ctx) })
+		i.cache.config.Group.Go(func() { i.kind.Stream.Run(i.ctx) })
 	}
 }
 
@@ -381,5 +381,5 @@ func (i *Informer) userCodeFailed(err error, message string) {
 	if panicked, ok := errors.AsType[*usercode.PanicError](err); ok {
 		values = append(values, "stacktrace", panicked.Stack)
 	}
-	i.cache.config.Log.Error(err, message, values...)
+	i.cache.config.Group.Log.Error(err, message, values...)
 }

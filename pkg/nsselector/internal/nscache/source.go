@@ -27,19 +27,19 @@ type Source interface {
 }
 
 // OwnWatch returns the Source of a store that has a watch to itself.
-func OwnWatch(watcher *listwatch.ListWatcher, group *listwatch.Tasks) Source {
-	return &ownWatch{ListWatcher: watcher, tasks: group}
+func OwnWatch(watcher *listwatch.ListWatcher, group *listwatch.Group) Source {
+	return &ownWatch{ListWatcher: watcher, group: group}
 }
 
 type ownWatch struct {
 	*listwatch.ListWatcher
-	tasks  *listwatch.Tasks
+	group  *listwatch.Group
 	cancel context.CancelCauseFunc
 }
 
 func (w *ownWatch) Start(ctx context.Context) {
 	ctx, w.cancel = context.WithCancelCause(ctx)
-	w.tasks.Go(func() { w.Run(ctx) })
+	w.group.Go(func() { w.Run(ctx) })
 }
 
 func (w *ownWatch) Stop(bool)      { w.cancel(errClosed) }

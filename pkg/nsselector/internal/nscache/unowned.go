@@ -53,7 +53,7 @@ func (r relay) OnHealthChanged() {
 	if owner := r.target(); owner != nil {
 		owner.OnHealthChanged()
 	} else if err := r.namespace.Health().Failure; err != nil {
-		r.namespace.cache.config.Log.Error(err, "Cannot watch a kind", "namespace", r.namespace.name)
+		r.namespace.cache.config.Group.Log.Error(err, "Cannot watch a kind", "namespace", r.namespace.name)
 	}
 }
 

@@ -2,15 +2,18 @@ package listwatch
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httptrace"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	. "github.com/onsi/gomega"
-	"pgregory.net/rapid"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 // pool is net/http's pool of HTTP/2 connections. Each request keeps its stream, as a watch does, and
@@ -55,14 +58,15 @@ func TestManyWatchesOnASlowServerDialFewConnections(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var (
 			g           = NewWithT(t)
-			limiter     Limiter
+			group       = NewGroup(time.Minute)
 			connections pool
 			running     sync.WaitGroup
 		)
-		client, began := limiter.Wrap(&http.Client{Transport: &connections}), time.Now()
-		for range 3000 {
+		client, began := Wrap(&http.Client{Transport: &connections}), time.Now()
+		for n := range 3000 {
+			kind := group.kind(kindID{gvk: schema.GroupVersionKind{Kind: fmt.Sprint(n % 3)}})
 			running.Go(func() {
-				g.Expect(limiter.Do(t.Context(), Normal, func(ctx context.Context) error {
+				g.Expect(kind.do(t.Context(), Normal, func(ctx context.Context) error {
 					request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://server.invalid", nil)
 					if err != nil {
 						return err
@@ -83,10 +87,10 @@ func TestManyWatchesOnASlowServerDialFewConnections(t *testing.T) {
 
 func TestTheMostUrgentGoesFirstAndACancelledRequestNever(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var limiter Limiter
+		group := NewGroup(time.Minute)
 		order, held := make(chan Priority, 4), make(chan struct{})
 		send := func(ctx context.Context, priority Priority, request func()) {
-			go func() { _ = limiter.Do(ctx, priority, func(context.Context) error { request(); return nil }) }()
+			go func() { _ = group.Do(ctx, priority, func(context.Context) error { request(); return nil }) }()
 			synctest.Wait()
 		}
 		for range maxConnecting {
@@ -94,34 +98,42 @@ func TestTheMostUrgentGoesFirstAndACancelledRequestNever(t *testing.T) {
 		}
 		cancelled, cancel := context.WithCancel(t.Context())
 		send(cancelled, Urgent, func() { t.Error("a cancelled request was sent") })
-		for priority := Retry; priority >= Urgent; priority-- {
+		for priority := retry; priority >= Urgent; priority-- {
 			send(t.Context(), priority, func() { order <- priority })
 		}
 		cancel()
 		synctest.Wait()
 
 		held <- struct{}{}
-		NewWithT(t).Expect([]Priority{<-order, <-order, <-order, <-order}).To(HaveExactElements(Urgent, FollowUp, Normal, Retry))
+		NewWithT(t).Expect([]Priority{<-order, <-order, <-order, <-order}).To(HaveExactElements(Urgent, followUp, Normal, retry))
 		close(held)
 	})
 }
 
-func TestTheWindowStaysWithinItsBoundsAndReopens(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		var w window
-		for _, result := range rapid.SliceOf(rapid.SampledFrom([]outcome{unsent, answered, throttled, throttled, failed})).Draw(t, "outcomes") {
-			w.observeLatency(time.Duration(rapid.Int64Range(0, int64(time.Hour)).Draw(t, "latency")))
-			w.observe(result, rapid.IntRange(0, w.width()).Draw(t, "in flight"))
-			if w.width() < minWidth || w.width() > maxWidth {
-				t.Fatalf("%+v has width %d", w, w.width())
-			}
+func TestAKindThatHangsHoldsUpNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, group := NewWithT(t), NewGroup(time.Minute)
+		hangs := group.kind(kindID{gvk: schema.GroupVersionKind{Kind: "Hangs"}})
+		var sent, timedOut atomic.Int32
+		for range 2 * maxInFlight {
+			go func() {
+				err := hangs.do(t.Context(), Normal, func(ctx context.Context) error {
+					sent.Add(1)
+					<-ctx.Done()
+					return ctx.Err()
+				})
+				if errors.Is(err, errNoAnswer) {
+					timedOut.Add(1)
+				}
+			}()
 		}
-		for range 2 * maxWidth {
-			w.observeLatency(time.Second)
-			w.observe(answered, 1)
-		}
-		if w.width() != maxWidth {
-			t.Fatalf("%+v has not reopened", w)
-		}
+		time.Sleep(time.Minute)
+		g.Expect(sent.Load()).To(BeEquivalentTo(maxInFlight))
+		began := time.Now()
+		g.Expect(group.Do(t.Context(), Normal, func(context.Context) error { return nil })).To(Succeed())
+		g.Expect(time.Since(began)).To(BeZero())
+
+		time.Sleep(2 * RequestTimeout)
+		g.Expect(timedOut.Load()).To(BeEquivalentTo(2 * maxInFlight))
 	})
 }
