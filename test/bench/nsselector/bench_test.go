@@ -20,13 +20,16 @@ const kib, mib = 1 << 10, 1 << 20
 
 // BenchmarkNamespaces shares one cluster, which grows from step to step.
 func BenchmarkNamespaces(b *testing.B) {
-	logf.SetLogger(logr.Discard())
-	klog.SetLogger(logr.Discard())
-	s := &site{Cluster: tenuretest.New(b, tenuretest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()})}
+	s := newSite(b)
 	b.Run("Join", s.join)
-	b.Run("Start", s.start)
 	b.Run("Read", s.read)
 	b.Run("Memory", s.memory)
+}
+
+func newSite(b *testing.B) *site {
+	logf.SetLogger(logr.Discard())
+	klog.SetLogger(logr.Discard())
+	return &site{Cluster: tenuretest.New(b, tenuretest.Options{Scheme: testapi.Scheme(), CRDs: testapi.CRDs()})}
 }
 
 func median(samples []float64) float64 { return report.Quantile(samples, 0.5) }
@@ -88,15 +91,15 @@ const startTenants, startRuns = 1000, 1
 
 var startKinds = []client.Object{&testapi.Widget{}, &testapi.Gadget{}, &corev1.ServiceAccount{}}
 
-// start gives both sides their informers beforehand. Otherwise the stock cache would add each kind
-// one namespace at a time, at 100 ms each.
-func (s *site) start(b *testing.B) {
+// BenchmarkStart gives both sides their informers beforehand. Otherwise the stock cache would add each
+// kind one namespace at a time, at 100 ms each. BenchmarkStart/NoLatency gives the README's figure.
+func BenchmarkStart(b *testing.B) {
+	s := newSite(b)
 	s.grow(b, startTenants)
-	defer func() { s.latency = latency{} }()
 	for _, s.latency = range []latency{
 		{}, {beforeReply: 150 * time.Millisecond}, {beforeReply: 900 * time.Millisecond}, {beforeRequest: 900 * time.Millisecond},
 	} {
-		b.Run(s.latency.String(), func(b *testing.B) {
+		b.Run(s.latency.name(), func(b *testing.B) {
 			var tenure, stock starts
 			for range startRuns {
 				s.startOnce(b, withTenure, &tenure)

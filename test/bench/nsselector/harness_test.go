@@ -68,6 +68,17 @@ func (l latency) String() string {
 	return fmt.Sprint(l.beforeReply, " before each reply")
 }
 
+func (l latency) name() string {
+	switch {
+	case l.beforeRequest > 0:
+		return fmt.Sprint("Request", l.beforeRequest)
+	case l.beforeReply > 0:
+		return fmt.Sprint("Reply", l.beforeReply)
+	default:
+		return "NoLatency"
+	}
+}
+
 func tenant(n int) string { return fmt.Sprintf("tenant-%04d", n) }
 
 func in(namespace, name string) metav1.ObjectMeta {
@@ -194,7 +205,8 @@ func (o *operator) count(r *http.Request) {
 		o.lists.Add(1)
 		return
 	}
-	if o.allWatches.Add(1); !strings.HasSuffix(r.URL.Path, "/namespaces") {
+	o.allWatches.Add(1)
+	if !strings.HasSuffix(r.URL.Path, "/namespaces") {
 		o.watches.Add(1)
 	}
 }
@@ -234,7 +246,8 @@ func (o *operator) connections() (dialled, open float64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, conn := range o.conns {
-		if dialled++; !conn.closed.Load() {
+		dialled++
+		if !conn.closed.Load() {
 			open++
 		}
 	}
