@@ -2,8 +2,6 @@ package nsselector_test
 
 import (
 	"context"
-	"net/http"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,7 +19,6 @@ import (
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/nsselector"
-	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )
 
 // hookedSelector calls its hook before it matches labels that have "hook" set to this spec's group.
@@ -43,12 +40,6 @@ func setHook(obj client.Object) {
 	patch(obj, `{"metadata":{"labels":{"hook":%q}}}`, group)
 }
 
-// hookedError calls its hook from each of its methods.
-type hookedError struct{ hook func() }
-
-func (e hookedError) Error() string { e.hook(); return "hooked" }
-func (e hookedError) Unwrap() error { e.hook(); return nil }
-
 var _ = inBothModes("An adopter's code", func() {
 	var (
 		home    string
@@ -67,8 +58,8 @@ var _ = inBothModes("An adopter's code", func() {
 		}
 	})
 
-	// expectService checks the calls, the reads and the events that blocked code must not hold up.
-	expectService := func(op *operator, heard *events) {
+	// expectReadsAndEvents checks the calls, the reads and the events that blocked code must not hold up.
+	expectReadsAndEvents := func(op *operator, heard *events) {
 		GinkgoHelper()
 		widget := newWidget(home, "probe")
 		Eventually(inBackground(func() error {
@@ -79,6 +70,10 @@ var _ = inBothModes("An adopter's code", func() {
 		Eventually(heard.all, 20*time.Second).Should(ContainElement("add probe"))
 		Expect(op.get(widget)).To(Succeed())
 		Expect(op.list(nsselector.AllowPartial())).To(ContainElement("probe"))
+	}
+	expectService := func(op *operator, heard *events) {
+		GinkgoHelper()
+		expectReadsAndEvents(op, heard)
 		newWidget(newNamespace(), "joined")
 		Eventually(heard.all).Should(ContainElement("add joined"))
 	}
@@ -90,7 +85,7 @@ var _ = inBothModes("An adopter's code", func() {
 		return heard
 	}
 
-	DescribeTable("holds up only its own namespace when it blocks in Matches", func(inHandOver bool) {
+	DescribeTable("holds up neither the election nor reads and events when it blocks in Matches", func(inHandOver bool) {
 		name := newNamespace()
 		if inHandOver {
 			opts.HandOver = hookedSelector{labels.Everything(), group, block}
@@ -102,9 +97,8 @@ var _ = inBothModes("An adopter's code", func() {
 		patch(namespace(name), `{"metadata":{"labels":{"group":null,"hook":%q}}}`, group)
 		Eventually(blocked.Load).ShouldNot(BeZero())
 
-		expectService(op, heard)
+		expectReadsAndEvents(op, heard)
 		Expect(op.Selected(name)).To(BeTrue())
-		Expect(op.Status()).To(failWith(name))
 		unblock()
 		Eventually(op.Namespaces).ShouldNot(ContainElement(name))
 		Expect(op.Status().LastError).To(Succeed())
@@ -112,26 +106,6 @@ var _ = inBothModes("An adopter's code", func() {
 		Entry("of Labels", false),
 		Entry("of HandOver", true),
 	)
-
-	It("is reported when it panics in Matches, and its namespace stays in the record", func() {
-		name := newNamespace()
-		opts.Record = recordName()
-		user := newUser(recordGrant(), tenuretest.Grant{Rules: namespaceRules}, tenuretest.Grant{Rules: operatorRules})
-		first := newOperator(user.Config(), opts).start()
-		Eventually(recordText).Should(ContainSubstring(name))
-		Expect(first.stop()).To(Succeed())
-
-		setHook(namespace(name))
-		opts.Labels = hookedSelector{inGroup(), group, func() { panic("in Matches") }}
-		op := newOperator(user.Config(), opts)
-		expectService(op, start(op))
-		Expect(op.Status()).To(And(failWith(name), failWith("in Matches")))
-		Eventually(recordText).Should(ContainSubstring(newNamespace()))
-		Expect(recordText()).To(ContainSubstring(name))
-
-		patch(namespace(name), `{"metadata":{"labels":{"hook":null}}}`)
-		Eventually(op.statusOf(name)).Should(beActive())
-	})
 
 	It("holds up only its own List when it blocks in that List's selector", func() {
 		setHook(newWidget(home, "a"))
@@ -170,19 +144,6 @@ var _ = inBothModes("An adopter's code", func() {
 		Expect(names).To(ConsistOf("a", "probe"))
 	})
 
-	It("may call the Selector from the methods of its errors", func() {
-		var op *operator
-		cfg := everywhere.Config()
-		failing := newNamespace()
-		cfg.Wrap(failRequestsTo(widgetsIn(failing).Path, hookedError{func() { op.Status() }}))
-		op = newOperator(cfg, opts)
-		heard := op.listen(&testapi.Widget{})
-		op.startWithOwnLists(failing)
-		expectService(op, heard)
-		Eventually(op.statusOf(failing)).Should(failWith("hooked"))
-		Expect(op.list()).Error().To(MatchError(nsselector.ErrIncomplete))
-	})
-
 	It("holds up nothing when it blocks in the logger", func() {
 		selector := newSelector(opts)
 		op := &operator{Selector: selector, cache: must(selector.NewCache(everywhere.Config(), cache.Options{Scheme: scheme}))}
@@ -197,14 +158,3 @@ var _ = inBothModes("An adopter's code", func() {
 		expectService(op, heard)
 	})
 })
-
-func failRequestsTo(path string, err error) func(http.RoundTripper) http.RoundTripper {
-	return func(next http.RoundTripper) http.RoundTripper {
-		return roundTripFunc(func(r *http.Request) (*http.Response, error) {
-			if strings.Contains(r.URL.Path, path) {
-				return nil, err
-			}
-			return next.RoundTrip(r)
-		})
-	}
-}

@@ -65,8 +65,8 @@ const (
 type Status struct {
 	// Namespaces are those watched, sorted by name.
 	Namespaces []NamespaceStatus
-	// LastError is what now fails beyond any one namespace: the watch of Namespaces, a label
-	// selector, the record, or a limit on the number of namespaces.
+	// LastError is what now fails beyond any one namespace: the watch of Namespaces, the
+	// record, or a limit on the number of namespaces.
 	LastError error
 }
 

@@ -47,10 +47,10 @@ type core struct {
 
 func (s *Selector) newSet(chosen *membership.Selection) *membership.Set {
 	config := membership.Config{
-		HandOver: s.opts.HandOver, HasRecord: s.opts.hasRecord(), Guarded: s.opts.Guard != "", SyncTimeout: s.opts.SyncTimeout,
+		HandOver: s.opts.HandOver, HasRecord: s.opts.hasRecord(), Guarded: s.opts.Guard != "",
 		Holds: &s.holds, Group: s.group, ErrNotSelected: ErrNotSelected, ErrOutsideShare: ErrOutsideShare,
 		SharedWatches: s.opts.Watch != WatchPerNamespace, FollowShards: s.opts.FollowShards,
-		OnNamespacesError: s.metrics.counter(operationNamespaces), OnCallbackError: s.metrics.counter(operationCallback),
+		OnNamespacesError: s.metrics.counter(operationNamespaces),
 	}
 	if config.HasRecord {
 		config.CheckSize = drain.CheckSize

@@ -14,7 +14,6 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/channels"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
@@ -177,7 +176,7 @@ func (r *run) watchOver(ctx context.Context, cached nscache.Survey) (next time.T
 	case r.probes.next.IsZero():
 		r.probes.postpone(probePeriod)
 	case r.probes.due(r.config.Polls):
-		report.Err = captured.From(r.config.Surveyor.probe(ctx, r.namespace.Name(), cached.Unfinished))
+		report.Err = r.config.Surveyor.probe(ctx, r.namespace.Name(), cached.Unfinished)
 		r.publish(report)
 		r.probes.postpone(probePeriod)
 	}
@@ -204,7 +203,7 @@ func (r *run) confirm(ctx context.Context, holding nscache.Holds) {
 	}
 	if err != nil {
 		report := r.namespace.DrainReport()
-		report.Err = captured.From(err)
+		report.Err = err
 		r.publish(report)
 		return
 	}

@@ -16,7 +16,6 @@ import (
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/stop"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
 )
@@ -127,7 +126,7 @@ func (p *pin) report(err error) {
 	}
 	if err != nil {
 		p.config.OnError()
-		err = captured.From(fmt.Errorf("guarding RoleBinding %q: %w", p.config.Binding, err))
+		err = fmt.Errorf("guarding RoleBinding %q: %w", p.config.Binding, err)
 	}
 	p.namespace.ReportGuard(err)
 }

@@ -13,7 +13,6 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
 )
@@ -104,7 +103,6 @@ func (r *Record) read(stored *corev1.ConfigMap) {
 
 // setError stores err in one of the Record's fields, and logs the first of a series.
 func (r *Record) setError(field *error, err error) {
-	err = captured.From(err)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err != nil {

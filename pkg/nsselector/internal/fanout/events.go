@@ -9,7 +9,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/versions"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 )
 
 // event has its own copy of the version, since a transform may clear the object's.
@@ -42,7 +41,7 @@ func (s streamSink) Report(err error) {
 	if refused {
 		err = fmt.Errorf("WatchShared needs list and watch in the whole cluster; grant both in a ClusterRole, or use WatchAuto: %w", err)
 	}
-	for _, sub := range s.setFailure(captured.From(err)) {
+	for _, sub := range s.setFailure(err) {
 		sub.report()
 	}
 }

@@ -3,8 +3,9 @@ package membership
 import (
 	"fmt"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 )
 
 // situation is all that decides whether a namespace is watched.
@@ -81,7 +82,7 @@ type condition struct {
 }
 
 func (c condition) state() (State, Reason) {
-	switch forbidden := captured.IsForbidden(c.failure); {
+	switch forbidden := apierrors.IsForbidden(c.failure); {
 	case forbidden && (c.hadAccess || c.terminating || !c.selected):
 		return StateDegraded, ReasonAccessLost
 	case forbidden:

@@ -2,14 +2,13 @@ package membership
 
 import (
 	"fmt"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 )
 
@@ -19,8 +18,6 @@ type directory struct {
 	watcher *listwatch.ListWatcher // nil until the cache starts
 	entries map[string]entry       // nil until listed
 	err     error
-	// unmatched are the namespaces for which a label selector has panicked or not returned.
-	unmatched map[string]error
 }
 
 type entry struct {
@@ -28,7 +25,8 @@ type entry struct {
 	version     string
 	labels      labelList
 	terminating bool
-	match       *labelMatch // for the present selection
+	// matches and handedOver are the answers of the present selection and of HandOver.
+	matches, handedOver bool
 }
 
 func entryOf(namespace client.Object) entry {
@@ -58,7 +56,7 @@ func (s *Set) directoryErrorLocked() error {
 	switch err := s.directory.err; {
 	case err == nil, !s.needsDirectoryLocked() && s.directory.entries == nil:
 		return nil
-	case captured.IsForbidden(err):
+	case apierrors.IsForbidden(err):
 		return fmt.Errorf("globs and labels need list and watch on namespaces; grant both in a ClusterRole, or select by name alone: %w", err)
 	default:
 		return fmt.Errorf("watching namespaces: %w", err)
@@ -73,57 +71,52 @@ func (s *Set) unknownErrorLocked() error {
 	return s.directoryErrorLocked()
 }
 
+// match calls the adopter's selectors, so it needs Set.matching and must not have Set.mu.
+func (s *Set) match(chosen *Selection, name string, e entry) entry {
+	set := e.labels.asSet()
+	e.matches = chosen.matches(name, set)
+	e.handedOver = !e.matches && s.config.HandOver != nil && s.config.HandOver.Matches(set)
+	return e
+}
+
+// directorySink is a Set as the watch of Namespaces sees it.
 type directorySink struct{ *Set }
 
-func (s directorySink) Replace(namespaces []client.Object, _ bool) (err error) {
+func (s directorySink) Replace(namespaces []client.Object, _ bool) error {
+	s.matching.Lock()
+	defer s.matching.Unlock()
 	entries := make(map[string]entry, len(namespaces))
 	for _, namespace := range namespaces {
-		entries[namespace.GetName()] = entryOf(namespace)
+		entries[namespace.GetName()] = s.match(s.selection, namespace.GetName(), entryOf(namespace))
 	}
-	// A namespace that has no result yet is missing from the first reads, so a list is more patient.
-	s.commit(entries, max(s.config.SyncTimeout, matchPatience), func() {
-		if err = s.directory.watcher.CheckList(); err == nil {
-			s.directory.entries = entries
-			s.reviewAllLocked()
-		}
-	})
-	return err
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.directory.watcher.CheckList(); err != nil {
+		return err
+	}
+	s.directory.entries = entries
+	s.reviewAllLocked()
+	return nil
 }
 
 func (s directorySink) Put(namespace client.Object) error {
+	s.matching.Lock()
+	defer s.matching.Unlock()
 	name := namespace.GetName()
-	changed := map[string]entry{name: entryOf(namespace)}
-	s.commit(changed, matchPatience, func() {
-		s.directory.entries[name] = changed[name]
-		s.reviewLocked(name)
-	})
+	changed := s.match(s.selection, name, entryOf(namespace))
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.directory.entries[name] = changed
+	s.reviewLocked(name)
 	s.config.Group.RetryRefused(name)
 	return nil
 }
 
-// commit matches the entries' labels with no lock held, and then calls store under the lock. It
-// starts again if the selection was replaced in between.
-func (s directorySink) commit(entries map[string]entry, patience time.Duration, store func()) {
-	for stored := false; !stored; {
-		s.mu.Lock()
-		chosen := s.selection
-		for name, e := range entries {
-			e.match = s.directory.entries[name].match
-			entries[name] = e
-		}
-		s.mu.Unlock()
-
-		s.matchLabels(chosen, entries, patience)
-
-		s.mu.Lock()
-		if stored = s.selection == chosen; stored {
-			store()
-		}
-		s.mu.Unlock()
-	}
-}
-
 func (s directorySink) Remove(namespace client.Object) error {
+	s.matching.Lock()
+	defer s.matching.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.directory.entries, namespace.GetName())
@@ -132,7 +125,6 @@ func (s directorySink) Remove(namespace client.Object) error {
 }
 
 func (s directorySink) Report(err error) {
-	err = captured.From(err)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	first, before := !s.directory.answered(), s.directory.err
@@ -140,7 +132,7 @@ func (s directorySink) Report(err error) {
 	s.publishKnowledgeLocked()
 	if problem := s.directoryErrorLocked(); problem != nil {
 		s.config.OnNamespacesError()
-		if before == nil || captured.Reason(before) != captured.Reason(err) {
+		if before == nil || apierrors.ReasonForError(before) != apierrors.ReasonForError(err) {
 			s.config.Group.Log.Error(problem, "Cannot follow the selection of namespaces")
 		}
 	} else if first {

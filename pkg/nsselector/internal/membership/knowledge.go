@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"github.com/tenure-operator/tenure/internal/channels"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 )
 
@@ -53,7 +52,7 @@ func (s *Set) WhyNotWatched(kind, namespace string) error {
 	}
 	unknown := s.unknownErrorLocked()
 	if matches, decided := s.selection.byName(namespace); unknown != nil && (matches || !decided) {
-		return fmt.Errorf("nsselector: it is not known whether namespace %q is selected: %w", namespace, captured.NeverNotFound(unknown))
+		return fmt.Errorf("nsselector: it is not known whether namespace %q is selected: %w", namespace, nscache.NeverNotFound(unknown))
 	}
 	return fmt.Errorf("nsselector: reading %s in %q: %w", kind, namespace, s.config.ErrNotSelected)
 }
@@ -70,7 +69,7 @@ func (s *Set) WhyIncomplete() (changed <-chan struct{}, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := s.knowledge.Load()
-	return now.outdated, cmp.Or(now.missing, s.matchErrorLocked())
+	return now.outdated, now.missing
 }
 
 // MayExist reports whether the namespace is listed, or nothing is known of it.

@@ -81,7 +81,7 @@ type DrainReport struct {
 	Holders []nscache.Holder
 	// Drained is whether a live read found no holder, so that the guard may let go.
 	Drained bool
-	// Err is the failure of the last live read. It must be captured.
+	// Err is the failure of the last live read.
 	Err error
 }
 
@@ -119,7 +119,7 @@ func (m *Namespace) Drop(round int) {
 	m.set.reportEmptyLocked()
 }
 
-// ReportGuard takes the guard's present failure, which must be captured, or nil.
+// ReportGuard takes the guard's present failure, or nil.
 func (m *Namespace) ReportGuard(err error) {
 	m.set.mu.Lock()
 	defer m.set.mu.Unlock()

@@ -115,11 +115,6 @@ func (s *Set) ToRecord() (want, weighed Entries) {
 	if s.directoryErrorLocked() != nil {
 		maps.Copy(want, weighed) // These may be namespaces that this replica has yet to see.
 	}
-	for name := range s.directory.unmatched {
-		if uid, recorded := weighed[name]; recorded {
-			want[name] = uid
-		}
-	}
 	for name, m := range s.members {
 		want[name] = cmp.Or(m.uid, weighed[name])
 	}

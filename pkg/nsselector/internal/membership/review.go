@@ -4,9 +4,10 @@ import (
 	"context"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 )
 
 // reviewAllLocked reviews every name that could be watched, or is.
@@ -16,9 +17,6 @@ func (s *Set) reviewAllLocked() {
 	}
 	s.cannotListNamespaces.Store(s.directory.entries == nil)
 	s.publishKnowledgeLocked()
-	for name := range s.directory.unmatched {
-		s.reviewOneLocked(name)
-	}
 	for name := range s.members {
 		s.reviewOneLocked(name)
 	}
@@ -55,10 +53,7 @@ func (s *Set) reviewOneLocked(name string) {
 	}
 	s.dropIfReplacedLocked(name)
 	m, found := s.members[name], s.directory.entries[name]
-	now, decided, matchErr := s.situationLocked(name)
-	if s.setMatchErrorLocked(name, matchErr); matchErr != nil && m != nil {
-		s.applyLocked(m, found, m.plan, m.departure)
-	}
+	now, decided := s.situationLocked(name)
 	if !decided {
 		return
 	}
@@ -96,15 +91,15 @@ func (s *Set) dropIfReplacedLocked(name string) {
 	}
 }
 
-// situationLocked is not decided if the namespace's labels are needed, and are unknown or failed to match.
-func (s *Set) situationLocked(name string) (now situation, decided bool, matchErr error) {
+// situationLocked is not decided if the namespace's labels are needed, and unknown.
+func (s *Set) situationLocked(name string) (now situation, decided bool) {
 	found, exists := s.directory.entries[name]
 	m := s.members[name]
 	now = situation{terminating: found.terminating, holds: len(s.config.Holds.Current()) > 0, guarded: s.config.Guarded}
 	switch discovered := m != nil && m.uid == "" && s.ServesAll(); {
 	case exists:
-		now.matches, now.handedOver, matchErr = found.match.result()
-		now.exists, decided = true, matchErr == nil
+		now.matches, now.handedOver = found.matches, found.handedOver
+		now.exists, decided = true, true
 	case discovered || s.directory.entries == nil:
 		now.matches, decided = s.selection.byName(name)
 		now.exists, now.handOverUnknown = true, s.config.HandOver != nil
@@ -112,10 +107,10 @@ func (s *Set) situationLocked(name string) (now situation, decided bool, matchEr
 		decided = true
 	}
 	now.served = m != nil || now.exists && s.wasServedLocked(name, found.uid)
-	if _, recorded := s.record.entries[name]; m != nil && m.fromRecord && !recorded && captured.IsForbidden(m.drain.Err) {
+	if _, recorded := s.record.entries[name]; m != nil && m.fromRecord && !recorded && apierrors.IsForbidden(m.drain.Err) {
 		now.served = false // Removing its entry is how an administrator gives up on it.
 	}
-	return now, decided, matchErr
+	return now, decided
 }
 
 func (s *Set) admitLocked(name string, found entry, plan Plan, why seam.Departure) {

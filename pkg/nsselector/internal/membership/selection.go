@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/tenure-operator/tenure/internal/nspattern"
-	"github.com/tenure-operator/tenure/internal/usercode"
 )
 
 // Selection is the criteria that a namespace must meet. It is immutable.
@@ -42,14 +41,11 @@ func NewSelection(patterns []string, selector labels.Selector, matchAny bool) (*
 	if len(names) > maxNamespaces {
 		return nil, fmt.Errorf("has %d names, and at most %d namespaces are supported; split them between deployments", len(names), maxNamespaces)
 	}
-	// The selector may be the adopter's code, and its text is only for the log.
-	text, _ := usercode.Get(func() (string, error) {
-		if selector == nil {
-			return "", nil
-		}
-		return selector.String(), nil
-	})
-	return &Selection{patterns: list, labels: selector, labelsText: text, either: matchAny, names: names, onlyNames: all && selector == nil}, nil
+	var labelsText string
+	if selector != nil {
+		labelsText = selector.String()
+	}
+	return &Selection{patterns: list, labels: selector, labelsText: labelsText, either: matchAny, names: names, onlyNames: all && selector == nil}, nil
 }
 
 // byName reports whether the name is selected, if its labels cannot change that.

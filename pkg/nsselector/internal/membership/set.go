@@ -6,7 +6,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -26,7 +25,6 @@ type Config struct {
 	SharedWatches bool
 	// FollowShards admits no namespace until SetShare includes it.
 	FollowShards bool
-	SyncTimeout  time.Duration
 	Holds        *nscache.HoldRegistry
 	Group        *listwatch.Group
 	// ErrNotSelected or ErrOutsideShare is wrapped by the error of a read in a namespace that is not watched.
@@ -34,8 +32,8 @@ type Config struct {
 	// CheckSize, if set, says whether that many namespaces are too many. textBytes is the length of
 	// all their names and UIDs. It is called under the lock.
 	CheckSize func(count, textBytes int) error
-	// OnNamespacesError and OnCallbackError count failures.
-	OnNamespacesError, OnCallbackError func()
+	// OnNamespacesError counts a failure to list or watch Namespaces.
+	OnNamespacesError func()
 }
 
 // Wiring is what a Set needs to run.
@@ -56,16 +54,19 @@ type Drainer interface {
 
 // Set is the namespaces that are watched. Its methods are safe for concurrent use.
 type Set struct {
-	config   Config
-	matchers matcherPool
-	known    chan struct{}
-	changed  chan struct{}
+	config  Config
+	known   chan struct{}
+	changed chan struct{}
 
 	// These serve hot paths and the election without mu. They are written under it.
 	departures           *departures
 	knowledge            atomic.Pointer[knowledge]
 	stopped, servesAll   atomic.Bool
 	cannotListNamespaces atomic.Bool // so names are taken on trust
+
+	// matching is held while label selectors run, so that mu need not be: the election takes mu, and must
+	// wait for no adopter's code. Changing the selection or the directory's entries takes both, in this order.
+	matching sync.Mutex
 
 	// mu guards what follows, and all Namespaces.
 	mu        sync.Mutex
@@ -90,7 +91,6 @@ func New(chosen *Selection, config Config) *Set {
 		changed:     make(chan struct{}, 1),
 		departures:  newDepartures(),
 		unfinished:  Entries{},
-		directory:   directory{unmatched: map[string]error{}},
 		record:      recordView{answered: !config.HasRecord, released: sets.New[string](), owed: Entries{}},
 		members:     map[string]*Namespace{},
 		subscribers: map[*serial.Queue[Status]]struct{}{},
@@ -157,37 +157,18 @@ func (s *Set) Names() []string {
 
 // Select replaces the selection.
 func (s *Set) Select(chosen *Selection) {
-	// The labels are matched with no lock held, so those that change meanwhile need another round.
-	for matched := map[string]entry{}; ; {
-		unmatched := s.trySelect(chosen, matched)
-		if len(unmatched) == 0 {
-			return
-		}
-		s.matchLabels(chosen, unmatched, matchPatience)
-		maps.Copy(matched, unmatched)
+	s.matching.Lock()
+	defer s.matching.Unlock()
+	entries := maps.Clone(s.directory.entries)
+	for name, e := range entries {
+		entries[name] = s.match(chosen, name, e)
 	}
-}
 
-// trySelect replaces the selection if matched has the present labels of every namespace. Otherwise it
-// returns the namespaces that are missing.
-func (s *Set) trySelect(chosen *Selection, matched map[string]entry) (unmatched map[string]entry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	unmatched = maps.Clone(s.directory.entries)
-	maps.DeleteFunc(unmatched, func(name string, now entry) bool {
-		then, ok := matched[name]
-		return ok && slices.Equal(then.labels, now.labels)
-	})
-	if len(unmatched) > 0 {
-		return unmatched
-	}
-	for name, now := range s.directory.entries {
-		now.match = matched[name].match
-		s.directory.entries[name] = now
-	}
+	s.directory.entries = entries
 	s.setSelectionLocked(chosen)
 	s.reviewAllLocked()
-	return nil
 }
 
 // OnHoldAdded must follow each new hold. Every drain starts again, since more may hold it now.

@@ -4,10 +4,10 @@ import (
 	"context"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenure-operator/tenure/internal/serial"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 )
 
@@ -80,7 +80,7 @@ func (s *Set) Statuses() (statuses []Status, failures []error) {
 	for _, m := range s.members {
 		statuses = append(statuses, m.statusLocked())
 	}
-	return statuses, []error{s.directoryErrorLocked(), s.matchErrorLocked(), s.record.err, s.sizeErrorLocked()}
+	return statuses, []error{s.directoryErrorLocked(), s.record.err, s.sizeErrorLocked()}
 }
 
 // Subscribe delivers the status of every namespace, and then each change, until ctx ends. The calls
@@ -114,7 +114,7 @@ func (s *Set) refreshLocked(m *Namespace) {
 		selected: m.selectedLocked(), terminating: m.terminating, syncing: health.Syncing,
 		failure: m.drain.Err, hadAccess: m.drain.Err != nil, guardFailure: m.guardErr,
 	}
-	if health.Failure != nil && !captured.IsForbidden(now.failure) {
+	if health.Failure != nil && !apierrors.IsForbidden(now.failure) {
 		now.failure, now.hadAccess = health.Failure, health.HadSynced
 	}
 	state, reason := now.state()

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -21,7 +22,6 @@ import (
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/usercode"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
 )
 
@@ -198,7 +198,7 @@ func (i *Informer) FailsEverywhere() (err error) {
 	defer i.storesMu.RUnlock()
 	for name, s := range i.stores {
 		failure := s.failure()
-		switch works := failure == nil || s.synced.Load() && !captured.IsForbidden(failure); {
+		switch works := failure == nil || s.synced.Load() && !apierrors.IsForbidden(failure); {
 		case works && name != fanout.Rest && !slices.Contains(i.kind.Always, name):
 			return nil
 		case !works && !s.namespace.leaving.Load() && !slices.Contains(i.kind.Always, name):
@@ -213,7 +213,7 @@ func (i *Informer) StreamFailure() error {
 	if i.kind.Stream == nil {
 		return nil
 	}
-	if err := i.kind.Stream.Failure(); captured.IsForbidden(err) || !i.kind.Stream.HasListed() {
+	if err := i.kind.Stream.Failure(); apierrors.IsForbidden(err) || !i.kind.Stream.HasListed() {
 		return err
 	}
 	return nil

@@ -6,11 +6,11 @@ import (
 	"slices"
 	"sync/atomic"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 )
 
 // Owner is told what happens in an open namespace. It is called with no lock of this package held,
@@ -115,7 +115,7 @@ func (ns *Namespace) Health() (health Health) {
 	defer ns.cache.mu.Unlock()
 	for _, s := range ns.stores {
 		health.Syncing = health.Syncing || !s.synced.Load()
-		if err := s.failure(); err != nil && !captured.IsForbidden(health.Failure) {
+		if err := s.failure(); err != nil && !apierrors.IsForbidden(health.Failure) {
 			health.Failure, health.HadSynced = err, s.failedAfterSync.Load()
 		}
 	}

@@ -13,7 +13,6 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/usercode"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
 )
 
@@ -112,7 +111,7 @@ func (s *namespaceStore) failure() error { return ptr.Deref(s.err.Load(), nil) }
 // Report implements listwatch.Sink.
 func (s *namespaceStore) Report(err error) {
 	if err != nil {
-		err = captured.From(fmt.Errorf("watching %s: %w", s.informer.kind.GVK.Kind, err))
+		err = fmt.Errorf("watching %s: %w", s.informer.kind.GVK.Kind, err)
 		s.failedAfterSync.Store(s.synced.Load())
 	}
 	var next *error

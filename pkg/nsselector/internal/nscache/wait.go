@@ -8,8 +8,9 @@ import (
 	"maps"
 	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/tenure-operator/tenure/internal/channels"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
 )
 
@@ -80,7 +81,7 @@ func (i *Informer) awaitSettled(ctx context.Context, terms []term, partial bool)
 	}
 	if !partial {
 		if err := i.cache.config.Selection.WhyUnknown(); err != nil {
-			return nil, captured.NeverNotFound(err)
+			return nil, NeverNotFound(err)
 		}
 	}
 
@@ -169,9 +170,9 @@ func NotKnownYet(namespace string, cause error) error {
 
 func notSynced(namespace string, cause error) error {
 	if namespace == fanout.Rest {
-		return fmt.Errorf("the cluster has not been listed: %w", captured.NeverNotFound(cause))
+		return fmt.Errorf("the cluster has not been listed: %w", NeverNotFound(cause))
 	}
-	return fmt.Errorf("namespace %q has not synced: %w", namespace, captured.NeverNotFound(cause))
+	return fmt.Errorf("namespace %q has not synced: %w", namespace, NeverNotFound(cause))
 }
 
 // withCause adds to the end of a wait what was failing, if anything.
@@ -179,5 +180,13 @@ func withCause(ended, failure error) error {
 	if failure == nil {
 		return ended
 	}
-	return fmt.Errorf("%w, after: %w", ended, captured.NeverNotFound(failure))
+	return fmt.Errorf("%w, after: %w", ended, NeverNotFound(failure))
+}
+
+// NeverNotFound keeps the 404 of a kind that is not served from passing for that of an object.
+func NeverNotFound(err error) error {
+	if apierrors.IsNotFound(err) {
+		return errors.New(err.Error())
+	}
+	return err
 }
