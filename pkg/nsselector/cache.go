@@ -77,15 +77,17 @@ func (s *Selector) NewCache(cfg *rest.Config, opts cache.Options) (cache.Cache, 
 	switch first := s.cache.Load(); {
 	case first == nil:
 		c.core = s.newCore(a)
-		s.cache.Store(c)
 	case a.tracker != nil:
 		return nil, errors.New("nsselector: this Selector has a cache already; call New for each manager, and make the manager before further caches")
 	case channels.IsClosed(first.started):
 		return nil, errors.New("nsselector: this Selector has a cache already, which has started; call New for each manager, " +
 			"and make further caches before the manager starts")
 	default:
-		c.core, c.number = first.core, int(first.furtherCaches.Add(1))
+		c.core = first.core
 	}
+	c.number = c.made
+	c.made++
+	s.cache.CompareAndSwap(nil, c)
 	return c, nil
 }
 

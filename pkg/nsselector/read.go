@@ -4,10 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -56,10 +60,11 @@ func (c *selectorCache) routeRead(ctx context.Context, out runtime.Object, isLis
 
 func (c *selectorCache) Get(ctx context.Context, name client.ObjectKey, out client.Object, opts ...client.GetOption) error {
 	err := c.get(ctx, name, out, opts)
-	if errors.Is(err, ErrNotSelected) {
-		return c.getUnwatched(ctx, name, out, err)
+	if !errors.Is(err, ErrNotSelected) || !c.isAbsent(ctx, name.Namespace) {
+		return err
 	}
-	return err
+	key, _ := c.keyOf(out) // It has just worked in get.
+	return fmt.Errorf("%w: %w", nscache.NotFound(key.GVK, name.Name), err)
 }
 
 func (c *selectorCache) get(ctx context.Context, name client.ObjectKey, out client.Object, opts []client.GetOption) error {
@@ -113,4 +118,30 @@ func (c *selectorCache) awaitWatched(ctx context.Context, kind, namespace string
 		return nil
 	}
 	return set.WhyNotWatched(kind, namespace)
+}
+
+// absencesPerSecond paces the reads that confirm that a namespace does not exist.
+const absencesPerSecond = 100
+
+// isAbsent reports whether the namespace certainly does not exist. The watch of Namespaces cannot
+// tell that from one whose event is still on the way, so the server confirms it for each read.
+func (c *selectorCache) isAbsent(ctx context.Context, namespace string) bool {
+	if len(validation.IsDNS1123Label(namespace)) > 0 {
+		return true
+	}
+	if c.s.set.MayExist(namespace) {
+		return false
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, c.s.opts.SyncTimeout)
+	defer cancel()
+	if c.absences.Wait(ctx) != nil {
+		return false
+	}
+	// The documented permissions have no get on Namespaces. The read skips the Group's queues, because a reader
+	// should not wait behind thousands of first lists.
+	found := &metav1.PartialObjectMetadataList{}
+	found.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("NamespaceList"))
+	err := c.api.builtin.List(ctx, found, client.MatchingFields{"metadata.name": namespace})
+	return err == nil && len(found.Items) == 0
 }

@@ -8,7 +8,6 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -63,7 +62,7 @@ var _ = inBothModes("A read of a namespace that is not watched", func() {
 		Eventually(outcomes.all).Should(ContainElements("reconciler read", "timer read"))
 	})
 
-	It("is terminal only for an object that left, while no other object can have work", func() {
+	It("is retried also when no namespace is left", func() {
 		name := newNamespace()
 		widget := newWidget(name, "a")
 		op := newOperator(everywhere.Config(), nsselector.Options{Labels: inGroup()})
@@ -71,11 +70,8 @@ var _ = inBothModes("A read of a namespace that is not watched", func() {
 		op.start()
 		unlabel(name)
 		Eventually(op.Namespaces).Should(BeEmpty())
-		Expect(op.get(widget)).To(Satisfy(isTerminal))
+		Expect(op.get(widget)).To(retried)
 		Expect(op.get(&testapi.Widget{ObjectMeta: objectMeta(name, "never-announced")})).To(retried)
-
-		op.listen(&corev1.Namespace{})
-		Expect(op.get(widget)).To(retried, "a cluster-scoped object's reconciler may be the reader")
 	})
 
 	It("finds nothing once the namespace is deleted, also after a restart, or if it never existed", func() {

@@ -2,7 +2,6 @@ package nsselector
 
 import (
 	"context"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -37,12 +36,11 @@ type core struct {
 	// joins paces the lists of joining namespaces, and absences the reads of isAbsent.
 	joins, absences *rate.Limiter
 
-	furtherCaches    atomic.Int32
 	started, stopped chan struct{}
 
-	// Selector.mu guards running, the number of caches that run. cancel is set by the first.
-	running int
-	cancel  context.CancelCauseFunc
+	// Selector.mu guards these.
+	made, running int                     // caches
+	cancel        context.CancelCauseFunc // set by the first that runs
 }
 
 func (s *Selector) newSet(chosen *membership.Selection) *membership.Set {

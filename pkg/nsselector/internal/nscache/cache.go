@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -90,12 +89,11 @@ type Cache struct {
 	informerList atomic.Pointer[[]*Informer]
 
 	// mu guards what follows, and the fields of informers and namespaces that say so.
-	mu          sync.Mutex
-	ctx         context.Context // nil until Start
-	stopped     bool
-	informers   map[Key]*Informer
-	namespaces  map[string]*Namespace
-	lastObjects map[Key]sets.Set[client.ObjectKey] // nil while a namespace is open
+	mu         sync.Mutex
+	ctx        context.Context // nil until Start
+	stopped    bool
+	informers  map[Key]*Informer
+	namespaces map[string]*Namespace
 }
 
 // New returns a cache with no informers and no namespaces.
@@ -231,25 +229,4 @@ func (c *Cache) OpenWatches() (count int) {
 		}
 	}
 	return count
-}
-
-// WasInLastNamespace reports whether no namespace is open, and handlers knew the object when the last one closed.
-func (c *Cache) WasInLastNamespace(key Key, name client.ObjectKey) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.lastObjects[key].Has(name)
-}
-
-func (c *Cache) noteLastObjectsLocked(last *Namespace) {
-	c.lastObjects = map[Key]sets.Set[client.ObjectKey]{}
-	for inf, s := range last.stores {
-		if len(inf.listeners) == 0 {
-			continue
-		}
-		names := sets.New[client.ObjectKey]()
-		for _, obj := range s.seen() {
-			names.Insert(client.ObjectKeyFromObject(obj))
-		}
-		c.lastObjects[inf.kind.Key] = names
-	}
 }

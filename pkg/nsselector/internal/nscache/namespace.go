@@ -48,7 +48,7 @@ func (c *Cache) Open(ctx context.Context, name string, departure seam.Departure,
 }
 
 func (c *Cache) openLocked(ns *Namespace) {
-	c.namespaces[ns.name], c.lastObjects = ns, nil
+	c.namespaces[ns.name] = ns
 	for _, inf := range c.informers {
 		if !inf.IsStopped() {
 			inf.includeLocked(ns)
@@ -78,10 +78,7 @@ func (ns *Namespace) Close(why seam.Departure) {
 }
 
 func (ns *Namespace) closeLocked(why seam.Departure) {
-	c := ns.cache
-	if delete(c.namespaces, ns.name); len(c.namespaces) == 0 {
-		c.noteLastObjectsLocked(ns)
-	}
+	delete(ns.cache.namespaces, ns.name)
 	for inf := range ns.stores {
 		inf.closeLocked(ns, why)
 	}
