@@ -1,5 +1,4 @@
-// Package nspattern parses and matches ordered lists of namespace names and globs. It also explains
-// the mistakes that people make when they type such a list, or a label selector.
+// Package nspattern parses and matches ordered lists of namespace names and globs.
 package nspattern
 
 import (
@@ -7,6 +6,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/tenure-operator/tenure/internal/text"
 )
 
 // List is an ordered list of patterns in which the last match decides. The zero value matches nothing.
@@ -29,15 +30,16 @@ type pattern struct {
 // part, and empty parts. A part that no namespace name can match is an error.
 func Parse(texts ...string) (List, error) {
 	list := List{names: map[string]int{}, globs: map[string][]int{}}
-	for _, text := range texts {
-		for part := range strings.SplitSeq(text, ",") {
-			if part = strings.TrimSpace(part); part == "" {
+	for _, each := range texts {
+		for part := range strings.SplitSeq(each, ",") {
+			part = strings.TrimSpace(part)
+			if part == "" {
 				continue
 			}
 			glob, negated := strings.CutPrefix(part, "!")
 			glob = strings.TrimSpace(glob)
 			if err := checkGlob(glob); err != nil {
-				return List{}, fmt.Errorf("pattern %q can never match a namespace: %w", part, err)
+				return List{}, fmt.Errorf("pattern %q can never match a namespace: %w", text.Clip(part, longestQuote), err)
 			}
 			if first := strings.IndexAny(glob, wildcards); first >= 0 {
 				list.globs[glob[:first]] = append(list.globs[glob[:first]], len(list.patterns))
@@ -92,7 +94,8 @@ func (l List) Names() (names []string, all bool) {
 func (l List) String() string {
 	parts := make([]string, len(l.patterns))
 	for i, p := range l.patterns {
-		if parts[i] = p.glob; p.negated {
+		parts[i] = p.glob
+		if p.negated {
 			parts[i] = "!" + p.glob
 		}
 	}

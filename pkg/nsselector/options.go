@@ -119,10 +119,9 @@ func (o Options) withDefaults() (Options, error) {
 	switch {
 	case !o.Watch.isValid():
 		return o, fmt.Errorf("nsselector: Options.Watch is %d; set it to WatchPerNamespace, WatchShared or WatchAuto", o.Watch)
-	case len(content.IsPathSegmentName(o.Guard)) > 0:
-		return o, fmt.Errorf("nsselector: Options.Guard is %q; set it to the name of a RoleBinding, without a namespace", o.Guard)
-	case nspattern.CheckExpanded(o.Guard) != nil:
-		return o, fmt.Errorf("nsselector: Options.Guard is %q: %w", o.Guard, nspattern.CheckExpanded(o.Guard))
+	case len(content.IsPathSegmentName(o.Guard)) > 0, strings.ContainsAny(o.Guard, `${<"'`):
+		// RBAC allows an unexpanded variable or quotes in a name, but the guard would then pin nothing.
+		return o, fmt.Errorf("nsselector: Options.Guard is %q; set it to the name of a RoleBinding, as in my-operator", o.Guard)
 	case o.Guard != "" && !o.hasRecord():
 		return o, errors.New("nsselector: Options.Guard is set without Options.Record; set that too, " +
 			"or a namespace deselected during a restart would keep the guard's finalizer")
@@ -219,9 +218,9 @@ func (f labelsFlag) Set(text string) error {
 		*f.selector = nil
 		return nil
 	}
-	selector, err := nspattern.ParseLabels(text)
+	selector, err := labels.Parse(text)
 	if err != nil {
-		return err
+		return fmt.Errorf("%w; write requirements with commas between them, as in team=a,tier in (web,db)", err)
 	}
 	*f.selector = selector
 	return nil
@@ -238,7 +237,8 @@ func (f recordFlag) String() string {
 
 func (f recordFlag) Set(text string) error {
 	var name types.NamespacedName
-	if text = strings.TrimSpace(text); text != "" {
+	text = strings.TrimSpace(text)
+	if text != "" {
 		name.Namespace, name.Name, _ = strings.Cut(text, "/")
 		if err := validateRecordName(name); err != nil {
 			return err

@@ -95,44 +95,44 @@ func TestHelpShowsTheDefaults(t *testing.T) {
 	NewWithT(t).Expect(help.String()).To(And(ContainSubstring("(default a,b)"), ContainSubstring("(default on=yes)"), Not(ContainSubstring("panic"))))
 }
 
-func TestWhatTemplatesAndHabitsProduceIsExplained(t *testing.T) {
-	for arg, fix := range map[string]string{
-		"--namespaces=[payments shipping]":         "commas",
-		"--namespaces=[payments]":                  "commas",
-		"--namespaces=[qa]":                        "commas",
-		"--namespaces=[team-*]":                    "commas",
-		"--namespaces=[]":                          "commas",
-		"--namespaces=a,![b]":                      "commas",
-		"--namespaces=[payments, shipping]":        "commas",
-		`--namespaces=["payments","shipping"]`:     "commas",
-		"--namespaces={payments,shipping}":         "commas",
-		"--namespaces=- payments\n- shipping":      "commas",
-		"--namespaces=payments\nshipping":          "commas",
-		"--namespaces=payments;shipping":           "commas",
-		`--namespaces="payments,shipping"`:         "quotes",
-		"--namespaces=$(WATCH_NAMESPACE)":          "not expanded",
-		"--namespaces=a,${OTHER}":                  "not expanded",
-		"--namespaces={{ .Values.namespaces }}":    "not expanded",
-		"--namespaces=<no value>":                  "not set",
-		"--namespaces=--leader-elect":              "another flag",
-		"--namespaces=^team-.*$":                   "regular expressions",
-		"--namespaces=team=payments":               "label selector",
-		"--namespace-labels=map[team:payments]":    "key=value",
-		`--namespace-labels={"team":"payments"}`:   "key=value",
-		"--namespace-labels=team: payments":        "key=value",
-		"--namespace-labels=[team=payments]":       "key=value",
-		"--namespace-labels='team=payments'":       "quotes",
-		`--namespace-labels=team="payments"`:       "quotes",
-		"--namespace-labels=team=$(TEAM)":          "not expanded",
-		"--namespace-labels=team=pay*":             "no wildcards",
-		"--namespace-labels=team=a tier=web":       "commas",
-		"--namespace-handover-labels=$SHARD_LABEL": "not expanded",
+func TestWhatTemplatesAndHabitsProduceIsRefusedWithAnExample(t *testing.T) {
+	for _, arg := range []string{
+		"--namespaces=[payments shipping]",
+		"--namespaces=[payments]",
+		"--namespaces=[qa]",
+		"--namespaces=[team-*]",
+		"--namespaces=[]",
+		"--namespaces=a,![b]",
+		"--namespaces=[payments, shipping]",
+		`--namespaces=["payments","shipping"]`,
+		"--namespaces={payments,shipping}",
+		"--namespaces=- payments\n- shipping",
+		"--namespaces=payments\nshipping",
+		"--namespaces=payments;shipping",
+		`--namespaces="payments,shipping"`,
+		"--namespaces=$(WATCH_NAMESPACE)",
+		"--namespaces=a,${OTHER}",
+		"--namespaces={{ .Values.namespaces }}",
+		"--namespaces=<no value>",
+		"--namespaces=--leader-elect",
+		"--namespaces=^team-.*$",
+		"--namespaces=team=payments",
+		"--namespace-labels=map[team:payments]",
+		`--namespace-labels={"team":"payments"}`,
+		"--namespace-labels=team: payments",
+		"--namespace-labels=[team=payments]",
+		"--namespace-labels='team=payments'",
+		`--namespace-labels=team="payments"`,
+		"--namespace-labels=team=$(TEAM)",
+		"--namespace-labels=team=pay*",
+		"--namespace-labels=team=a tier=web",
+		"--namespace-handover-labels=$SHARD_LABEL",
 	} {
-		NewWithT(t).Expect(parseFlags(&nsselector.Options{}, arg)).To(MatchError(ContainSubstring(fix)), arg)
+		NewWithT(t).Expect(parseFlags(&nsselector.Options{}, arg)).To(MatchError(ContainSubstring("with commas between them, as in")), arg)
 	}
 
 	g, record := NewWithT(t), types.NamespacedName{Namespace: "system", Name: "served"}
 	g.Expect(nsselector.New(nsselector.Options{Patterns: []string{"[payments]"}})).Error().To(MatchError(ContainSubstring("commas")))
-	g.Expect(nsselector.New(nsselector.Options{Patterns: []string{"a"}, Record: record, Guard: "$(NAME)"})).Error().To(MatchError(ContainSubstring("not expanded")))
+	g.Expect(nsselector.New(nsselector.Options{Patterns: []string{"a"}, Record: record, Guard: "$(NAME)"})).Error().To(MatchError(ContainSubstring(`Options.Guard is "$(NAME)"`)))
 	g.Expect(nsselector.New(nsselector.Options{Patterns: []string{"[a-z],[^a],[ab]*,team-[ab],[ab][cd]"}})).NotTo(BeNil())
 }
