@@ -19,6 +19,9 @@ type NamespaceScope interface {
 	// Selected is false for a namespace that is not served, or only drains. It is true for "",
 	// the namespace of cluster-scoped objects.
 	Selected(namespace string) bool
+	// Departure says why the namespace is not selected, and is [NotDeparted] exactly when Selected is
+	// true. It also answers for a namespace that was dropped, and is [CacheStopped] for an unknown one.
+	Departure(namespace string) Departure
 	// Exempts reports whether the kind is cached in namespaces of its own. Selected says nothing
 	// of such a kind's objects, and they hold no namespace.
 	Exempts(kind schema.GroupVersionKind) bool
@@ -27,17 +30,10 @@ type NamespaceScope interface {
 	AddHold(kind client.Object, finalizer string) error
 }
 
-// NamespaceHandler is an informer event handler that wants to know when a namespace leaves, since
-// leaving sends no Delete events. Calls for one namespace come in order and hold no lock of the cache.
+// NamespaceHandler is nsselector.NamespaceHandler, which documents the calls.
 type NamespaceHandler interface {
-	// OnNamespaceDeselected comes once Selected has turned false. Events for objects in the
-	// namespace go on while it drains. A handler added during a drain gets no such call.
 	OnNamespaceDeselected(namespace string)
-	// OnNamespaceReselected comes when a draining namespace is selected again. Its watch never
-	// closed, so objects that the handler has seen are not sent again.
 	OnNamespaceReselected(namespace string)
-	// OnNamespaceDropped comes when the watch has closed, for whatever reason. It follows the last
-	// event of that watch, and precedes the first of any later watch on the same name.
 	OnNamespaceDropped(namespace string)
 }
 
@@ -70,13 +66,8 @@ const (
 	CacheStopped Departure = "CacheStopped"
 )
 
-// DepartureScope is a [NamespaceScope] that knows why a namespace is not selected.
-type DepartureScope interface {
-	// Departure is [NotDeparted] exactly when Selected is true. It also answers for a namespace that
-	// was dropped, and is [CacheStopped] for one that it knows nothing of. It takes no lock that
-	// is held while a handler is called.
-	Departure(namespace string) Departure
-}
+// DepartureScope is another name for [NamespaceScope].
+type DepartureScope = NamespaceScope
 
 // DepartureHandler is a [NamespaceHandler] that is told why a namespace leaves. It gets these calls
 // in place of OnNamespaceDeselected and OnNamespaceDropped.

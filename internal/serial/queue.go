@@ -34,10 +34,12 @@ func (q *Queue[T]) deliverAll() {
 	}
 }
 
-func (q *Queue[T]) take() (batch []T) {
+func (q *Queue[T]) take() []T {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if batch, q.items = q.items, nil; batch == nil {
+	batch := q.items
+	q.items = nil
+	if batch == nil {
 		close(q.idle)
 		q.idle = nil
 	}

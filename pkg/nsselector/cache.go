@@ -43,7 +43,6 @@ type selectorCache struct {
 
 var (
 	_ seam.NamespaceScope   = (*selectorCache)(nil)
-	_ seam.DepartureScope   = (*selectorCache)(nil)
 	_ seam.Server           = (*selectorCache)(nil)
 	_ seam.NamespaceHandler = NamespaceHandler(nil)
 	_ NamespaceHandler      = seam.NamespaceHandler(nil)
@@ -111,7 +110,7 @@ func (s *Selector) prepareFirstCache(a *api) error {
 // Selected implements seam.NamespaceScope.
 func (c *selectorCache) Selected(namespace string) bool { return c.s.Selected(namespace) }
 
-// Departure implements seam.DepartureScope.
+// Departure implements seam.NamespaceScope.
 func (c *selectorCache) Departure(namespace string) seam.Departure {
 	return c.s.set.Departure(namespace)
 }

@@ -33,7 +33,7 @@ func (o *operator) listenForReasons() *reasons {
 }
 
 func (o *operator) departureOf(name string) func() seam.Departure {
-	return func() seam.Departure { return o.cache.(seam.DepartureScope).Departure(name) }
+	return func() seam.Departure { return o.cache.(seam.NamespaceScope).Departure(name) }
 }
 
 func handOver(name string) {

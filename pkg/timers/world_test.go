@@ -327,6 +327,13 @@ var _ seam.NamespaceScope = &scopedCache{}
 
 func (c *scopedCache) Selected(string) bool { return !c.deselected.Load() }
 
+func (c *scopedCache) Departure(namespace string) seam.Departure {
+	if c.Selected(namespace) {
+		return seam.NotDeparted
+	}
+	return seam.Deselected
+}
+
 func (*scopedCache) Exempts(schema.GroupVersionKind) bool { return false }
 
 func (c *scopedCache) AddHold(_ client.Object, finalizer string) error {

@@ -27,6 +27,13 @@ func (s *standby) Elected() <-chan struct{}             { return nil }
 func (s *standby) Selected(namespace string) bool       { return namespace == "ours" }
 func (s *standby) Exempts(schema.GroupVersionKind) bool { return s.exempts }
 
+func (s *standby) Departure(namespace string) seam.Departure {
+	if s.Selected(namespace) {
+		return seam.NotDeparted
+	}
+	return seam.Deselected
+}
+
 func (s *standby) GetInformer(context.Context, client.Object, ...cache.InformerGetOption) (cache.Informer, error) {
 	s.syncs++
 	return nil, nil
