@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
@@ -35,7 +36,7 @@ var _ = inBothModes("A namespace that is deselected", func() {
 		began, proceed, results := make(chan struct{}, 10), make(chan struct{}), make(chan error, 100)
 		op := newOperator(everywhere.Config(), nsselector.Options{Labels: inGroup()})
 		op.reconcile(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
-			began <- struct{}{}
+			channels.Signal(began)
 			until(proceed)(ctx)
 			err := op.get(widget)
 			results <- err
@@ -49,6 +50,7 @@ var _ = inBothModes("A namespace that is deselected", func() {
 		Eventually(op.Namespaces).Should(BeEmpty())
 		close(proceed)
 		Eventually(results).Should(Receive(And(MatchError(nsselector.ErrNotSelected), Not(Satisfy(apierrors.IsNotFound)))))
+		Eventually(results).Should(Receive(MatchError(nsselector.ErrNotSelected)), "it is retried")
 		Eventually(heard.all).Should(HaveExactElements("add queued", "deselected "+name, "dropped "+name))
 
 		By("leaving the error for a namespace that may yet join open to a retry")

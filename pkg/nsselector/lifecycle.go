@@ -8,7 +8,6 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/stop"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
 )
 
 var (
@@ -54,13 +53,8 @@ func (c *core) retain(ctx context.Context) {
 	ctx, c.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	c.stores.Start(ctx)
 	close(c.started)
-	s.set.Start(ctx, membership.Wiring{
-		Cache: c.stores, Client: c.builtin, NewDrainer: c.drains.NewDrainer,
-	})
-	if c.record != nil {
-		c.record.CheckSetUp()
-		s.group.Go(func() { c.record.Watch(ctx) })
-	}
+	s.set.Start(ctx, c.stores, c.builtin, c.drains.NewDrainer)
+	c.drains.Start(ctx)
 	if s.opts.DrainStranded && !s.setUp.Load() {
 		s.group.Log.Error(errNoSearch, "Stranded finalizers will not be drained")
 	}

@@ -1,6 +1,7 @@
 package nsselector
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -42,11 +43,7 @@ func (c *selectorCache) canServe() error {
 	case c.s.set.Stopped():
 		return nscache.ErrStopped
 	}
-	err := c.s.set.CheckReady()
-	if err == nil && c.record != nil {
-		err = c.record.Rejection()
-	}
-	if err != nil {
+	if err := cmp.Or(c.s.set.CheckReady(), c.drains.CheckReady()); err != nil {
 		return fmt.Errorf("nsselector: %w", err)
 	}
 	if !channels.IsClosed(c.fixedReady) {

@@ -22,11 +22,11 @@ var (
 	// ErrNotSelected is what a read of a namespace that is not watched matches. The error of a Get
 	// is also a NotFound if the namespace does not exist. Otherwise it is retried, since the namespace
 	// may join, so a reconciler should return nil if the Get of its own request's object gives it.
-	ErrNotSelected = errors.New("the namespace is not selected")
+	ErrNotSelected = nscache.ErrNotSelected
 	// ErrIncomplete is what a List across namespaces matches if it would lack some. The error
 	// also wraps the cause. Check the error of every List: its items are then not an answer. See
 	// [AllowPartial] and [Options.CompleteLists].
-	ErrIncomplete = errors.New("the list would be incomplete")
+	ErrIncomplete = nscache.ErrIncomplete
 )
 
 // NamespaceHandler may be implemented by an informer's event handler that wants to know when a
@@ -93,19 +93,9 @@ func (s *Selector) SetupWithManager(mgr interface{ Add(manager.Runnable) error }
 	if whole, ok := mgr.(conversion.Manager); ok {
 		s.manager.Store(&whole)
 	}
-	if c.record != nil {
-		if err := mgr.Add(c.record.Writer()); err != nil {
-			return fmt.Errorf("nsselector: adding the record writer: %w", err)
-		}
-	}
-	if c.guard != nil {
-		if err := mgr.Add(c.guard); err != nil {
-			return fmt.Errorf("nsselector: adding the guard: %w", err)
-		}
-	}
-	if s.opts.DrainStranded {
-		if err := mgr.Add(c.drains.NewFinder()); err != nil {
-			return fmt.Errorf("nsselector: adding the search for stranded finalizers: %w", err)
+	for _, runnable := range c.drains.Runnables(s.opts.DrainStranded) {
+		if err := mgr.Add(runnable); err != nil {
+			return fmt.Errorf("nsselector: adding the %v: %w", runnable, err)
 		}
 	}
 	return nil

@@ -6,11 +6,12 @@ import (
 	"fmt"
 
 	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 )
 
 // ErrOutsideShare is what a read matches that [Options.FollowShards] keeps this replica from answering:
 // one in a namespace of another replica's shard, or a List across namespaces. It is never a NotFound.
-var ErrOutsideShare = errors.New("this replica caches only the namespaces of its own shards")
+var ErrOutsideShare = nscache.ErrOutsideShare
 
 var (
 	errNoShards = errors.New("Options.FollowShards (--namespace-follow-shards) is set, but the manager has no shards; " +

@@ -17,11 +17,10 @@ import (
 
 // This file connects the inner packages. Each imports only those to its right:
 //
-//	guard -> drain -> membership -> nscache -> fanout -> listwatch -> requests
-//	        record -> membership
+//	drain -> membership -> nscache -> fanout -> listwatch
 //
-// Their locks are taken in this order: a delivery of fanout, Selector, record, membership, nscache. All
-// others are leaves.
+// Locks are taken in this order: a delivery of fanout or membership's matching, Selector.mu, the record's,
+// membership's, and those of nscache. All others are leaves.
 
 // core is what all the caches of a Selector share.
 type core struct {
@@ -29,9 +28,7 @@ type core struct {
 	// stores has the kinds that follow the selection.
 	stores  *nscache.Cache
 	builtin client.WithWatch
-	drains  *drain.Config
-	record  *drain.Record // nil without Options.Record
-	guard   *drain.Guard  // nil without Options.Guard
+	drains  *drain.Drains
 
 	// joins paces the lists of joining namespaces, and absences the reads of isAbsent.
 	joins, absences *rate.Limiter
@@ -44,16 +41,18 @@ type core struct {
 }
 
 func (s *Selector) newSet(chosen *membership.Selection) *membership.Set {
-	config := membership.Config{
-		HandOver: s.opts.HandOver, HasRecord: s.opts.hasRecord(), Guarded: s.opts.Guard != "",
-		Holds: &s.holds, Group: s.group, ErrNotSelected: ErrNotSelected, ErrOutsideShare: ErrOutsideShare,
-		SharedWatches: s.opts.Watch != WatchPerNamespace, FollowShards: s.opts.FollowShards,
+	return membership.New(chosen, membership.Config{
+		HandOver:          s.opts.HandOver,
+		Record:            s.opts.Record,
+		Guard:             s.opts.Guard,
+		FollowShards:      s.opts.FollowShards,
+		DrainLogPeriod:    s.opts.DrainLogPeriod,
+		SharedWatches:     s.opts.Watch != WatchPerNamespace,
+		Holds:             &s.holds,
+		Group:             s.group,
+		CheckRecordSize:   drain.CheckSize,
 		OnNamespacesError: s.metrics.counter(operationNamespaces),
-	}
-	if config.HasRecord {
-		config.CheckSize = drain.CheckSize
-	}
-	return membership.New(chosen, config)
+	})
 }
 
 func (s *Selector) newCore(a *api) *core {
@@ -61,29 +60,15 @@ func (s *Selector) newCore(a *api) *core {
 	c.joins = fanout.NewJoinLimiter()
 	c.absences = rate.NewLimiter(absencesPerSecond, absencesPerSecond)
 	c.stores = nscache.New(nscache.Config{
-		Selection: s.set, Holds: &s.holds, Tracker: a.tracker, Group: s.group, ErrIncomplete: ErrIncomplete,
+		Selection: s.set, Holds: &s.holds, Tracker: a.tracker, Group: s.group,
 		OnWatchError: s.metrics.counter(operationWatch), OnCallbackError: s.metrics.counter(operationCallback),
 	})
-	polls := rate.NewLimiter(50, 50)
-	surveyor := &drain.Surveyor{Client: a.objects, Group: s.group, ScopeOf: a.scopeOf}
-	c.drains = &drain.Config{
-		Set: s.set, Holds: &s.holds, Surveyor: surveyor, Polls: polls, Record: s.opts.Record,
-		LogPeriod: s.opts.DrainLogPeriod, Group: s.group, OnError: s.metrics.counter(operationDrain),
-	}
-	if s.opts.hasRecord() {
-		c.record = drain.NewRecord(drain.RecordConfig{
-			Name: s.opts.Record, Set: s.set, Client: a.builtin, Group: s.group,
-			FollowShards: s.opts.FollowShards, OnError: s.metrics.counter(operationRecord),
-		})
-	}
-	if s.opts.Guard != "" {
-		c.guard = drain.NewGuard(drain.GuardConfig{
-			Binding: s.opts.Guard, Record: s.opts.Record, Set: s.set, Holds: &s.holds, Surveyor: surveyor,
-			Client: a.builtin, Group: s.group, Polls: polls,
-			FollowShards: s.opts.FollowShards, OnError: s.metrics.counter(operationGuard),
-		})
-		c.drains.IsPinned = c.guard.IsPinned
-	}
+	c.drains = drain.New(drain.Config{
+		Set: s.set, Objects: a.objects, Builtin: a.builtin, ScopeOf: a.scopeOf,
+		OnDrainError:  s.metrics.counter(operationDrain),
+		OnRecordError: s.metrics.counter(operationRecord),
+		OnGuardError:  s.metrics.counter(operationGuard),
+	})
 	if a.tracker != nil {
 		a.tracker.Adopt(func() []catchup.View {
 			now := time.Now()

@@ -7,14 +7,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/channels"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 )
@@ -30,64 +27,45 @@ const (
 	passPause = 50 * time.Millisecond
 )
 
-var (
-	confirmRetry = backoff.Exponential{Initial: 250 * time.Millisecond, Max: 10 * time.Second}
-	probePeriod  = backoff.Exponential{Initial: time.Second, Max: 10 * time.Second}
-)
+// probePeriod is how often a namespace that waits for a finalizer is checked for lost access.
+var probePeriod = backoff.Exponential{Initial: time.Second, Max: 10 * time.Second}
 
-// Config is what the Drainers of one Selector share. Its fields never change.
-type Config struct {
-	Set      *membership.Set
-	Holds    *nscache.HoldRegistry
-	Surveyor *Surveyor
-	// Polls is the budget of repeated requests.
-	Polls *rate.Limiter
-	// IsPinned, if set, asks the server whether the guard has yet to let go of the namespace.
-	IsPinned func(ctx context.Context, namespace string) (bool, error)
-	// Record is named in the advice of an error.
-	Record    types.NamespacedName
-	LogPeriod time.Duration
-	Group     *listwatch.Group
-	// OnError counts a failed live read.
-	OnError func()
-}
-
-// Drainer drains one namespace. It runs while that is leaving or, if Namespaces cannot be listed,
+// drainer drains one namespace. It runs while that is leaving or, if Namespaces cannot be listed,
 // while an object waits for a finalizer, which is then the only sign of a deletion.
-type Drainer struct {
-	config    *Config
+type drainer struct {
+	*Drains
 	namespace *membership.Namespace
 	wake      atomic.Pointer[chan struct{}] // nil until the first Start, which most namespaces never see
 	running   atomic.Bool
 }
 
 // NewDrainer returns one that does nothing until Start is called.
-func (c *Config) NewDrainer(namespace *membership.Namespace) membership.Drainer {
-	return &Drainer{config: c, namespace: namespace}
+func (d *Drains) NewDrainer(namespace *membership.Namespace) membership.Drainer {
+	return &drainer{Drains: d, namespace: namespace}
 }
 
 // Start implements membership.Drainer.
-func (d *Drainer) Start() {
+func (d *drainer) Start() {
 	if d.wake.Load() == nil {
 		d.wake.CompareAndSwap(nil, new(make(chan struct{}, 1)))
 	}
 	if d.running.Swap(true) {
 		d.Wake()
 	} else {
-		d.config.Group.Go((&run{Drainer: d, loggedAt: time.Now()}).loop)
+		d.Set.Group.Go((&run{drainer: d, loggedAt: time.Now()}).loop)
 	}
 }
 
 // Wake implements membership.Drainer.
-func (d *Drainer) Wake() {
+func (d *drainer) Wake() {
 	if wake := d.wake.Load(); wake != nil {
 		channels.Signal(*wake)
 	}
 }
 
-// run is the state of one goroutine of a Drainer.
+// run is the state of one goroutine of a drainer.
 type run struct {
-	*Drainer
+	*drainer
 	round            int
 	confirms, probes poll
 	loggedAt         time.Time
@@ -113,10 +91,10 @@ func (r *run) loop() {
 	}
 }
 
-// pass does what is due, and returns when more will be; the zero time is not before a change.
+// pass does what is due. It returns when to run again, or the zero time to wait for a change.
 func (r *run) pass(ctx context.Context) (next time.Time, goOn bool) {
 	// The holds are read second, so that a hold which this pass misses ends its round.
-	now, holding := r.namespace.Snapshot(), r.config.Holds.Current()
+	now, holding := r.namespace.Snapshot(), r.Set.Holds.Current()
 	if now.Round != r.round {
 		r.round, r.confirms, r.probes = now.Round, poll{}, poll{}
 	}
@@ -128,7 +106,8 @@ func (r *run) pass(ctx context.Context) (next time.Time, goOn bool) {
 	switch {
 	case now.Plan == membership.AwaitLastEvents:
 		// A stock cache delivers every deletion however late, and so does one that serves all namespaces.
-		if next = now.PlanAt.Add(lastEventsTime); r.config.Set.ServesAll() && r.namespace.Cached().Health().Failure == nil {
+		next = now.PlanAt.Add(lastEventsTime)
+		if r.Set.ServesAll() && r.namespace.Cached().Health().Failure == nil {
 			next = time.Now().Add(lastEventsTime)
 		}
 		if cached.Objects == 0 || time.Now().After(next) {
@@ -146,15 +125,16 @@ func (r *run) pass(ctx context.Context) (next time.Time, goOn bool) {
 		return time.Time{}, !r.retire()
 	default:
 		r.confirms, r.cacheMissed = poll{}, false
-		return r.watchOver(ctx, cached), true
+		return r.monitor(ctx, cached), true
 	}
 }
 
 func (r *run) isNeeded(now membership.Snapshot, cached nscache.Survey) bool {
-	return now.Leaving || !cached.Unfinished.Empty() && r.config.Set.CannotListNamespaces()
+	return now.Leaving || !cached.Unfinished.Empty() && r.Set.CannotListNamespaces()
 }
 
-// retire reports whether this goroutine must end.
+// retire marks the drainer as idle, and reports whether this goroutine must end. It must not if new work
+// came in between and started no other goroutine.
 func (r *run) retire() bool {
 	r.namespace.ReportDrain(r.round, membership.DrainReport{})
 	// The flag is cleared first, so that a change is either in the second look or starts a new goroutine.
@@ -162,8 +142,8 @@ func (r *run) retire() bool {
 	return !r.isNeeded(r.namespace.Snapshot(), r.namespace.Cached().Survey(nil)) || r.running.Swap(true)
 }
 
-// watchOver publishes what holds the namespace, and notices if the operator can no longer act on it.
-func (r *run) watchOver(ctx context.Context, cached nscache.Survey) (next time.Time) {
+// monitor publishes what holds the namespace, and notices if the operator can no longer act on it.
+func (r *run) monitor(ctx context.Context, cached nscache.Survey) (next time.Time) {
 	report := membership.DrainReport{Holders: cached.Holders}
 	if !cached.Unfinished.Empty() {
 		report.Err = r.namespace.DrainReport().Err
@@ -175,8 +155,8 @@ func (r *run) watchOver(ctx context.Context, cached nscache.Survey) (next time.T
 		r.probes = poll{}
 	case r.probes.next.IsZero():
 		r.probes.postpone(probePeriod)
-	case r.probes.due(r.config.Polls):
-		report.Err = r.config.Surveyor.probe(ctx, r.namespace.Name(), cached.Unfinished)
+	case r.probes.due(r.polls):
+		report.Err = r.probe(ctx, r.namespace.Name(), cached.Unfinished)
 		r.publish(report)
 		r.probes.postpone(probePeriod)
 	}
@@ -184,22 +164,22 @@ func (r *run) watchOver(ctx context.Context, cached nscache.Survey) (next time.T
 }
 
 func (r *run) confirmIfDue(ctx context.Context, holding nscache.Holds) (next time.Time) {
-	if r.confirms.due(r.config.Polls) {
+	if r.confirms.due(r.polls) {
 		r.confirm(ctx, holding)
-		r.confirms.postpone(confirmRetry)
+		r.confirms.postpone(backoff.Standard)
 	}
 	return r.confirms.next
 }
 
 // confirm drops the namespace if the server agrees that nothing is left to do in it.
 func (r *run) confirm(ctx context.Context, holding nscache.Holds) {
-	live, err := r.config.Surveyor.Survey(ctx, r.namespace.Name(), holding)
+	live, err := r.survey(ctx, r.namespace.Name(), holding)
 	if apierrors.IsForbidden(err) {
-		err = r.weighRefusal(live.Refused, err)
+		err = r.checkRefusal(live.refused, err)
 	}
 	pinned := false
-	if r.config.IsPinned != nil && err == nil && len(live.Holders) == 0 {
-		pinned, err = r.config.IsPinned(ctx, r.namespace.Name())
+	if r.guard != nil && err == nil && len(live.Holders) == 0 {
+		pinned, err = r.guard.isPinned(ctx, r.namespace.Name())
 	}
 	if err != nil {
 		report := r.namespace.DrainReport()
@@ -211,19 +191,21 @@ func (r *run) confirm(ctx context.Context, holding nscache.Holds) {
 	drained := len(live.Holders) == 0 && len(r.namespace.Cached().Survey(holding).Holders) == 0
 	if drained && !pinned {
 		r.namespace.Drop(r.round)
-	} else if r.publish(membership.DrainReport{Holders: live.Holders, Drained: drained}) {
+		return
+	}
+	if r.publish(membership.DrainReport{Holders: live.Holders, Drained: drained}) {
 		r.cacheMissed = len(live.Holders) > 0
 	}
 }
 
-// weighRefusal returns nil if the cache may have the last word on the refused kinds, as it usually
-// must: label and RoleBinding often go together.
-func (r *run) weighRefusal(kinds []schema.GroupKind, refusal error) error {
+// checkRefusal decides whether to trust the cache when the live list returns 403, and returns nil if so.
+// That is common: the RoleBinding is often removed with the label.
+func (r *run) checkRefusal(kinds []schema.GroupKind, refusal error) error {
 	neverCached := func(kind schema.GroupKind) bool { return !r.namespace.Cached().HasCached(kind) }
 	switch {
 	case slices.ContainsFunc(kinds, neverCached) && r.namespace.Snapshot().Inherited:
 		return fmt.Errorf("an earlier process may have left finalizers; to give up on them, remove the namespace from ConfigMap %s: %w",
-			r.config.Record, refusal)
+			r.Set.Record, refusal)
 	case r.cacheMissed:
 		return refusal
 	default:
@@ -235,19 +217,19 @@ func (r *run) weighRefusal(kinds []schema.GroupKind, refusal error) error {
 func (r *run) publish(report membership.DrainReport) bool {
 	taken := r.namespace.ReportDrain(r.round, report)
 	if taken && report.Err != nil {
-		r.config.OnError()
+		r.OnDrainError()
 	}
 	return taken
 }
 
 func (r *run) logIfDue() (next time.Time) {
-	if time.Since(r.loggedAt) >= r.config.LogPeriod {
+	if time.Since(r.loggedAt) >= r.Set.DrainLogPeriod {
 		r.loggedAt = time.Now()
 		if status := r.namespace.Status(); !status.DrainingSince.IsZero() {
-			r.config.Group.Log.Info("Namespace is still draining", "namespace", status.Name, "reason", status.Reason,
+			r.Set.Group.Log.Info("Namespace is still draining", "namespace", status.Name, "reason", status.Reason,
 				"for", time.Since(status.DrainingSince).Round(time.Second).String(),
 				"holderCount", status.HolderCount, "holders", status.Holders)
 		}
 	}
-	return r.loggedAt.Add(r.config.LogPeriod)
+	return r.loggedAt.Add(r.Set.DrainLogPeriod)
 }

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
-	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -25,7 +24,7 @@ func TestADrainerRunsOnlyWhileItsNamespaceIsLeaving(t *testing.T) {
 			server   = memapi.New()
 			group    = listwatch.NewGroup(time.Minute)
 			registry nscache.HoldRegistry
-			drainer  *Drainer
+			made     *drainer
 		)
 		server.Put("namespaces", memapi.Object{ObjectMeta: metav1.ObjectMeta{Name: "a"}})
 		server.Put("pods", memapi.Object{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "held", Finalizers: []string{"example.com/cleanup"}}})
@@ -38,25 +37,19 @@ func TestADrainerRunsOnlyWhileItsNamespaceIsLeaving(t *testing.T) {
 			return chosen
 		}
 
-		set := membership.New(only("a"), membership.Config{Holds: &registry, Group: group})
-		config := &Config{
-			Set: set, Holds: &registry, Polls: rate.NewLimiter(rate.Inf, 0), LogPeriod: time.Minute, Group: group,
-			Surveyor: &Surveyor{Client: api, Group: group, ScopeOf: func(schema.GroupVersionKind) (listwatch.Scope, bool, error) {
-				return listwatch.Scope{}, true, nil
-			}},
-		}
-		set.Start(t.Context(), membership.Wiring{
-			Cache: nscache.New(nscache.Config{}), Client: api,
-			NewDrainer: func(namespace *membership.Namespace) membership.Drainer {
-				drainer = config.NewDrainer(namespace).(*Drainer)
-				return drainer
-			},
+		set := membership.New(only("a"), membership.Config{Holds: &registry, Group: group, DrainLogPeriod: time.Minute})
+		drains := New(Config{Set: set, Objects: api, ScopeOf: func(schema.GroupVersionKind) (listwatch.Scope, bool, error) {
+			return listwatch.Scope{}, true, nil
+		}})
+		set.Start(t.Context(), nscache.New(nscache.Config{}), api, func(namespace *membership.Namespace) membership.Drainer {
+			made = drains.NewDrainer(namespace).(*drainer)
+			return made
 		})
 		<-set.Known()
 		isRunningAfter := func(change func()) bool {
 			change()
 			time.Sleep(time.Minute)
-			return drainer.running.Load()
+			return made.running.Load()
 		}
 
 		g.Expect(isRunningAfter(func() {})).To(BeFalse())

@@ -8,5 +8,5 @@ import (
 )
 
 func TestTheFinalizerKeepsItsName(t *testing.T) {
-	NewWithT(t).Expect(NewGuard(GuardConfig{Record: types.NamespacedName{Namespace: "system", Name: "served"}}).finalizer).To(Equal("tenure.dev/guard-f76613d503093f0a"))
+	NewWithT(t).Expect(guardFinalizer(types.NamespacedName{Namespace: "system", Name: "served"})).To(Equal("tenure.dev/guard-f76613d503093f0a"))
 }

@@ -32,15 +32,15 @@ const (
 
 // pin is the guard's work in one namespace.
 type pin struct {
-	*Guard
+	*guard
 	namespace *membership.Namespace
 	term      context.Context
 	wake      chan struct{}
 
-	// doomed is a binding whose namespace the server has said is being deleted. That is final for the
-	// binding, but not for the name: without a list of Namespaces, a namesake is the same namespace.
-	doomed  types.UID
-	surveys poll
+	// terminatingFor is the binding whose namespace is known to be Terminating. It is a UID and not a flag,
+	// because without a list of Namespaces this pin also serves a later namespace of the same name.
+	terminatingFor types.UID
+	surveys        poll
 
 	// mu guards what the watch of the binding has shown.
 	mu       sync.Mutex
@@ -63,12 +63,15 @@ func (p *pin) run() {
 		var again <-chan time.Time
 		if err != nil {
 			failures++
-			if failures > 1 && !p.namespace.Snapshot().Leaving && p.config.Polls.Wait(ctx) != nil {
+			if failures > 1 && !p.namespace.Snapshot().Leaving && p.polls.Wait(ctx) != nil {
 				break
 			}
 			again = time.After(listwatch.RetryDelay.Jittered(failures))
-		} else if failures = 0; recheck {
-			again = time.After(pollPeriod)
+		} else {
+			failures = 0
+			if recheck {
+				again = time.After(pollPeriod)
+			}
 		}
 		backoff.Sleep(ctx, pinPause)
 		select {
@@ -87,8 +90,8 @@ func (p *pin) run() {
 }
 
 func (p *pin) watch(ctx context.Context) {
-	p.config.Group.New(listwatch.Config{
-		Client: p.config.Client, Example: &rbacv1.RoleBinding{}, Namespace: p.namespace.Name(), Scope: listwatch.Named(p.config.Binding),
+	p.Set.Group.New(listwatch.Config{
+		Client: p.Builtin, Example: &rbacv1.RoleBinding{}, Namespace: p.namespace.Name(), Scope: listwatch.Named(p.Set.Guard),
 		Sink: listwatch.Single[*rbacv1.RoleBinding]{
 			OnChange: func(binding *rbacv1.RoleBinding) { p.set(func() { p.binding = binding }) },
 			OnReport: func(err error) { p.set(func() { p.watchErr = err }) },
@@ -98,7 +101,7 @@ func (p *pin) watch(ctx context.Context) {
 
 // priority lets the requests that a deletion or a drain waits for go first.
 func (p *pin) priority() listwatch.Priority {
-	if p.namespace.Snapshot().Leaving || p.doomed != "" {
+	if p.namespace.Snapshot().Leaving || p.terminatingFor != "" {
 		return listwatch.Urgent
 	}
 	return listwatch.Normal
@@ -125,8 +128,8 @@ func (p *pin) report(err error) {
 		_, err = p.watched()
 	}
 	if err != nil {
-		p.config.OnError()
-		err = fmt.Errorf("guarding RoleBinding %q: %w", p.config.Binding, err)
+		p.OnGuardError()
+		err = fmt.Errorf("guarding RoleBinding %q: %w", p.Set.Guard, err)
 	}
 	p.namespace.ReportGuard(err)
 }
@@ -163,7 +166,7 @@ func (p *pin) pass(ctx context.Context) (recheck bool, err error) {
 
 // stillNeeded decides about a binding that is being deleted.
 func (p *pin) stillNeeded(ctx context.Context, binding types.UID) (needed bool, err error) {
-	if p.doomed != binding {
+	if p.terminatingFor != binding {
 		// In doubt about the right to ask, a revocation wins.
 		terminating, err := p.isTerminating(ctx)
 		if err != nil && !apierrors.IsForbidden(err) {
@@ -172,22 +175,23 @@ func (p *pin) stillNeeded(ctx context.Context, binding types.UID) (needed bool, 
 		if !terminating {
 			return false, nil
 		}
-		p.doomed = binding
+		p.terminatingFor = binding
 	}
-	all := p.config.Holds.Current()
+	all := p.Set.Holds.Current()
 	if len(p.namespace.Cached().Survey(all).Holders) > 0 {
 		p.surveys = poll{}
 		return true, nil
 	}
-	if !p.surveys.due(p.config.Polls) {
+	if !p.surveys.due(p.polls) {
 		return true, nil
 	}
 	// Kinds are deleted in random order, and an object whose turn has not come may yet get a finalizer.
-	live, err := p.config.Surveyor.Survey(ctx, p.namespace.Name(), all)
+	live, err := p.survey(ctx, p.namespace.Name(), all)
 	if apierrors.IsForbidden(err) {
 		err = nil // This binding is of no use for that kind.
 	}
-	if needed = len(live.Holders) > 0 || live.MayGrow; needed {
+	needed = len(live.Holders) > 0 || live.MayGrow
+	if needed {
 		p.surveys.postpone(listwatch.RetryDelay)
 	}
 	return needed, err
@@ -196,10 +200,10 @@ func (p *pin) stillNeeded(ctx context.Context, binding types.UID) (needed bool, 
 // isTerminating asks the server, or the watch of Namespaces if it may not.
 func (p *pin) isTerminating(ctx context.Context) (bool, error) {
 	namespace := membership.EmptyNamespace()
-	err := p.config.Group.Do(ctx, p.priority(), func(ctx context.Context) error {
-		return p.config.Client.Get(ctx, client.ObjectKey{Name: p.namespace.Name()}, namespace)
+	err := p.Set.Group.Do(ctx, p.priority(), func(ctx context.Context) error {
+		return p.Builtin.Get(ctx, client.ObjectKey{Name: p.namespace.Name()}, namespace)
 	})
-	if apierrors.IsForbidden(err) && !p.config.Set.CannotListNamespaces() {
+	if apierrors.IsForbidden(err) && !p.Set.CannotListNamespaces() {
 		return p.namespace.Snapshot().Terminating, nil
 	}
 	if client.IgnoreNotFound(err) != nil {
@@ -214,11 +218,11 @@ func (p *pin) patch(ctx context.Context, binding *rbacv1.RoleBinding, edit func(
 	if !edit(edited, p.finalizer) {
 		return nil
 	}
-	err := p.config.Group.Do(ctx, p.priority(), func(ctx context.Context) error {
+	err := p.Set.Group.Do(ctx, p.priority(), func(ctx context.Context) error {
 		if !stop.Held(ctx)() {
 			return errNotHeld
 		}
-		return p.config.Client.Patch(ctx, edited, client.MergeFromWithOptions(binding, client.MergeFromWithOptimisticLock{}))
+		return p.Builtin.Patch(ctx, edited, client.MergeFromWithOptions(binding, client.MergeFromWithOptimisticLock{}))
 	})
 	if err == nil {
 		// Releasing may end the very right to write, so the same change must not be tried twice.
@@ -234,7 +238,7 @@ func (p *pin) patch(ctx context.Context, binding *rbacv1.RoleBinding, edit func(
 // releaseAfterDrop removes a pin that was still on its way when the namespace was dropped, or given up on.
 func (p *pin) releaseAfterDrop(ctx context.Context) {
 	for attempt := 1; attempt <= lastReleaseAttempts && ctx.Err() == nil; attempt++ {
-		if p.config.Set.Get(p.namespace.Name()) != nil {
+		if p.Set.Get(p.namespace.Name()) != nil {
 			return
 		}
 		binding, err := p.getBinding(ctx, p.namespace.Name())

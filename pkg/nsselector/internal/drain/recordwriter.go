@@ -11,7 +11,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/channels"
@@ -28,51 +27,31 @@ const (
 	lastWriteGrace = 2 * time.Second
 )
 
-var (
-	errRejected = errors.New("the API server rejects it; give it a mutable ConfigMap with no other data")
-	errNotHeld  = errors.New("this replica no longer holds the Lease")
-)
+var errRejected = errors.New("the API server rejects it; give it a mutable ConfigMap with no other data")
 
-// Writer returns the leader's Runnable, which keeps the record equal to the namespaces that are watched.
-func (r *Record) Writer() manager.Runnable {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.hasWriter = true
-	r.publishLocked()
-	return &writer{r}
-}
-
-type writer struct{ *Record }
-
-func (*writer) NeedLeaderElection() bool { return true }
-func (*writer) Restartable() bool        { return true }
-func (w *writer) Sharded() bool          { return w.config.FollowShards }
-func (*writer) String() string           { return "nsselector record writer" }
-
-func (w *writer) Start(ctx context.Context) error {
-	set := w.config.Set
+// keepWritten keeps the record equal to the namespaces that are watched, until ctx ends.
+func (r *record) keepWritten(ctx context.Context) error {
+	set := r.Set
 	if !channels.WaitFor(ctx, set.Known(), nil) {
 		return nil
 	}
 	work, cancel := stop.WithGrace(ctx, lastWriteGrace)
 	defer cancel(nil)
 
-	// What this replica found drained or could not see as a standby, the last leader may have gone on serving.
+	// The previous leader may have gone on serving namespaces that this replica dropped as a standby.
 	set.Inherit()
-	defer w.report(nil)
+	defer r.report(nil)
 
 	for failures := 0; ; {
-		var gained <-chan struct{}
-		if shards, ok := term.ShardsFrom(ctx); ok {
-			gained = shards.Gained()
-		}
+		gained := nextGain(ctx)
 		last := ctx.Err() != nil
-		err := w.write(work)
+		want, considered := r.toRecord(work)
+		err := r.write(work, want, considered)
 		if last || work.Err() != nil {
 			return nil
 		}
 		if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) && !errors.Is(err, errNotHeld) {
-			w.report(err)
+			r.report(err)
 		}
 		if err != nil {
 			failures++
@@ -89,44 +68,44 @@ func (w *writer) Start(ctx context.Context) error {
 	}
 }
 
-func (w *writer) report(err error) {
+func (r *record) report(err error) {
 	if errors.Is(err, errRejected) {
-		w.rejection.Store(new(w.describe(err)))
+		r.rejection.Store(new(r.describe(err)))
 	} else {
-		w.rejection.Store(nil)
+		r.rejection.Store(nil)
 	}
-	w.setError(&w.writeErr, err)
+	r.setError(&r.writeErr, err)
 }
 
-// toRecord leaves out of what was weighed each entry that this replica may not remove. A shard is in
-// its share a little before the term begins, when it may not have seen the newest Namespaces.
-func (w *writer) toRecord(ctx context.Context) (want, weighed membership.Entries) {
+// toRecord is Set.ToRecord, except that only a shard's owner may remove its entries. A shard joins the
+// share a little before its term begins, when this replica may not have seen the newest Namespaces.
+func (r *record) toRecord(ctx context.Context) (want, considered membership.Entries) {
 	shards, sharded := term.ShardsFrom(ctx)
 	if !sharded {
-		return w.config.Set.ToRecord()
+		return r.Set.ToRecord()
 	}
 	owned := make([]bool, shards.Layout().Count)
 	for number := range owned {
 		t := shards.Sequence(number).Current()
 		owned[number] = t.Held() && t.Open().Err() == nil
 	}
-	want, weighed = w.config.Set.ToRecord()
-	weighed = maps.Clone(weighed)
-	maps.DeleteFunc(weighed, func(name string, _ types.UID) bool {
+	want, considered = r.Set.ToRecord()
+	considered = maps.Clone(considered)
+	maps.DeleteFunc(considered, func(name string, _ types.UID) bool {
 		_, wanted := want[name]
 		return !wanted && !owned[shards.Layout().Of(types.NamespacedName{Namespace: name})]
 	})
-	return want, weighed
+	return want, considered
 }
 
-func (w *writer) write(ctx context.Context) error {
-	want, weighed := w.toRecord(ctx)
-	if maps.Equal(want, weighed) {
+// write stores want. Of the other entries it removes only those that were considered.
+func (r *record) write(ctx context.Context, want, considered membership.Entries) error {
+	if maps.Equal(want, considered) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, listwatch.RequestTimeout)
 	defer cancel()
-	live, name := w.config.Client, w.config.Name
+	live, name := r.Builtin, r.Set.Record
 
 	stored := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: name.Namespace, Name: name.Name}}
 	err := live.Get(ctx, name, stored)
@@ -139,14 +118,14 @@ func (w *writer) write(ctx context.Context) error {
 		return err // Writing over it would forget what it holds.
 	}
 	for name, uid := range have {
-		_, seen := weighed[name]
+		_, seen := considered[name]
 		if _, wanted := want[name]; !seen && !wanted {
 			want[name] = uid // The watch has yet to bring it, or it is another replica's.
 		}
 	}
 	fits := trimToFit(want, have)
 	if maps.Equal(want, have) {
-		if !fits && w.config.FollowShards {
+		if !fits && r.Set.FollowShards {
 			return errFull // No replica has all the namespaces, so the membership cannot count them.
 		}
 		return nil
@@ -155,7 +134,8 @@ func (w *writer) write(ctx context.Context) error {
 	if stored.Data == nil {
 		stored.Data = map[string]string{}
 	}
-	if stored.Data[dataKey], err = encode(want); err != nil {
+	stored.Data[dataKey], err = encode(want)
+	if err != nil {
 		return err
 	}
 	switch {

@@ -2,7 +2,6 @@ package drain
 
 import (
 	"fmt"
-	"maps"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -15,19 +14,7 @@ import (
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
 )
 
-// scriptedMembership wants a fixed set of entries, and has weighed another.
-type scriptedMembership struct {
-	Membership
-	want, weighed membership.Entries
-}
-
-func (scriptedMembership) SetRecordError(error) {}
-
-func (m scriptedMembership) ToRecord() (want, weighed membership.Entries) {
-	return maps.Clone(m.want), m.weighed
-}
-
-func TestAWriteRemovesOnlyTheEntriesThatWereWeighed(t *testing.T) {
+func TestAWriteRemovesOnlyTheEntriesThatWereConsidered(t *testing.T) {
 	g, server := NewWithT(t), memapi.New()
 	text, err := encode(membership.Entries{"drained": "1", "unseen": "2"})
 	g.Expect(err).NotTo(HaveOccurred())
@@ -35,11 +22,9 @@ func TestAWriteRemovesOnlyTheEntriesThatWereWeighed(t *testing.T) {
 	api, err := client.NewWithWatch(server.Config(), client.Options{Mapper: memapi.Mapper()})
 	g.Expect(err).NotTo(HaveOccurred())
 
-	w := &writer{NewRecord(RecordConfig{
-		Name: types.NamespacedName{Namespace: "system", Name: "served"}, Client: api,
-		Set: scriptedMembership{want: membership.Entries{"new": "3"}, weighed: membership.Entries{"drained": "1"}},
-	})}
-	g.Expect(w.write(t.Context())).To(Succeed())
+	set := &membership.Set{Config: membership.Config{Record: types.NamespacedName{Namespace: "system", Name: "served"}}}
+	r := &record{Drains: &Drains{Config: Config{Set: set, Builtin: api}}}
+	g.Expect(r.write(t.Context(), membership.Entries{"new": "3"}, membership.Entries{"drained": "1"})).To(Succeed())
 	g.Expect(decode(server.Get("configmaps", "system", "served").Data[dataKey])).To(Equal(membership.Entries{"unseen": "2", "new": "3"}))
 }
 

@@ -12,54 +12,34 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/channels"
-	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 )
 
 const (
-	// holdsPollPeriod is how often a Finder looks for new holds, which costs no request.
+	// holdsPollPeriod is how often the finder looks for new holds, which costs no request.
 	holdsPollPeriod = time.Second
 	// searchPause gathers the shards that a replica gains one after another into few searches.
 	searchPause = 10 * time.Second
 )
 
-var searchRetry = backoff.Exponential{Initial: time.Second, Max: time.Minute}
+// finder finds the namespaces that are not watched although an object in them has a hold's finalizer,
+// and has them drained. It waits for a term, since the previous leader may add finalizers until it stops.
+type finder struct{ *Drains }
 
-// Finder is a Runnable that finds the namespaces which are not watched although an object in them has a
-// hold's finalizer, and has them drained.
-type Finder struct{ config *Config }
-
-// NewFinder returns one that does nothing until Start is called.
-func (c *Config) NewFinder() *Finder { return &Finder{c} }
-
-// NeedLeaderElection is true, since the previous leader may add finalizers until it stops.
-func (*Finder) NeedLeaderElection() bool { return true }
-
-// Restartable implements seam.Restartable.
-func (*Finder) Restartable() bool { return true }
-
-// Sharded implements seam.Sharded. A namespace is drained by the owners of its keys.
-func (*Finder) Sharded() bool { return true }
-
-func (*Finder) String() string { return "nsselector search for stranded finalizers" }
-
-// Start searches at once, and again after a hold is added or a shard is gained.
-func (f *Finder) Start(ctx context.Context) error {
-	if !channels.WaitFor(ctx, f.config.Set.Known(), nil) {
+// run searches at once, and again after a hold is added or a shard is gained.
+func (f finder) run(ctx context.Context) error {
+	if !channels.WaitFor(ctx, f.Set.Known(), nil) {
 		return nil
 	}
 	for failures := 0; ctx.Err() == nil; {
-		var gained <-chan struct{}
-		if shards, ok := term.ShardsFrom(ctx); ok {
-			gained = shards.Gained()
-		}
-		all := f.config.Holds.Current()
+		gained := nextGain(ctx)
+		all := f.Set.Holds.Current()
 		if err := f.search(ctx, all); err != nil && ctx.Err() == nil {
 			failures++
-			f.config.OnError()
-			f.config.Group.Log.Error(err, "Cannot search for stranded finalizers")
-			backoff.Sleep(ctx, searchRetry.Jittered(failures))
+			f.OnDrainError()
+			f.Set.Group.Log.Error(err, "Cannot search for stranded finalizers")
+			backoff.Sleep(ctx, backoff.Slow.Jittered(failures))
 			continue
 		}
 		failures = 0
@@ -68,8 +48,8 @@ func (f *Finder) Start(ctx context.Context) error {
 	return nil
 }
 
-func (f *Finder) awaitChange(ctx context.Context, searched nscache.Holds, gained <-chan struct{}) {
-	for next := time.Now().Add(searchPause); f.config.Holds.Current().Count() == searched.Count(); {
+func (f finder) awaitChange(ctx context.Context, searched nscache.Holds, gained <-chan struct{}) {
+	for next := time.Now().Add(searchPause); f.Set.Holds.Current().Count() == searched.Count(); {
 		select {
 		case <-gained:
 			backoff.Sleep(ctx, time.Until(next))
@@ -81,7 +61,7 @@ func (f *Finder) awaitChange(ctx context.Context, searched nscache.Holds, gained
 	}
 }
 
-func (f *Finder) search(ctx context.Context, all nscache.Holds) error {
+func (f finder) search(ctx context.Context, all nscache.Holds) error {
 	for _, kind := range all {
 		err := f.searchIn(ctx, metav1.NamespaceAll, kind)
 		if apierrors.IsForbidden(err) {
@@ -95,12 +75,12 @@ func (f *Finder) search(ctx context.Context, all nscache.Holds) error {
 }
 
 // searchEach is for an operator with permissions in some namespaces. It can have no work in the others.
-func (f *Finder) searchEach(ctx context.Context, kind nscache.HeldKind, refusal error) error {
-	if f.config.Set.CannotListNamespaces() {
+func (f finder) searchEach(ctx context.Context, kind nscache.HeldKind, refusal error) error {
+	if f.Set.CannotListNamespaces() {
 		return fmt.Errorf("grant list in the whole cluster, on this kind or on namespaces: %w", refusal)
 	}
-	for _, namespace := range f.config.Set.Unwatched() {
-		if err := f.config.Polls.Wait(ctx); err != nil {
+	for _, namespace := range f.Set.Unwatched() {
+		if err := f.polls.Wait(ctx); err != nil {
 			return err
 		}
 		if err := f.searchIn(ctx, namespace, kind); err != nil && !apierrors.IsForbidden(err) {
@@ -110,14 +90,14 @@ func (f *Finder) searchEach(ctx context.Context, kind nscache.HeldKind, refusal 
 	return nil
 }
 
-func (f *Finder) searchIn(ctx context.Context, namespace string, kind nscache.HeldKind) error {
+func (f finder) searchIn(ctx context.Context, namespace string, kind nscache.HeldKind) error {
 	held := sets.New[string]()
-	err := f.config.Surveyor.eachObject(ctx, listwatch.Normal, namespace, kind.GVK, func(obj metav1.Object) {
+	err := f.eachObject(ctx, listwatch.Normal, namespace, kind.GVK, func(obj metav1.Object) {
 		if _, ok := kind.FinalizerOf(obj); ok {
 			held.Insert(obj.GetNamespace())
 		}
 	})
-	f.config.Set.AddUnfinished(held.UnsortedList())
+	f.Set.AddUnfinished(held.UnsortedList())
 	if meta.IsNoMatchError(err) || apierrors.IsNotFound(err) {
 		return nil // A kind that is not served has no objects.
 	}

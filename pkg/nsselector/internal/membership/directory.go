@@ -75,7 +75,7 @@ func (s *Set) unknownErrorLocked() error {
 func (s *Set) match(chosen *Selection, name string, e entry) entry {
 	set := e.labels.asSet()
 	e.matches = chosen.matches(name, set)
-	e.handedOver = !e.matches && s.config.HandOver != nil && s.config.HandOver.Matches(set)
+	e.handedOver = !e.matches && s.HandOver != nil && s.HandOver.Matches(set)
 	return e
 }
 
@@ -110,7 +110,7 @@ func (s directorySink) Put(namespace client.Object) error {
 	defer s.mu.Unlock()
 	s.directory.entries[name] = changed
 	s.reviewLocked(name)
-	s.config.Group.RetryRefused(name)
+	s.Group.RetryRefused(name)
 	return nil
 }
 
@@ -131,12 +131,12 @@ func (s directorySink) Report(err error) {
 	s.directory.err = err
 	s.publishKnowledgeLocked()
 	if problem := s.directoryErrorLocked(); problem != nil {
-		s.config.OnNamespacesError()
+		s.OnNamespacesError()
 		if before == nil || apierrors.ReasonForError(before) != apierrors.ReasonForError(err) {
-			s.config.Group.Log.Error(problem, "Cannot follow the selection of namespaces")
+			s.Group.Log.Error(problem, "Cannot follow the selection of namespaces")
 		}
 	} else if first {
-		s.config.Group.Log.Info("Cannot list namespaces, so their names are taken on trust", "reason", err.Error())
+		s.Group.Log.Info("Cannot list namespaces, so their names are taken on trust", "reason", err.Error())
 	}
 	if first || before != nil && err == nil {
 		s.reviewAllLocked()

@@ -19,9 +19,9 @@ func (s *Set) needsDirectoryLocked() bool { return !s.selection.onlyNames && !s.
 // setSelectionLocked must be followed by a review, once the Set has started.
 func (s *Set) setSelectionLocked(chosen *Selection) {
 	s.selection, s.tally.reportedEmpty = chosen, false
-	s.servesAll.Store(chosen.everything && s.config.SharedWatches && s.share == nil)
-	if s.wiring.Cache != nil && !s.stopped.Load() {
-		s.wiring.Cache.SetServesAll(s.ServesAll())
+	s.servesAll.Store(chosen.everything && s.SharedWatches && s.share == nil)
+	if s.cache != nil && !s.stopped.Load() {
+		s.cache.SetServesAll(s.ServesAll())
 	}
 }
 

@@ -48,13 +48,13 @@ func (s *Set) WhyNotWatched(kind, namespace string) error {
 		return nil
 	}
 	if namespace != "" && !s.inShareLocked(namespace) {
-		return fmt.Errorf("nsselector: reading %s in %q: %w; use the APIReader", kind, namespace, s.config.ErrOutsideShare)
+		return fmt.Errorf("nsselector: reading %s in %q: %w; use the APIReader", kind, namespace, nscache.ErrOutsideShare)
 	}
 	unknown := s.unknownErrorLocked()
 	if matches, decided := s.selection.byName(namespace); unknown != nil && (matches || !decided) {
 		return fmt.Errorf("nsselector: it is not known whether namespace %q is selected: %w", namespace, nscache.NeverNotFound(unknown))
 	}
-	return fmt.Errorf("nsselector: reading %s in %q: %w", kind, namespace, s.config.ErrNotSelected)
+	return fmt.Errorf("nsselector: reading %s in %q: %w", kind, namespace, nscache.ErrNotSelected)
 }
 
 // WhyUnknown implements nscache.Selection.

@@ -29,8 +29,8 @@ func (s *Set) sizeErrorLocked() error {
 	switch {
 	case len(s.members) > maxNamespaces && !s.ServesAll():
 		return errTooMany
-	case s.config.CheckSize != nil:
-		return s.config.CheckSize(len(s.members), s.tally.textBytes)
+	case s.HasRecord():
+		return s.CheckRecordSize(len(s.members), s.tally.textBytes)
 	default:
 		return nil
 	}
@@ -44,7 +44,7 @@ func (s *Set) addTextLocked(bytes int) {
 		return
 	}
 	if s.tally.reportedTooMany = err != nil; err != nil {
-		s.config.Group.Log.Error(err, "Too many namespaces")
+		s.Group.Log.Error(err, "Too many namespaces")
 	}
 	s.publishKnowledgeLocked()
 }
@@ -54,7 +54,7 @@ func (s *Set) reportEmptyLocked() {
 	empty := s.tally.selected == 0 && len(s.unfinished) == 0 && !s.ServesAll()
 	if empty && !s.tally.reportedEmpty && channels.IsClosed(s.known) && s.unknownErrorLocked() == nil {
 		s.tally.reportedEmpty = true
-		s.config.Group.Log.Info("The selection matches no namespace, so nothing is served; the pattern for all namespaces is *",
+		s.Group.Log.Info("The selection matches no namespace, so nothing is served; the pattern for all namespaces is *",
 			"patterns", abbreviate(s.selection.patterns.String()), "labels", abbreviate(s.selection.labelsText))
 	}
 	s.tally.reportedEmpty = s.tally.reportedEmpty && empty
@@ -71,7 +71,7 @@ func (s *Set) reportMissingLocked() {
 		return exists
 	})
 	if len(missing) > 0 {
-		s.config.Group.Log.Info("Some of the selected names are not namespaces yet", "count", len(missing), "names", abbreviate(strings.Join(missing, ",")))
+		s.Group.Log.Info("Some of the selected names are not namespaces yet", "count", len(missing), "names", abbreviate(strings.Join(missing, ",")))
 	}
 }
 

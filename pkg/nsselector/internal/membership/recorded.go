@@ -101,24 +101,24 @@ func (s *Set) inheritLocked() {
 // Changed has a value when [Set.ToRecord] may have a new answer. Only one goroutine may receive.
 func (s *Set) Changed() <-chan struct{} { return s.changed }
 
-// ToRecord returns what the record should hold, and the entries that were weighed to decide that.
+// ToRecord returns what the record should hold, and the entries that were considered to decide that.
 // Those of other replicas' shares are in neither. The caller may change only the first.
-func (s *Set) ToRecord() (want, weighed Entries) {
+func (s *Set) ToRecord() (want, considered Entries) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	want, weighed = make(Entries, len(s.members)), s.record.entries
+	want, considered = make(Entries, len(s.members)), s.record.entries
 	if s.share != nil {
-		weighed = maps.Clone(weighed)
-		maps.DeleteFunc(weighed, func(name string, _ types.UID) bool { return !s.share(name) })
+		considered = maps.Clone(considered)
+		maps.DeleteFunc(considered, func(name string, _ types.UID) bool { return !s.share(name) })
 		maps.Copy(want, s.record.owed)
 	}
 	if s.directoryErrorLocked() != nil {
-		maps.Copy(want, weighed) // These may be namespaces that this replica has yet to see.
+		maps.Copy(want, considered) // These may be namespaces that this replica has yet to see.
 	}
 	for name, m := range s.members {
-		want[name] = cmp.Or(m.uid, weighed[name])
+		want[name] = cmp.Or(m.uid, considered[name])
 	}
-	return want, weighed
+	return want, considered
 }
 
 // differences returns the names whose entries differ between e and other.

@@ -34,7 +34,7 @@ func (s *Set) reviewAllLocked() {
 	}
 	if s.record.answered && !channels.IsClosed(s.known) {
 		close(s.known)
-		s.wiring.Cache.MarkKnown()
+		s.cache.MarkKnown()
 	}
 	s.reportEmptyLocked()
 	s.reportMissingLocked()
@@ -95,14 +95,14 @@ func (s *Set) dropIfReplacedLocked(name string) {
 func (s *Set) situationLocked(name string) (now situation, decided bool) {
 	found, exists := s.directory.entries[name]
 	m := s.members[name]
-	now = situation{terminating: found.terminating, holds: len(s.config.Holds.Current()) > 0, guarded: s.config.Guarded}
+	now = situation{terminating: found.terminating, holds: len(s.Holds.Current()) > 0, guarded: s.Guard != ""}
 	switch discovered := m != nil && m.uid == "" && s.ServesAll(); {
 	case exists:
 		now.matches, now.handedOver = found.matches, found.handedOver
 		now.exists, decided = true, true
 	case discovered || s.directory.entries == nil:
 		now.matches, decided = s.selection.byName(name)
-		now.exists, now.handOverUnknown = true, s.config.HandOver != nil
+		now.exists, now.handOverUnknown = true, s.HandOver != nil
 	default:
 		decided = true
 	}
@@ -116,7 +116,7 @@ func (s *Set) situationLocked(name string) (now situation, decided bool) {
 func (s *Set) admitLocked(name string, found entry, plan Plan, why seam.Departure) {
 	m := &Namespace{set: s, name: name, departure: why, fromRecord: s.record.lists(name, found.uid)}
 	m.ctx, m.cancel = context.WithCancelCause(s.ctx)
-	m.drainer = s.wiring.NewDrainer(m)
+	m.drainer = s.newDrainer(m)
 	s.members[name] = m
 	delete(s.record.released, name)
 	if m.selectedLocked() {
@@ -125,9 +125,9 @@ func (s *Set) admitLocked(name string, found entry, plan Plan, why seam.Departur
 	s.addTextLocked(len(name))
 	s.departures.setWatched(name, why)
 	if why != seam.NotDeparted {
-		s.wiring.Cache.RequireFresh() // A drain announces only the held objects of its first list.
+		s.cache.RequireFresh() // A drain announces only the held objects of its first list.
 	}
-	m.cached = s.wiring.Cache.Open(m.ctx, name, why, owner{m})
+	m.cached = s.cache.Open(m.ctx, name, why, owner{m})
 	s.applyLocked(m, found, plan, why)
 	channels.Signal(s.changed)
 }

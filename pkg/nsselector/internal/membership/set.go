@@ -6,8 +6,10 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -17,32 +19,28 @@ import (
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 )
 
-// Config is the part of the options that decides membership.
+// Config is what membership and the drain need of a Selector. It never changes.
 type Config struct {
-	HandOver           labels.Selector
-	HasRecord, Guarded bool
+	// These are the fields of nsselector.Options.
+	HandOver       labels.Selector
+	Record         types.NamespacedName
+	Guard          string
+	FollowShards   bool
+	DrainLogPeriod time.Duration
 	// SharedWatches is whether each kind has a cluster-wide watch, if it is permitted.
 	SharedWatches bool
-	// FollowShards admits no namespace until SetShare includes it.
-	FollowShards bool
-	Holds        *nscache.HoldRegistry
-	Group        *listwatch.Group
-	// ErrNotSelected or ErrOutsideShare is wrapped by the error of a read in a namespace that is not watched.
-	ErrNotSelected, ErrOutsideShare error
-	// CheckSize, if set, says whether that many namespaces are too many. textBytes is the length of
+
+	Holds *nscache.HoldRegistry
+	Group *listwatch.Group
+	// CheckRecordSize says whether that many namespaces fit in the record. textBytes is the length of
 	// all their names and UIDs. It is called under the lock.
-	CheckSize func(count, textBytes int) error
+	CheckRecordSize func(count, textBytes int) error
 	// OnNamespacesError counts a failure to list or watch Namespaces.
 	OnNamespacesError func()
 }
 
-// Wiring is what a Set needs to run.
-type Wiring struct {
-	Cache  *nscache.Cache
-	Client client.WithWatch
-	// NewDrainer is called under the lock for each namespace that is admitted.
-	NewDrainer func(*Namespace) Drainer
-}
+// HasRecord reports whether the namespaces are recorded in a ConfigMap.
+func (c *Config) HasRecord() bool { return c.Record != types.NamespacedName{} }
 
 // Drainer sees to it that a leaving namespace is dropped. Its methods must not block.
 type Drainer interface {
@@ -54,7 +52,7 @@ type Drainer interface {
 
 // Set is the namespaces that are watched. Its methods are safe for concurrent use.
 type Set struct {
-	config  Config
+	Config
 	known   chan struct{}
 	changed chan struct{}
 
@@ -69,14 +67,15 @@ type Set struct {
 	matching sync.Mutex
 
 	// mu guards what follows, and all Namespaces.
-	mu        sync.Mutex
-	ctx       context.Context // set once, by Start
-	wiring    Wiring          // likewise
-	selection *Selection
-	share     func(name string) bool // nil unless shards are followed
-	directory directory
-	record    recordView
-	members   map[string]*Namespace
+	mu         sync.Mutex
+	ctx        context.Context          // set once, by Start
+	cache      *nscache.Cache           // likewise
+	newDrainer func(*Namespace) Drainer // likewise
+	selection  *Selection
+	share      func(name string) bool // nil unless shards are followed
+	directory  directory
+	record     recordView
+	members    map[string]*Namespace
 	// unfinished are not members, but another process may have left finalizers in them.
 	unfinished  Entries
 	tally       tally
@@ -86,12 +85,12 @@ type Set struct {
 // New returns a Set that admits nothing until Start is called.
 func New(chosen *Selection, config Config) *Set {
 	s := &Set{
-		config:      config,
+		Config:      config,
 		known:       make(chan struct{}),
 		changed:     make(chan struct{}, 1),
 		departures:  newDepartures(),
 		unfinished:  Entries{},
-		record:      recordView{answered: !config.HasRecord, released: sets.New[string](), owed: Entries{}},
+		record:      recordView{answered: !config.HasRecord(), released: sets.New[string](), owed: Entries{}},
 		members:     map[string]*Namespace{},
 		subscribers: map[*serial.Queue[Status]]struct{}{},
 	}
@@ -104,16 +103,17 @@ func New(chosen *Selection, config Config) *Set {
 }
 
 // Start begins to follow the Namespaces. All watches run under ctx. Call it once.
-func (s *Set) Start(ctx context.Context, wiring Wiring) {
+// newDrainer is called under the lock, for each namespace that is admitted.
+func (s *Set) Start(ctx context.Context, cache *nscache.Cache, api client.WithWatch, newDrainer func(*Namespace) Drainer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.ctx, s.wiring = ctx, wiring
-	wiring.Cache.SetServesAll(s.ServesAll())
-	watcher := s.config.Group.New(listwatch.Config{
-		Client: wiring.Client, Example: EmptyNamespace(), Sink: directorySink{s}, Urgent: true, Optional: s.isDirectoryOptional,
+	s.ctx, s.cache, s.newDrainer = ctx, cache, newDrainer
+	cache.SetServesAll(s.ServesAll())
+	watcher := s.Group.New(listwatch.Config{
+		Client: api, Example: EmptyNamespace(), Sink: directorySink{s}, Urgent: true, Optional: s.isDirectoryOptional,
 	})
 	s.directory.watcher = watcher
-	s.config.Group.Go(func() { watcher.Run(ctx) })
+	s.Group.Go(func() { watcher.Run(ctx) })
 }
 
 // Stop freezes the membership and the states, since a cache that stops deselects nothing.

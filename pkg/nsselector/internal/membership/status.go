@@ -135,13 +135,13 @@ func (s *Set) publishLocked(m *Namespace, state State, reason Reason) {
 }
 
 func (s *Set) logChange(before State, now Status) {
-	log := s.config.Group.Log.Info
+	log := s.Group.Log.Info
 	switch {
 	case now.State == StateDegraded:
-		s.config.Group.Log.Error(now.Err, "Namespace is degraded", "namespace", now.Name, "reason", now.Reason)
+		s.Group.Log.Error(now.Err, "Namespace is degraded", "namespace", now.Name, "reason", now.Reason)
 		return
 	case before == StateSyncing && now.State == StateActive, before == StateActive && now.State == StateSyncing:
-		log = s.config.Group.Log.Debug // Every kind that is added takes every namespace through this.
+		log = s.Group.Log.Debug // Every kind that is added takes every namespace through this.
 	}
 	log("Namespace changed state", "namespace", now.Name, "state", now.State, "reason", now.Reason, "selected", now.Selected)
 }

@@ -47,5 +47,5 @@ func (v directoryView) Objects() []client.Object {
 func (v directoryView) Isolate() bool {
 	v.set.mu.Lock()
 	defer v.set.mu.Unlock()
-	return v.set.ServesAll() || v.set.selection.onlyNames && v.set.config.HandOver == nil
+	return v.set.ServesAll() || v.set.selection.onlyNames && v.set.HandOver == nil
 }

@@ -23,14 +23,19 @@ import (
 // ErrStopped is the error of a cache that has stopped.
 var ErrStopped = errors.New("nsselector: the cache has stopped")
 
+// Package nsselector exports and documents these errors of a read.
+var (
+	ErrNotSelected  = errors.New("the namespace is not selected")
+	ErrIncomplete   = errors.New("the list would be incomplete")
+	ErrOutsideShare = errors.New("this replica caches only the namespaces of its own shards")
+)
+
 // Config is what a Cache needs from the rest of the Selector.
 type Config struct {
 	Selection Selection
 	Holds     *HoldRegistry
 	Tracker   *catchup.Tracker // nil unless the manager is peering's
 	Group     *listwatch.Group
-	// ErrIncomplete is wrapped by the error of a List that would lack some namespaces.
-	ErrIncomplete error
 	// OnWatchError and OnCallbackError count failures.
 	OnWatchError, OnCallbackError func()
 }

@@ -18,8 +18,6 @@ import (
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 )
 
-var errNotSelected, errIncomplete = errors.New("not selected"), errors.New("incomplete")
-
 // fixture is a Cache of Pods whose stores the test fills by hand, as any Source could.
 type fixture struct {
 	*WithT
@@ -37,7 +35,7 @@ func (idleSource) Start(context.Context) {}
 func (idleSource) Stop(bool)             {}
 func (idleSource) CheckList() error      { return nil }
 
-func (*fixture) WhyNotWatched(_, _ string) error         { return errNotSelected }
+func (*fixture) WhyNotWatched(_, _ string) error         { return ErrNotSelected }
 func (*fixture) WhyUnknown() error                       { return nil }
 func (*fixture) WhyIncomplete() (<-chan struct{}, error) { return nil, nil }
 func (*fixture) OnHealthChanged()                        {}
@@ -46,7 +44,7 @@ func (*fixture) OnDiscarding()                           {}
 
 func newFixture(t *testing.T) *fixture {
 	f := &fixture{WithT: NewWithT(t), stores: map[string]listwatch.Sink{}}
-	f.cache = New(Config{Selection: f, Holds: &f.holds, Group: listwatch.NewGroup(time.Minute), ErrIncomplete: errIncomplete, OnWatchError: func() {}})
+	f.cache = New(Config{Selection: f, Holds: &f.holds, Group: listwatch.NewGroup(time.Minute), OnWatchError: func() {}})
 	var err error
 	f.pods, err = f.cache.AddInformer(Kind{
 		Key: Key{GVK: corev1.SchemeGroupVersion.WithKind("Pod")},
@@ -95,7 +93,7 @@ func TestADrainTakesNoNewWorkAndClosingDeletesNothing(t *testing.T) {
 		ns.Close(seam.Deselected)
 		synctest.Wait()
 		f.Expect(f.heard).To(ConsistOf("add old"))
-		f.Expect(f.list(FailIfIncomplete, client.InNamespace("a"))).Error().To(MatchError(errNotSelected))
+		f.Expect(f.list(FailIfIncomplete, client.InNamespace("a"))).Error().To(MatchError(ErrNotSelected))
 	})
 }
 
@@ -106,7 +104,7 @@ func TestAStoreThatFailsIsNeverTakenForAnEmptyOne(t *testing.T) {
 		ns := f.cache.Open(t.Context(), "b", seam.NotDeparted, f)
 		f.stores["b"].Report(broken)
 		f.Expect(ns.Health().Failure).To(MatchError(broken))
-		f.Expect(f.list(FailIfIncomplete)).Error().To(And(MatchError(errIncomplete), MatchError(broken)))
+		f.Expect(f.list(FailIfIncomplete)).Error().To(And(MatchError(ErrIncomplete), MatchError(broken)))
 		f.Expect(f.list(AllowPartial)).To(ConsistOf("a"))
 
 		time.AfterFunc(time.Hour, func() { _ = f.stores["b"].Replace([]client.Object{pod("b", "b", "")}, false) })

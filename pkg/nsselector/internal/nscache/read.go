@@ -79,7 +79,7 @@ func (i *Informer) List(ctx context.Context, out client.ObjectList, options *cli
 		stores, err = i.awaitSettled(ctx, terms, completeness == AllowPartial)
 	}
 	if err != nil {
-		return fmt.Errorf("nsselector: %w: %w", i.cache.config.ErrIncomplete, err)
+		return fmt.Errorf("nsselector: %w: %w", ErrIncomplete, err)
 	}
 
 	var items []runtime.Object

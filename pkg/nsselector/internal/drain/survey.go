@@ -17,28 +17,20 @@ import (
 // pageSize is client-go's.
 const pageSize = 500
 
-// Surveyor asks the API server what a namespace holds. Its fields never change.
-type Surveyor struct {
-	Client client.Reader
-	Group  *listwatch.Group
-	// ScopeOf returns the selectors with which the cache watches the kind, and whether it follows the selection.
-	ScopeOf func(schema.GroupVersionKind) (scope listwatch.Scope, follows bool, err error)
-}
-
-// Survey is what the API server shows of a namespace.
-type Survey struct {
+// liveSurvey is what the API server shows of a namespace.
+type liveSurvey struct {
 	nscache.Findings
-	// Refused are the kinds that could not be listed for lack of permission.
-	Refused []schema.GroupKind
+	// refused are the kinds that could not be listed for lack of permission.
+	refused []schema.GroupKind
 }
 
-// Survey makes reads that cannot be stale. It goes on past a kind that is refused, and then returns that error.
-func (s *Surveyor) Survey(ctx context.Context, namespace string, all nscache.Holds) (result Survey, err error) {
+// survey makes reads that cannot be stale. It goes on past a kind that is refused, and then returns that error.
+func (d *Drains) survey(ctx context.Context, namespace string, all nscache.Holds) (result liveSurvey, err error) {
 	for _, kind := range all {
-		switch failure := s.eachObject(ctx, listwatch.Urgent, namespace, kind.GVK, func(obj metav1.Object) { result.Add(kind, obj) }); {
+		switch failure := d.eachObject(ctx, listwatch.Urgent, namespace, kind.GVK, func(obj metav1.Object) { result.Add(kind, obj) }); {
 		case failure == nil, meta.IsNoMatchError(failure), apierrors.IsNotFound(failure): // A kind that is not served has no objects.
 		case apierrors.IsForbidden(failure):
-			result.Refused = append(result.Refused, kind.GVK.GroupKind())
+			result.refused = append(result.refused, kind.GVK.GroupKind())
 			err = fmt.Errorf("listing %s: %w", kind.GVK.Kind, failure)
 		default:
 			return result, fmt.Errorf("listing %s: %w", kind.GVK.Kind, failure)
@@ -48,15 +40,15 @@ func (s *Surveyor) Survey(ctx context.Context, namespace string, all nscache.Hol
 	return result, err
 }
 
-func (s *Surveyor) eachObject(
+func (d *Drains) eachObject(
 	ctx context.Context, priority listwatch.Priority, namespace string, gvk schema.GroupVersionKind, visit func(metav1.Object),
 ) error {
-	scope, follows, err := s.ScopeOf(gvk)
+	scope, follows, err := d.ScopeOf(gvk)
 	if err != nil || !follows {
 		return err
 	}
 	for next := ""; ; {
-		page, err := s.listMetadata(ctx, priority, gvk, &client.ListOptions{
+		page, err := d.listMetadata(ctx, priority, gvk, &client.ListOptions{
 			Namespace: namespace, Limit: pageSize, Continue: next,
 			Raw: &metav1.ListOptions{LabelSelector: scope.Labels, FieldSelector: scope.Fields},
 		})
@@ -66,25 +58,26 @@ func (s *Surveyor) eachObject(
 		for i := range page.Items {
 			visit(&page.Items[i])
 		}
-		if next = page.Continue; next == "" {
+		next = page.Continue
+		if next == "" {
 			return nil
 		}
 	}
 }
 
 // probe asks whether the kind may still be listed. An open watch outlives the permission for it.
-func (s *Surveyor) probe(ctx context.Context, namespace string, gvk schema.GroupVersionKind) error {
+func (d *Drains) probe(ctx context.Context, namespace string, gvk schema.GroupVersionKind) error {
 	nothing := &metav1.ListOptions{ResourceVersion: "0", FieldSelector: listwatch.Named("tenure-access-probe").Fields}
-	if _, err := s.listMetadata(ctx, listwatch.Urgent, gvk, &client.ListOptions{Namespace: namespace, Raw: nothing}); err != nil {
+	if _, err := d.listMetadata(ctx, listwatch.Urgent, gvk, &client.ListOptions{Namespace: namespace, Raw: nothing}); err != nil {
 		return fmt.Errorf("listing %s: %w", gvk.Kind, err)
 	}
 	return nil
 }
 
-func (s *Surveyor) listMetadata(
+func (d *Drains) listMetadata(
 	ctx context.Context, priority listwatch.Priority, gvk schema.GroupVersionKind, opts *client.ListOptions,
 ) (*metav1.PartialObjectMetadataList, error) {
 	list := &metav1.PartialObjectMetadataList{}
 	list.SetGroupVersionKind(gvk.GroupVersion().WithKind(gvk.Kind + "List"))
-	return list, s.Group.Do(ctx, priority, func(ctx context.Context) error { return s.Client.List(ctx, list, opts) })
+	return list, d.Set.Group.Do(ctx, priority, func(ctx context.Context) error { return d.Objects.List(ctx, list, opts) })
 }
