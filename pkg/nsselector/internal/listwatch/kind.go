@@ -28,9 +28,9 @@ type kindID struct {
 // kind is what the ListWatchers of one kind share.
 type kind struct {
 	kindID
-	group      *Group
-	inFlight   prioritySemaphore
-	consistent *semaphore.Weighted
+	group          *Group
+	lists, watches prioritySemaphore
+	consistent     *semaphore.Weighted
 
 	// The latest consistent list was sent at listedAt, and had this version.
 	mu       sync.Mutex
@@ -42,7 +42,10 @@ func (g *Group) kind(id kindID) *kind {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.kinds[id] == nil {
-		g.kinds[id] = &kind{kindID: id, group: g, inFlight: prioritySemaphore{size: maxInFlight}, consistent: semaphore.NewWeighted(maxConsistent)}
+		g.kinds[id] = &kind{
+			kindID: id, group: g, consistent: semaphore.NewWeighted(maxConsistent),
+			lists: prioritySemaphore{size: maxInFlight}, watches: prioritySemaphore{size: maxInFlight},
+		}
 	}
 	return g.kinds[id]
 }

@@ -15,8 +15,8 @@ import (
 const (
 	// RequestTimeout is just over the API server's own default, so it only ends a lost request.
 	RequestTimeout = 70 * time.Second
-	// maxInFlight bounds the requests for one kind that await an answer. Each kind has its own bound,
-	// so that one which hangs, as behind a dead conversion webhook, holds up no other.
+	// maxInFlight bounds the lists of one kind that await an answer, and likewise its watches. Each kind
+	// has its own bounds, so that one which hangs, as behind a dead conversion webhook, holds up no other.
 	maxInFlight = 256
 	// maxConnecting bounds the requests that have no connection yet. Each request that finds all
 	// connections full dials its own, although one new connection would serve a hundred of them.
@@ -29,7 +29,7 @@ const (
 
 var errNoAnswer = fmt.Errorf("the request had no answer within %s", RequestTimeout)
 
-// Do waits for its turn and then calls send, which makes one request that belongs to no watch.
+// Do waits for its turn and then calls send, which makes one request that belongs to no ListWatcher.
 func (g *Group) Do(ctx context.Context, priority Priority, send func(context.Context) error) error {
 	return g.kind(kindID{}).do(ctx, priority, send)
 }
@@ -38,17 +38,23 @@ func (g *Group) Do(ctx context.Context, priority Priority, send func(context.Con
 func (k *kind) do(ctx context.Context, priority Priority, send func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	return k.open(ctx, cancel, priority, send)
+	return k.group.send(ctx, cancel, &k.lists, priority, send)
 }
 
-// open is do for a watch, whose context must outlive the call. cancel must cancel ctx. If the connection
-// fails or no answer comes, open calls cancel and returns the cause.
+// open is do for a watch, whose context must outlive the call. cancel must cancel ctx.
 func (k *kind) open(ctx context.Context, cancel context.CancelCauseFunc, priority Priority, send func(context.Context) error) error {
-	g := k.group
-	if err := k.inFlight.acquire(ctx, priority); err != nil {
+	return k.group.send(ctx, cancel, &k.watches, priority, send)
+}
+
+// send holds a slot of inFlight while it calls request. If the connection fails or no answer comes, it
+// calls cancel and returns the cause.
+func (g *Group) send(
+	ctx context.Context, cancel context.CancelCauseFunc, inFlight *prioritySemaphore, priority Priority, request func(context.Context) error,
+) error {
+	if err := inFlight.acquire(ctx, priority); err != nil {
 		return err
 	}
-	defer k.inFlight.release()
+	defer inFlight.release()
 	if err := g.connecting.acquire(ctx, priority); err != nil {
 		return err
 	}
@@ -59,14 +65,14 @@ func (k *kind) open(ctx context.Context, cancel context.CancelCauseFunc, priorit
 	timeout := time.AfterFunc(RequestTimeout, func() { cancel(errNoAnswer) })
 	defer timeout.Stop()
 
-	err := send(context.WithValue(ctx, callKey{}, c))
+	err := request(context.WithValue(ctx, callKey{}, c))
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	return err
 }
 
-// call is what the transport needs to know of one call of open.
+// call is what the transport needs to know of one call of Group.send.
 type call struct {
 	group          *Group
 	priority       Priority
