@@ -68,7 +68,8 @@ func newAPI(cfg *rest.Config, opts cache.Options, mode WatchMode) (*api, error) 
 	}
 	var err error
 	if opts.HTTPClient == nil {
-		if opts.HTTPClient, err = rest.HTTPClientFor(cfg); err != nil {
+		opts.HTTPClient, err = rest.HTTPClientFor(cfg)
+		if err != nil {
 			return nil, fmt.Errorf("making an HTTP client: %w", err)
 		}
 	}
@@ -76,7 +77,8 @@ func newAPI(cfg *rest.Config, opts cache.Options, mode WatchMode) (*api, error) 
 		opts.Scheme = clientgoscheme.Scheme
 	}
 	if opts.Mapper == nil {
-		if opts.Mapper, err = apiutil.NewDynamicRESTMapper(cfg, opts.HTTPClient); err != nil {
+		opts.Mapper, err = apiutil.NewDynamicRESTMapper(cfg, opts.HTTPClient)
+		if err != nil {
 			return nil, fmt.Errorf("making a RESTMapper: %w", err)
 		}
 	}
@@ -86,7 +88,8 @@ func newAPI(cfg *rest.Config, opts cache.Options, mode WatchMode) (*api, error) 
 	if err := a.readByObject(); err != nil {
 		return nil, err
 	}
-	if a.objects, err = client.NewWithWatch(cfg, client.Options{HTTPClient: httpClient, Scheme: opts.Scheme, Mapper: opts.Mapper}); err != nil {
+	a.objects, err = client.NewWithWatch(cfg, client.Options{HTTPClient: httpClient, Scheme: opts.Scheme, Mapper: opts.Mapper})
+	if err != nil {
 		return nil, err
 	}
 	a.builtin, err = newBuiltinClient(cfg, httpClient)

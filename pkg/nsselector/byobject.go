@@ -29,7 +29,8 @@ func (a *api) readByObject() error {
 			return fmt.Errorf("cache.Options.ByObject: %w", err)
 		}
 		if _, follows := byObject.Namespaces[SelectedNamespaces]; follows {
-			if a.always[gvk], err = namesBesideSelection(byObject.Namespaces); err != nil {
+			a.always[gvk], err = namesBesideSelection(byObject.Namespaces)
+			if err != nil {
 				return fmt.Errorf("cache.Options.ByObject for %s: %w", gvk.Kind, err)
 			}
 			byObject.Namespaces = nil

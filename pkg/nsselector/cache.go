@@ -43,6 +43,7 @@ type selectorCache struct {
 
 var (
 	_ seam.NamespaceScope   = (*selectorCache)(nil)
+	_ seam.Filter           = (*selectorCache)(nil)
 	_ seam.Server           = (*selectorCache)(nil)
 	_ seam.NamespaceHandler = NamespaceHandler(nil)
 	_ NamespaceHandler      = seam.NamespaceHandler(nil)
@@ -126,6 +127,17 @@ func (c *selectorCache) AddHold(kind client.Object, finalizer string) error {
 		return fmt.Errorf("nsselector: adding a hold: %w", err)
 	}
 	return nil
+}
+
+// Filters implements seam.Filter.
+func (c *selectorCache) Filters(kind schema.GroupVersionKind) bool {
+	for _, own := range c.api.byObject[kind].Namespaces {
+		if own.LabelSelector != nil || own.FieldSelector != nil {
+			return true
+		}
+	}
+	config := c.api.configFor(kind)
+	return config.scope.Labels != "" || config.scope.Fields != ""
 }
 
 // CanServe implements seam.Server.

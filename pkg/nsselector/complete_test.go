@@ -34,7 +34,8 @@ var _ = inBothModes("With CompleteLists, a List across namespaces", func() {
 		op.reconcile(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
 			began.Add(1)
 			var users testapi.WidgetList
-			if _ = op.mgr.GetClient().List(ctx, &users); len(users.Items) < 2 {
+			_ = op.mgr.GetClient().List(ctx, &users)
+			if len(users.Items) < 2 {
 				alone.Add(1)
 			} else {
 				shared.Add(1)

@@ -143,7 +143,8 @@ func (m *mirror) step(item any, known bool, version string) {
 	if _, has := m.versions[key]; has != known {
 		m.add(fmt.Sprint("out of order: ", key))
 	}
-	if m.versions[key] = version; version == "" {
+	m.versions[key] = version
+	if version == "" {
 		delete(m.versions, key)
 	}
 }

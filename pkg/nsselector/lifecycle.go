@@ -46,7 +46,8 @@ func (c *core) retain(ctx context.Context) {
 	s := c.s
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c.running++; channels.IsClosed(c.started) {
+	c.running++
+	if channels.IsClosed(c.started) {
 		return
 	}
 	s.group.Log.SetOutput(logf.FromContext(ctx))
@@ -81,11 +82,11 @@ func (c *core) release(ctx context.Context) {
 	c.cancel(stop.Cause(ctx))
 
 	// A handler that hangs, or a stock reflector in backoff, must not hold up the exit.
-	patience, giveUp := context.WithTimeout(context.WithoutCancel(ctx), stop.DefaultGrace)
+	grace, giveUp := context.WithTimeout(context.WithoutCancel(ctx), stop.DefaultGrace)
 	defer giveUp()
-	waitForHandlers(patience)
-	s.group.Wait(patience)
-	s.group.Log.Flush(patience)
+	waitForHandlers(grace)
+	s.group.Wait(grace)
+	s.group.Log.Flush(grace)
 }
 
 // WaitForCacheSync returns true once every namespace has synced or failed, which takes a bounded

@@ -116,7 +116,8 @@ func (f finalizer) Reconcile(ctx context.Context, widget *testapi.Widget) (recon
 	if widget.DeletionTimestamp == nil || !controllerutil.RemoveFinalizer(widget, cleanupFinalizer) {
 		return reconcile.Result{}, nil
 	}
-	if f.cleanUp(ctx); ctx.Err() != nil {
+	f.cleanUp(ctx)
+	if ctx.Err() != nil {
 		return reconcile.Result{}, nil
 	}
 	// A real cleanup reads as it goes.

@@ -3,11 +3,9 @@ package nsselector
 import (
 	"cmp"
 	"errors"
-	"flag"
 	"fmt"
 	"strings"
 	"time"
-	"unicode"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	"k8s.io/apimachinery/pkg/labels"
@@ -16,7 +14,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/kinds"
-	"github.com/tenure-operator/tenure/internal/nspattern"
 )
 
 const (
@@ -150,100 +147,21 @@ func validateRecordName(name types.NamespacedName) error {
 	return nil
 }
 
-// BindFlags adds --namespaces, --namespace-labels and further flags that start with --namespace-.
-// Their defaults are the values already in o.
-func (o *Options) BindFlags(fs *flag.FlagSet) {
-	fs.Var(&patternsFlag{patterns: &o.Patterns}, "namespaces",
-		"Comma-separated `patterns` of the namespaces to watch: names and globs. A leading ! excludes, and the last match decides.")
-	fs.Var(labelsFlag{&o.Labels}, "namespace-labels",
-		"Label `selector` that a namespace must match to be watched.")
-	fs.BoolVar(&o.MatchAny, "namespace-match-any", o.MatchAny,
-		"Watch a namespace that matches either --namespaces or --namespace-labels, instead of both.")
-	fs.Var((*watchModeFlag)(&o.Watch), "namespace-watch",
-		"The `mode` of watching: per-namespace, shared (one cluster-wide watch for each kind) or auto (shared where that is permitted).")
-	fs.BoolVar(&o.FollowShards, "namespace-follow-shards", o.FollowShards,
-		"Cache only the namespaces of this replica's shards. Needs --peering-shards.")
-	fs.BoolVar(&o.DrainStranded, "namespace-drain-stranded", o.DrainStranded,
-		"Find and drain the namespaces that are not selected but have this operator's finalizers.")
-	fs.Var(labelsFlag{&o.HandOver}, "namespace-handover-labels",
-		"Label `selector` of the namespaces that other deployments serve. They are dropped without draining when deselected.")
-	fs.Var(recordFlag{&o.Record}, "namespace-record",
-		"ConfigMap, as `namespace/name`, that remembers the namespaces served so that they drain across restarts.")
-	fs.StringVar(&o.Guard, "namespace-guard", o.Guard,
-		"`Name` of the operator's RoleBinding in each namespace, to keep during namespace deletion. Needs --namespace-record.")
-	fs.DurationVar(&o.SyncTimeout, "namespace-sync-timeout", cmp.Or(o.SyncTimeout, defaultSyncTimeout),
-		"How long a namespace may take to answer its first list before it counts as degraded.")
-}
+// WatchMode says how the objects of the watched namespaces reach the cache.
+type WatchMode int
 
-// patternsFlag replaces the default when first given, and appends after that.
-type patternsFlag struct {
-	patterns *[]string
-	given    bool
-}
+const (
+	// WatchPerNamespace opens one watch for each namespace and kind. Permissions in the selected
+	// namespaces are enough.
+	WatchPerNamespace WatchMode = iota
+	// WatchShared opens one watch for each kind, and stores only the watched namespaces. It needs
+	// permission to list and watch the kind in the whole cluster.
+	WatchShared
+	// WatchAuto is WatchShared for each kind while the operator has that permission, and
+	// WatchPerNamespace while it does not.
+	WatchAuto
+)
 
-func (f *patternsFlag) String() string {
-	if f.patterns == nil {
-		return ""
-	}
-	return strings.Join(*f.patterns, ",")
-}
+var watchModeNames = []string{WatchPerNamespace: "per-namespace", WatchShared: "shared", WatchAuto: "auto"}
 
-func (f *patternsFlag) Set(text string) error {
-	list, err := nspattern.ParseInput(text)
-	if err != nil {
-		return err
-	}
-	if !f.given {
-		*f.patterns, f.given = nil, true
-	}
-	if !list.Empty() {
-		*f.patterns = append(*f.patterns, list.String())
-	}
-	return nil
-}
-
-type labelsFlag struct{ selector *labels.Selector }
-
-func (f labelsFlag) String() string {
-	if f.selector == nil || *f.selector == nil {
-		return ""
-	}
-	return (*f.selector).String()
-}
-
-func (f labelsFlag) Set(text string) error {
-	text = strings.TrimFunc(text, func(char rune) bool { return char == ',' || unicode.IsSpace(char) })
-	if text == "" {
-		// Parsing it would select everything, which an unset variable in a manifest must not do.
-		*f.selector = nil
-		return nil
-	}
-	selector, err := labels.Parse(text)
-	if err != nil {
-		return fmt.Errorf("%w; write requirements with commas between them, as in team=a,tier in (web,db)", err)
-	}
-	*f.selector = selector
-	return nil
-}
-
-type recordFlag struct{ name *types.NamespacedName }
-
-func (f recordFlag) String() string {
-	if f.name == nil || *f.name == (types.NamespacedName{}) {
-		return ""
-	}
-	return f.name.String()
-}
-
-func (f recordFlag) Set(text string) error {
-	var name types.NamespacedName
-	text = strings.TrimSpace(text)
-	if text != "" {
-		name.Namespace, name.Name, _ = strings.Cut(text, "/")
-		if err := validateRecordName(name); err != nil {
-			return err
-		}
-	}
-	*f.name = name
-	return nil
-}
+func (m WatchMode) isValid() bool { return m >= 0 && int(m) < len(watchModeNames) }

@@ -106,7 +106,8 @@ func (j *jitter) pause() {
 func (j *jitter) RoundTrip(r *http.Request) (*http.Response, error) {
 	j.pause()
 	reply, err := j.next.RoundTrip(r)
-	if j.pause(); err == nil && r.URL.Query().Has("watch") {
+	j.pause()
+	if err == nil && r.URL.Query().Has("watch") {
 		reply.Body = laggingBody{reply.Body, j}
 	}
 	return reply, err

@@ -67,7 +67,8 @@ func New(opts Options) (*Selector, error) {
 	if err != nil {
 		return nil, fmt.Errorf("nsselector: Options.Patterns %w", err)
 	}
-	if opts, err = opts.withDefaults(); err != nil {
+	opts, err = opts.withDefaults()
+	if err != nil {
 		return nil, err
 	}
 	opts.Hold = slices.Clone(opts.Hold)

@@ -80,7 +80,8 @@ func (s *site) fullestReplica(b *testing.B, task replicaTask) (fullest cached) {
 	nextResult := func(output *bufio.Reader) []byte {
 		for {
 			line, err := output.ReadBytes('\n')
-			if check(b, err); bytes.Contains(line, []byte(taskVariable)) {
+			check(b, err)
+			if bytes.Contains(line, []byte(taskVariable)) {
 				return line
 			}
 		}

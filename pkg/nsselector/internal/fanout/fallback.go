@@ -117,5 +117,8 @@ func (s separateSink) Remove(obj client.Object) error {
 }
 
 func (s separateSink) Report(err error) {
-	_ = s.deliver(func(sink listwatch.Sink) error { sink.Report(err); return nil })
+	_ = s.deliver(func(sink listwatch.Sink) error {
+		sink.Report(err)
+		return nil
+	})
 }

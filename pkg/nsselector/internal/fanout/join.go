@@ -14,9 +14,9 @@ import (
 const (
 	// joinsPerSecond and joinsAtOnce bound the lists of joining namespaces, for all kinds together.
 	joinsPerSecond, joinsAtOnce = 200, 50
-	// Waiting namespaces share one list of the cluster if they are at least minCrowd, and if that
+	// Waiting namespaces share one list of the cluster if they are at least minBatch, and if that
 	// list has at most objectsPerJoin objects for each of them, which cost about as much as a request.
-	minCrowd, objectsPerJoin = 32, 100
+	minBatch, objectsPerJoin = 32, 100
 )
 
 // NewJoinLimiter returns a limiter for Config.Joins.
@@ -83,7 +83,7 @@ func (s *Stream) startJoin(first *Subscription) {
 		return // The next phase queues it again.
 	}
 	j := &job{members: map[string]*Subscription{first.namespace: first}, missed: map[string]map[string]event{}}
-	if first.failure == nil && len(s.queue) >= max(minCrowd, s.clusterSize/objectsPerJoin) {
+	if first.failure == nil && len(s.queue) >= max(minBatch, s.clusterSize/objectsPerJoin) {
 		for _, sub := range s.queue {
 			if sub.state == waiting && sub.failure == nil && sub.namespace != Rest {
 				j.members[sub.namespace] = sub
@@ -115,8 +115,8 @@ func (s *Stream) planJoin(j *job) listwatch.Plan {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	clear(j.missed)
-	sieve, jobs, shows := &sieve{members: j.members}, s.jobs, s.demanded
-	plan := listwatch.Plan{Keep: sieve.keep, Pages: s.config.Joins}
+	filter, jobs, shows := &listFilter{members: j.members}, s.jobs, s.demanded
+	plan := listwatch.Plan{Keep: filter.keep, Pages: s.config.Joins}
 	if alone := j.members[j.watcher.Namespace]; alone != nil && alone.needs <= s.confirmed {
 		plan.NotOlderThan, shows = s.newest, s.confirmed
 	}
@@ -124,14 +124,15 @@ func (s *Stream) planJoin(j *job) listwatch.Plan {
 		s.mu.Lock()
 		if s.jobs == jobs {
 			s.newest, s.confirmed = newer(s.newest, list.Version), max(s.confirmed, shows)
-			s.clusterSize = max(s.clusterSize, sieve.seen)
+			s.clusterSize = max(s.clusterSize, filter.seen)
 		}
 		s.mu.Unlock()
 
 		objects := byNamespace(list.Objects)
 		for namespace, sub := range j.members {
-			// One that fails among many is queued again. The ListWatcher retries for one alone.
-			if failure := sub.fill(j, listwatch.Listing{Objects: objects[namespace], Version: list.Version}, shows); len(j.members) == 1 {
+			// If several share the list, fill queues one that fails again. For one alone the ListWatcher retries.
+			failure := sub.fill(j, listwatch.Listing{Objects: objects[namespace], Version: list.Version}, shows)
+			if len(j.members) == 1 {
 				err = failure
 			}
 		}

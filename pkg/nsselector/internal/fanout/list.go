@@ -18,24 +18,25 @@ func (s *Stream) planList() listwatch.Plan {
 	}
 	s.enterLocked(listing)
 	members, shows := maps.Clone(s.subscriptions), s.demanded
-	sieve := &sieve{members: members, keepsAll: members[Rest] != nil}
-	return listwatch.Plan{Keep: sieve.keep, VersionOnly: len(members) == 0, Store: func(list listwatch.Listing) error {
-		return s.storeList(list, sieve, shows)
+	filter := &listFilter{members: members, keepsAll: members[Rest] != nil}
+	return listwatch.Plan{Keep: filter.keep, VersionOnly: len(members) == 0, Store: func(list listwatch.Listing) error {
+		return s.storeList(list, filter, shows)
 	}}
 }
 
-func (s *Stream) storeList(list listwatch.Listing, sieve *sieve, shows uint32) error {
+func (s *Stream) storeList(list listwatch.Listing, filter *listFilter, shows uint32) error {
 	s.mu.Lock()
-	if sieve.keepsAll && !s.listed && shows < s.demanded {
+	if filter.keepsAll && !s.listed && shows < s.demanded {
 		s.mu.Unlock()
-		return listwatch.ErrOutdatedList // No view has waited for it, and it will say which namespaces are empty.
+		// A term has begun without waiting for this first list, which is too old to say which namespaces are empty.
+		return listwatch.ErrOutdatedList
 	}
-	s.listed, s.newest, s.confirmed, s.clusterSize = true, list.Version, shows, sieve.seen
+	s.listed, s.newest, s.confirmed, s.clusterSize = true, list.Version, shows, filter.seen
 	s.mu.Unlock()
 
-	members, objects := sieve.members, byNamespace(list.Objects)
+	members, objects := filter.members, byNamespace(list.Objects)
 	rest := members[Rest]
-	if sieve.keepsAll {
+	if filter.keepsAll {
 		members = s.discoverAll(objects, rest)
 	}
 	for namespace, sub := range members {
@@ -72,16 +73,16 @@ func (s *Stream) discoverAll(objects map[string][]client.Object, rest *Subscript
 	return maps.Clone(s.subscriptions)
 }
 
-// sieve keeps the objects of some namespaces, and counts all that a list has.
-type sieve struct {
+// listFilter keeps the objects of some namespaces, and counts all that a list has.
+type listFilter struct {
 	members  map[string]*Subscription
 	keepsAll bool
 	seen     int
 }
 
-func (s *sieve) keep(namespace string) bool {
-	s.seen++
-	return s.keepsAll || s.members[namespace] != nil
+func (f *listFilter) keep(namespace string) bool {
+	f.seen++
+	return f.keepsAll || f.members[namespace] != nil
 }
 
 func byNamespace(objects []client.Object) map[string][]client.Object {

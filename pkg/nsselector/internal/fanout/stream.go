@@ -80,12 +80,12 @@ type Stream struct {
 
 	// newest is the newest version of any event or list.
 	newest string
-	// demanded counts the calls of RequireFresh. newest includes every write before the first confirmed of them.
+	// demanded numbers the calls of RequireFresh. newest includes every write before call number confirmed.
 	demanded, confirmed uint32
 	// clusterSize is how many objects the last list of the cluster had.
 	clusterSize int
-	// unstored has the namespaces that may have objects which no attached Subscription has. It is nil
-	// if any may, as is the case unless Rest is subscribed.
+	// unstored has the namespaces that may have objects which no attached Subscription has stored. Any other
+	// namespace that subscribes is empty, and needs no list. It is nil unless Rest is subscribed.
 	unstored sets.Set[string]
 }
 

@@ -118,7 +118,7 @@ func TestEventsThatOvertakeAJoiningListAreMergedIntoIt(t *testing.T) {
 	})
 }
 
-func TestACrowdOfNamespacesSharesAList(t *testing.T) {
+func TestABatchOfNamespacesSharesAList(t *testing.T) {
 	inBubble(t, func(f *fixture) {
 		sinks := make([]*sink, 1000)
 		for i := range sinks {

@@ -38,7 +38,8 @@ type Subscription struct {
 
 	// Stream.mu guards the rest.
 	state state
-	// needs and shows are counts of RequireFresh: what the first list must include, and what the last did.
+	// needs is the number of the RequireFresh call that its first list must follow. shows is the number
+	// of the one that its latest list did follow.
 	needs, shows uint32
 	job          *job
 	// floor is a version that the sink has reached. Events up to it are skipped.
@@ -181,7 +182,7 @@ func (sub *Subscription) reportDelivering() {
 	s.mu.Lock()
 	state, err := sub.state, cmp.Or(sub.failure, s.failure)
 	s.mu.Unlock()
-	// A sink is not well before it has contents, and a separate watch reports for itself.
+	// Success is reported only once the sink has contents. A separate watch reports for itself.
 	if state == attached || err != nil && (state == waiting || state == joining) {
 		sub.sink.Report(err)
 	}
@@ -225,7 +226,8 @@ func (sub *Subscription) versionLocked() string {
 func (sub *Subscription) OutdateLists() {
 	sub.stream.mu.Lock()
 	defer sub.stream.mu.Unlock()
-	if sub.needs = sub.stream.demanded; sub.state == separate {
+	sub.needs = sub.stream.demanded
+	if sub.state == separate {
 		sub.job.watcher.OutdateLists()
 	}
 }

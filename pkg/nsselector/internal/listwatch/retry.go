@@ -54,10 +54,14 @@ func (w *ListWatcher) report(ctx context.Context, err error) {
 	if w.OnError == nil {
 		return
 	}
-	// The handler's signature needs a Reflector, from which it can read the name and the type.
+	// The handler's signature needs a Reflector, from which it can read the name and the type. This one never runs.
 	named := toolscache.NewReflectorWithOptions(&toolscache.ListWatch{}, w.Example, nil, toolscache.ReflectorOptions{Name: "nsselector/" + w.Namespace})
-	if err := usercode.Call(func() error { w.OnError(ctx, named, err); return nil }); err != nil {
-		w.group.Log.Error(err, "Watch error handler failed")
+	panicked := usercode.Call(func() error {
+		w.OnError(ctx, named, err)
+		return nil
+	})
+	if panicked != nil {
+		w.group.Log.Error(panicked, "Watch error handler failed")
 	}
 }
 

@@ -13,7 +13,7 @@ type situation struct {
 	exists, matches, terminating bool
 	handedOver                   bool // another deployment serves it
 	handOverUnknown              bool // HandOver is set, but the labels cannot be read
-	served                       bool // this one has: it is watched now, or in the record
+	served                       bool // this deployment watches it now, or has it in the record
 	holds, guarded               bool // whether any hold, and the guard, are configured
 }
 

@@ -129,7 +129,7 @@ func (s directorySink) Report(err error) {
 	defer s.mu.Unlock()
 	first, before := !s.directory.answered(), s.directory.err
 	s.directory.err = err
-	s.publishKnowledgeLocked()
+	s.publishReadinessLocked()
 	if problem := s.directoryErrorLocked(); problem != nil {
 		s.OnNamespacesError()
 		if before == nil || apierrors.ReasonForError(before) != apierrors.ReasonForError(err) {

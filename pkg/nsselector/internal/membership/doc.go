@@ -5,5 +5,5 @@
 // the record report to it, and it imports none of them. The decisions are pure functions in decide.go.
 //
 // The package only reads Namespaces from the API server. Set.mu guards all its state, and comes before
-// the locks of nscache. It is never held during a request or an adopter's code.
+// the locks of nscache. It is never held during a request, or while a label selector runs.
 package membership

@@ -18,7 +18,7 @@ func (s *Set) needsDirectoryLocked() bool { return !s.selection.onlyNames && !s.
 
 // setSelectionLocked must be followed by a review, once the Set has started.
 func (s *Set) setSelectionLocked(chosen *Selection) {
-	s.selection, s.tally.reportedEmpty = chosen, false
+	s.selection, s.totals.reportedEmpty = chosen, false
 	s.servesAll.Store(chosen.everything && s.SharedWatches && s.share == nil)
 	if s.cache != nil && !s.stopped.Load() {
 		s.cache.SetServesAll(s.ServesAll())
@@ -33,14 +33,14 @@ func (s *Set) Discover(name string) {
 		return
 	}
 	// Nothing says when such a namespace is deleted, so memory is bounded by dropping the empty ones.
-	if len(s.members) >= max(minSweep, 2*s.tally.afterSweep) {
+	if len(s.members) >= max(minSweep, 2*s.totals.afterSweep) {
 		for _, m := range s.members {
 			if m.uid == "" && m.cached.IsEmpty() {
 				s.departures.forget(m.name)
 				s.closeLocked(m, seam.CacheStopped, ReasonEmpty)
 			}
 		}
-		s.tally.afterSweep = len(s.members)
+		s.totals.afterSweep = len(s.members)
 	}
 	s.admitLocked(name, s.directory.entries[name], Serve, seam.NotDeparted)
 }

@@ -3,19 +3,22 @@ package membership
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/text"
 )
 
 // maxNamespaces is twice what Kubernetes itself is tested with.
 const maxNamespaces = 20_000
 
+// longestLogged bounds the text of a selection in a log line.
+const longestLogged = 200
+
 var errTooMany = fmt.Errorf("more than %d namespaces are watched, which is not supported; "+
 	"narrow the selection, split it between deployments, or use the stock cache for the whole cluster", maxNamespaces)
 
-// tally is running totals of the members, and what the log has said of them.
-type tally struct {
+// totals are running counts of the members, and what the log has said of them.
+type totals struct {
 	selected   int
 	textBytes  int // of all names and UIDs
 	afterSweep int // members, when the empty ones had last been dropped
@@ -30,7 +33,7 @@ func (s *Set) sizeErrorLocked() error {
 	case len(s.members) > maxNamespaces && !s.ServesAll():
 		return errTooMany
 	case s.HasRecord():
-		return s.CheckRecordSize(len(s.members), s.tally.textBytes)
+		return s.CheckRecordSize(len(s.members), s.totals.textBytes)
 	default:
 		return nil
 	}
@@ -38,48 +41,40 @@ func (s *Set) sizeErrorLocked() error {
 
 // addTextLocked must follow each change of the members or their UIDs.
 func (s *Set) addTextLocked(bytes int) {
-	s.tally.textBytes += bytes
+	s.totals.textBytes += bytes
 	err := s.sizeErrorLocked()
-	if (err != nil) == s.tally.reportedTooMany {
+	if (err != nil) == s.totals.reportedTooMany {
 		return
 	}
-	if s.tally.reportedTooMany = err != nil; err != nil {
+	s.totals.reportedTooMany = err != nil
+	if err != nil {
 		s.Group.Log.Error(err, "Too many namespaces")
 	}
-	s.publishKnowledgeLocked()
+	s.publishReadinessLocked()
 }
 
 // reportEmptyLocked logs that nothing is selected, once each time that it comes to that.
 func (s *Set) reportEmptyLocked() {
-	empty := s.tally.selected == 0 && len(s.unfinished) == 0 && !s.ServesAll()
-	if empty && !s.tally.reportedEmpty && channels.IsClosed(s.known) && s.unknownErrorLocked() == nil {
-		s.tally.reportedEmpty = true
+	empty := s.totals.selected == 0 && len(s.unfinished) == 0 && !s.ServesAll()
+	if empty && !s.totals.reportedEmpty && channels.IsClosed(s.known) && s.unknownErrorLocked() == nil {
+		s.totals.reportedEmpty = true
 		s.Group.Log.Info("The selection matches no namespace, so nothing is served; the pattern for all namespaces is *",
-			"patterns", abbreviate(s.selection.patterns.String()), "labels", abbreviate(s.selection.labelsText))
+			"patterns", text.Clip(s.selection.patterns.String(), longestLogged), "labels", text.Clip(s.selection.labelsText, longestLogged))
 	}
-	s.tally.reportedEmpty = s.tally.reportedEmpty && empty
+	s.totals.reportedEmpty = s.totals.reportedEmpty && empty
 }
 
 // reportMissingLocked logs, once for each selection, the names in it that no namespace has.
 func (s *Set) reportMissingLocked() {
-	if s.directory.entries == nil || s.tally.reportedNamesOf == s.selection {
+	if s.directory.entries == nil || s.totals.reportedNamesOf == s.selection {
 		return
 	}
-	s.tally.reportedNamesOf = s.selection
+	s.totals.reportedNamesOf = s.selection
 	missing := slices.DeleteFunc(slices.Clone(s.selection.names), func(name string) bool {
 		_, exists := s.directory.entries[name]
 		return exists
 	})
 	if len(missing) > 0 {
-		s.Group.Log.Info("Some of the selected names are not namespaces yet", "count", len(missing), "names", abbreviate(strings.Join(missing, ",")))
+		s.Group.Log.Info("Some of the selected names are not namespaces yet", "count", len(missing), "names", text.NameSome(missing))
 	}
-}
-
-// abbreviate keeps a log line short. text is ASCII.
-func abbreviate(text string) string {
-	const longest = 200
-	if len(text) > longest {
-		return text[:longest] + "..."
-	}
-	return text
 }

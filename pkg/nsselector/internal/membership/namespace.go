@@ -97,7 +97,7 @@ func (m *Namespace) ReportDrain(round int, report DrainReport) bool {
 	return true
 }
 
-// DrainReport returns the last report, less what a new round has taken back.
+// DrainReport returns the last report. Its Drained is false if a new round has begun since.
 func (m *Namespace) DrainReport() DrainReport {
 	m.set.mu.Lock()
 	defer m.set.mu.Unlock()
@@ -156,7 +156,8 @@ func (m owner) OnObjectsChanged(finalizing bool) {
 	}
 }
 
-// OnDiscarding lets the record speak for the finalizers that the cache will no longer show, as after a restart.
+// OnDiscarding treats the namespace as after a restart: the cache will no longer show its finalizers, so
+// only the record says that there may be some.
 func (m owner) OnDiscarding() {
 	m.set.mu.Lock()
 	defer m.set.mu.Unlock()

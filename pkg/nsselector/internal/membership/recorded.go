@@ -46,7 +46,7 @@ func (s *Set) SetRecordError(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.record.err = err
-	s.publishKnowledgeLocked()
+	s.publishReadinessLocked()
 }
 
 // OnRecordFailed lets the Set start without the record.
@@ -65,7 +65,10 @@ func (s *Set) SetRecord(entries Entries) {
 	defer s.mu.Unlock()
 	before := s.record.entries
 	s.record.entries, s.record.answered = entries, true
-	maps.DeleteFunc(s.record.released, func(name string, _ sets.Empty) bool { _, listed := entries[name]; return !listed })
+	maps.DeleteFunc(s.record.released, func(name string, _ sets.Empty) bool {
+		_, listed := entries[name]
+		return !listed
+	})
 	maps.DeleteFunc(s.record.owed, entries.lists)
 	if before == nil {
 		s.inheritLocked()
@@ -82,7 +85,7 @@ func (s *Set) SetRecord(entries Entries) {
 	}
 }
 
-// Inherit takes on what other processes may have left in the namespaces that the record lists.
+// Inherit assumes that other processes have left finalizers in the namespaces that the record lists.
 func (s *Set) Inherit() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -101,8 +104,8 @@ func (s *Set) inheritLocked() {
 // Changed has a value when [Set.ToRecord] may have a new answer. Only one goroutine may receive.
 func (s *Set) Changed() <-chan struct{} { return s.changed }
 
-// ToRecord returns what the record should hold, and the entries that were considered to decide that.
-// Those of other replicas' shares are in neither. The caller may change only the first.
+// ToRecord returns what the record should hold, and the entries that were considered for that.
+// Neither has the namespaces of other replicas' shares. The caller may change only want.
 func (s *Set) ToRecord() (want, considered Entries) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

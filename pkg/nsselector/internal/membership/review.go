@@ -16,7 +16,7 @@ func (s *Set) reviewAllLocked() {
 		return
 	}
 	s.cannotListNamespaces.Store(s.directory.entries == nil)
-	s.publishKnowledgeLocked()
+	s.publishReadinessLocked()
 	for name := range s.members {
 		s.reviewOneLocked(name)
 	}
@@ -120,7 +120,7 @@ func (s *Set) admitLocked(name string, found entry, plan Plan, why seam.Departur
 	s.members[name] = m
 	delete(s.record.released, name)
 	if m.selectedLocked() {
-		s.tally.selected++
+		s.totals.selected++
 	}
 	s.addTextLocked(len(name))
 	s.departures.setWatched(name, why)
@@ -155,7 +155,8 @@ func (s *Set) applyLocked(m *Namespace, found entry, plan Plan, why seam.Departu
 	case m.leavingAt.IsZero():
 		m.leavingAt = time.Now()
 	}
-	if m.cached.SetLeaving(leaving); leaving {
+	m.cached.SetLeaving(leaving)
+	if leaving {
 		m.drainer.Start()
 	}
 	s.refreshLocked(m)
@@ -167,10 +168,11 @@ func (s *Set) setDepartureLocked(m *Namespace, why seam.Departure) {
 		return
 	}
 	if m.selectedLocked() {
-		s.tally.selected--
+		s.totals.selected--
 	}
-	if m.departure = why; m.selectedLocked() {
-		s.tally.selected++
+	m.departure = why
+	if m.selectedLocked() {
+		s.totals.selected++
 	}
 	s.departures.setWatched(m.name, why)
 	m.cached.SetDeparture(why)
@@ -189,7 +191,7 @@ func (s *Set) dropLocked(m *Namespace, why seam.Departure) {
 // closeLocked stops watching the namespace. It does not change what Selected says of it.
 func (s *Set) closeLocked(m *Namespace, why seam.Departure, reason Reason) {
 	if m.selectedLocked() {
-		s.tally.selected--
+		s.totals.selected--
 	}
 	m.cached.Close(why)
 	m.cancel(errLeft)

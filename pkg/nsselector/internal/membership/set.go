@@ -58,7 +58,7 @@ type Set struct {
 
 	// These serve hot paths and the election without mu. They are written under it.
 	departures           *departures
-	knowledge            atomic.Pointer[knowledge]
+	readiness            atomic.Pointer[readiness]
 	stopped, servesAll   atomic.Bool
 	cannotListNamespaces atomic.Bool // so names are taken on trust
 
@@ -78,7 +78,7 @@ type Set struct {
 	members    map[string]*Namespace
 	// unfinished are not members, but another process may have left finalizers in them.
 	unfinished  Entries
-	tally       tally
+	totals      totals
 	subscribers map[*serial.Queue[Status]]struct{}
 }
 
@@ -98,7 +98,7 @@ func New(chosen *Selection, config Config) *Set {
 		s.share = func(string) bool { return false }
 	}
 	s.setSelectionLocked(chosen)
-	s.knowledge.Store(&knowledge{outdated: make(chan struct{})})
+	s.readiness.Store(&readiness{outdated: make(chan struct{})})
 	return s
 }
 

@@ -164,7 +164,8 @@ func (c *Cache) AddInformer(kind Kind) (*Informer, error) {
 func (c *Cache) addInformer(kind Kind) (inf *Informer, changed []*Namespace, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if inf = c.informers[kind.Key]; inf != nil {
+	inf = c.informers[kind.Key]
+	if inf != nil {
 		return inf, nil, nil
 	}
 	if c.stopped {

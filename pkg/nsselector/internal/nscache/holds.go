@@ -14,7 +14,8 @@ import (
 // HoldRegistry has the holds of one Selector. The zero value has none.
 type HoldRegistry struct{ current atomic.Pointer[Holds] }
 
-// Holds is immutable. It is by group and kind, since every version shows the same objects.
+// Holds are the finalizers that keep a deselected namespace watched. The map is immutable.
+// It is by group and kind, since every version shows the same objects.
 type Holds map[schema.GroupKind]HeldKind
 
 // HeldKind is the holds on one kind.

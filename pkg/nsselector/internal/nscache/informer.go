@@ -28,7 +28,8 @@ import (
 const (
 	// minResync is client-go's.
 	minResync = time.Second
-	// fieldPrefix starts the name of an indexer that the stock cache uses for a field selector.
+	// fieldPrefix starts the name of an indexer that the stock cache uses for a field selector. See FieldIndexName in
+	// https://github.com/kubernetes-sigs/controller-runtime/blob/v0.24.0/pkg/cache/internal/cache_reader.go.
 	fieldPrefix = "field:"
 )
 
@@ -91,7 +92,7 @@ func (i *Informer) startLocked() {
 	}
 	if i.kind.NewInformer != nil {
 		i.cache.config.Group.Go(func() {
-			if err := usercode.Call(func() error { i.mirror(i.ctx); return nil }); err != nil {
+			if err := i.mirror(i.ctx); err != nil {
 				i.userCodeFailed(err, "The informer from cache.Options.NewInformer failed")
 			}
 		})
@@ -224,7 +225,8 @@ func (i *Informer) noteSynced(s *namespaceStore) {
 	i.storesMu.Lock()
 	defer i.storesMu.Unlock()
 	if i.unsynced[s.namespace.name] == s {
-		if delete(i.unsynced, s.namespace.name); len(i.unsynced) == 0 {
+		delete(i.unsynced, s.namespace.name)
+		if len(i.unsynced) == 0 {
 			i.unsynced = map[string]*namespaceStore{} // A map keeps the size that it had at the start.
 		}
 	}
@@ -275,7 +277,8 @@ func (i *Informer) AddEventHandlerWithOptions(handler toolscache.ResourceEventHa
 	l := &listener{informer: i, synced: newLatch("%s, handler %T", i.synced.name, handler)}
 	l.queue.Deliver = l.handle
 	// The stock cache's spread, a tenth either way, keeps controllers from resyncing in step.
-	if l.period = wait.Jitter(i.kind.Resync*9/10, 2.0/9); opts.ResyncPeriod != nil {
+	l.period = wait.Jitter(i.kind.Resync*9/10, 2.0/9)
+	if opts.ResyncPeriod != nil {
 		l.period = *opts.ResyncPeriod
 	}
 	if l.period > 0 {

@@ -83,7 +83,8 @@ func (f *feed) change(kind watch.EventType, obj client.Object) {
 	if f.objects[namespace] == nil {
 		f.objects[namespace] = map[string]client.Object{}
 	}
-	if f.objects[namespace][obj.GetName()] = obj; kind == watch.Deleted {
+	f.objects[namespace][obj.GetName()] = obj
+	if kind == watch.Deleted {
 		delete(f.objects[namespace], obj.GetName())
 	}
 	f.mu.Unlock()

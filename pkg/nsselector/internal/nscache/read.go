@@ -70,7 +70,8 @@ func (i *Informer) List(ctx context.Context, out client.ObjectList, options *cli
 	stores := make([]*namespaceStore, 1)
 	switch {
 	case options.Namespace != "":
-		if stores[0], err = i.awaitStore(ctx, options.Namespace); err != nil {
+		stores[0], err = i.awaitStore(ctx, options.Namespace)
+		if err != nil {
 			return err
 		}
 	case completeness == WaitUntilComplete:
@@ -96,7 +97,8 @@ func (i *Informer) List(ctx context.Context, out client.ObjectList, options *cli
 	return SetItems(out, items)
 }
 
-// SetItems fills out as the stock cache does.
+// SetItems fills out as the stock cache does. See CacheReader.List in
+// https://github.com/kubernetes-sigs/controller-runtime/blob/v0.24.0/pkg/cache/internal/cache_reader.go.
 func SetItems(out client.ObjectList, items []runtime.Object) error {
 	if err := meta.SetList(out, items); err != nil {
 		return err

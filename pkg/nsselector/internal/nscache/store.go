@@ -110,13 +110,10 @@ func (s *namespaceStore) failure() error { return ptr.Deref(s.err.Load(), nil) }
 
 // Report implements listwatch.Sink.
 func (s *namespaceStore) Report(err error) {
-	if err != nil {
-		err = fmt.Errorf("watching %s: %w", s.informer.kind.GVK.Kind, err)
-		s.failedAfterSync.Store(s.synced.Load())
-	}
 	var next *error
 	if err != nil {
-		next = new(err)
+		next = new(fmt.Errorf("watching %s: %w", s.informer.kind.GVK.Kind, err))
+		s.failedAfterSync.Store(s.synced.Load())
 	}
 	if s.err.Swap(next) == nil && err == nil {
 		return
@@ -241,9 +238,9 @@ func (s *namespaceStore) announceLocked(c change, initial bool) {
 	}
 }
 
-// hidesLocked reports whether an object that listeners have not seen stays unseen. A draining namespace
-// takes no new work, or it might never finish. But a held object is old work if it was there before
-// the store, and one that waits for a finalizer can gain no other and may have nobody else to finish it.
+// hidesLocked reports whether listeners are not told of a new object. A draining namespace takes no new
+// work, or it might never finish. There are two exceptions. A held object in the first list is old work.
+// An object that is being deleted can gain no finalizer, and nobody else may be there to finish it.
 func (s *namespaceStore) hidesLocked(obj client.Object, initial bool) bool {
 	if !s.draining || isFinalizing(obj) {
 		return false
@@ -281,7 +278,8 @@ func (s *namespaceStore) setDeparture(why seam.Departure) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	wasDraining := s.draining
-	switch s.draining = why != seam.NotDeparted; {
+	s.draining = why != seam.NotDeparted
+	switch {
 	case !s.draining:
 		s.sendLocked(event{kind: reselected, namespace: s.namespace.name})
 		s.revealLocked()
@@ -314,7 +312,8 @@ func (s *namespaceStore) sendLocked(e event) {
 func (s *namespaceStore) setListeners(listeners []*listener, newcomer *listener) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.listeners = listeners; newcomer != nil {
+	s.listeners = listeners
+	if newcomer != nil {
 		s.eachSeenLocked(func(obj client.Object) { newcomer.queue.Post(event{kind: added, object: obj, initial: true}) })
 	}
 }

@@ -11,23 +11,23 @@ import (
 
 var _ nscache.Selection = (*Set)(nil)
 
-// knowledge says whether the Set knows which namespaces to watch. It is immutable.
-type knowledge struct {
+// readiness says whether the Set knows which namespaces to watch. It is immutable.
+type readiness struct {
 	// missing is why the Namespaces or the record have never been read.
 	missing error
 	// tooMany is the limit that is exceeded.
 	tooMany error
-	// outdated is closed when the next knowledge replaces this one.
+	// outdated is closed when the next readiness replaces this one.
 	outdated chan struct{}
 }
 
-// publishKnowledgeLocked must follow each change of the selection, or of the health of its sources.
-func (s *Set) publishKnowledgeLocked() {
-	next := &knowledge{missing: s.unknownErrorLocked(), tooMany: s.sizeErrorLocked(), outdated: make(chan struct{})}
+// publishReadinessLocked must follow each change of the selection, or of the health of its sources.
+func (s *Set) publishReadinessLocked() {
+	next := &readiness{missing: s.unknownErrorLocked(), tooMany: s.sizeErrorLocked(), outdated: make(chan struct{})}
 	if next.missing == nil && s.record.entries == nil {
 		next.missing = s.record.err
 	}
-	close(s.knowledge.Swap(next).outdated)
+	close(s.readiness.Swap(next).outdated)
 }
 
 // CheckReady says why the Set may lack namespaces, or has too many. It takes no lock, because the
@@ -36,7 +36,7 @@ func (s *Set) CheckReady() error {
 	if !channels.IsClosed(s.known) {
 		return errors.New("the namespaces are not known yet")
 	}
-	now := s.knowledge.Load()
+	now := s.readiness.Load()
 	return cmp.Or(now.missing, now.tooMany)
 }
 
@@ -68,7 +68,7 @@ func (s *Set) WhyUnknown() error {
 func (s *Set) WhyIncomplete() (changed <-chan struct{}, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now := s.knowledge.Load()
+	now := s.readiness.Load()
 	return now.outdated, now.missing
 }
 
