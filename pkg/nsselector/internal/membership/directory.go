@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -23,7 +24,7 @@ type directory struct {
 type entry struct {
 	uid         types.UID
 	version     string
-	labels      labelList
+	labels      labels.Set
 	terminating bool
 	// matches and handedOver are the answers of the present selection and of HandOver.
 	matches, handedOver bool
@@ -32,7 +33,7 @@ type entry struct {
 func entryOf(namespace client.Object) entry {
 	return entry{
 		uid: namespace.GetUID(), version: namespace.GetResourceVersion(),
-		labels: newLabelList(namespace.GetLabels()), terminating: namespace.GetDeletionTimestamp() != nil,
+		labels: namespace.GetLabels(), terminating: namespace.GetDeletionTimestamp() != nil,
 	}
 }
 
@@ -73,9 +74,8 @@ func (s *Set) unknownErrorLocked() error {
 
 // match calls the adopter's selectors, so it needs Set.matching and must not have Set.mu.
 func (s *Set) match(chosen *Selection, name string, e entry) entry {
-	set := e.labels.asSet()
-	e.matches = chosen.matches(name, set)
-	e.handedOver = !e.matches && s.HandOver != nil && s.HandOver.Matches(set)
+	e.matches = chosen.matches(name, e.labels)
+	e.handedOver = !e.matches && s.HandOver != nil && s.HandOver.Matches(e.labels)
 	return e
 }
 

@@ -3,7 +3,8 @@ package nscache
 import "sync/atomic"
 
 // signal is a channel that closes once, and takes memory only while someone waits for it. There are
-// two for each kind in each namespace. The zero value is open.
+// two for each kind in each namespace, and plain channels would add an eighth to the memory of a cache
+// with shared watches. The zero value is open.
 type signal struct{ channel atomic.Pointer[chan struct{}] }
 
 var closedChannel = make(chan struct{})
