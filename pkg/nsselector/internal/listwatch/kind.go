@@ -15,8 +15,8 @@ const (
 	// version. Such a list takes about 100 ms on a busy server, which waits for etcd. One that asks
 	// for that version or a newer one is answered at once.
 	maxConsistent = 16
-	// longestVersionWait bounds that wait, since the consistent lists may hang.
-	longestVersionWait = time.Second
+	// longestVersionWait bounds that wait, and how long one list counts, since the consistent lists may hang.
+	longestVersionWait = 3 * time.Second
 )
 
 // kindID needs both fields, because a typed object does not carry its kind.
@@ -82,5 +82,10 @@ func (k *kind) awaitVersion(ctx context.Context, priority Priority, since time.T
 		k.consistent.Release(1)
 		return func() {}
 	}
-	return func() { k.consistent.Release(1) }
+	release := sync.OnceFunc(func() { k.consistent.Release(1) })
+	overdue := time.AfterFunc(longestVersionWait, release)
+	return func() {
+		overdue.Stop()
+		release()
+	}
 }
