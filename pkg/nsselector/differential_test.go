@@ -247,7 +247,7 @@ func compareWithStockCache(stream uint64, configure func(*cache.Options)) {
 
 var _ = inBothModes("Random changes and reads", func() {
 	DescribeTable("give the answers of a stock cache", compareWithStockCache,
-		Entry("with no options", uint64(1), func(*cache.Options) {}),
+		Entry("with no options", Label("slow"), uint64(1), func(*cache.Options) {}),
 		Entry("with defaults and ByObject", uint64(2), func(opts *cache.Options) {
 			opts.DefaultLabelSelector = must(labels.Parse("colour!=red"))
 			opts.DefaultFieldSelector = fields.OneTermNotEqualSelector("metadata.name", "d")

@@ -108,7 +108,7 @@ func ExampleNew() {
 	_, err := nsselector.New(nsselector.Options{Patterns: []string{"team-"}})
 	fmt.Println(err)
 	// Output:
-	// nsselector: Options.Patterns is not valid: pattern "team-" can never match a namespace: names end with a letter or a digit; for a prefix, add '*'
+	// nsselector: Options.Patterns is not valid: pattern "team-" can never match a namespace: names end with a letter or a digit; for a prefix, add '*'; write names and globs with commas between them, as in payments,team-*,!team-old
 }
 
 func ExampleOptions_BindFlags() {

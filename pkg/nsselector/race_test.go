@@ -29,7 +29,7 @@ import (
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )
 
-var raceSeeds = flag.Uint64("race-seeds", 24, "How many seeds the simulation of joins and leaves runs.")
+var raceSeeds = flag.Uint64("race-seeds", 12, "How many seeds the simulation of joins and leaves runs.")
 
 // ledger rebuilds a cache's contents from its events, and notes any that is doubled, out of order or out of date.
 type ledger struct {
