@@ -43,7 +43,7 @@ type selectorCache struct {
 
 var (
 	_ seam.NamespaceScope   = (*selectorCache)(nil)
-	_ seam.DepartureScope   = (*selectorCache)(nil)
+	_ seam.Filter           = (*selectorCache)(nil)
 	_ seam.Server           = (*selectorCache)(nil)
 	_ seam.NamespaceHandler = NamespaceHandler(nil)
 	_ NamespaceHandler      = seam.NamespaceHandler(nil)
@@ -57,7 +57,7 @@ var (
 // [WatchPerNamespace]. Cluster-scoped kinds, and kinds with their own ByObject.Namespaces, are cached
 // as by a stock cache, whatever is selected; but see [SelectedNamespaces].
 func (s *Selector) NewCache(cfg *rest.Config, opts cache.Options) (cache.Cache, error) {
-	a, err := newAPI(cfg, opts, s.budget, s.opts.Watch)
+	a, err := newAPI(cfg, opts, s.opts.Watch)
 	if err != nil {
 		return nil, fmt.Errorf("nsselector: %w", err)
 	}
@@ -77,15 +77,17 @@ func (s *Selector) NewCache(cfg *rest.Config, opts cache.Options) (cache.Cache, 
 	switch first := s.cache.Load(); {
 	case first == nil:
 		c.core = s.newCore(a)
-		s.cache.Store(c)
 	case a.tracker != nil:
 		return nil, errors.New("nsselector: this Selector has a cache already; call New for each manager, and make the manager before further caches")
 	case channels.IsClosed(first.started):
 		return nil, errors.New("nsselector: this Selector has a cache already, which has started; call New for each manager, " +
 			"and make further caches before the manager starts")
 	default:
-		c.core, c.number = first.core, int(first.furtherCaches.Add(1))
+		c.core = first.core
 	}
+	c.number = c.made
+	c.made++
+	s.cache.CompareAndSwap(nil, c)
 	return c, nil
 }
 
@@ -109,7 +111,7 @@ func (s *Selector) prepareFirstCache(a *api) error {
 // Selected implements seam.NamespaceScope.
 func (c *selectorCache) Selected(namespace string) bool { return c.s.Selected(namespace) }
 
-// Departure implements seam.DepartureScope.
+// Departure implements seam.NamespaceScope.
 func (c *selectorCache) Departure(namespace string) seam.Departure {
 	return c.s.set.Departure(namespace)
 }
@@ -125,6 +127,17 @@ func (c *selectorCache) AddHold(kind client.Object, finalizer string) error {
 		return fmt.Errorf("nsselector: adding a hold: %w", err)
 	}
 	return nil
+}
+
+// Filters implements seam.Filter.
+func (c *selectorCache) Filters(kind schema.GroupVersionKind) bool {
+	for _, own := range c.api.byObject[kind].Namespaces {
+		if own.LabelSelector != nil || own.FieldSelector != nil {
+			return true
+		}
+	}
+	config := c.api.configFor(kind)
+	return config.scope.Labels != "" || config.scope.Fields != ""
 }
 
 // CanServe implements seam.Server.

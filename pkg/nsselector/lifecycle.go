@@ -8,8 +8,6 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/stop"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
 var (
@@ -26,12 +24,12 @@ func (c *selectorCache) Start(ctx context.Context) error {
 	ctx = logf.IntoContext(ctx, logf.FromContext(ctx).WithName("nsselector"))
 	c.retain(ctx)
 	running, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
-	s.tasks.Go(func() {
+	s.group.Go(func() {
 		if err := c.fixed.Start(running); err != nil {
-			s.log.Error(err, "The cache of cluster-scoped kinds failed")
+			s.group.Log.Error(err, "The cache of cluster-scoped kinds failed")
 		}
 	})
-	s.tasks.Go(func() {
+	s.group.Go(func() {
 		if c.fixed.WaitForCacheSync(running) {
 			close(c.fixedReady)
 		}
@@ -48,23 +46,18 @@ func (c *core) retain(ctx context.Context) {
 	s := c.s
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c.running++; channels.IsClosed(c.started) {
+	c.running++
+	if channels.IsClosed(c.started) {
 		return
 	}
-	s.log.SetOutput(logf.FromContext(ctx))
+	s.group.Log.SetOutput(logf.FromContext(ctx))
 	ctx, c.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	c.stores.Start(ctx)
 	close(c.started)
-	s.set.Start(ctx, membership.Wiring{
-		Cache: c.stores, Client: c.builtin, Watchers: s.budget.watchers, Tasks: &s.tasks, NewDrainer: c.drains.NewDrainer,
-	})
-	s.tasks.Go(func() { s.budget.watchers.WatchRoleBindings(ctx, c.builtin) })
-	if c.record != nil {
-		c.record.CheckSetUp()
-		s.tasks.Go(func() { c.record.Watch(ctx) })
-	}
+	s.set.Start(ctx, c.stores, c.builtin, c.drains.NewDrainer)
+	c.drains.Start(ctx)
 	if s.opts.DrainStranded && !s.setUp.Load() {
-		s.log.Error(errNoSearch, "Stranded finalizers will not be drained")
+		s.group.Log.Error(errNoSearch, "Stranded finalizers will not be drained")
 	}
 	s.metrics.track(c)
 }
@@ -89,17 +82,17 @@ func (c *core) release(ctx context.Context) {
 	c.cancel(stop.Cause(ctx))
 
 	// A handler that hangs, or a stock reflector in backoff, must not hold up the exit.
-	patience, giveUp := context.WithTimeout(context.WithoutCancel(ctx), stop.DefaultGrace)
+	grace, giveUp := context.WithTimeout(context.WithoutCancel(ctx), stop.DefaultGrace)
 	defer giveUp()
-	waitForHandlers(patience)
-	s.tasks.Wait(patience)
-	s.log.Flush(patience)
+	waitForHandlers(grace)
+	s.group.Wait(grace)
+	s.group.Log.Flush(grace)
 }
 
 // WaitForCacheSync returns true once every namespace has synced or failed, which takes a bounded
 // time: a manager cannot even stop before then. Reads are safe, since they check for themselves.
 func (c *selectorCache) WaitForCacheSync(ctx context.Context) bool {
-	if !tasks.WaitFor(ctx, c.s.set.Known(), c.stopped) {
+	if !channels.WaitFor(ctx, c.s.set.Known(), c.stopped) {
 		return false
 	}
 	for _, inf := range c.stores.Informers() {

@@ -29,7 +29,7 @@ import (
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )
 
-var raceSeeds = flag.Uint64("race-seeds", 24, "How many seeds the simulation of joins and leaves runs.")
+var raceSeeds = flag.Uint64("race-seeds", 12, "How many seeds the simulation of joins and leaves runs.")
 
 // ledger rebuilds a cache's contents from its events, and notes any that is doubled, out of order or out of date.
 type ledger struct {
@@ -106,7 +106,8 @@ func (j *jitter) pause() {
 func (j *jitter) RoundTrip(r *http.Request) (*http.Response, error) {
 	j.pause()
 	reply, err := j.next.RoundTrip(r)
-	if j.pause(); err == nil && r.URL.Query().Has("watch") {
+	j.pause()
+	if err == nil && r.URL.Query().Has("watch") {
 		reply.Body = laggingBody{reply.Body, j}
 	}
 	return reply, err

@@ -12,22 +12,21 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/conversion"
-	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 )
 
 var (
 	// ErrNotSelected is what a read of a namespace that is not watched matches. The error of a Get
 	// is also a NotFound if the namespace does not exist. Otherwise it is retried, since the namespace
 	// may join, so a reconciler should return nil if the Get of its own request's object gives it.
-	ErrNotSelected = errors.New("the namespace is not selected")
+	ErrNotSelected = nscache.ErrNotSelected
 	// ErrIncomplete is what a List across namespaces matches if it would lack some. The error
 	// also wraps the cause. Check the error of every List: its items are then not an answer. See
 	// [AllowPartial] and [Options.CompleteLists].
-	ErrIncomplete = errors.New("the list would be incomplete")
+	ErrIncomplete = nscache.ErrIncomplete
 )
 
 // NamespaceHandler may be implemented by an informer's event handler that wants to know when a
@@ -50,10 +49,8 @@ type NamespaceHandler interface {
 type Selector struct {
 	opts    Options
 	metrics *collector
-	log     logqueue.Logger
-	tasks   tasks.Group
-	holds   holds.Registry
-	budget  *budget
+	group   *listwatch.Group
+	holds   nscache.HoldRegistry
 	set     *membership.Set
 
 	cache atomic.Pointer[selectorCache] // the first, set once by NewCache
@@ -70,7 +67,8 @@ func New(opts Options) (*Selector, error) {
 	if err != nil {
 		return nil, fmt.Errorf("nsselector: Options.Patterns %w", err)
 	}
-	if opts, err = opts.withDefaults(); err != nil {
+	opts, err = opts.withDefaults()
+	if err != nil {
 		return nil, err
 	}
 	opts.Hold = slices.Clone(opts.Hold)
@@ -78,8 +76,8 @@ func New(opts Options) (*Selector, error) {
 	if err != nil {
 		return nil, fmt.Errorf("nsselector: %w", err)
 	}
-	s := &Selector{opts: opts, metrics: registered}
-	s.set, s.budget = s.newSet(chosen), newBudget(&s.log, opts.SyncTimeout)
+	s := &Selector{opts: opts, metrics: registered, group: listwatch.NewGroup(opts.SyncTimeout)}
+	s.set = s.newSet(chosen)
 	return s, nil
 }
 
@@ -96,19 +94,9 @@ func (s *Selector) SetupWithManager(mgr interface{ Add(manager.Runnable) error }
 	if whole, ok := mgr.(conversion.Manager); ok {
 		s.manager.Store(&whole)
 	}
-	if c.record != nil {
-		if err := mgr.Add(c.record.Writer()); err != nil {
-			return fmt.Errorf("nsselector: adding the record writer: %w", err)
-		}
-	}
-	if c.guard != nil {
-		if err := mgr.Add(c.guard); err != nil {
-			return fmt.Errorf("nsselector: adding the guard: %w", err)
-		}
-	}
-	if s.opts.DrainStranded {
-		if err := mgr.Add(c.drains.NewFinder()); err != nil {
-			return fmt.Errorf("nsselector: adding the search for stranded finalizers: %w", err)
+	for _, runnable := range c.drains.Runnables(s.opts.DrainStranded) {
+		if err := mgr.Add(runnable); err != nil {
+			return fmt.Errorf("nsselector: adding the %v: %w", runnable, err)
 		}
 	}
 	return nil

@@ -2,29 +2,25 @@ package nsselector
 
 import (
 	"context"
-	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/drain"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/guard"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/mirror"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/record"
 )
 
 // This file connects the inner packages. Each imports only those to its right:
 //
-//	guard -> drain -> membership -> nscache -> fanout -> listwatch -> requests
-//	        record -> membership
+//	drain -> membership -> nscache -> fanout -> listwatch
 //
-// Their locks are taken in this order: a delivery of fanout, Selector, record, membership, nscache. All
-// others are leaves.
+// Locks are taken in this order: a delivery of fanout or membership's matching, Selector.mu, the record's,
+// membership's, and those of nscache. All others are leaves.
 
 // core is what all the caches of a Selector share.
 type core struct {
@@ -32,56 +28,47 @@ type core struct {
 	// stores has the kinds that follow the selection.
 	stores  *nscache.Cache
 	builtin client.WithWatch
-	drains  *drain.Config
-	record  *record.Record // nil without Options.Record
-	guard   *guard.Guard   // nil without Options.Guard
+	drains  *drain.Drains
 
-	furtherCaches    atomic.Int32
+	// joins paces the lists of joining namespaces, and absences the reads of isAbsent.
+	joins, absences *rate.Limiter
+
 	started, stopped chan struct{}
 
-	// Selector.mu guards running, the number of caches that run. cancel is set by the first.
-	running int
-	cancel  context.CancelCauseFunc
+	// Selector.mu guards these.
+	made, running int                     // caches
+	cancel        context.CancelCauseFunc // set by the first that runs
 }
 
 func (s *Selector) newSet(chosen *membership.Selection) *membership.Set {
-	config := membership.Config{
-		HandOver: s.opts.HandOver, HasRecord: s.opts.hasRecord(), Guarded: s.opts.Guard != "", SyncTimeout: s.opts.SyncTimeout,
-		Holds: &s.holds, Log: &s.log, ErrNotSelected: ErrNotSelected, ErrOutsideShare: ErrOutsideShare,
-		SharedWatches: s.opts.Watch != WatchPerNamespace, FollowShards: s.opts.FollowShards,
-		OnNamespacesError: s.metrics.counter(operationNamespaces), OnCallbackError: s.metrics.counter(operationCallback),
-	}
-	if config.HasRecord {
-		config.CheckSize = record.CheckSize
-	}
-	return membership.New(chosen, config)
+	return membership.New(chosen, membership.Config{
+		HandOver:          s.opts.HandOver,
+		Record:            s.opts.Record,
+		Guard:             s.opts.Guard,
+		FollowShards:      s.opts.FollowShards,
+		DrainLogPeriod:    s.opts.DrainLogPeriod,
+		SharedWatches:     s.opts.Watch != WatchPerNamespace,
+		Holds:             &s.holds,
+		Group:             s.group,
+		CheckRecordSize:   drain.CheckSize,
+		OnNamespacesError: s.metrics.counter(operationNamespaces),
+	})
 }
 
 func (s *Selector) newCore(a *api) *core {
 	c := &core{s: s, builtin: a.builtin, started: make(chan struct{}), stopped: make(chan struct{})}
+	c.joins = fanout.NewJoinLimiter()
+	c.absences = rate.NewLimiter(absencesPerSecond, absencesPerSecond)
 	c.stores = nscache.New(nscache.Config{
-		Selection: s.set, Holds: &s.holds, Tracker: a.tracker, Log: &s.log, Tasks: &s.tasks, ErrIncomplete: ErrIncomplete,
+		Selection: s.set, Holds: &s.holds, Tracker: a.tracker, Group: s.group,
 		OnWatchError: s.metrics.counter(operationWatch), OnCallbackError: s.metrics.counter(operationCallback),
 	})
-	surveyor := &drain.Surveyor{Client: a.objects, Limiter: a.limiter, ScopeOf: a.scopeOf}
-	c.drains = &drain.Config{
-		Set: s.set, Holds: &s.holds, Surveyor: surveyor, Polls: a.polls, Record: s.opts.Record,
-		LogPeriod: s.opts.DrainLogPeriod, Log: &s.log, Tasks: &s.tasks, OnError: s.metrics.counter(operationDrain),
-	}
-	if s.opts.hasRecord() {
-		c.record = record.New(record.Config{
-			Name: s.opts.Record, Set: s.set, Client: a.builtin, Watchers: a.watchers, Log: &s.log,
-			FollowShards: s.opts.FollowShards, OnError: s.metrics.counter(operationRecord),
-		})
-	}
-	if s.opts.Guard != "" {
-		c.guard = guard.New(guard.Config{
-			Binding: s.opts.Guard, Record: s.opts.Record, Set: s.set, Holds: &s.holds, Surveyor: surveyor,
-			Client: a.builtin, Limiter: a.limiter, Watchers: a.watchers, Polls: a.polls,
-			FollowShards: s.opts.FollowShards, OnError: s.metrics.counter(operationGuard),
-		})
-		c.drains.IsPinned = c.guard.IsPinned
-	}
+	c.drains = drain.New(drain.Config{
+		Set: s.set, Objects: a.objects, Builtin: a.builtin, ScopeOf: a.scopeOf,
+		OnDrainError:  s.metrics.counter(operationDrain),
+		OnRecordError: s.metrics.counter(operationRecord),
+		OnGuardError:  s.metrics.counter(operationGuard),
+	})
 	if a.tracker != nil {
 		a.tracker.Adopt(func() []catchup.View {
 			now := time.Now()
@@ -94,26 +81,24 @@ func (s *Selector) newCore(a *api) *core {
 // kindFor configures an informer. It calls the adopter's selectors.
 func (c *selectorCache) kindFor(key nscache.Key, example client.Object) nscache.Kind {
 	a, s, config := c.api, c.s, c.api.configFor(key.GVK)
-	kind := nscache.Kind{Key: key, Transform: config.transform, UnsafeRead: config.unsafeRead, Resync: config.resync, Always: a.always[key.GVK]}
+	kind := nscache.Kind{
+		Key: key, Transform: config.transform, UnsafeRead: config.unsafeRead, Resync: config.resync,
+		Always: a.always[key.GVK], NewInformer: a.newInformer, Example: example,
+	}
 	watch := listwatch.Config{Client: a.objects, Example: example, Scope: config.scope, OnError: a.opts.DefaultWatchErrorHandler}
 	if s.opts.Watch == WatchPerNamespace {
 		kind.NewSource = func(namespace string, store listwatch.Sink) nscache.Source {
 			own := watch
 			own.Namespace, own.Sink = namespace, store
-			return nscache.OwnWatch(a.watchers.New(own), &s.tasks)
+			return nscache.OwnWatch(s.group.New(own), s.group)
 		}
 	} else {
 		stream := fanout.New(fanout.Config{
 			Watch: watch, Kind: key.GVK.Kind, FallBack: s.opts.Watch == WatchAuto, Directory: s.set,
-			Watchers: a.watchers, Joins: a.joins, Tasks: &s.tasks, Log: &s.log,
+			Group: s.group, Joins: c.joins,
 		})
 		kind.Stream = stream
 		kind.NewSource = func(namespace string, store listwatch.Sink) nscache.Source { return stream.Subscribe(namespace, store) }
-	}
-	if a.newInformer != nil {
-		kind.Beside = func(ctx context.Context, inf *nscache.Informer) {
-			mirror.Run(ctx, a.newInformer, inf, example.DeepCopyObject().(client.Object), config.resync)
-		}
 	}
 	return kind
 }

@@ -6,20 +6,15 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
-	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/internal/testing/memapi"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/requests"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
 func TestADrainerRunsOnlyWhileItsNamespaceIsLeaving(t *testing.T) {
@@ -27,11 +22,9 @@ func TestADrainerRunsOnlyWhileItsNamespaceIsLeaving(t *testing.T) {
 		var (
 			g        = NewWithT(t)
 			server   = memapi.New()
-			limiter  requests.Limiter
-			log      logqueue.Logger
-			group    tasks.Group
-			registry holds.Registry
-			drainer  *Drainer
+			group    = listwatch.NewGroup(time.Minute)
+			registry nscache.HoldRegistry
+			made     *drainer
 		)
 		server.Put("namespaces", memapi.Object{ObjectMeta: metav1.ObjectMeta{Name: "a"}})
 		server.Put("pods", memapi.Object{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "held", Finalizers: []string{"example.com/cleanup"}}})
@@ -44,25 +37,19 @@ func TestADrainerRunsOnlyWhileItsNamespaceIsLeaving(t *testing.T) {
 			return chosen
 		}
 
-		set := membership.New(only("a"), membership.Config{Holds: &registry, Log: &log})
-		config := &Config{
-			Set: set, Holds: &registry, Polls: rate.NewLimiter(rate.Inf, 0), LogPeriod: time.Minute, Log: &log, Tasks: &group,
-			Surveyor: &Surveyor{Client: api, Limiter: &limiter, ScopeOf: func(schema.GroupVersionKind) (listwatch.Scope, bool, error) {
-				return listwatch.Scope{}, true, nil
-			}},
-		}
-		set.Start(t.Context(), membership.Wiring{
-			Cache: nscache.New(nscache.Config{}), Client: api, Watchers: listwatch.NewGroup(&limiter, &log, time.Minute), Tasks: &group,
-			NewDrainer: func(namespace *membership.Namespace) membership.Drainer {
-				drainer = config.NewDrainer(namespace).(*Drainer)
-				return drainer
-			},
+		set := membership.New(only("a"), membership.Config{Holds: &registry, Group: group, DrainLogPeriod: time.Minute})
+		drains := New(Config{Set: set, Objects: api, ScopeOf: func(schema.GroupVersionKind) (listwatch.Scope, bool, error) {
+			return listwatch.Scope{}, true, nil
+		}})
+		set.Start(t.Context(), nscache.New(nscache.Config{}), api, func(namespace *membership.Namespace) membership.Drainer {
+			made = drains.NewDrainer(namespace).(*drainer)
+			return made
 		})
 		<-set.Known()
 		isRunningAfter := func(change func()) bool {
 			change()
 			time.Sleep(time.Minute)
-			return drainer.running.Load()
+			return made.running.Load()
 		}
 
 		g.Expect(isRunningAfter(func() {})).To(BeFalse())

@@ -8,8 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
+	"github.com/tenure-operator/tenure/internal/versions"
 )
 
 // event has its own copy of the version, since a transform may clear the object's.
@@ -42,7 +41,7 @@ func (s streamSink) Report(err error) {
 	if refused {
 		err = fmt.Errorf("WatchShared needs list and watch in the whole cluster; grant both in a ClusterRole, or use WatchAuto: %w", err)
 	}
-	for _, sub := range s.setFailure(captured.From(err)) {
+	for _, sub := range s.setFailure(err) {
 		sub.report()
 	}
 }
@@ -115,7 +114,7 @@ func (sub *Subscription) admit(e event) bool {
 	defer s.mu.Unlock()
 	switch sub.state {
 	case attached:
-		return sub.floor == "" || listwatch.IsOlder(sub.floor, e.version)
+		return sub.floor == "" || versions.IsOlder(sub.floor, e.version)
 	case joining:
 		if sub.job.missed[sub.namespace] == nil {
 			sub.job.missed[sub.namespace] = map[string]event{}

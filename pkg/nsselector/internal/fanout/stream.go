@@ -9,9 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/tenure-operator/tenure/internal/channels"
-	"github.com/tenure-operator/tenure/internal/logqueue"
+	"github.com/tenure-operator/tenure/internal/versions"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
 // Rest stands for all namespaces that have no Subscription. While it is subscribed, the Stream has
@@ -38,11 +37,9 @@ type Config struct {
 	// FallBack gives each namespace a watch of its own while the cluster-wide one is refused.
 	FallBack  bool
 	Directory Directory
-	Watchers  *listwatch.Group
+	Group     *listwatch.Group
 	// Joins paces the lists of joining namespaces. The Streams of one cache share it.
 	Joins *rate.Limiter
-	Tasks *tasks.Group
-	Log   *logqueue.Logger
 }
 
 // phase is what a Stream is doing.
@@ -83,12 +80,12 @@ type Stream struct {
 
 	// newest is the newest version of any event or list.
 	newest string
-	// demanded counts the calls of RequireFresh. newest includes every write before the first confirmed of them.
+	// demanded numbers the calls of RequireFresh. newest includes every write before call number confirmed.
 	demanded, confirmed uint32
 	// clusterSize is how many objects the last list of the cluster had.
 	clusterSize int
-	// unstored has the namespaces that may have objects which no attached Subscription has. It is nil
-	// if any may, as is the case unless Rest is subscribed.
+	// unstored has the namespaces that may have objects which no attached Subscription has stored. Any other
+	// namespace that subscribes is empty, and needs no list. It is nil unless Rest is subscribed.
 	unstored sets.Set[string]
 }
 
@@ -100,7 +97,7 @@ func New(config Config) *Stream {
 	if config.FallBack {
 		watch.Optional, watch.OnError = s.mayPause, ignoringRefusals(watch.OnError)
 	}
-	s.watcher = config.Watchers.New(watch)
+	s.watcher = config.Group.New(watch)
 	return s
 }
 
@@ -110,7 +107,7 @@ func (s *Stream) Run(ctx context.Context) {
 	s.ctx = ctx
 	s.enterLocked(listing)
 	s.mu.Unlock()
-	s.config.Tasks.Go(func() { s.serveQueue(ctx) })
+	s.config.Group.Go(func() { s.serveQueue(ctx) })
 	s.watcher.Run(ctx)
 }
 
@@ -195,7 +192,7 @@ func (s *Stream) noteUnstoredLocked(namespace string) {
 
 // newer returns the second version if the two cannot be ordered.
 func newer(first, second string) string {
-	if listwatch.IsOlder(second, first) {
+	if versions.IsOlder(second, first) {
 		return first
 	}
 	return second

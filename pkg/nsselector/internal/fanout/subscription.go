@@ -9,6 +9,7 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/versions"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 )
 
@@ -37,7 +38,8 @@ type Subscription struct {
 
 	// Stream.mu guards the rest.
 	state state
-	// needs and shows are counts of RequireFresh: what the first list must include, and what the last did.
+	// needs is the number of the RequireFresh call that its first list must follow. shows is the number
+	// of the one that its latest list did follow.
 	needs, shows uint32
 	job          *job
 	// floor is a version that the sink has reached. Events up to it are skipped.
@@ -68,7 +70,7 @@ func (sub *Subscription) Start(context.Context) {
 	s.subscriptions[sub.namespace], sub.needs = sub, s.demanded
 	s.enqueueLocked(sub)
 	if s.failure != nil {
-		s.config.Tasks.Go(sub.report)
+		s.config.Group.Go(sub.report)
 	}
 }
 
@@ -87,7 +89,7 @@ func (sub *Subscription) Stop(empty bool) {
 	case mayHaveObjects && s.unstored != nil && s.ctx.Err() == nil:
 		// Every object must be served, so a namespace that was taken for empty has to come back.
 		s.unstored.Insert(sub.namespace)
-		s.config.Tasks.Go(func() { s.config.Directory.Discover(sub.namespace) })
+		s.config.Group.Go(func() { s.config.Directory.Discover(sub.namespace) })
 	}
 }
 
@@ -146,7 +148,7 @@ func (sub *Subscription) fillDelivering(by *job, list listwatch.Listing, shows u
 
 // merge returns the list's objects as the events that are newer than it have left them.
 func merge(list listwatch.Listing, missed map[string]event) []client.Object {
-	isNewer := func(e event) bool { return listwatch.IsOlder(list.Version, e.version) }
+	isNewer := func(e event) bool { return versions.IsOlder(list.Version, e.version) }
 	objects := slices.DeleteFunc(list.Objects, func(obj client.Object) bool { return isNewer(missed[obj.GetName()]) })
 	for _, e := range missed {
 		if isNewer(e) && !e.deleted {
@@ -180,7 +182,7 @@ func (sub *Subscription) reportDelivering() {
 	s.mu.Lock()
 	state, err := sub.state, cmp.Or(sub.failure, s.failure)
 	s.mu.Unlock()
-	// A sink is not well before it has contents, and a separate watch reports for itself.
+	// Success is reported only once the sink has contents. A separate watch reports for itself.
 	if state == attached || err != nil && (state == waiting || state == joining) {
 		sub.sink.Report(err)
 	}
@@ -224,7 +226,8 @@ func (sub *Subscription) versionLocked() string {
 func (sub *Subscription) OutdateLists() {
 	sub.stream.mu.Lock()
 	defer sub.stream.mu.Unlock()
-	if sub.needs = sub.stream.demanded; sub.state == separate {
+	sub.needs = sub.stream.demanded
+	if sub.state == separate {
 		sub.job.watcher.OutdateLists()
 	}
 }

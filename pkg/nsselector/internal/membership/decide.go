@@ -3,8 +3,9 @@ package membership
 import (
 	"fmt"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 )
 
 // situation is all that decides whether a namespace is watched.
@@ -12,7 +13,7 @@ type situation struct {
 	exists, matches, terminating bool
 	handedOver                   bool // another deployment serves it
 	handOverUnknown              bool // HandOver is set, but the labels cannot be read
-	served                       bool // this one has: it is watched now, or in the record
+	served                       bool // this deployment watches it now, or has it in the record
 	holds, guarded               bool // whether any hold, and the guard, are configured
 }
 
@@ -81,7 +82,7 @@ type condition struct {
 }
 
 func (c condition) state() (State, Reason) {
-	switch forbidden := captured.IsForbidden(c.failure); {
+	switch forbidden := apierrors.IsForbidden(c.failure); {
 	case forbidden && (c.hadAccess || c.terminating || !c.selected):
 		return StateDegraded, ReasonAccessLost
 	case forbidden:

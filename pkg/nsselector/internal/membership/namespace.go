@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 )
 
@@ -79,10 +78,10 @@ func (m *Namespace) Snapshot() Snapshot {
 
 // DrainReport is what the drain has found.
 type DrainReport struct {
-	Holders []holds.Holder
+	Holders []nscache.Holder
 	// Drained is whether a live read found no holder, so that the guard may let go.
 	Drained bool
-	// Err is the failure of the last live read. It must be captured.
+	// Err is the failure of the last live read.
 	Err error
 }
 
@@ -98,7 +97,7 @@ func (m *Namespace) ReportDrain(round int, report DrainReport) bool {
 	return true
 }
 
-// DrainReport returns the last report, less what a new round has taken back.
+// DrainReport returns the last report. Its Drained is false if a new round has begun since.
 func (m *Namespace) DrainReport() DrainReport {
 	m.set.mu.Lock()
 	defer m.set.mu.Unlock()
@@ -120,7 +119,7 @@ func (m *Namespace) Drop(round int) {
 	m.set.reportEmptyLocked()
 }
 
-// ReportGuard takes the guard's present failure, which must be captured, or nil.
+// ReportGuard takes the guard's present failure, or nil.
 func (m *Namespace) ReportGuard(err error) {
 	m.set.mu.Lock()
 	defer m.set.mu.Unlock()
@@ -157,7 +156,8 @@ func (m owner) OnObjectsChanged(finalizing bool) {
 	}
 }
 
-// OnDiscarding lets the record speak for the finalizers that the cache will no longer show, as after a restart.
+// OnDiscarding treats the namespace as after a restart: the cache will no longer show its finalizers, so
+// only the record says that there may be some.
 func (m owner) OnDiscarding() {
 	m.set.mu.Lock()
 	defer m.set.mu.Unlock()

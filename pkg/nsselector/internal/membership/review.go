@@ -4,9 +4,10 @@ import (
 	"context"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 )
 
 // reviewAllLocked reviews every name that could be watched, or is.
@@ -15,10 +16,7 @@ func (s *Set) reviewAllLocked() {
 		return
 	}
 	s.cannotListNamespaces.Store(s.directory.entries == nil)
-	s.publishKnowledgeLocked()
-	for name := range s.directory.unmatched {
-		s.reviewOneLocked(name)
-	}
+	s.publishReadinessLocked()
 	for name := range s.members {
 		s.reviewOneLocked(name)
 	}
@@ -36,7 +34,7 @@ func (s *Set) reviewAllLocked() {
 	}
 	if s.record.answered && !channels.IsClosed(s.known) {
 		close(s.known)
-		s.wiring.Cache.MarkKnown()
+		s.cache.MarkKnown()
 	}
 	s.reportEmptyLocked()
 	s.reportMissingLocked()
@@ -55,10 +53,7 @@ func (s *Set) reviewOneLocked(name string) {
 	}
 	s.dropIfReplacedLocked(name)
 	m, found := s.members[name], s.directory.entries[name]
-	now, decided, matchErr := s.situationLocked(name)
-	if s.setMatchErrorLocked(name, matchErr); matchErr != nil && m != nil {
-		s.applyLocked(m, found, m.plan, m.departure)
-	}
+	now, decided := s.situationLocked(name)
 	if !decided {
 		return
 	}
@@ -96,43 +91,43 @@ func (s *Set) dropIfReplacedLocked(name string) {
 	}
 }
 
-// situationLocked is not decided if the namespace's labels are needed, and are unknown or failed to match.
-func (s *Set) situationLocked(name string) (now situation, decided bool, matchErr error) {
+// situationLocked is not decided if the namespace's labels are needed, and unknown.
+func (s *Set) situationLocked(name string) (now situation, decided bool) {
 	found, exists := s.directory.entries[name]
 	m := s.members[name]
-	now = situation{terminating: found.terminating, holds: len(s.config.Holds.Current()) > 0, guarded: s.config.Guarded}
+	now = situation{terminating: found.terminating, holds: len(s.Holds.Current()) > 0, guarded: s.Guard != ""}
 	switch discovered := m != nil && m.uid == "" && s.ServesAll(); {
 	case exists:
-		now.matches, now.handedOver, matchErr = found.match.result()
-		now.exists, decided = true, matchErr == nil
+		now.matches, now.handedOver = found.matches, found.handedOver
+		now.exists, decided = true, true
 	case discovered || s.directory.entries == nil:
 		now.matches, decided = s.selection.byName(name)
-		now.exists, now.handOverUnknown = true, s.config.HandOver != nil
+		now.exists, now.handOverUnknown = true, s.HandOver != nil
 	default:
 		decided = true
 	}
 	now.served = m != nil || now.exists && s.wasServedLocked(name, found.uid)
-	if _, recorded := s.record.entries[name]; m != nil && m.fromRecord && !recorded && captured.IsForbidden(m.drain.Err) {
+	if _, recorded := s.record.entries[name]; m != nil && m.fromRecord && !recorded && apierrors.IsForbidden(m.drain.Err) {
 		now.served = false // Removing its entry is how an administrator gives up on it.
 	}
-	return now, decided, matchErr
+	return now, decided
 }
 
 func (s *Set) admitLocked(name string, found entry, plan Plan, why seam.Departure) {
 	m := &Namespace{set: s, name: name, departure: why, fromRecord: s.record.lists(name, found.uid)}
 	m.ctx, m.cancel = context.WithCancelCause(s.ctx)
-	m.drainer = s.wiring.NewDrainer(m)
+	m.drainer = s.newDrainer(m)
 	s.members[name] = m
 	delete(s.record.released, name)
 	if m.selectedLocked() {
-		s.tally.selected++
+		s.totals.selected++
 	}
 	s.addTextLocked(len(name))
 	s.departures.setWatched(name, why)
 	if why != seam.NotDeparted {
-		s.wiring.Cache.RequireFresh() // A drain announces only the held objects of its first list.
+		s.cache.RequireFresh() // A drain announces only the held objects of its first list.
 	}
-	m.cached = s.wiring.Cache.Open(m.ctx, name, why, owner{m})
+	m.cached = s.cache.Open(m.ctx, name, why, owner{m})
 	s.applyLocked(m, found, plan, why)
 	channels.Signal(s.changed)
 }
@@ -160,7 +155,8 @@ func (s *Set) applyLocked(m *Namespace, found entry, plan Plan, why seam.Departu
 	case m.leavingAt.IsZero():
 		m.leavingAt = time.Now()
 	}
-	if m.cached.SetLeaving(leaving); leaving {
+	m.cached.SetLeaving(leaving)
+	if leaving {
 		m.drainer.Start()
 	}
 	s.refreshLocked(m)
@@ -172,10 +168,11 @@ func (s *Set) setDepartureLocked(m *Namespace, why seam.Departure) {
 		return
 	}
 	if m.selectedLocked() {
-		s.tally.selected--
+		s.totals.selected--
 	}
-	if m.departure = why; m.selectedLocked() {
-		s.tally.selected++
+	m.departure = why
+	if m.selectedLocked() {
+		s.totals.selected++
 	}
 	s.departures.setWatched(m.name, why)
 	m.cached.SetDeparture(why)
@@ -194,7 +191,7 @@ func (s *Set) dropLocked(m *Namespace, why seam.Departure) {
 // closeLocked stops watching the namespace. It does not change what Selected says of it.
 func (s *Set) closeLocked(m *Namespace, why seam.Departure, reason Reason) {
 	if m.selectedLocked() {
-		s.tally.selected--
+		s.totals.selected--
 	}
 	m.cached.Close(why)
 	m.cancel(errLeft)

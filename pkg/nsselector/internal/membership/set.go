@@ -9,47 +9,38 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/serial"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
-// Config is the part of the options that decides membership.
+// Config is what membership and the drain need of a Selector. It never changes.
 type Config struct {
-	HandOver           labels.Selector
-	HasRecord, Guarded bool
+	// These are the fields of nsselector.Options.
+	HandOver       labels.Selector
+	Record         types.NamespacedName
+	Guard          string
+	FollowShards   bool
+	DrainLogPeriod time.Duration
 	// SharedWatches is whether each kind has a cluster-wide watch, if it is permitted.
 	SharedWatches bool
-	// FollowShards admits no namespace until SetShare includes it.
-	FollowShards bool
-	SyncTimeout  time.Duration
-	Holds        *holds.Registry
-	Log          *logqueue.Logger
-	// ErrNotSelected or ErrOutsideShare is wrapped by the error of a read in a namespace that is not watched.
-	ErrNotSelected, ErrOutsideShare error
-	// CheckSize, if set, says whether that many namespaces are too many. textBytes is the length of
+
+	Holds *nscache.HoldRegistry
+	Group *listwatch.Group
+	// CheckRecordSize says whether that many namespaces fit in the record. textBytes is the length of
 	// all their names and UIDs. It is called under the lock.
-	CheckSize func(count, textBytes int) error
-	// OnNamespacesError and OnCallbackError count failures.
-	OnNamespacesError, OnCallbackError func()
+	CheckRecordSize func(count, textBytes int) error
+	// OnNamespacesError counts a failure to list or watch Namespaces.
+	OnNamespacesError func()
 }
 
-// Wiring is what a Set needs to run.
-type Wiring struct {
-	Cache    *nscache.Cache
-	Client   client.WithWatch
-	Watchers *listwatch.Group
-	Tasks    *tasks.Group
-	// NewDrainer is called under the lock for each namespace that is admitted.
-	NewDrainer func(*Namespace) Drainer
-}
+// HasRecord reports whether the namespaces are recorded in a ConfigMap.
+func (c *Config) HasRecord() bool { return c.Record != types.NamespacedName{} }
 
 // Drainer sees to it that a leaving namespace is dropped. Its methods must not block.
 type Drainer interface {
@@ -61,42 +52,45 @@ type Drainer interface {
 
 // Set is the namespaces that are watched. Its methods are safe for concurrent use.
 type Set struct {
-	config   Config
-	matchers matcherPool
-	known    chan struct{}
-	changed  chan struct{}
+	Config
+	known   chan struct{}
+	changed chan struct{}
 
 	// These serve hot paths and the election without mu. They are written under it.
 	departures           *departures
-	knowledge            atomic.Pointer[knowledge]
+	readiness            atomic.Pointer[readiness]
 	stopped, servesAll   atomic.Bool
 	cannotListNamespaces atomic.Bool // so names are taken on trust
 
+	// matching is held while label selectors run, so that mu need not be: the election takes mu, and must
+	// wait for no adopter's code. Changing the selection or the directory's entries takes both, in this order.
+	matching sync.Mutex
+
 	// mu guards what follows, and all Namespaces.
-	mu        sync.Mutex
-	ctx       context.Context // set once, by Start
-	wiring    Wiring          // likewise
-	selection *Selection
-	share     func(name string) bool // nil unless shards are followed
-	directory directory
-	record    recordView
-	members   map[string]*Namespace
+	mu         sync.Mutex
+	ctx        context.Context          // set once, by Start
+	cache      *nscache.Cache           // likewise
+	newDrainer func(*Namespace) Drainer // likewise
+	selection  *Selection
+	share      func(name string) bool // nil unless shards are followed
+	directory  directory
+	record     recordView
+	members    map[string]*Namespace
 	// unfinished are not members, but another process may have left finalizers in them.
 	unfinished  Entries
-	tally       tally
+	totals      totals
 	subscribers map[*serial.Queue[Status]]struct{}
 }
 
 // New returns a Set that admits nothing until Start is called.
 func New(chosen *Selection, config Config) *Set {
 	s := &Set{
-		config:      config,
+		Config:      config,
 		known:       make(chan struct{}),
 		changed:     make(chan struct{}, 1),
 		departures:  newDepartures(),
 		unfinished:  Entries{},
-		directory:   directory{unmatched: map[string]error{}},
-		record:      recordView{answered: !config.HasRecord, released: sets.New[string](), owed: Entries{}},
+		record:      recordView{answered: !config.HasRecord(), released: sets.New[string](), owed: Entries{}},
 		members:     map[string]*Namespace{},
 		subscribers: map[*serial.Queue[Status]]struct{}{},
 	}
@@ -104,21 +98,22 @@ func New(chosen *Selection, config Config) *Set {
 		s.share = func(string) bool { return false }
 	}
 	s.setSelectionLocked(chosen)
-	s.knowledge.Store(&knowledge{outdated: make(chan struct{})})
+	s.readiness.Store(&readiness{outdated: make(chan struct{})})
 	return s
 }
 
 // Start begins to follow the Namespaces. All watches run under ctx. Call it once.
-func (s *Set) Start(ctx context.Context, wiring Wiring) {
+// newDrainer is called under the lock, for each namespace that is admitted.
+func (s *Set) Start(ctx context.Context, cache *nscache.Cache, api client.WithWatch, newDrainer func(*Namespace) Drainer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.ctx, s.wiring = ctx, wiring
-	wiring.Cache.SetServesAll(s.ServesAll())
-	watcher := wiring.Watchers.New(listwatch.Config{
-		Client: wiring.Client, Example: EmptyNamespace(), Sink: directorySink{s}, Urgent: true, Optional: s.isDirectoryOptional,
+	s.ctx, s.cache, s.newDrainer = ctx, cache, newDrainer
+	cache.SetServesAll(s.ServesAll())
+	watcher := s.Group.New(listwatch.Config{
+		Client: api, Example: EmptyNamespace(), Sink: directorySink{s}, Urgent: true, Optional: s.isDirectoryOptional,
 	})
 	s.directory.watcher = watcher
-	wiring.Tasks.Go(func() { watcher.Run(ctx) })
+	s.Group.Go(func() { watcher.Run(ctx) })
 }
 
 // Stop freezes the membership and the states, since a cache that stops deselects nothing.
@@ -162,37 +157,18 @@ func (s *Set) Names() []string {
 
 // Select replaces the selection.
 func (s *Set) Select(chosen *Selection) {
-	// The labels are matched with no lock held, so those that change meanwhile need another round.
-	for matched := map[string]entry{}; ; {
-		unmatched := s.trySelect(chosen, matched)
-		if len(unmatched) == 0 {
-			return
-		}
-		s.matchLabels(chosen, unmatched, matchPatience)
-		maps.Copy(matched, unmatched)
+	s.matching.Lock()
+	defer s.matching.Unlock()
+	entries := maps.Clone(s.directory.entries)
+	for name, e := range entries {
+		entries[name] = s.match(chosen, name, e)
 	}
-}
 
-// trySelect replaces the selection if matched has the present labels of every namespace. Otherwise it
-// returns the namespaces that are missing.
-func (s *Set) trySelect(chosen *Selection, matched map[string]entry) (unmatched map[string]entry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	unmatched = maps.Clone(s.directory.entries)
-	maps.DeleteFunc(unmatched, func(name string, now entry) bool {
-		then, ok := matched[name]
-		return ok && slices.Equal(then.labels, now.labels)
-	})
-	if len(unmatched) > 0 {
-		return unmatched
-	}
-	for name, now := range s.directory.entries {
-		now.match = matched[name].match
-		s.directory.entries[name] = now
-	}
+	s.directory.entries = entries
 	s.setSelectionLocked(chosen)
 	s.reviewAllLocked()
-	return nil
 }
 
 // OnHoldAdded must follow each new hold. Every drain starts again, since more may hold it now.

@@ -4,11 +4,11 @@ import (
 	"context"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenure-operator/tenure/internal/serial"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 )
 
 // State is nsselector.State, which documents the values.
@@ -51,7 +51,7 @@ type Status struct {
 	Reason               Reason
 	Since, DrainingSince time.Time
 	Selected             bool
-	Holders              []holds.Holder
+	Holders              []nscache.Holder
 	HolderCount          int
 	Err                  error
 }
@@ -80,7 +80,7 @@ func (s *Set) Statuses() (statuses []Status, failures []error) {
 	for _, m := range s.members {
 		statuses = append(statuses, m.statusLocked())
 	}
-	return statuses, []error{s.directoryErrorLocked(), s.matchErrorLocked(), s.record.err, s.sizeErrorLocked()}
+	return statuses, []error{s.directoryErrorLocked(), s.record.err, s.sizeErrorLocked()}
 }
 
 // Subscribe delivers the status of every namespace, and then each change, until ctx ends. The calls
@@ -114,7 +114,7 @@ func (s *Set) refreshLocked(m *Namespace) {
 		selected: m.selectedLocked(), terminating: m.terminating, syncing: health.Syncing,
 		failure: m.drain.Err, hadAccess: m.drain.Err != nil, guardFailure: m.guardErr,
 	}
-	if health.Failure != nil && !captured.IsForbidden(now.failure) {
+	if health.Failure != nil && !apierrors.IsForbidden(now.failure) {
 		now.failure, now.hadAccess = health.Failure, health.HadSynced
 	}
 	state, reason := now.state()
@@ -135,13 +135,13 @@ func (s *Set) publishLocked(m *Namespace, state State, reason Reason) {
 }
 
 func (s *Set) logChange(before State, now Status) {
-	log := s.config.Log.Info
+	log := s.Group.Log.Info
 	switch {
 	case now.State == StateDegraded:
-		s.config.Log.Error(now.Err, "Namespace is degraded", "namespace", now.Name, "reason", now.Reason)
+		s.Group.Log.Error(now.Err, "Namespace is degraded", "namespace", now.Name, "reason", now.Reason)
 		return
 	case before == StateSyncing && now.State == StateActive, before == StateActive && now.State == StateSyncing:
-		log = s.config.Log.Debug // Every kind that is added takes every namespace through this.
+		log = s.Group.Log.Debug // Every kind that is added takes every namespace through this.
 	}
 	log("Namespace changed state", "namespace", now.Name, "state", now.State, "reason", now.Reason, "selected", now.Selected)
 }

@@ -10,32 +10,32 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/internal/channels"
-	"github.com/tenure-operator/tenure/internal/logqueue"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/holds"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/tasks"
 )
 
 // ErrStopped is the error of a cache that has stopped.
 var ErrStopped = errors.New("nsselector: the cache has stopped")
 
+// Package nsselector exports and documents these errors of a read.
+var (
+	ErrNotSelected  = errors.New("the namespace is not selected")
+	ErrIncomplete   = errors.New("the list would be incomplete")
+	ErrOutsideShare = errors.New("this replica caches only the namespaces of its own shards")
+)
+
 // Config is what a Cache needs from the rest of the Selector.
 type Config struct {
 	Selection Selection
-	Holds     *holds.Registry
+	Holds     *HoldRegistry
 	Tracker   *catchup.Tracker // nil unless the manager is peering's
-	Log       *logqueue.Logger
-	Tasks     *tasks.Group
-	// ErrIncomplete is wrapped by the error of a List that would lack some namespaces.
-	ErrIncomplete error
+	Group     *listwatch.Group
 	// OnWatchError and OnCallbackError count failures.
 	OnWatchError, OnCallbackError func()
 }
@@ -81,8 +81,9 @@ type Kind struct {
 	Stream *fanout.Stream
 	// Always are namespaces in which the kind is cached whether or not they are open.
 	Always []string
-	// Beside, if set, runs in a goroutine of its own for as long as the informer does.
-	Beside func(context.Context, *Informer)
+	// NewInformer, if set, is the adopter's. It is called with a copy of Example.
+	NewInformer catchup.NewInformerFunc
+	Example     client.Object
 }
 
 // Cache has an informer for each kind, and a store for each of those in each open namespace.
@@ -93,12 +94,11 @@ type Cache struct {
 	informerList atomic.Pointer[[]*Informer]
 
 	// mu guards what follows, and the fields of informers and namespaces that say so.
-	mu          sync.Mutex
-	ctx         context.Context // nil until Start
-	stopped     bool
-	informers   map[Key]*Informer
-	namespaces  map[string]*Namespace
-	lastObjects map[Key]sets.Set[client.ObjectKey] // nil while a namespace is open
+	mu         sync.Mutex
+	ctx        context.Context // nil until Start
+	stopped    bool
+	informers  map[Key]*Informer
+	namespaces map[string]*Namespace
 }
 
 // New returns a cache with no informers and no namespaces.
@@ -164,7 +164,8 @@ func (c *Cache) AddInformer(kind Kind) (*Informer, error) {
 func (c *Cache) addInformer(kind Kind) (inf *Informer, changed []*Namespace, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if inf = c.informers[kind.Key]; inf != nil {
+	inf = c.informers[kind.Key]
+	if inf != nil {
 		return inf, nil, nil
 	}
 	if c.stopped {
@@ -234,25 +235,4 @@ func (c *Cache) OpenWatches() (count int) {
 		}
 	}
 	return count
-}
-
-// WasInLastNamespace reports whether no namespace is open, and handlers knew the object when the last one closed.
-func (c *Cache) WasInLastNamespace(key Key, name client.ObjectKey) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.lastObjects[key].Has(name)
-}
-
-func (c *Cache) noteLastObjectsLocked(last *Namespace) {
-	c.lastObjects = map[Key]sets.Set[client.ObjectKey]{}
-	for inf, s := range last.stores {
-		if len(inf.listeners) == 0 {
-			continue
-		}
-		names := sets.New[client.ObjectKey]()
-		for _, obj := range s.seen() {
-			names.Insert(client.ObjectKeyFromObject(obj))
-		}
-		c.lastObjects[inf.kind.Key] = names
-	}
 }

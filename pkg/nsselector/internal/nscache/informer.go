@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -21,14 +22,14 @@ import (
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/usercode"
-	"github.com/tenure-operator/tenure/pkg/nsselector/internal/captured"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
 )
 
 const (
 	// minResync is client-go's.
 	minResync = time.Second
-	// fieldPrefix starts the name of an indexer that the stock cache uses for a field selector.
+	// fieldPrefix starts the name of an indexer that the stock cache uses for a field selector. See FieldIndexName in
+	// https://github.com/kubernetes-sigs/controller-runtime/blob/v0.24.0/pkg/cache/internal/cache_reader.go.
 	fieldPrefix = "field:"
 )
 
@@ -89,9 +90,9 @@ func (i *Informer) startLocked() {
 		i.always[name] = i.cache.newUnownedLocked(name)
 		i.openLocked(i.always[name])
 	}
-	if i.kind.Beside != nil {
-		i.cache.config.Tasks.Go(func() {
-			if err := usercode.Call(func() error { i.kind.Beside(i.ctx, i); return nil }); err != nil {
+	if i.kind.NewInformer != nil {
+		i.cache.config.Group.Go(func() {
+			if err := i.mirror(i.ctx); err != nil {
 				i.userCodeFailed(err, "The informer from cache.Options.NewInformer failed")
 			}
 		})
@@ -101,7 +102,7 @@ func (i *Informer) startLocked() {
 // startStreamLocked comes once the namespaces of the start are open, so that one list serves them all.
 func (i *Informer) startStreamLocked() {
 	if i.kind.Stream != nil && !i.IsStopped() {
-		i.cache.config.Tasks.Go(func() { i.kind.Stream.Run(i.ctx) })
+		i.cache.config.Group.Go(func() { i.kind.Stream.Run(i.ctx) })
 	}
 }
 
@@ -198,7 +199,7 @@ func (i *Informer) FailsEverywhere() (err error) {
 	defer i.storesMu.RUnlock()
 	for name, s := range i.stores {
 		failure := s.failure()
-		switch works := failure == nil || s.synced.Load() && !captured.IsForbidden(failure); {
+		switch works := failure == nil || s.synced.Load() && !apierrors.IsForbidden(failure); {
 		case works && name != fanout.Rest && !slices.Contains(i.kind.Always, name):
 			return nil
 		case !works && !s.namespace.leaving.Load() && !slices.Contains(i.kind.Always, name):
@@ -213,7 +214,7 @@ func (i *Informer) StreamFailure() error {
 	if i.kind.Stream == nil {
 		return nil
 	}
-	if err := i.kind.Stream.Failure(); captured.IsForbidden(err) || !i.kind.Stream.HasListed() {
+	if err := i.kind.Stream.Failure(); apierrors.IsForbidden(err) || !i.kind.Stream.HasListed() {
 		return err
 	}
 	return nil
@@ -224,7 +225,8 @@ func (i *Informer) noteSynced(s *namespaceStore) {
 	i.storesMu.Lock()
 	defer i.storesMu.Unlock()
 	if i.unsynced[s.namespace.name] == s {
-		if delete(i.unsynced, s.namespace.name); len(i.unsynced) == 0 {
+		delete(i.unsynced, s.namespace.name)
+		if len(i.unsynced) == 0 {
 			i.unsynced = map[string]*namespaceStore{} // A map keeps the size that it had at the start.
 		}
 	}
@@ -275,7 +277,8 @@ func (i *Informer) AddEventHandlerWithOptions(handler toolscache.ResourceEventHa
 	l := &listener{informer: i, synced: newLatch("%s, handler %T", i.synced.name, handler)}
 	l.queue.Deliver = l.handle
 	// The stock cache's spread, a tenth either way, keeps controllers from resyncing in step.
-	if l.period = wait.Jitter(i.kind.Resync*9/10, 2.0/9); opts.ResyncPeriod != nil {
+	l.period = wait.Jitter(i.kind.Resync*9/10, 2.0/9)
+	if opts.ResyncPeriod != nil {
 		l.period = *opts.ResyncPeriod
 	}
 	if l.period > 0 {
@@ -381,5 +384,5 @@ func (i *Informer) userCodeFailed(err error, message string) {
 	if panicked, ok := errors.AsType[*usercode.PanicError](err); ok {
 		values = append(values, "stacktrace", panicked.Stack)
 	}
-	i.cache.config.Log.Error(err, message, values...)
+	i.cache.config.Group.Log.Error(err, message, values...)
 }
