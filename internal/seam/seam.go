@@ -66,9 +66,6 @@ const (
 	CacheStopped Departure = "CacheStopped"
 )
 
-// DepartureScope is another name for [NamespaceScope].
-type DepartureScope = NamespaceScope
-
 // DepartureHandler is a [NamespaceHandler] that is told why a namespace leaves. It gets these calls
 // in place of OnNamespaceDeselected and OnNamespaceDropped.
 type DepartureHandler interface {

@@ -22,11 +22,6 @@ type Manager interface {
 	Elected() <-chan struct{}
 }
 
-type namespaceScope interface {
-	seam.NamespaceScope
-	Departure(namespace string) seam.Departure
-}
-
 // View is what a timer knows of its kind through the cache. It lasts from one Start to the next, and is safe
 // for concurrent use.
 type View struct {
@@ -34,7 +29,7 @@ type View struct {
 	empty    client.Object
 	typeMeta metav1.TypeMeta
 	// scope is nil unless the namespaces in which the kind is cached change at run time.
-	scope    namespaceScope
+	scope    seam.NamespaceScope
 	filtered bool
 
 	log        logr.Logger
@@ -48,7 +43,7 @@ func NewView(mgr Manager, like client.Object, gvk schema.GroupVersionKind, log l
 	c := mgr.GetCache()
 	v := &View{mgr: mgr, empty: kinds.Empty(like), filtered: mayFilter(c, gvk), log: log, countError: countError}
 	v.typeMeta.SetGroupVersionKind(gvk)
-	if scope, ok := c.(namespaceScope); ok && !scope.Exempts(gvk) {
+	if scope, ok := c.(seam.NamespaceScope); ok && !scope.Exempts(gvk) {
 		v.scope = scope
 	}
 	return v
