@@ -80,6 +80,10 @@ test-upgrade: control-plane ## Roll from the reference operator of each commit i
 bench: control-plane ## Measure each package beside its peer, and print the ratios.
 	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 30m $(BENCH)
 
+.PHONY: bench-short
+bench-short: control-plane ## Measure only the README's figures, within ten minutes.
+	go test -p 1 -run '^$$' -bench '^Benchmark(Tick|HandOver|ShardCapacity|Rotation|ConcurrentWaits)$$|^BenchmarkStart$$/^NoLatency$$' -benchtime 1x -timeout 30m $(BENCH)
+
 .PHONY: chaos
 chaos: build control-plane ## Run two operators and POPULATION objects under faults for DURATION, as SEED decides.
 	@go build -o bin/chaos ./test/chaos

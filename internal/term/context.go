@@ -2,8 +2,6 @@ package term
 
 import (
 	"context"
-
-	"github.com/tenure-operator/tenure/internal/stop"
 )
 
 type (
@@ -76,7 +74,7 @@ func (t *Term) lifetime(controller context.Context) context.Context {
 		return shared.(context.Context)
 	}
 	ctx, cancel := context.WithCancelCause(t.work)
-	unhook := context.AfterFunc(controller, func() { cancel(stop.Cause(controller)) })
+	unhook := context.AfterFunc(controller, func() { cancel(Cause(controller)) })
 	t.lifetimes.Store(controller.Done(), ctx)
 	context.AfterFunc(ctx, func() {
 		unhook()

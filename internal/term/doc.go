@@ -5,6 +5,9 @@
 // replicas. [Sequence] is the Owner of a replica that has either every key or none, and [Shards] that of
 // one that has a share.
 //
+// A stop has two steps. The end of a Runnable's context means "start nothing new". Work that is under way
+// runs on a context from [WithGrace], which ends a grace later, or at once if the term is aborted.
+//
 // The package makes no request and calls no adopter's code. A Term's lock is the innermost of all:
 // while it is held, only contexts are cancelled.
 package term

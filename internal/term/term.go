@@ -6,8 +6,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/tenure-operator/tenure/internal/stop"
 )
 
 // Config describes a term.
@@ -55,10 +53,10 @@ func (s *Sequence) NewTerm(cfg Config) *Term {
 	}
 	t.lease, t.endLease = context.WithCancelCause(context.Background())
 
-	ctx := stop.WithTerm(context.Background(), stop.Term{Number: cfg.Number, Abort: t.lease, Held: t.Held})
+	ctx := WithInfo(context.Background(), Info{Number: cfg.Number, Abort: t.lease, Held: t.Held})
 	ctx = context.WithValue(WithOwner(ctx, s), peerKey{s.peer}, t)
 	t.open, t.endOpen = context.WithCancelCause(context.WithValue(ctx, termKey{}, t))
-	t.work, t.endWork = stop.WithGrace(t.open, cfg.Grace)
+	t.work, t.endWork = WithGrace(t.open, cfg.Grace)
 	t.values = context.WithoutCancel(t.work)
 	return t
 }
@@ -93,7 +91,7 @@ func (t *Term) Extend(deadline time.Time) {
 }
 
 // Lost reports whether the term was aborted because its Lease was lost.
-func (t *Term) Lost() bool { return !t.Held() && errors.Is(context.Cause(t.lease), stop.ErrLeaseLost) }
+func (t *Term) Lost() bool { return !t.Held() && errors.Is(context.Cause(t.lease), ErrLeaseLost) }
 
 // Held reports whether the Lease is still good. Once false it stays false.
 func (t *Term) Held() bool {
@@ -108,7 +106,7 @@ func (t *Term) Held() bool {
 	if now := time.Now(); now.Before(*deadline) && now.UnixNano() < deadline.UnixNano() {
 		return true
 	}
-	t.Abort(stop.ErrLeaseLost)
+	t.Abort(ErrLeaseLost)
 	t.onChange()
 	return false
 }

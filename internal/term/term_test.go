@@ -10,8 +10,6 @@ import (
 	. "github.com/onsi/gomega"
 	"go.uber.org/goleak"
 	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/tenure-operator/tenure/internal/stop"
 )
 
 var key = types.NamespacedName{Namespace: "team", Name: "widget"}
@@ -20,7 +18,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func begin(t *testing.T, s *Sequence) *Term {
 	next := s.NewTerm(Config{Number: s.Current().Number() + 1, Grace: time.Second})
-	t.Cleanup(func() { next.Abort(stop.ErrShuttingDown) })
+	t.Cleanup(func() { next.Abort(ErrShuttingDown) })
 	s.Begin(next)
 	return next
 }
@@ -52,7 +50,7 @@ func TestWorkMayWriteUntilItsOwnTermHasDrained(t *testing.T) {
 	g.Expect(ok).To(BeTrue())
 	g.Expect(OwnerFrom(work)).To(BeIdenticalTo(s))
 
-	first.Close(stop.ErrPaused)
+	first.Close(ErrPaused)
 	g.Expect(enters(s)).To(BeFalse())
 	g.Expect(joins(t.Context(), s)).To(BeFalse())
 	g.Expect(joins(work, s)).To(BeTrue())
@@ -79,7 +77,7 @@ func TestATermThatTwoCloseAtOnceHasItsCauseForBoth(t *testing.T) {
 		endOpen, seen := term.endOpen, make(chan error, 1)
 		term.endOpen = func(cause error) {
 			go func() {
-				term.Close(stop.ErrPaused)
+				term.Close(ErrPaused)
 				seen <- context.Cause(term.open)
 			}()
 			for range 1000 { // synctest.Wait does not return for a goroutine that waits on a mutex
@@ -87,8 +85,8 @@ func TestATermThatTwoCloseAtOnceHasItsCauseForBoth(t *testing.T) {
 			}
 			endOpen(cause)
 		}
-		term.Abort(stop.ErrLeaseLost)
-		NewWithT(t).Expect(<-seen).To(MatchError(stop.ErrLeaseLost))
+		term.Abort(ErrLeaseLost)
+		NewWithT(t).Expect(<-seen).To(MatchError(ErrLeaseLost))
 	})
 }
 

@@ -7,12 +7,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/internal/term"
 )
 
 var (
 	errClosed   = fmt.Errorf("%w: it was closed", ErrStopped)
-	errShutdown = fmt.Errorf("%w: %w", ErrStopped, stop.ErrShuttingDown)
+	errShutdown = fmt.Errorf("%w: %w", ErrStopped, term.ErrShuttingDown)
 )
 
 // lifetime ends waits when their Waiter stops. Until then it needs no goroutine.
@@ -88,7 +88,7 @@ func (l *lifetime) bind(ctx context.Context) (bound context.Context, release fun
 }
 
 func (l *lifetime) inGrace(ctx context.Context) bool {
-	work, hasGrace := stop.WorkFrom(ctx)
+	work, hasGrace := term.WorkFrom(ctx)
 	return hasGrace && work.Err() == nil && l.closed.Err() == nil
 }
 
@@ -96,8 +96,8 @@ func (l *lifetime) inGrace(ctx context.Context) bool {
 // over. That period cannot be counted from the Waiter's stop, because the manager stops the work an
 // unknown time later. The fallback timer is for work that this manager does not stop at all.
 func (l *lifetime) waitForGrace(ctx context.Context) {
-	work, _ := stop.WorkFrom(ctx)
-	grace, _ := stop.GraceFrom(ctx)
+	work, _ := term.WorkFrom(ctx)
+	grace, _ := term.GraceFrom(ctx)
 	drained := l.drained.Done()
 	var graceOver <-chan time.Time
 	for {
@@ -125,7 +125,7 @@ func (l *lifetime) interruptedBy(caller, bound context.Context) error {
 	}
 	include(caller.Err())
 	if errors.Is(err, context.Canceled) && !errors.Is(err, ErrStopped) {
-		if errors.Is(err, stop.ErrShuttingDown) {
+		if errors.Is(err, term.ErrShuttingDown) {
 			include(ErrStopped)
 		} else {
 			include(l.stopCause())

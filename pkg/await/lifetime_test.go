@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/await"
 	"github.com/tenure-operator/tenure/pkg/peering"
@@ -62,12 +62,12 @@ func TestTheManagersStop(t *testing.T) {
 	wait := func(ctx context.Context, w *await.Waiter) error { return await.Until(ctx, w, someWidget(), isDone) }
 	withGrace := func(run func(context.Context) error) func(context.Context) error {
 		return func(ctx context.Context) error {
-			work, cancel := stop.WithGrace(ctx, grace)
+			work, cancel := term.WithGrace(ctx, grace)
 			defer cancel(nil)
 			return run(work)
 		}
 	}
-	stopped := And(MatchError(await.ErrStopped), MatchError(stop.ErrShuttingDown))
+	stopped := And(MatchError(await.ErrStopped), MatchError(term.ErrShuttingDown))
 
 	inBubble(t, "ends waits without a grace at once, and refuses new ones", func(g Gomega, s *scripted) {
 		mgr, waiter := newManager(s)
@@ -178,10 +178,10 @@ func TestTheManagersStop(t *testing.T) {
 	})
 
 	inBubble(t, "is not reported for a hand-over", func(g Gomega, s *scripted) {
-		term, end := context.WithCancelCause(context.Background())
-		end(stop.ErrPaused)
+		current, end := context.WithCancelCause(context.Background())
+		end(term.ErrPaused)
 		waiter := s.waiter()
-		err := withGrace(func(ctx context.Context) error { return wait(ctx, waiter) })(term)
-		g.Expect(err).To(And(MatchError(stop.ErrPaused), MatchError(context.Canceled), Not(MatchError(await.ErrStopped))))
+		err := withGrace(func(ctx context.Context) error { return wait(ctx, waiter) })(current)
+		g.Expect(err).To(And(MatchError(term.ErrPaused), MatchError(context.Canceled), Not(MatchError(await.ErrStopped))))
 	})
 }

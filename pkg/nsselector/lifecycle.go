@@ -7,7 +7,7 @@ import (
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/tenure-operator/tenure/internal/channels"
-	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/internal/term"
 )
 
 var (
@@ -36,7 +36,7 @@ func (c *selectorCache) Start(ctx context.Context) error {
 	})
 
 	<-ctx.Done()
-	cancel(stop.Cause(ctx))
+	cancel(term.Cause(ctx))
 	c.release(ctx)
 	return nil
 }
@@ -79,10 +79,10 @@ func (c *core) release(ctx context.Context) {
 	defer s.metrics.forget(c)
 	waitForHandlers := c.stores.Stop()
 	close(c.stopped)
-	c.cancel(stop.Cause(ctx))
+	c.cancel(term.Cause(ctx))
 
 	// A handler that hangs, or a stock reflector in backoff, must not hold up the exit.
-	grace, giveUp := context.WithTimeout(context.WithoutCancel(ctx), stop.DefaultGrace)
+	grace, giveUp := context.WithTimeout(context.WithoutCancel(ctx), term.DefaultGrace)
 	defer giveUp()
 	waitForHandlers(grace)
 	s.group.Wait(grace)

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/nsselector"
@@ -69,7 +69,7 @@ func (w *leaderWork) term() (end func()) {
 	var stops []func() error
 	for _, runnable := range w.runnables {
 		stops = append(stops, testkit.Run(manager.RunnableFunc(func(ctx context.Context) error {
-			return runnable.Start(stop.WithTerm(ctx, stop.Term{Abort: context.Background(), Held: w.held.Load}))
+			return runnable.Start(term.WithInfo(ctx, term.Info{Abort: context.Background(), Held: w.held.Load}))
 		})))
 	}
 	end = func() {

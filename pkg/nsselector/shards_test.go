@@ -20,7 +20,6 @@ import (
 	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/shard"
-	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
@@ -97,7 +96,7 @@ func (r *shardedReplica) prepare(number int) error {
 func (r *shardedReplica) begin(number int) {
 	sequence := r.shards.Sequence(number)
 	sequence.Begin(sequence.NewTerm(term.Config{}))
-	DeferCleanup(sequence.Current().Abort, stop.ErrShuttingDown)
+	DeferCleanup(sequence.Current().Abort, term.ErrShuttingDown)
 	r.shards.Announce()
 }
 
@@ -111,7 +110,7 @@ func (r *shardedReplica) gain(number int) *shardedReplica {
 func (r *shardedReplica) lose(number int) {
 	GinkgoHelper()
 	ending := r.shards.Sequence(number).Current()
-	ending.Close(stop.ErrShuttingDown)
+	ending.Close(term.ErrShuttingDown)
 	Eventually(ending.Drained()).Should(BeClosed())
 	r.changeShare(func(share []int) []int {
 		return slices.DeleteFunc(share, func(each int) bool { return each == number })

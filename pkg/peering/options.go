@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/election"
-	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/pkg/peering/internal/campaign"
 )
 
@@ -123,9 +123,9 @@ func (p *priorityFlag) Set(text string) error {
 func (o Options) complete() (Options, error) {
 	o.ShutdownTimeout = cmp.Or(o.ShutdownTimeout, defaultShutdownTimeout)
 	if o.Grace == 0 && o.ShutdownTimeout > 0 {
-		o.Grace = min(stop.DefaultGrace, o.ShutdownTimeout/2) // work that waits for its context must be able to return in time
+		o.Grace = min(term.DefaultGrace, o.ShutdownTimeout/2) // work that waits for its context must be able to return in time
 	}
-	o.Grace = max(cmp.Or(o.Grace, stop.DefaultGrace), 0)
+	o.Grace = max(cmp.Or(o.Grace, term.DefaultGrace), 0)
 	o.OnTermEnd = cmp.Or(o.OnTermEnd, TermEndExit)
 	if o.Identity == "" {
 		o.Identity = hostname() + "_" + campaign.NewInstance()

@@ -21,7 +21,6 @@ import (
 	"github.com/tenure-operator/tenure/internal/lease"
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/shard"
-	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/pkg/peering/internal/campaign"
 	"github.com/tenure-operator/tenure/pkg/peering/internal/gate"
@@ -159,7 +158,7 @@ func (p *Peer) Active() bool { return p.work.Terms.Current().IsOpen() }
 // than it has seen. It is 0 for a standalone replica. With Options.Shards each shard has its own
 // terms, so compare only numbers that were given for the same key.
 func TermFrom(ctx context.Context) (number int64, ok bool) {
-	current, ok := stop.TermFrom(ctx)
+	current, ok := term.InfoFrom(ctx)
 	return current.Number, ok
 }
 

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 )
 
@@ -28,11 +28,11 @@ var (
 	// ErrRequested means that a daemon is being restarted for a new value of [RunNowAnnotation].
 	ErrRequested = errors.New("a new run was asked for")
 	// ErrPaused means that this replica is handing over to another.
-	ErrPaused = stop.ErrPaused
+	ErrPaused = term.ErrPaused
 	// ErrLeaseLost means that this replica lost its Lease, and another may start at any moment.
-	ErrLeaseLost = stop.ErrLeaseLost
+	ErrLeaseLost = term.ErrLeaseLost
 	// ErrShuttingDown means that the manager is stopping.
-	ErrShuttingDown = stop.ErrShuttingDown
+	ErrShuttingDown = term.ErrShuttingDown
 )
 
 var (

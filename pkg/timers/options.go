@@ -16,7 +16,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/controls"
-	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 )
@@ -221,7 +221,7 @@ func (o *Options[T]) setDefaults() {
 		o.Schedule = schedule.Once{}
 	}
 	o.Workers = cmp.Or(o.Workers, defaultWorkers)
-	o.Grace = min(cmp.Or(o.Grace, stop.DefaultGrace), farFuture)
+	o.Grace = min(cmp.Or(o.Grace, term.DefaultGrace), farFuture)
 	o.Timeout, o.Idle = min(o.Timeout, farFuture), min(o.Idle, farFuture)
 	o.Retry.Delay = cmp.Or(o.Retry.Delay, defaultBackoff)
 	o.Retry.MaxDelay = cmp.Or(o.Retry.MaxDelay, max(defaultMaxBackoff, o.Retry.Delay))

@@ -10,7 +10,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/channels"
-	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/internal/text"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
@@ -118,9 +117,9 @@ func (s *scheduler[T]) wouldAdmit(obj T) bool {
 
 // serve runs the tasks of the objects that follow announces, until the scheduler's context ends.
 func (s *scheduler[T]) serve(follow func(context.Context) (unwatch func())) error {
-	work, endWork := stop.WithGrace(s.ctx, s.opts.Grace)
+	work, endWork := term.WithGrace(s.ctx, s.opts.Grace)
 	defer endWork(ErrShuttingDown)
-	flush, endFlush := stop.WithGrace(logr.NewContext(s.ctx, s.log), s.opts.Grace+returnTimeout)
+	flush, endFlush := term.WithGrace(logr.NewContext(s.ctx, s.log), s.opts.Grace+returnTimeout)
 	defer endFlush(ErrShuttingDown)
 	s.work, s.flush = work, flush
 	s.contexts = newContextFactory(work, s.log, s.gvk.Kind, s.realClock, s.opts.Timeout)
@@ -140,7 +139,7 @@ func (s *scheduler[T]) serve(follow func(context.Context) (unwatch func())) erro
 	// The handler stays through the grace, so that a deletion still cancels its run.
 	unwatch := follow(s.ctx)
 	if s.division.Len() == 1 { // peering logs the shards that move
-		s.log.Info("Stopping tasks", "cause", stop.Cause(s.ctx).Error())
+		s.log.Info("Stopping tasks", "cause", term.Cause(s.ctx).Error())
 	}
 	s.beginStop()
 	s.await(s.flush.Done(), func() bool { return s.runsReturnedLocked() && s.writer.Pending() == 0 })
@@ -156,7 +155,7 @@ func (s *scheduler[T]) beginStop() {
 	if s.daemon != nil {
 		// A daemon only returns when told to, so waiting out the grace first would just delay every stop.
 		for r := range s.running.all {
-			r.ctx.cancel(stop.Cause(s.ctx))
+			r.ctx.cancel(term.Cause(s.ctx))
 		}
 	}
 	s.writer.Drain()
@@ -175,7 +174,7 @@ func (s *scheduler[T]) beginStop() {
 // awaitRemainingRuns reports the runs and writes that have outlasted the grace. In a term it also waits
 // for those runs, because returning would let another replica start.
 func (s *scheduler[T]) awaitRemainingRuns() error {
-	current, inTerm := stop.TermFrom(s.ctx)
+	current, inTerm := term.InfoFrom(s.ctx)
 	requestsEnded := s.writer.Close()
 	if lost := s.writer.Pending(); lost > 0 {
 		s.log.Error(context.Cause(s.flush), "Stopped before all writes had landed", "objects", lost)
@@ -196,7 +195,7 @@ func (s *scheduler[T]) awaitRemainingRuns() error {
 	for r := range s.running.all {
 		if inTerm || r.task.run == r {
 			names = append(names, r.key())
-			s.reportStuckLocked(r, fmt.Errorf("%w although it was cancelled: %w", ErrStuck, stop.Cause(s.ctx)))
+			s.reportStuckLocked(r, fmt.Errorf("%w although it was cancelled: %w", ErrStuck, term.Cause(s.ctx)))
 		}
 	}
 	s.mu.Unlock()

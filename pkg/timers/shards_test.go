@@ -20,7 +20,6 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/shard"
-	"github.com/tenure-operator/tenure/internal/stop"
 	ownership "github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/pkg/timers"
@@ -167,7 +166,7 @@ func TestTheEndOfAShardsTermTouchesOnlyItsOwnRuns(t *testing.T) {
 			if obj.Name == b {
 				return nil
 			}
-			current, _ := stop.TermFrom(ctx)
+			current, _ := ownership.InfoFrom(ctx)
 			terms.add(current.Number)
 			return w.block(ctx, obj)
 		})

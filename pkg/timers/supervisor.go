@@ -8,7 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/logqueue"
-	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/feed"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
@@ -70,7 +70,7 @@ func newSupervisor[T client.Object](ctx context.Context, e *engine[T], previous 
 	}
 
 	if v.division == nil {
-		held := stop.Held(ctx)
+		held := term.Held(ctx)
 		v.events.leaseHeld = func(types.NamespacedName) bool { return held() }
 		s := newScheduler(ctx, v, v.schedulers[0].Load())
 		v.schedulers[0].Store(s)

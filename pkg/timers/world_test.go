@@ -27,7 +27,6 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/internal/stop"
 	ownership "github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/internal/testing/offline"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
@@ -191,7 +190,7 @@ func (*term) Gained() <-chan struct{} { return nil }
 func startTerm(r manager.Runnable) *term {
 	t := &term{returned: make(chan error, 1)}
 	aborted, abort := context.WithCancelCause(context.Background())
-	ctx, pause := context.WithCancelCause(stop.WithTerm(aborted, stop.Term{Abort: aborted, Held: func() bool { return !t.frozen.Load() }}))
+	ctx, pause := context.WithCancelCause(ownership.WithInfo(aborted, ownership.Info{Abort: aborted, Held: func() bool { return !t.frozen.Load() }}))
 	t.pause, t.abort = pause, abort
 	go func() { t.returned <- r.Start(ownership.WithOwner(ctx, t)) }()
 	return t

@@ -15,7 +15,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/channels"
-	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
 )
@@ -219,7 +219,7 @@ func (p *pin) patch(ctx context.Context, binding *rbacv1.RoleBinding, edit func(
 		return nil
 	}
 	err := p.Set.Group.Do(ctx, p.priority(), func(ctx context.Context) error {
-		if !stop.Held(ctx)() {
+		if !term.Held(ctx)() {
 			return errNotHeld
 		}
 		return p.Builtin.Patch(ctx, edited, client.MergeFromWithOptions(binding, client.MergeFromWithOptimisticLock{}))

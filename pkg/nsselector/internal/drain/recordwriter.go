@@ -14,7 +14,6 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/channels"
-	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
@@ -35,7 +34,7 @@ func (r *record) keepWritten(ctx context.Context) error {
 	if !channels.WaitFor(ctx, set.Known(), nil) {
 		return nil
 	}
-	work, cancel := stop.WithGrace(ctx, lastWriteGrace)
+	work, cancel := term.WithGrace(ctx, lastWriteGrace)
 	defer cancel(nil)
 
 	// The previous leader may have gone on serving namespaces that this replica dropped as a standby.
@@ -139,7 +138,7 @@ func (r *record) write(ctx context.Context, want, considered membership.Entries)
 		return err
 	}
 	switch {
-	case !stop.Held(ctx)():
+	case !term.Held(ctx)():
 		return errNotHeld
 	case missing:
 		err = live.Create(ctx, stored)

@@ -14,7 +14,6 @@ import (
 	"github.com/tenure-operator/tenure/internal/lease"
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/shard"
-	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/internal/text"
 	"github.com/tenure-operator/tenure/pkg/peering/internal/gate"
@@ -23,7 +22,7 @@ import (
 // MaxText keeps an identity and a reason together within the note of an Event.
 const MaxText = 400
 
-var errAbandoned = fmt.Errorf("peering: work ignores its context and is about to outlast the Lease, so the process must exit: %w", stop.ErrLeaseLost)
+var errAbandoned = fmt.Errorf("peering: work ignores its context and is about to outlast the Lease, so the process must exit: %w", term.ErrLeaseLost)
 
 // Process is the program around a [Loop]. Only AwaitManager may block.
 type Process interface {
@@ -198,7 +197,7 @@ func (l *Loop) inform() {
 func (a *arrival) closeAll() (wasOpen bool) {
 	for _, t := range a.terms {
 		wasOpen, t.closed = wasOpen || !t.closed, true
-		t.Close(stop.ErrPaused)
+		t.Close(term.ErrPaused)
 	}
 	return wasOpen
 }
@@ -275,7 +274,7 @@ func (l *Loop) abort(numbers []int) {
 	for _, number := range numbers {
 		t := l.terms[number]
 		t.closed, t.aborted = true, true
-		t.Abort(stop.ErrLeaseLost)
+		t.Abort(term.ErrLeaseLost)
 	}
 	if l.endsProcess(numbers) {
 		l.exit = cmp.Or(l.exit, l.Process.AfterLoss())
@@ -283,9 +282,9 @@ func (l *Loop) abort(numbers []int) {
 }
 
 func (l *Loop) drain(numbers []int) {
-	cause := stop.ErrPaused
+	cause := term.ErrPaused
 	if l.protocol.Stopping() {
-		cause = stop.ErrShuttingDown
+		cause = term.ErrShuttingDown
 	}
 	for _, number := range numbers {
 		l.terms[number].closed = true

@@ -13,7 +13,6 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/internal/shard"
-	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
 )
 
@@ -27,7 +26,7 @@ func gateOnly(t *testing.T) (*Workload, func() *term.Term) {
 	w.Quitting, w.Quit = context.WithCancelCause(t.Context())
 	return w, func() *term.Term {
 		next := w.Terms.NewTerm(term.Config{Number: w.Terms.Current().Number() + 1, Grace: testGrace})
-		t.Cleanup(func() { next.Abort(stop.ErrShuttingDown) })
+		t.Cleanup(func() { next.Abort(term.ErrShuttingDown) })
 		w.BeginTerms(map[int]*term.Term{shard.Leader: next})
 		return next
 	}
@@ -62,29 +61,29 @@ func TestAReconcileGetsItsGraceUnlessTheLeaseIsLost(t *testing.T) {
 		after time.Duration
 		cause error
 	}{
-		"hand-over": {func(t *term.Term) { t.Close(stop.ErrPaused) }, testGrace, stop.ErrPaused},
-		"shutdown":  {func(t *term.Term) { t.Close(stop.ErrShuttingDown) }, testGrace, stop.ErrShuttingDown},
-		"deadline":  {func(t *term.Term) { t.Extend(time.Now().Add(time.Second)) }, time.Second, stop.ErrLeaseLost},
+		"hand-over": {func(t *term.Term) { t.Close(term.ErrPaused) }, testGrace, term.ErrPaused},
+		"shutdown":  {func(t *term.Term) { t.Close(term.ErrShuttingDown) }, testGrace, term.ErrShuttingDown},
+		"deadline":  {func(t *term.Term) { t.Extend(time.Now().Add(time.Second)) }, time.Second, term.ErrLeaseLost},
 		"deadline during the grace": {func(t *term.Term) {
-			t.Close(stop.ErrPaused)
+			t.Close(term.ErrPaused)
 			t.Extend(time.Now().Add(time.Second))
-		}, time.Second, stop.ErrLeaseLost},
+		}, time.Second, term.ErrLeaseLost},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withAndWithoutTimeout(t, func(ctx context.Context, t *testing.T, g *WithT) {
 				w, begin := gateOnly(t)
-				term := begin()
+				current := begin()
 				g.Expect(reconcileWith(ctx, w, func(ctx context.Context) error {
 					began := time.Now()
-					c.end(term)
+					c.end(current)
 					<-ctx.Done()
 					g.Expect(time.Since(began)).To(Equal(c.after))
 					g.Expect(context.Cause(ctx)).To(MatchError(c.cause))
-					g.Expect(term.Drained()).NotTo(BeClosed())
+					g.Expect(current.Drained()).NotTo(BeClosed())
 					return ctx.Err()
 				})).To(Equal(again))
 				synctest.Wait()
-				g.Expect(term.Drained()).To(BeClosed())
+				g.Expect(current.Drained()).To(BeClosed())
 			})
 		})
 	}
@@ -93,15 +92,15 @@ func TestAReconcileGetsItsGraceUnlessTheLeaseIsLost(t *testing.T) {
 func TestAReconcileThatEndsWithinTheGraceKeepsItsResult(t *testing.T) {
 	withAndWithoutTimeout(t, func(ctx context.Context, t *testing.T, g *WithT) {
 		w, begin := gateOnly(t)
-		term, failure := begin(), errors.New("its own")
+		current, failure := begin(), errors.New("its own")
 		_, err := reconcileWith(ctx, w, func(ctx context.Context) error {
-			term.Close(stop.ErrPaused)
+			current.Close(term.ErrPaused)
 			time.Sleep(testGrace - 1)
-			g.Expect(stop.Held(ctx)()).To(BeTrue())
+			g.Expect(term.Held(ctx)()).To(BeTrue())
 			return failure
 		})
 		g.Expect(err).To(MatchError(failure))
-		g.Expect(term.Held()).To(BeFalse())
+		g.Expect(current.Held()).To(BeFalse())
 	})
 }
 
@@ -113,8 +112,8 @@ func TestAWorkContextHasTheTermAndTheCallersValuesAndEnd(t *testing.T) {
 		begin()
 		ctx, cancel := context.WithCancel(context.WithValue(ctx, key{}, "value"))
 		g.Expect(reconcileWith(ctx, w, func(ctx context.Context) error {
-			current, _ := stop.TermFrom(ctx)
-			grace, _ := stop.GraceFrom(ctx)
+			current, _ := term.InfoFrom(ctx)
+			grace, _ := term.GraceFrom(ctx)
 			g.Expect([]any{current.Number, grace, ctx.Value(key{})}).To(Equal([]any{int64(2), testGrace, "value"}))
 			cancel()
 			<-ctx.Done()
@@ -127,12 +126,12 @@ func TestWhatAReconcilerStartsOutlivesTheCallButNotTheTerm(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := NewWithT(t)
 		w, begin := gateOnly(t)
-		term := begin()
+		current := begin()
 		var kept context.Context
 		g.Expect(reconcileWith(t.Context(), w, func(ctx context.Context) error { kept = ctx; return nil })).To(BeZero())
 		g.Expect(kept.Err()).To(Succeed())
-		term.Close(stop.ErrPaused)
-		g.Expect(context.Cause(kept)).To(MatchError(stop.ErrPaused))
+		current.Close(term.ErrPaused)
+		g.Expect(context.Cause(kept)).To(MatchError(term.ErrPaused))
 	})
 }
 
@@ -163,13 +162,13 @@ func TestTheGateAdmitsNothingPastTheDeadline(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := NewWithT(t)
 		w, begin := gateOnly(t)
-		term := begin()
-		term.Extend(time.Now())
+		current := begin()
+		current.Extend(time.Now())
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		g.Expect(reconcileWith(ctx, w, func(context.Context) error { return errors.New("it ran") })).To(Equal(again))
 
-		term.Extend(time.Now().Add(time.Hour))
+		current.Extend(time.Now().Add(time.Hour))
 		g.Expect(w.Terms.Current().IsOpen()).To(BeFalse(), "a late renewal revives nothing")
 	})
 }
@@ -177,10 +176,10 @@ func TestTheGateAdmitsNothingPastTheDeadline(t *testing.T) {
 func TestAPanickingReconcileStillDrains(t *testing.T) {
 	g := NewWithT(t)
 	w, begin := gateOnly(t)
-	term := begin()
+	current := begin()
 	g.Expect(func() { _, _ = reconcileWith(t.Context(), w, func(context.Context) error { panic("boom") }) }).To(Panic())
-	term.Close(stop.ErrPaused)
-	g.Expect(term.Drained()).To(BeClosed())
+	current.Close(term.ErrPaused)
+	g.Expect(current.Drained()).To(BeClosed())
 }
 
 func TestAControllerWithTooManyRequestsToRememberCannotBePaused(t *testing.T) {

@@ -16,7 +16,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/tenure-operator/tenure/internal/shard"
-	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
 )
 
@@ -97,8 +96,8 @@ func TestAStoppingPeerLeavesAQueueIdleUntilItHasShutDown(t *testing.T) {
 				w.BeginTerms(map[int]*term.Term{number: current})
 				synctest.Wait()
 
-				w.Quit(stop.ErrShuttingDown)
-				current.Abort(stop.ErrShuttingDown)
+				w.Quit(term.ErrShuttingDown)
+				current.Abort(term.ErrShuttingDown)
 				synctest.Wait()
 				g.Expect(current.Drained()).To(BeClosed())
 				backlog := queue.Len()
@@ -146,7 +145,7 @@ func TestAQueueThatDoesNotShutDownHoldsNoWorkerForLong(t *testing.T) {
 		w.Start(life)
 		current := begin()
 		synctest.Wait()
-		current.Abort(stop.ErrShuttingDown)
+		current.Abort(term.ErrShuttingDown)
 		synctest.Wait()
 
 		queue.stopping.Store(true)

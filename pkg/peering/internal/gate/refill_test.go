@@ -9,7 +9,7 @@ import (
 	. "github.com/onsi/gomega"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/internal/term"
 )
 
 // laggingQueue takes a moment to fill, and longer to get a request that it has handed out to the gate.
@@ -40,7 +40,7 @@ func TestARequestThatWaitedThroughAPauseMergesWithTheRefill(t *testing.T) {
 		first := begin()
 		time.Sleep(time.Minute)
 
-		first.Close(stop.ErrPaused)
+		first.Close(term.ErrPaused)
 		addBacklog(queue, 2) // the worker parks with one, and the other stays in the queue
 		time.Sleep(time.Minute)
 		begin()

@@ -19,7 +19,6 @@ import (
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/shard"
-	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/internal/usercode"
 )
@@ -65,7 +64,7 @@ type Config struct {
 	// Cache is the manager's. Tracker is nil unless it can check that before a term.
 	Cache   cache.Cache
 	Tracker *catchup.Tracker
-	// Quitting ends when the peer must leave. Its cause is stop.ErrShuttingDown or a failure.
+	// Quitting ends when the peer must leave. Its cause is term.ErrShuttingDown or a failure.
 	Quitting context.Context
 	Quit     context.CancelCauseFunc
 	// Standalone means that there is no election, and Pauses that a term can follow the leader's.
@@ -163,7 +162,7 @@ func (w *Workload) Add(r manager.Runnable) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.Quitting.Err() != nil {
-		return fmt.Errorf("peering: cannot add %s: %w", j.name, stop.ErrShuttingDown)
+		return fmt.Errorf("peering: cannot add %s: %w", j.name, term.ErrShuttingDown)
 	}
 	w.jobs = append(w.jobs, j)
 	if w.life != nil {
@@ -329,7 +328,7 @@ func (w *Workload) launchLocked(j *job) {
 
 func (w *Workload) untilQuitting(ctx context.Context) context.Context {
 	ctx, cancel := context.WithCancelCause(ctx)
-	context.AfterFunc(w.Quitting, func() { cancel(stop.ErrShuttingDown) })
+	context.AfterFunc(w.Quitting, func() { cancel(term.ErrShuttingDown) })
 	return ctx
 }
 

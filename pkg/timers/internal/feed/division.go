@@ -7,7 +7,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenure-operator/tenure/internal/shard"
-	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
 )
 
@@ -22,7 +21,7 @@ type Division struct {
 // DivisionFrom returns nil unless ctx has an owner whose terms it outlasts. That is so for a timer under
 // shards, and under any peering for a source, which lives as long as its controller.
 func DivisionFrom(ctx context.Context) *Division {
-	if _, inTerm := stop.TermFrom(ctx); inTerm {
+	if _, inTerm := term.InfoFrom(ctx); inTerm {
 		return nil
 	}
 	switch owner := term.OwnerFrom(ctx).(type) {
@@ -106,6 +105,6 @@ func serveTerm(life context.Context, t *term.Term, serve func(context.Context)) 
 	defer t.Leave()
 	ctx, cancel := context.WithCancelCause(t.RunnableContext(life))
 	defer cancel(nil)
-	defer context.AfterFunc(life, func() { cancel(stop.Cause(life)) })()
+	defer context.AfterFunc(life, func() { cancel(term.Cause(life)) })()
 	serve(ctx)
 }

@@ -12,7 +12,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/shard"
-	"github.com/tenure-operator/tenure/internal/stop"
 	"github.com/tenure-operator/tenure/internal/term"
 )
 
@@ -108,13 +107,13 @@ func TestAShardDoesNotDrainUntilItsFunctionHasReturned(t *testing.T) {
 		synctest.Wait()
 
 		gained := owner.Sequence(1).NewTerm(term.Config{Number: 1})
-		defer gained.Abort(stop.ErrShuttingDown)
+		defer gained.Abort(term.ErrShuttingDown)
 		owner.Sequence(1).Begin(gained)
 		owner.Announce()
 		synctest.Wait()
 		g.Expect(cancelled).To(BeEmpty())
 
-		gained.Close(stop.ErrPaused)
+		gained.Close(term.ErrPaused)
 		g.Expect(<-cancelled).To(Equal(1))
 		g.Expect(gained.Drained()).NotTo(BeClosed())
 		close(release)

@@ -13,7 +13,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/kinds"
 	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/internal/term"
 )
 
 // Manager is the part of a manager that a [View] needs.
@@ -95,7 +95,7 @@ func (v *View) Warmup(ctx context.Context) error {
 // AwaitElection is for a source, which a controller with EnableWarmup starts on a standby. It returns once
 // this replica leads or ctx has ended.
 func (v *View) AwaitElection(ctx context.Context) {
-	if _, inTerm := stop.TermFrom(ctx); inTerm {
+	if _, inTerm := term.InfoFrom(ctx); inTerm {
 		return
 	}
 	select {

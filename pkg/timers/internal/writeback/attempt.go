@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
-	"github.com/tenure-operator/tenure/internal/stop"
+	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/internal/usercode"
 )
 
@@ -125,7 +125,7 @@ func (w *Writer[T]) mayWrite(obj T) bool {
 func (w *Writer[T]) patch(ctx context.Context, obj T, patch client.Patch, toSubresource bool) (T, error) {
 	leave, ok := w.owner.Join(w.ctx, client.ObjectKeyFromObject(obj))
 	if !ok {
-		return obj, stop.ErrLeaseLost
+		return obj, term.ErrLeaseLost
 	}
 	defer leave()
 	return w.kind.patch(ctx, obj, patch, toSubresource)

@@ -1,4 +1,4 @@
-package stop_test
+package term
 
 import (
 	"context"
@@ -8,20 +8,18 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
-
-	"github.com/tenure-operator/tenure/internal/stop"
 )
 
 func TestWorkEndsOneGraceAfterItsRunnable(t *testing.T) {
 	for given, want := range map[error]error{
-		context.Canceled:         stop.ErrShuttingDown,
-		errors.New("terminated"): stop.ErrShuttingDown,
-		stop.ErrPaused:           stop.ErrPaused,
+		context.Canceled:         ErrShuttingDown,
+		errors.New("terminated"): ErrShuttingDown,
+		ErrPaused:                ErrPaused,
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			g := NewWithT(t)
 			ctx, end := context.WithCancelCause(t.Context())
-			work, cancel := stop.WithGrace(ctx, time.Second)
+			work, cancel := WithGrace(ctx, time.Second)
 			defer cancel(nil)
 
 			time.Sleep(time.Hour)
@@ -38,20 +36,20 @@ func TestAnAbortCutsAGraceShort(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := NewWithT(t)
 		aborted, abort := context.WithCancelCause(t.Context())
-		ctx, end := context.WithCancelCause(stop.WithTerm(t.Context(), stop.Term{Abort: aborted, Held: func() bool { return aborted.Err() == nil }}))
-		work, cancel := stop.WithGrace(ctx, time.Hour)
+		ctx, end := context.WithCancelCause(WithInfo(t.Context(), Info{Abort: aborted, Held: func() bool { return aborted.Err() == nil }}))
+		work, cancel := WithGrace(ctx, time.Hour)
 		defer cancel(nil)
 
-		end(stop.ErrPaused)
+		end(ErrPaused)
 		time.Sleep(time.Second)
 		g.Expect(work.Err()).To(Succeed())
-		abort(stop.ErrLeaseLost)
+		abort(ErrLeaseLost)
 		synctest.Wait()
-		g.Expect(context.Cause(work)).To(MatchError(stop.ErrLeaseLost))
-		g.Expect(stop.Held(work)()).To(BeFalse())
+		g.Expect(context.Cause(work)).To(MatchError(ErrLeaseLost))
+		g.Expect(Held(work)()).To(BeFalse())
 
-		late, cancelLate := stop.WithGrace(ctx, time.Hour)
+		late, cancelLate := WithGrace(ctx, time.Hour)
 		defer cancelLate(nil)
-		g.Expect(context.Cause(late)).To(MatchError(stop.ErrLeaseLost))
+		g.Expect(context.Cause(late)).To(MatchError(ErrLeaseLost))
 	})
 }

@@ -1,9 +1,9 @@
-package stop
+package term
 
 import "context"
 
-// Term is one unbroken period in which a replica may work.
-type Term struct {
+// Info is what work may know of its term.
+type Info struct {
 	// Number grows with every term of one election, across replicas.
 	Number int64
 	// Abort ends, with a cause, when work must stop with no grace. It is never nil.
@@ -14,23 +14,23 @@ type Term struct {
 	Held func() bool
 }
 
-type termKey struct{}
+type infoKey struct{}
 
-// WithTerm returns a context that carries term.
-func WithTerm(ctx context.Context, term Term) context.Context {
-	return context.WithValue(ctx, termKey{}, term)
+// WithInfo returns a context that carries info.
+func WithInfo(ctx context.Context, info Info) context.Context {
+	return context.WithValue(ctx, infoKey{}, info)
 }
 
-// TermFrom returns the term that ctx belongs to, if any.
-func TermFrom(ctx context.Context) (Term, bool) {
-	term, ok := ctx.Value(termKey{}).(Term)
-	return term, ok
+// InfoFrom returns the term that ctx belongs to, if any.
+func InfoFrom(ctx context.Context) (Info, bool) {
+	info, ok := ctx.Value(infoKey{}).(Info)
+	return info, ok
 }
 
 // Held returns the Held function of ctx's term. Outside a term it is always true.
 func Held(ctx context.Context) func() bool {
-	if term, ok := TermFrom(ctx); ok {
-		return term.Held
+	if info, ok := InfoFrom(ctx); ok {
+		return info.Held
 	}
 	return func() bool { return true }
 }

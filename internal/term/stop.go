@@ -1,8 +1,4 @@
-// Package stop holds the causes and the two-step stop that all Tenure packages share.
-//
-// The end of a Runnable's context means "start nothing new". Work that is under way runs on a
-// context from [WithGrace], which ends a grace later, or at once if the term is aborted.
-package stop
+package term
 
 import (
 	"context"
@@ -49,8 +45,8 @@ func WithGrace(ctx context.Context, grace time.Duration) (work context.Context, 
 	work, cancel = context.WithCancelCause(context.WithValue(context.WithoutCancel(ctx), graceKey{}, grace))
 	work = context.WithValue(work, workKey{}, work)
 	abort := context.Background()
-	if term, ok := TermFrom(ctx); ok {
-		abort = term.Abort
+	if info, ok := InfoFrom(ctx); ok {
+		abort = info.Abort
 	}
 	if abort.Err() != nil {
 		cancel(context.Cause(abort))
