@@ -10,7 +10,7 @@ build=("$build_flag" --ldflags=-w --vet=off) # make lint vets
 
 export labels='!slow'
 seeds=1000
-left_out='^\./test/(bench/|e2e |kubebuilder )'
+left_out='^\./(test/bench/|test/e2e |test/kubebuilder |cmd/demo )'
 if [[ -n ${ALL:-} ]]; then
   labels='' seeds=10000 left_out='^\./test/bench/'
 elif [[ $* != *...* ]]; then

@@ -41,10 +41,13 @@ func (t *Tracker) Wait(ctx context.Context, opts WaitOptions) error {
 	tooOld := t.barriersBegun.Load()
 	var reported Progress
 	report := func() {
-		if now := t.progress.Load(); now != nil && (now.Reason != reported.Reason || now.Stalled != reported.Stalled) {
-			reported = *now
-			opts.OnProgress(reported)
+		now := t.progress.Load()
+		if now == nil || now.Reason == reported.Reason && (reported.Stalled || !now.Stalled) {
+			return
 		}
+		// A Wait stays stalled when the barrier of another ends, and its own begins.
+		reported = Progress{Reason: now.Reason, Err: now.Err, Stalled: now.Stalled || reported.Stalled}
+		opts.OnProgress(reported)
 	}
 	poll := time.NewTicker(slowestPoll)
 	defer poll.Stop()

@@ -196,6 +196,24 @@ func TestAKindThatAHandlerHasWorkedOnStallsTheWaitUntilItCanBeListed(t *testing.
 	})
 }
 
+func TestAWaitStaysStalledWhenTheOneBeforeItIsCalledOff(t *testing.T) {
+	simulate(t, func(w *world) {
+		s := newServer(behaviour{}, "a")
+		w.inform(s, nil)
+		w.tracker.Require(&corev1.ConfigMap{})
+		s.behave(behaviour{listErr: errDown, watchErr: errDown})
+		first, callOff := context.WithCancel(w.ctx)
+		go w.tracker.Wait(first, WaitOptions{Patience: patience, OnList: func(error) {}, OnProgress: func(Progress) {}}) //nolint:errcheck // it is called off
+		time.Sleep(time.Second)
+		w.wait()
+		time.Sleep(patience)
+		w.Expect(w.reported().Stalled).To(BeTrue())
+		callOff()
+		time.Sleep(time.Second)
+		w.Expect(w.reported().Stalled).To(BeTrue())
+	})
+}
+
 func TestWaitsThatOverlapShareTheNextBarrier(t *testing.T) {
 	simulate(t, func(w *world) {
 		s := newServer(behaviour{pageTime: time.Second}, "a")

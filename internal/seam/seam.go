@@ -66,12 +66,13 @@ const (
 	CacheStopped Departure = "CacheStopped"
 )
 
-// DepartureHandler is a [NamespaceHandler] that is told why a namespace leaves. It gets these calls
-// in place of OnNamespaceDeselected and OnNamespaceDropped.
+// DepartureHandler is an event handler that is told why a namespace leaves, in place of the calls of a [NamespaceHandler].
 type DepartureHandler interface {
 	// OnNamespaceLeaving comes once Selected has turned false, and again if the reason changes
 	// while the namespace is still watched.
 	OnNamespaceLeaving(namespace string, why Departure)
+	// OnNamespaceReselected comes when a namespace that was leaving is selected again.
+	OnNamespaceReselected(namespace string)
 	// OnNamespaceLeft comes when the watch has closed.
 	OnNamespaceLeft(namespace string, why Departure)
 }

@@ -136,7 +136,7 @@ var _ = Describe("A wait for one object", func() {
 		Eventually(result).Should(Receive(Succeed()))
 	})
 
-	It("does not take a replacement for the object", func(ctx SpecContext) {
+	It("does not take a replacement for the object", Serial, func(ctx SpecContext) {
 		original := f.create(ctx, "w")
 		unbound := f.untilDone(ctx, f.named("w"))
 		f.watching()

@@ -69,7 +69,7 @@ var _ = Describe("A wait for a set", func() {
 		Eventually(result).Should(Receive(Succeed()))
 	})
 
-	It("sees deletions that a 410 hid", func(ctx SpecContext) {
+	It("sees deletions that a 410 hid", Serial, func(ctx SpecContext) {
 		join(ctx, "a", "b")
 		result := background(func() error { return await.AllDeleted(ctx, f.waiter, &testapi.WidgetList{}, 2, team...) })
 		f.watching()

@@ -88,7 +88,7 @@ var _ = inBothModes("A new term", func() {
 
 	It("keeps its stores if it has seen everything", func() {
 		standby := newReplica(proxy.Config(), opts)
-		kept := newWidget(name, "a")
+		kept := newWidget(name, "a", cleanupFinalizer)
 		Eventually(standby.list).Should(HaveLen(1))
 		stored := func() *testapi.Widget {
 			var list testapi.WidgetList
@@ -98,7 +98,7 @@ var _ = inBothModes("A new term", func() {
 		before := stored()
 		Expect(before.UID).To(Equal(kept.UID))
 		Eventually(standby.catchUp(patient)).Should(Receive(Succeed()))
-		Expect(&stored().ManagedFields[0]).To(BeIdenticalTo(&before.ManagedFields[0]))
+		Expect(&stored().Finalizers[0]).To(BeIdenticalTo(&before.Finalizers[0]))
 		Consistently(standby.heard.all).Should(ConsistOf("add a"))
 	})
 

@@ -59,7 +59,6 @@ func NewManager(cfg *rest.Config, mgrOpts manager.Options, opts Options) (*Manag
 	if limit := ptr.Deref(mgrOpts.GracefulShutdownTimeout, defaultShutdownTimeout); limit >= 0 && (ownLimit < 0 || ownLimit > limit) {
 		mgrOpts.GracefulShutdownTimeout = &ownLimit
 	}
-	mgrOpts.LeaderElectionConfig = cmp.Or(mgrOpts.LeaderElectionConfig, cfg)
 	var tracker *catchup.Tracker
 	if !opts.Standalone {
 		tracker = catchup.Install(&mgrOpts)
@@ -72,6 +71,7 @@ func NewManager(cfg *rest.Config, mgrOpts manager.Options, opts Options) (*Manag
 	if err != nil {
 		return nil, err
 	}
+	mgrOpts.LeaderElectionConfig = cmp.Or(mgrOpts.LeaderElectionConfig, cfg)
 	peer, err := newPeer(mgr, mgrOpts, tracker, opts, opts.hardyTiming(given, mgrOpts))
 	if err != nil {
 		return nil, err

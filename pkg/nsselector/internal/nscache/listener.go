@@ -81,6 +81,8 @@ func (l *listener) call(e event) (err error) {
 		close(l.synced.done)
 	case wantsReasons && (e.kind == deselected || e.kind == departureChanged):
 		reasons.OnNamespaceLeaving(e.namespace, e.why)
+	case wantsReasons && e.kind == reselected:
+		reasons.OnNamespaceReselected(e.namespace)
 	case wantsReasons && e.kind == dropped:
 		reasons.OnNamespaceLeft(e.namespace, e.why)
 	case !wantsNamespaces:

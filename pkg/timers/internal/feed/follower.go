@@ -25,8 +25,6 @@ var errStopped = errors.New("the informer has stopped, as it does after RemoveIn
 type Handler interface {
 	toolscache.ResourceEventHandler
 	seam.DepartureHandler
-	// OnNamespaceReselected is called when a namespace that was leaving is selected again.
-	OnNamespaceReselected(namespace string)
 	// OnInformerStopped is called after the handler was removed from an informer that has stopped. The
 	// next informer sends every object again.
 	OnInformerStopped(err error)
