@@ -47,19 +47,6 @@ var _ = Describe("A peer from New", func() {
 		GinkgoHelper()
 		Expect(builder.ControllerManagedBy(on).For(&testapi.Widget{}).Complete(r)).To(Succeed())
 	}
-	start := func() (cancel func(), result <-chan error) {
-		ctx, cancel := context.WithCancel(context.Background())
-		returned := make(chan error, 1)
-		go func() {
-			defer close(returned)
-			returned <- mgr.Start(ctx)
-		}()
-		DeferCleanup(func() {
-			cancel()
-			Eventually(returned).Should(BeClosed())
-		})
-		return cancel, returned
-	}
 	// linger adds a Runnable to the stock manager that returns only when it is let.
 	linger := func() (letFinish func()) {
 		finish, letFinish := latch()
@@ -97,7 +84,7 @@ var _ = Describe("A peer from New", func() {
 		holder := a.lead("holder")
 		peer := must(peering.New(mgr, opts))
 		control(peer.Manager(), counting[reconcile.Request](calls))
-		start()
+		runInBackground(mgr)
 		a.createWidget(ctx, "w")
 		Eventually(a.candidates).Should(ContainElement("by-hand"))
 		Consistently(proxy.Count).WithArguments(tenuretest.Match{Path: "/widgets"}).Should(BeZero())
@@ -109,7 +96,7 @@ var _ = Describe("A peer from New", func() {
 		opts.ReleaseOnCancel = releases
 		peer, letFinish := newPeer(), linger()
 		defer letFinish()
-		cancel, result := start()
+		cancel, result := runInBackground(mgr)
 		Eventually(peer.Active).Should(BeTrue())
 		next := a.standBy("next")
 		cancel()
@@ -124,7 +111,7 @@ var _ = Describe("A peer from New", func() {
 	It("ends the manager with no graceful stop when the Lease is lost", func() {
 		peer, letFinish := newPeer(), linger()
 		defer letFinish()
-		_, result := start()
+		_, result := runInBackground(mgr)
 		Eventually(peer.Active).Should(BeTrue())
 		cut := proxy.Cut(onLeases())
 		Eventually(result).Should(Receive(MatchError(peering.ErrLeaseLost)))
@@ -150,7 +137,7 @@ var _ = Describe("A peer from New", func() {
 			control(peer.Manager(), counting[reconcile.Request](new(atomic.Int32)))
 			a.createWidget(ctx, "w")
 		}
-		_, result := start()
+		_, result := runInBackground(mgr)
 		Eventually(result).Should(Receive(MatchError(ContainSubstring("NewControllerManagedBy(peer.Manager())"))))
 		Expect(calls.Load()).To(BeZero())
 	}, Entry("before there is any object", false), Entry("beside a controller that is wired well", true))
@@ -159,7 +146,7 @@ var _ = Describe("A peer from New", func() {
 		peer := newPeer()
 		control(peer.Manager(), reconcile.Func(peer.Gate(counting[reconcile.Request](calls)).Reconcile))
 		a.createWidget(ctx, "w")
-		start()
+		runInBackground(mgr)
 		Eventually(calls.Load).Should(BeEquivalentTo(1))
 	})
 })

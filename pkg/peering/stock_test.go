@@ -33,19 +33,6 @@ var _ = Describe("With no option set, as on stock,", func() {
 		Expect(a.user.Grant(ctx, a.grant(configMapRule))).To(Succeed())
 		Expect(cluster.Client().Create(ctx, a.configMap("c", ""))).To(Succeed())
 	})
-	run := func(mgr manager.Manager) (cancel func(), result <-chan error) {
-		ctx, cancel := context.WithCancel(context.Background())
-		returned := make(chan error, 1)
-		go func() {
-			defer close(returned)
-			returned <- mgr.Start(ctx)
-		}()
-		DeferCleanup(func() {
-			cancel()
-			Eventually(returned).Should(BeClosed())
-		})
-		return cancel, returned
-	}
 	newManager := func(stock bool) manager.Manager {
 		opts := managerOptions(a.key)
 		opts.LeaseDuration, opts.RenewDeadline, opts.RetryPeriod = new(shortLease), new(3*time.Second), new(200*time.Millisecond)
@@ -83,7 +70,7 @@ var _ = Describe("With no option set, as on stock,", func() {
 			<-logging
 			return nil
 		}))).To(Succeed())
-		_, result := run(mgr)
+		_, result := runInBackground(mgr)
 		Eventually(peer.Active).Should(BeTrue())
 		proxy.Cut(onLeases())
 		Eventually(peer.Status).Should(HaveField("State", peering.StateStopped))
@@ -101,7 +88,7 @@ var _ = Describe("With no option set, as on stock,", func() {
 			<-finish
 			return nil
 		}))).To(Succeed())
-		cancel, _ := run(mgr)
+		cancel, _ := runInBackground(mgr)
 		Eventually(peer.Active).Should(BeTrue())
 		cancel()
 		Eventually(peer.Status, 20*time.Second).Should(HaveField("State", peering.StateStopped), "its own default is 30 s")
@@ -124,7 +111,7 @@ var _ = Describe("With no option set, as on stock,", func() {
 				return nil
 			}))).To(Succeed())
 		}
-		run(mgr)
+		runInBackground(mgr)
 		Eventually(informer.HasSynced).Should(BeTrue())
 		time.Sleep(500 * time.Millisecond)
 		Expect(a.user.Revoke(ctx, a.grant(configMapRule))).To(Succeed())
@@ -136,14 +123,14 @@ var _ = Describe("With no option set, as on stock,", func() {
 		Entry("holds up no WaitForCacheSync, on stock", true, false),
 		Entry("holds up no WaitForCacheSync, on Tenure", false, false))
 
-	DescribeTable("a source that was added to a running controller stops when the drain begins", func(ctx SpecContext, stock bool) {
+	DescribeTable("a source that was added to a running controller stops when the drain begins", func(stock bool) {
 		mgr := newManager(stock)
 		var calls atomic.Int32
 		c := must(builder.ControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Build(counting[reconcile.Request](&calls)))
 		finish, letFinish := latch()
 		defer letFinish()
 		Expect(mgr.Add(plainRunnable(func(context.Context) error { <-finish; return nil }))).To(Succeed())
-		cancel, _ := run(mgr)
+		cancel, _ := runInBackground(mgr)
 		Eventually(calls.Load).ShouldNot(BeZero())
 		var consuming context.Context
 		Expect(c.Watch(source.Func(func(ctx context.Context, _ requestQueue) error { consuming = ctx; return nil }))).To(Succeed())
@@ -174,7 +161,7 @@ var _ = Describe("With no option set, as on stock,", func() {
 				}
 				return all
 			})).Complete(counting[reconcile.Request](&calls))).To(Succeed())
-		run(mgr)
+		runInBackground(mgr)
 		if !stock {
 			Eventually(mgr.(*peering.Manager).Peer().ReadinessCheck()).WithArguments((*http.Request)(nil)).Should(Succeed())
 		}

@@ -388,3 +388,18 @@ func latch() (<-chan struct{}, func()) {
 	opened := make(chan struct{})
 	return opened, sync.OnceFunc(func() { close(opened) })
 }
+
+// runInBackground stops the manager when the spec ends.
+func runInBackground(mgr manager.Manager) (cancel func(), result <-chan error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	returned := make(chan error, 1)
+	go func() {
+		defer close(returned)
+		returned <- mgr.Start(ctx)
+	}()
+	DeferCleanup(func() {
+		cancel()
+		Eventually(returned).Should(BeClosed())
+	})
+	return cancel, returned
+}
