@@ -73,10 +73,12 @@ func run(opts options) error {
 	// With --token-file, that token is the only credential.
 	var credentials *tokensource.Credentials
 	if opts.token.File != "" {
-		if credentials, err = tokensource.New(tokensource.File(opts.token.File), opts.token); err != nil {
+		credentials, err = tokensource.New(tokensource.File(opts.token.File), opts.token)
+		if err != nil {
 			return err
 		}
-		if cfg, err = credentials.Config(cfg); err != nil {
+		cfg, err = credentials.Config(cfg)
+		if err != nil {
 			return err
 		}
 	}
@@ -86,7 +88,8 @@ func run(opts options) error {
 	reconciler := &controllers.RotationReconciler{Selected: func(string) bool { return true }}
 	if len(opts.namespaces.Patterns) > 0 || opts.namespaces.Labels != nil {
 		opts.namespaces.Hold = []nsselector.Hold{{Object: &v1alpha1.Rotation{}, Finalizer: v1alpha1.Finalizer}}
-		if namespaces, err = nsselector.New(opts.namespaces); err != nil {
+		namespaces, err = nsselector.New(opts.namespaces)
+		if err != nil {
 			return err
 		}
 		opts.manager.NewCache, reconciler.Selected = namespaces.NewCache, namespaces.Selected

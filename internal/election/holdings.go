@@ -173,7 +173,8 @@ func (m *Member) rebalance(now Instant) {
 	surplus := m.joinedPlan.Surplus(m.self.Instance, m.recipients)
 	m.balanced = surplus == 0
 	// A shard that is slow to drain holds up no other.
-	if surplus -= m.draining; surplus <= 0 {
+	surplus -= m.draining
+	if surplus <= 0 {
 		return
 	}
 	// Those that have been here longest go, so that no shard moves again before the others have.

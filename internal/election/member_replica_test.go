@@ -161,7 +161,8 @@ func (r *replica) sendTwice(serve func() (election.Outcome, func(election.Instan
 	answer := func(outcome election.Outcome, succeeded func(election.Instant, election.Outcome)) func(election.Instant) {
 		return func(now election.Instant) {
 			worst = min(worst, outcome)
-			switch pending--; {
+			pending--
+			switch {
 			case done:
 			case outcome == election.Written:
 				done = true

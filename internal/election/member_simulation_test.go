@@ -20,7 +20,8 @@ func TestNoKeyHasTwoOwnersAndEachHasOneSoonAfterTheFaultsEnd(t *testing.T) {
 		}
 		if err := w.runSharded(); err != nil {
 			t.Errorf("seed %d: %v\nrepeat with: go test ./internal/election -v -run %s -seed %d -seeds 1", seed, err, t.Name(), seed)
-			if total.failures++; total.failures == 10 {
+			total.failures++
+			if total.failures == 10 {
 				t.FailNow()
 			}
 		}
@@ -126,7 +127,8 @@ func TestARolloutMovesEachShardOnce(t *testing.T) {
 			w.runFor(t, w.upTo(5*time.Second))
 		}
 		w.runFor(t, 4*lease)
-		if w.expectEven(t); w.moves > 64*11/10 || w.fences > 0 {
+		w.expectEven(t)
+		if w.moves > 64*11/10 || w.fences > 0 {
 			t.Errorf("seed %d: 64 shards moved %d times, with %d aborts", seed, w.moves, w.fences)
 		}
 	}
@@ -141,7 +143,8 @@ func TestACrashPausesOnlyItsOwnShardsForALeaseDuration(t *testing.T) {
 		victim.replaced = true
 		victim.exit()
 		w.runFor(t, lease+time.Second)
-		if w.expectEven(t); w.shardTerms != share || w.fences+w.drains > 0 {
+		w.expectEven(t)
+		if w.shardTerms != share || w.fences+w.drains > 0 {
 			t.Errorf("seed %d: the victim had %d terms, but %d began, after %d aborts and %d drains", seed, share, w.shardTerms, w.fences, w.drains)
 		}
 	}
@@ -160,7 +163,8 @@ func TestOwnersGetTheirShardsBackAfterAnOutage(t *testing.T) {
 			}
 		}
 		w.runFor(t, outage+4*lease)
-		if w.expectEven(t); !slices.Equal(w.owners(), before) || w.fences == 0 {
+		w.expectEven(t)
+		if !slices.Equal(w.owners(), before) || w.fences == 0 {
 			t.Errorf("seed %d: after %d aborts the owners are %v, and were %v", seed, w.fences, w.owners(), before)
 		}
 	}
@@ -177,7 +181,8 @@ func TestShardsOutlastAShortOutageAndASlowServer(t *testing.T) {
 		} else {
 			w.slowDown(w.now+10*lease, 4*time.Second-w.upTo(2*time.Second))
 		}
-		if w.runFor(t, 12*lease); w.shardTerms+w.fences > 0 {
+		w.runFor(t, 12*lease)
+		if w.shardTerms+w.fences > 0 {
 			t.Errorf("seed %d: %d aborts at a latency of %s + %s", seed, w.fences, w.slowRequest, w.slowReply)
 		}
 	}
@@ -213,7 +218,8 @@ func TestAChangeOfCountWaitsForTheLastOldReplica(t *testing.T) {
 		r.replaced = true
 		r.stop()
 	}
-	if w.runFor(t, time.Second); len(newcomer.tasks) != 13 || w.lock.Holder != election.GroupHolder {
+	w.runFor(t, time.Second)
+	if len(newcomer.tasks) != 13 || w.lock.Holder != election.GroupHolder {
 		t.Errorf("a second after the last old replica was stopped, the newcomer has %d terms", len(newcomer.tasks))
 	}
 }
@@ -227,7 +233,8 @@ func TestAMemberLeavesWithinAPodsGraceHoweverSlowTheServer(t *testing.T) {
 		leaver.replaced = true
 		leaver.stop()
 		w.at(w.now+lease, func() {}) // so that the world outlasts its only replica
-		if w.runFor(t, 9*time.Second); !leaver.dead {
+		w.runFor(t, 9*time.Second)
+		if !leaver.dead {
 			t.Errorf("seed %d: it still runs, at a latency of %s", seed, w.slowRequest+w.slowReply)
 		}
 	}

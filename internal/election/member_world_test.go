@@ -171,7 +171,8 @@ func (w *world) checkBalance() error {
 			return fmt.Errorf("%s has shards although %s leads", r, leader)
 		}
 	}
-	if w.balances++; slices.Max(shares)-slices.Min(shares) > 1 {
+	w.balances++
+	if slices.Max(shares)-slices.Min(shares) > 1 {
 		return fmt.Errorf("the shares are %v", shares)
 	}
 	return nil

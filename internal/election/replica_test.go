@@ -448,7 +448,8 @@ func (r *replica) sendLock(write *election.Lock) {
 	pending, done := 0, false
 	answer := func(outcome election.Outcome, stored *election.Lock) func(election.Instant) {
 		return func(now election.Instant) {
-			if pending--; !done && (outcome == election.Written || pending == 0) {
+			pending--
+			if !done && (outcome == election.Written || pending == 0) {
 				done = true
 				r.machine.LockWritten(now, outcome, stored)
 			}

@@ -41,7 +41,8 @@ func Survey(leases []coordinationv1.Lease) []*Election {
 		case roleAssignment:
 			election := named(cmp.Or(lease.Annotations[electionKey], lease.Labels[Label]))
 			var err error
-			if assignments[election], err = DecodeAssignment(lease); err != nil {
+			assignments[election], err = DecodeAssignment(lease)
+			if err != nil {
 				election.Problems = append(election.Problems, err)
 			}
 		case roleLock:
@@ -58,7 +59,8 @@ func Survey(leases []coordinationv1.Lease) []*Election {
 	for i := range leases {
 		if election := elections[leases[i].Name]; election != nil {
 			var err error
-			if election.Lock, err = DecodeLock(&leases[i]); err != nil {
+			election.Lock, err = DecodeLock(&leases[i])
+			if err != nil {
 				election.Problems = append(election.Problems, err)
 			}
 		}

@@ -57,7 +57,8 @@ func NewClient(cfg *rest.Config, namespace string, timeout time.Duration) (*Clie
 	c := &Client{namespace: namespace, timeout: timeout}
 	for i := range c.links {
 		var err error
-		if c.links[i], err = newLink(cfg); err != nil {
+		c.links[i], err = newLink(cfg)
+		if err != nil {
 			return nil, fmt.Errorf("making the client for Leases: %w", err)
 		}
 	}

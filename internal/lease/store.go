@@ -159,7 +159,8 @@ func (s *Store) Announce(ctx context.Context, candidate *election.Candidate) (st
 
 	stored, err := write(s.own)
 	if OutcomeOf(err) == election.Conflicted {
-		if stored, err = s.Get(ctx, candidate.Name); err == nil {
+		stored, err = s.Get(ctx, candidate.Name)
+		if err == nil {
 			stored, err = write(stored)
 		} else if apierrors.IsNotFound(err) {
 			stored, err = write(nil)

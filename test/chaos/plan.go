@@ -49,7 +49,8 @@ func deal(random *rand.Rand, deck []action, meanGap, duration time.Duration) []s
 	var steps []step
 	for at := time.Duration(0); ; {
 		for _, i := range random.Perm(len(deck)) {
-			if at += between(meanGap/10, meanGap*19/10); at >= duration {
+			at += between(meanGap/10, meanGap*19/10)
+			if at >= duration {
 				return steps
 			}
 			steps = append(steps, step{

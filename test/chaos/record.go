@@ -49,7 +49,8 @@ func (p *process) complete() processRecord {
 			record.work = append(record.work, work)
 		}
 	}
-	if record.exitErr = p.ExitError(); record.exitErr != nil {
+	record.exitErr = p.ExitError()
+	if record.exitErr != nil {
 		record.lastWords = p.Log.Tail()
 	}
 	record.ranManager = strings.Contains(p.Log.Text(), `"name":"pprof"`)

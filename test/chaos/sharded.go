@@ -21,7 +21,8 @@ type sharding string
 const followShards sharding = "follow"
 
 func (s *sharding) set(text string) error {
-	if *s = sharding(text); !slices.Contains([]sharding{"", sharding(shard.ByNamespace), sharding(shard.ByObject), followShards}, *s) {
+	*s = sharding(text)
+	if !slices.Contains([]sharding{"", sharding(shard.ByNamespace), sharding(shard.ByObject), followShards}, *s) {
 		return errors.New("use namespace, object or follow")
 	}
 	return nil

@@ -69,7 +69,8 @@ func checkShardTerms(processes []processRecord, h history, lock string, lockWrit
 		}
 	}
 	// A crash of the server can keep the creation of an object out of the audit log.
-	if unplaced -= pieces; pieces == 0 || unplaced > pieces/10 {
+	unplaced -= pieces
+	if pieces == 0 || unplaced > pieces/10 {
 		f.violate("there are %d records to check, and %d whose shard is not known", pieces, unplaced)
 	}
 	f.covered = fmt.Sprintf("%d pieces of work in %d terms, against %d writes of the assignment", pieces, terms, len(h.assignments[lock]))

@@ -76,7 +76,8 @@ func (f *follower) Reconcile(ctx context.Context, request reconcile.Request) (re
 	if widget.DeletionTimestamp == nil || !controllerutil.RemoveFinalizer(widget, cleanupFinalizer) {
 		return reconcile.Result{}, nil
 	}
-	if f.cleanups.Add(1); f.stuck.Load() {
+	f.cleanups.Add(1)
+	if f.stuck.Load() {
 		<-ctx.Done()
 		return reconcile.Result{}, ctx.Err()
 	}

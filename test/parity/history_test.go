@@ -58,7 +58,8 @@ func (h *history) add(event watch.Event) {
 			return
 		}
 		parent := metav1.GetControllerOf(obj)
-		if h.children[parent.UID]++; h.children[parent.UID] > 1 {
+		h.children[parent.UID]++
+		if h.children[parent.UID] > 1 {
 			h.problems = append(h.problems, fmt.Sprintf("%s made a second child for %s", obj.Annotations[naive.MakerAnnotation], parent.Name))
 		}
 	case *testapi.Widget:

@@ -270,7 +270,8 @@ func BenchmarkShardRolloutAndIdle(b *testing.B) {
 			f := newFleet(b, cluster, count)
 			proxy := must(cluster.NewProxy(f.cfg))
 			f.cfg, f.args = proxy.Config(), []string{"--trace", "--namespaces", f.namespace}
-			if f.add(replicas); count > 0 {
+			f.add(replicas)
+			if count > 0 {
 				f.awaitEven()
 			}
 			time.Sleep(5 * time.Second)

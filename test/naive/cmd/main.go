@@ -70,7 +70,8 @@ func run(opts options) error {
 	if err != nil {
 		return err
 	}
-	if cfg, err = credentials.Config(cfg); err != nil {
+	cfg, err = credentials.Config(cfg)
+	if err != nil {
 		return err
 	}
 	if len(opts.namespaces.Patterns) > 0 {
