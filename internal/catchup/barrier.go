@@ -150,14 +150,19 @@ func (b *barrier) supervise() (progress Progress, pending bool) {
 		b.served.Insert(c.view.Scope().Kind)
 		return true
 	})
-	if slices.ContainsFunc(b.pending, (*check).isBusy) {
-		b.busyAt = time.Now()
+	for _, c := range b.pending {
+		if c.isBusy() {
+			b.busyAt = time.Now()
+		}
+		if c.view.Listing() {
+			c.listingAt = time.Now()
+		}
 	}
 	if time.Since(*b.progressAt.Load()) >= b.Patience {
 		idle := time.Since(b.busyAt) >= b.Patience
 		b.pending = slices.DeleteFunc(b.pending, func(c *check) bool {
 			// While work goes on, a slow server is no reason to take a whole kind from it.
-			failsAlone := !c.view.Listing() && (!b.inTerm || b.served.Has(c.view.Scope().Kind))
+			failsAlone := time.Since(c.listingAt) > silence && (!b.inTerm || b.served.Has(c.view.Scope().Kind))
 			if (idle || failsAlone) && c.view.Isolate() {
 				c.cancel()
 				return true

@@ -58,6 +58,8 @@ type check struct {
 	// endList frees the check's place among the lists that are under way. It may be called again.
 	endList func()
 	cancel  context.CancelFunc
+	// listingAt is when supervise last found the view listing. To isolate it just after would throw that list away.
+	listingAt time.Time
 }
 
 func (c *check) enter(next step, err error) {
