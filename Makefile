@@ -81,7 +81,7 @@ bench: control-plane ## Measure each package beside its peer, and print the rati
 	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 30m $(BENCH)
 
 .PHONY: bench-short
-bench-short: control-plane ## Measure only the README's figures, within ten minutes.
+bench-short: control-plane ## Measure only the README's figures.
 	go test -p 1 -run '^$$' -bench '^Benchmark(Tick|HandOver|ShardCapacity|Rotation|ConcurrentWaits)$$|^BenchmarkStart$$/^NoLatency$$' -benchtime 1x -timeout 30m $(BENCH)
 
 .PHONY: chaos
