@@ -110,7 +110,7 @@ var _ = Describe("A token that ends", func() {
 			Expect(w.proxy.Requests(creates)).To(HaveExactElements(HaveField("Code", 401), HaveField("Code", 201)))
 		})
 
-		It("is replaced by one fetch for 100 requests, one of whose refusals comes late", func(ctx context.Context) {
+		It("is replaced by one fetch for 100 requests, one of whose refusals comes late", Serial, func(ctx context.Context) {
 			source.revokeAll()
 			late := w.proxy.DelayReply(tenuretest.Match{Times: 1}, time.Hour)
 			straggler := make(chan error, 1)
