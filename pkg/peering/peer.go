@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tenure-operator/tenure/internal/unexported"
+
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
@@ -64,7 +66,7 @@ func New(mgr manager.Manager, opts Options) (*Peer, error) {
 	if opts.Shards != 0 {
 		return nil, errors.New("peering: Options.Shards is set, but a peer from New cannot reach the cache and the queues that a moving shard needs; use NewManager")
 	}
-	timeout := gate.GracefulShutdownTimeoutOf(mgr)
+	timeout := unexported.GracefulShutdownTimeoutOf(mgr)
 	completed, err := opts.inherit(manager.Options{LeaderElection: true, GracefulShutdownTimeout: timeout}).complete()
 	if err != nil {
 		return nil, err
@@ -73,8 +75,8 @@ func New(mgr manager.Manager, opts Options) (*Peer, error) {
 		return nil, errors.New("peering: Options.OnTermEnd is TermEndPause, but a peer from New cannot check the cache before a second term; " +
 			"replace ctrl.NewManager with peering.NewManager, or unset OnTermEnd")
 	}
-	if !completed.Standalone && gate.OwnLockOf(mgr) == completed.Namespace+"/"+completed.Name {
-		return nil, fmt.Errorf("peering: the manager's own election uses the Lease %s too, so each would wait for the other; set its LeaderElection to false", gate.OwnLockOf(mgr))
+	if !completed.Standalone && unexported.OwnLockOf(mgr) == completed.Namespace+"/"+completed.Name {
+		return nil, fmt.Errorf("peering: the manager's own election uses the Lease %s too, so each would wait for the other; set its LeaderElection to false", unexported.OwnLockOf(mgr))
 	}
 	p, err := newPeer(mgr, manager.Options{LeaderElectionConfig: mgr.GetConfig()}, nil, completed, completed.hardyTiming(opts, manager.Options{}))
 	if err != nil || completed.Standalone {

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tenure-operator/tenure/internal/unexported"
+
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -28,14 +30,6 @@ const (
 
 // DefaultCacheSyncTimeout is that of a controller.
 const DefaultCacheSyncTimeout = 2 * time.Minute
-
-// pointerTo returns the address of a field, exported or not, or nil unless it has the type T.
-func pointerTo[T any](field reflect.Value) *T {
-	if !field.CanAddr() || field.Type() != reflect.TypeFor[T]() {
-		return nil
-	}
-	return (*T)(field.Addr().UnsafePointer())
-}
 
 // controllerField returns the zero Value unless r is a controller with that field.
 func controllerField(r manager.Runnable, name string) reflect.Value {
@@ -85,7 +79,7 @@ func asKindSource(entry reflect.Value) (found kindSource, ok bool) {
 	if value.Kind() != reflect.Struct || value.Type().PkgPath() != sourcePackage || !strings.HasPrefix(value.Type().Name(), "Kind[") {
 		return found, false
 	}
-	from, kind := pointerTo[cache.Cache](value.FieldByName("Cache")), value.FieldByName("Type")
+	from, kind := unexported.Pointer[cache.Cache](value.FieldByName("Cache")), value.FieldByName("Type")
 	if from == nil || *from == nil || !kind.IsValid() || kind.IsZero() {
 		return found, false
 	}
@@ -97,7 +91,7 @@ func asKindSource(entry reflect.Value) (found kindSource, ok bool) {
 // waitingKindSources returns none if the controller is busy starting them, or its fields have moved. It then
 // starts cold, as on stock.
 func waitingKindSources(r manager.Runnable) (sources []kindSource) {
-	mu := pointerTo[sync.Mutex](controllerField(r, "mu"))
+	mu := unexported.Pointer[sync.Mutex](controllerField(r, "mu"))
 	if mu == nil || !mu.TryLock() {
 		return nil
 	}
@@ -127,21 +121,21 @@ func (w *Workload) prepareSourcesLocked(r manager.Runnable, queue reflect.Value)
 		}
 	}
 	// This is the context of the sources that Watch adds from now on.
-	if later := pointerTo[context.Context](controllerField(r, "ctx")); later != nil && isGated {
+	if later := unexported.Pointer[context.Context](controllerField(r, "ctx")); later != nil && isGated {
 		*later = w.untilQuitting(*later)
 	}
 	return len(entries)
 }
 
 func (g *gate[request]) stopWithPeer(entry reflect.Value) {
-	if original := pointerTo[source.TypedSource[request]](entry); original != nil {
+	if original := unexported.Pointer[source.TypedSource[request]](entry); original != nil {
 		*original = stopWithPeer(g.workload, *original)
 	}
 }
 
 // warmupSettingOf returns a controller's EnableWarmup.
 func warmupSettingOf(r manager.Runnable) (enabled *bool, isController bool) {
-	if field := pointerTo[*bool](controllerField(r, "EnableWarmup")); field != nil {
+	if field := unexported.Pointer[*bool](controllerField(r, "EnableWarmup")); field != nil {
 		return *field, true
 	}
 	return nil, false

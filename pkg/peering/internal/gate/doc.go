@@ -8,7 +8,7 @@
 // that no cache can announce again are remembered (remembered.go). With shards, a filter keeps other
 // replicas' keys out of its queue (shardfilter.go), and a gained shard's objects are announced (gain.go).
 //
-// All reflection on controller-runtime is in controllerfields.go, handlerfields.go and managerfields.go.
+// All reflection on controller-runtime is in controllerfields.go and handlerfields.go.
 //
 // Locks are taken in this order: the Workload's, a feed's, a follower's, a shard filter's, a term's.
 package gate

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tenure-operator/tenure/internal/unexported"
+
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/cache/informertest"
@@ -32,7 +34,7 @@ func TestAControllerHasTheFieldsThatAreUsed(t *testing.T) {
 	g.Expect(cacheSyncTimeoutOf(c)).To(Equal(time.Hour))
 	enabled, _ := warmupSettingOf(c)
 	g.Expect(enabled).To(HaveValue(BeFalse()))
-	g.Expect(pointerTo[context.Context](controllerField(c, "ctx"))).NotTo(BeNil())
+	g.Expect(unexported.Pointer[context.Context](controllerField(c, "ctx"))).NotTo(BeNil())
 	g.Expect(onNewQueue(c, func(queue reflect.Value) reflect.Value { return queue })).To(BeTrue())
 	sources := waitingKindSources(c)
 	g.Expect(sources).To(HaveLen(1))

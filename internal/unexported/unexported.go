@@ -1,4 +1,5 @@
-package gate
+// Package unexported reaches fields of controller-runtime that have no accessor.
+package unexported
 
 import (
 	"reflect"
@@ -7,6 +8,14 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 )
+
+// Pointer returns the address of a field, exported or not, or nil unless it has the type T.
+func Pointer[T any](field reflect.Value) *T {
+	if !field.CanAddr() || field.Type() != reflect.TypeFor[T]() {
+		return nil
+	}
+	return (*T)(field.Addr().UnsafePointer())
+}
 
 // managerField returns a field of a stock manager, or nil:
 // https://github.com/kubernetes-sigs/controller-runtime/blob/v0.24.0/pkg/manager/internal.go
@@ -17,11 +26,11 @@ func managerField[T any](mgr manager.Manager, name string) *T {
 	}
 	// An adopter's own type may embed the manager.
 	for _, field := range value.Fields() {
-		if embedded := pointerTo[manager.Manager](field); embedded != nil {
+		if embedded := Pointer[manager.Manager](field); embedded != nil {
 			return managerField[T](*embedded, name)
 		}
 	}
-	return pointerTo[T](value.FieldByName(name))
+	return Pointer[T](value.FieldByName(name))
 }
 
 // GracefulShutdownTimeoutOf returns the field that a stock manager zeroes when it loses its Lease, or nil.
