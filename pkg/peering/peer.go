@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tenure-operator/tenure/internal/home"
+
 	"github.com/tenure-operator/tenure/internal/unexported"
 
 	"github.com/go-logr/logr"
@@ -212,6 +214,9 @@ func (p *Peer) run(ctx context.Context) {
 	}
 	go p.timeShutdown()
 
+	if !p.opts.Standalone {
+		ctx = home.WithElection(ctx, types.NamespacedName{Namespace: p.opts.Namespace, Name: p.opts.Name})
+	}
 	life, endLife := context.WithCancelCause(context.WithoutCancel(ctx))
 	p.work.Start(life)
 	var stuck error

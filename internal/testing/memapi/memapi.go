@@ -17,6 +17,9 @@ import (
 	"strings"
 	"sync"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -32,9 +35,13 @@ var kinds = map[string]schema.GroupVersionKind{
 	"configmaps":   corev1.SchemeGroupVersion.WithKind("ConfigMap"),
 	"secrets":      corev1.SchemeGroupVersion.WithKind("Secret"),
 	"pods":         corev1.SchemeGroupVersion.WithKind("Pod"),
+	"leases":       coordinationv1.SchemeGroupVersion.WithKind("Lease"),
 	"services":     corev1.SchemeGroupVersion.WithKind("Service"),
 	"rolebindings": rbacv1.SchemeGroupVersion.WithKind("RoleBinding"),
 }
+
+// Account is the ServiceAccount of every client.
+var Account = types.NamespacedName{Namespace: "operators", Name: "operator"}
 
 // Object is all that is stored of an object.
 type Object struct {
@@ -200,6 +207,12 @@ func (s *Server) RoundTrip(r *http.Request) (*http.Response, error) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if request.Resource == "selfsubjectreviews" {
+		review := authenticationv1.SelfSubjectReview{}
+		review.SetGroupVersionKind(authenticationv1.SchemeGroupVersion.WithKind("SelfSubjectReview"))
+		review.Status.UserInfo.Username = "system:serviceaccount:" + Account.Namespace + ":" + Account.Name
+		return reply(http.StatusCreated, review)
+	}
 	switch request.Verb {
 	case "watch":
 		if r.URL.Query().Has("sendInitialEvents") {
