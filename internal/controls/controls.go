@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 )
@@ -19,8 +20,11 @@ const (
 	timersPrefix = "timers="
 )
 
-// answers are the words that someone may write in place of true or false.
-var answers = []string{"true", "false", "yes", "no", "on", "off", "y", "n", "1", "0"}
+// The words that someone may write in place of true and false.
+var (
+	yes = []string{"true", "yes", "on", "y", "1"}
+	no  = []string{"false", "no", "off", "n", "0"}
+)
 
 // IsControl reports whether key is one of this package's annotations.
 func IsControl(key string) bool { return key == PausedKey || key == RunNowKey || IsRecord(key) }
@@ -28,7 +32,7 @@ func IsControl(key string) bool { return key == PausedKey || key == RunNowKey ||
 // CheckName returns an error unless the annotations can name a timer like this.
 func CheckName(name string) error {
 	switch {
-	case slices.Contains(answers, strings.ToLower(name)):
+	case hasName(yes, name), hasName(no, name):
 		return fmt.Errorf("%q reads as yes or no, and cannot be the name of a timer", name)
 	case strings.Contains(name, "/"), len(validation.IsQualifiedName(name)) > 0:
 		return fmt.Errorf("%.70q is not the name of a timer, which has up to 63 letters and digits, with -, _ or . between them", name)
@@ -36,9 +40,18 @@ func CheckName(name string) error {
 	return nil
 }
 
+func hasName(names []string, name string) bool {
+	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
+}
+
+// unquote removes the spaces and quotes that shells, templates and editors leave around a word.
+func unquote(word string) string {
+	return strings.TrimFunc(word, func(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Quotation_Mark, r) })
+}
+
 func parseNames(list string) (names []string, err error) {
 	for name := range strings.SplitSeq(list, ",") {
-		name = strings.TrimSpace(name)
+		name = unquote(name)
 		if name == "" {
 			continue
 		}
@@ -59,23 +72,25 @@ type Pause struct {
 	Timers []string
 }
 
-// ParsePause reads true, false, nothing, or names with commas.
+// ParsePause reads a word for yes or no, nothing, or names with commas. Any other value pauses every timer, and
+// also gives an error: whoever wrote it wanted something to stop.
 func ParsePause(value string) (Pause, error) {
-	switch strings.ToLower(strings.TrimSpace(value)) {
-	case "true":
+	word, _, _ := strings.Cut(value, "#")
+	switch word = unquote(word); {
+	case hasName(yes, word):
 		return Pause{All: true}, nil
-	case "false", "":
+	case hasName(no, word), unquote(value) == "":
 		return Pause{}, nil
 	}
-	names, err := parseNames(value)
+	names, err := parseNames(word)
 	if err != nil {
-		return Pause{}, fmt.Errorf(`%s is malformed, and is ignored: %w; set it to "true", to "false", or to only names with commas, as in "backup,verify"`, PausedKey, err)
+		return Pause{All: true}, fmt.Errorf(`%s is malformed, so it pauses every timer: %w; set it to "true", to "false", or to only names with commas, as in "backup,verify"`, PausedKey, err)
 	}
 	return Pause{Timers: names}, nil
 }
 
 // Covers reports whether a timer is paused.
-func (p Pause) Covers(timer string) bool { return p.All || slices.Contains(p.Timers, timer) }
+func (p Pause) Covers(timer string) bool { return p.All || hasName(p.Timers, timer) }
 
 // String returns the annotation's value, which is empty if nothing is paused.
 func (p Pause) String() string {
@@ -108,7 +123,7 @@ func ParseRequest(value string) (Request, error) {
 
 // Covers reports whether the request is for a timer.
 func (r Request) Covers(timer string) bool {
-	return len(r.Timers) == 0 || slices.Contains(r.Timers, timer)
+	return len(r.Timers) == 0 || hasName(r.Timers, timer)
 }
 
 // String returns the annotation's value.

@@ -13,12 +13,14 @@ func TestPauses(t *testing.T) {
 	g := NewWithT(t)
 	for value, want := range map[string]Pause{
 		"": {}, "False": {}, " TRUE\n": {All: true}, "backup": {Timers: []string{"backup"}}, "a, b.c_d,": {Timers: []string{"a", "b.c_d"}},
+		"0": {}, "no": {}, `""`: {}, "yes": {All: true}, `"true"`: {All: true}, "“On” # incident": {All: true}, `"a", "b" # why`: {Timers: []string{"a", "b"}},
 	} {
 		g.Expect(ParsePause(value)).To(Equal(want), value)
 		g.Expect(ParsePause(want.String())).To(Equal(want), value)
 	}
-	for _, value := range []string{"yes", "0", ",", "a b", "true,a", `"true"`, "a/b", strings.Repeat("a", 1<<16)} {
-		_, err := ParsePause(value)
+	for _, value := range []string{",", "a b", "true,a", "# incident", "a/b", strings.Repeat("a", 1<<16)} {
+		pause, err := ParsePause(value)
+		g.Expect(pause.All).To(BeTrue(), value)
 		g.Expect(err).To(MatchError(HavePrefix("tenure.dev/paused is malformed")), value)
 		g.Expect(len(err.Error())).To(BeNumerically("<", 400))
 	}

@@ -56,11 +56,12 @@ func IsRecord(key string) bool { return strings.HasPrefix(key, recordPrefix) }
 func NewRecord(request string, result Result, message string, at time.Time) string {
 	message = text.Clip(message, maxMessage)
 	// Only a year above 9999 cannot be encoded.
-	data, _ := json.Marshal(Record{Request: shorten(request), Result: result, Message: message, Time: at.UTC().Truncate(time.Second)})
+	data, _ := json.Marshal(Record{Request: Shorten(request), Result: result, Message: message, Time: at.UTC().Truncate(time.Second)})
 	return string(data)
 }
 
-func shorten(request string) string {
+// Shorten returns a request as a [Record] has it.
+func Shorten(request string) string {
 	if len(request) <= maxRequest && utf8.ValidString(request) {
 		return request
 	}
@@ -70,7 +71,7 @@ func shorten(request string) string {
 // Answer returns a timer's record if that is about this request. A damaged one is about none.
 func Answer(annotations map[string]string, timer, request string) (record Record, ok bool) {
 	record, ok = LastRecord(annotations, timer)
-	return record, ok && record.Request == shorten(request)
+	return record, ok && record.Request == Shorten(request)
 }
 
 // LastRecord returns a timer's record, unless that is missing or damaged.

@@ -43,6 +43,12 @@ type Filter interface {
 	Filters(kind schema.GroupVersionKind) bool
 }
 
+// Selecting is a cache that can say which namespaces it was set up for.
+type Selecting interface {
+	// Selection is the same text for the same options, in every release.
+	Selection() string
+}
+
 // Server is a cache that may have started and still be unable to serve. Peering lets a replica
 // outrank others only while it can.
 type Server interface {

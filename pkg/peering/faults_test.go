@@ -197,7 +197,7 @@ var _ = Describe("Faults", func() {
 
 		denial := "may not " + verb + " Leases in namespace " + a.key.Namespace + " (403)"
 		Eventually(r.Status).Should(HaveField("LastError", And(MatchError(apierrors.IsForbidden, "IsForbidden"), MatchError(ContainSubstring(denial)))))
-		Expect(r.logged()).To(ContainSubstring(denial))
+		Eventually(r.logged).Should(ContainSubstring(denial)) // the election does not wait for the log
 
 		Expect(user.Grant(ctx, a.grant(leaseRule))).To(Succeed())
 		Eventually(r.Status).Should(And(HaveField("State", peering.StateActive), HaveField("LastError", Succeed())))

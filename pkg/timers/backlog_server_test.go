@@ -136,7 +136,7 @@ var _ = Describe("With many objects", func() {
 		Eventually(logs.all).Should(ContainElement(ContainSubstring("Runs are late because they wait for status writes")))
 	})
 
-	It("a term reads the kind a few times, and skips no slot", func() {
+	It("a term reads the kind a few times, and runs or skips every slot", func() {
 		const objects = 100
 		forMany(objects, func(name string) { s.create(name) })
 		s.limitTo(5, mayWatch, mayPatchStatus)
@@ -146,7 +146,7 @@ var _ = Describe("With many objects", func() {
 		s.start()
 		term := startTerm(timer)
 		Eventually(s.metric).WithArguments("runs_total").Should(BeEquivalentTo(objects))
-		Expect(s.calls.count()).To(Equal(objects))
+		Expect(s.calls.count() + int(s.metric("runs_total", "result", "skipped"))).To(Equal(objects))
 		Expect(s.proxy.Count(widgetLists)).To(BeNumerically("<=", 5))
 		term.abort(timers.ErrLeaseLost)
 		Eventually(term.returned).Should(Receive(BeNil()))

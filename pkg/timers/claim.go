@@ -15,6 +15,10 @@ func (s *scheduler[T]) startRun(t *taskEntry[T], now instant) (r *run[T], view w
 	s.mu.Lock()
 	defer s.mu.Unlock()
 
+	if !t.Live() && s.opts.OnDelete != nil {
+		return s.claimCleanupLocked(t, now), t.viewLocked(), now
+	}
+
 	// 1. Wait while status writes lag.
 	for wait := s.writeDelayLocked(t, now); wait != nil; wait = s.writeDelayLocked(t, now) {
 		s.mu.Unlock()
@@ -43,9 +47,10 @@ func (s *scheduler[T]) startRun(t *taskEntry[T], now instant) (r *run[T], view w
 		} else {
 			s.takeSlotLocked(r, backlog.Latest(), now)
 		}
-		due = max(due, now.Deadline(r.scheduled), t.Seen())
+		due = max(due, now.Deadline(r.scheduled))
 		if !forced && !retry && s.opts.MaxLateness > 0 && now.Time.Sub(r.scheduled) > s.opts.MaxLateness {
-			proceed = false
+			proceed, r.servesSlot = false, false
+			s.noteChange()
 			s.tokens.PassOn(t.Settings().Limiter)
 			s.metrics.skipped.Inc()
 			s.logAbout(t.obj, nil, "Skipping a slot that is too late", "slot", r.scheduled)
@@ -54,12 +59,17 @@ func (s *scheduler[T]) startRun(t *taskEntry[T], now instant) (r *run[T], view w
 		r.scheduled = retrySlot
 	}
 	if !proceed {
-		s.answerLocked(r, "", "", now)
+		s.takeBackLocked(r, now)
 		s.releaseRunLocked(r, now)
 		return nil, view, now
 	}
 
-	// 4. Hand the run to its own goroutine or to the worker.
+	// 4. Hand the run to the controller, to its own goroutine or to the worker.
+	due = max(due, t.Seen(), t.ReleasedAt())
+	if s.ticks != nil {
+		s.tickLocked(r, forced, due, now)
+		return nil, view, now
+	}
 	s.metrics.lateness.Observe(max(now.Elapsed-due, 0).Seconds())
 	if s.daemon != nil {
 		s.answerLocked(r, controls.Started, "", now)
@@ -83,7 +93,7 @@ func (s *scheduler[T]) claimLocked(t *taskEntry[T], now instant) (r *run[T], due
 		return nil, 0
 	}
 	due, ok := t.Due(&s.policy, now)
-	if !ok || due > now.Elapsed {
+	if _, closed := t.WindowOpens(now.Time); !ok || due > now.Elapsed || closed {
 		s.advanceLocked(t, now) // the wall clock was set back, or a window has closed
 		return nil, 0
 	}
@@ -97,18 +107,20 @@ func (s *scheduler[T]) claimLocked(t *taskEntry[T], now instant) (r *run[T], due
 		return nil, 0
 	}
 
-	r = &run[T]{
-		task: t, obj: t.obj, leave: leave, attempt: t.BeginRun(),
-		started: s.realAt(now), scheduled: now.Time, next: t.Slot(),
-	}
-	t.run = r
+	r = &run[T]{task: t, obj: t.obj, attempt: t.BeginRun(), scheduled: now.Time, next: t.Slot()}
 	steered := steeredRun{t.TakeRequest(), t.WindowCloses(now.Time)}
 	if steered != (steeredRun{}) {
 		r.steered = new(steered)
 	}
+	s.beginRunLocked(r, leave, now)
+	return r, due
+}
+
+// beginRunLocked makes r its task's run. leave is from admit.
+func (s *scheduler[T]) beginRunLocked(r *run[T], leave func(), now instant) {
+	r.task.run, r.leave, r.started = r, leave, s.realAt(now)
 	s.running.add(r)
 	r.ctx.begin(s.contexts, r)
-	return r, due
 }
 
 // takeSlot is takeSlotLocked for an adopter's Schedule. When it returns, the deferred plan has set r.next.
@@ -121,7 +133,7 @@ func (s *scheduler[T]) takeSlot(r *run[T], slot time.Time, now instant) {
 // takeSlotLocked records that the run serves slot, and plans the task's next slot from there.
 func (s *scheduler[T]) takeSlotLocked(r *run[T], slot time.Time, now instant) {
 	t := r.task
-	r.scheduled = slot
+	r.scheduled, r.servesSlot = slot, true
 	if r.ended || s.state == StateInactive {
 		return
 	}

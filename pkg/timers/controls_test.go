@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -137,20 +138,25 @@ func TestTheAnnotationsMeanNothingWithoutControls(t *testing.T) {
 	})
 }
 
-func TestAMalformedValueGetsOneEventAndChangesNothing(t *testing.T) {
+func TestAPauseIsReadAsPeopleWriteIt(t *testing.T) {
 	simulate(t, func(w *world) {
+		pausing := []string{"yes", "1", "on", `"true"`, "true # incident", strings.ToUpper(w.name), "until Monday"}
+		others := []string{"false", "0", "no", "'False' # over", "timre"}
+		for _, value := range append(pausing, others...) {
+			w.create(value, paused(value))
+		}
 		w.timer(options{Schedule: timers.Every(10 * second), Controls: true}, nil)
-		w.create("paused", paused("true"))
-		w.create("running", paused("yes"))
-		w.create("misspelt", paused("timre"), requested("timers=timre;1"))
-		w.edit("paused", paused("no"))
-		w.edit("paused", requested("timers=;1"))
-		w.edit("running", value("edited"))
+		w.edit("timre", requested("timers=timre;1"))
+		w.edit("yes", requested("timers=;1"))
+		w.edit("until Monday", value("edited"))
 		w.sleep(15 * second)
-		w.Expect(w.times("paused")).To(BeEmpty())
-		w.Expect([][]time.Duration{w.times("running"), w.times("misspelt")}).To(HaveEach(seconds(0, 10)))
-		w.Expect(w.events.all()).To(ConsistOf("running InvalidAnnotation",
-			"misspelt InvalidAnnotation", "misspelt InvalidAnnotation", "paused InvalidAnnotation", "paused InvalidAnnotation"))
+		for _, value := range pausing {
+			w.Expect(w.times(value)).To(BeEmpty(), value)
+		}
+		for _, value := range others {
+			w.Expect(w.times(value)).To(Equal(seconds(0, 10)), value)
+		}
+		w.Expect(w.events.all()).To(ConsistOf("until Monday InvalidAnnotation", "timre InvalidAnnotation", "timre InvalidAnnotation", "yes InvalidAnnotation"))
 	})
 }
 
@@ -165,12 +171,13 @@ func TestEachNewValueGivesOneRun(t *testing.T) {
 			w.edit("a", keeper.shown())
 		}
 		last := "timers=other," + w.name + ";4"
-		w.Expect(w.requests()).To(Equal([]string{"", "1", "2", "1", last}))
-		w.Expect(keeper.results()).To(Equal([]string{"1 Succeeded", "2 Succeeded", "1 Succeeded", last + " Succeeded"}), "a quick run needs one write")
+		w.Expect(w.requests()).To(Equal([]string{"", "1", "2", last}))
+		w.Expect(keeper.results()).To(Equal([]string{"1 Succeeded", "2 Succeeded", "1 Succeeded", last + " Succeeded"}),
+			"a quick run needs one write, and an old request gets its old record back")
 
 		w.create("a", requested(last), keeper.shown())
 		w.create("a", requested(last))
-		w.Expect(w.requests()[5:]).To(Equal([]string{"", last}), "a replacement goes by its own record")
+		w.Expect(w.requests()[4:]).To(Equal([]string{"", last}), "a replacement goes by its own record")
 	})
 }
 

@@ -36,7 +36,7 @@ func NewDaemon[T client.Object](mgr manager.Manager, kind T, fn Func[T], opts Da
 		return nil, errNoFunc
 	}
 	shared := Options[T]{
-		Name: opts.Name, When: opts.When, Selector: opts.Selector, Finalizer: opts.Finalizer,
+		Name: opts.Name, When: opts.When, Selector: opts.Selector, Finalizer: opts.Finalizer, OnDelete: opts.OnDelete,
 		InitialDelay: opts.InitialDelay, InitialDelayFor: opts.InitialDelayFor,
 		Controls: opts.Controls, Limiter: opts.Limiter, LimiterFor: opts.LimiterFor,
 		Retry: opts.Retry, Grace: opts.Grace, DisableEvents: opts.DisableEvents, Clock: opts.Clock,

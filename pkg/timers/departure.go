@@ -7,6 +7,7 @@ import (
 
 // watchClosedLocked ends a task whose watch has closed.
 func (s *scheduler[T]) watchClosedLocked(t *taskEntry[T], why seam.Departure, now instant) {
+	s.inherited = nil // it would be out of date if the object came back
 	if why != seam.CacheStopped {
 		s.uncacheLocked(t, task.AfterNamespaceLeft(why), ErrNamespaceLeft, now)
 	} else if s.ctx.Err() == nil { // during a stop, runs keep their grace

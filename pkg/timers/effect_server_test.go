@@ -193,6 +193,11 @@ var _ = Describe("A status write", func() {
 		Expect(stored()).To(MatchYAML(`{phase: Up, hosts: [b], conditions: [{type: Ready, status: "False", reason: Broken, message: down}]}`))
 	})
 
+	It("keeps what another writer has appended to a list without keys", func() {
+		stored := race(`{phase: Up, hosts: [a]}`, func(obj *gizmo) { obj.Status.Hosts = append(obj.Status.Hosts, "ours") }, `{hosts: [a, theirs]}`)
+		Expect(stored()).To(MatchYAML(`{phase: Up, hosts: [a, theirs, ours]}`))
+	})
+
 	It("owns only what it changed and what the schema requires", func(ctx context.Context) {
 		first := s.createGizmo("first", "")
 		startDaily(s, &gizmo{}, func(obj *gizmo) { obj.Status.Count++ })

@@ -7,9 +7,10 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"k8s.io/utils/lru"
+
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
@@ -24,12 +25,14 @@ import (
 
 // engine holds what a timer, daemon or source keeps from one Start to the next.
 type engine[T client.Object] struct {
+	mgr  manager.Manager
 	gvk  schema.GroupVersionKind
 	fn   Func[T]
 	opts Options[T]
-	// windows is opts.Windows, parsed.
-	windows *schedule.Windows
-	policy  task.Policy
+	// windows is opts.Windows, parsed, and knownWindows has results of opts.WindowsFor.
+	windows      *schedule.Windows
+	knownWindows *lru.Cache
+	policy       task.Policy
 	// daemon is nil for timers and sources.
 	daemon   *daemonRules
 	log      logr.Logger
@@ -39,6 +42,10 @@ type engine[T client.Object] struct {
 	api      *writeback.Kind[T]
 	cache    *feed.View
 
+	// keeper is nil for a daemon, which has no slots.
+	keeper *keeper[T]
+	// seesReconciles is true once a source's reconciler has been wrapped.
+	seesReconciles atomic.Bool
 	// warned has the options that checkUnit has warned of.
 	warned sync.Map
 	// current is the supervisor of the latest Start.
@@ -60,11 +67,12 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 		return nil, fmt.Errorf("timers: Options.PatchStatus is set, but %T has no status; unset it, or use a type that has one", kind)
 	}
 
-	e := &engine[T]{gvk: gvk, opts: opts, daemon: daemon}
+	e := &engine[T]{mgr: mgr, gvk: gvk, opts: opts, daemon: daemon, knownWindows: lru.New(sharedWindows)}
 	e.api = writeback.NewKind(mgr, kind, gvk)
-	role := "timer"
-	if daemon != nil {
-		role = "daemon"
+	role := "daemon"
+	if daemon == nil {
+		role = "timer"
+		e.keeper = &keeper[T]{engine: e, turn: make(chan struct{}, 1)}
 	}
 	e.log = mgr.GetLogger().WithValues(role, opts.Name)
 	e.siblings = siblingsOf(mgr.GetHTTPClient())
@@ -99,10 +107,10 @@ func (e *engine[T]) start(ctx context.Context) error {
 	return v.supervise()
 }
 
-// open makes the supervisor for one Start. A source passes enqueue.
-func (e *engine[T]) open(ctx context.Context, enqueue func(types.NamespacedName)) (*supervisor[T], error) {
+// open makes the supervisor for one Start. A source passes its queue.
+func (e *engine[T]) open(ctx context.Context, ticks *tickQueue) (*supervisor[T], error) {
 	previous := e.current.Load()
-	v := newSupervisor(ctx, e, previous, enqueue)
+	v := newSupervisor(ctx, e, previous, ticks)
 	if previous != nil && previous.isRunning() || !e.current.CompareAndSwap(previous, v) {
 		return nil, fmt.Errorf("timers: %q is running already; add it to one manager or controller, once", e.opts.Name)
 	}

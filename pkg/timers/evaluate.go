@@ -56,7 +56,7 @@ func (e *engine[T]) readFromObject(v *task.Evaluation, obj T) (err error) {
 		if err != nil {
 			return fmt.Errorf("invalid windows: %w", err)
 		}
-		v.Settings.Windows, err = parseWindows(list)
+		v.Settings.Windows, err = e.windowsOf(list)
 		if err != nil {
 			return fmt.Errorf("invalid windows%w", err)
 		}
@@ -67,28 +67,16 @@ func (e *engine[T]) readFromObject(v *task.Evaluation, obj T) (err error) {
 		v.Settings.Delay = min(max(delay, 0), farFuture)
 	}
 	if o.LastRun != nil {
-		v.Record = o.recordOf(obj)
+		v.LastRun = o.LastRun(obj)
+		// Far enough back, the distance to the present no longer fits a Duration.
+		if !v.LastRun.IsZero() && v.LastRun.Unix() < 0 {
+			v.LastRun = time.Unix(0, 0)
+		}
 	}
 	if o.NextRun != nil {
 		v.NextRun = o.NextRun(obj)
 	}
 	return nil
-}
-
-func (o *Options[T]) recordOf(obj T) schedule.Record {
-	record := schedule.Record{LastRun: o.LastRun(obj), Created: obj.GetCreationTimestamp().Time}
-	// Far enough back, the distance to the present no longer fits a Duration.
-	if !record.LastRun.IsZero() && record.LastRun.Unix() < 0 {
-		record.LastRun = time.Unix(0, 0)
-	}
-	if o.ScheduleFor != nil {
-		for _, entry := range obj.GetManagedFields() {
-			if entry.Subresource == "" && entry.Time != nil && entry.Time.After(record.Edited) {
-				record.Edited = entry.Time.Time
-			}
-		}
-	}
-	return record
 }
 
 // checkSchedule refuses an interval that is not positive.

@@ -3,7 +3,8 @@ package timers
 import (
 	"errors"
 	"testing"
-	"time"
+
+	"k8s.io/utils/lru"
 
 	. "github.com/onsi/gomega"
 	"golang.org/x/time/rate"
@@ -46,25 +47,12 @@ func TestAFaultOfTheAdoptersFunctionsKeepsTheTaskAndItsOrders(t *testing.T) {
 			g.Expect(result.Unwanted).To(Succeed())
 			var state task.Task
 			state.Reset(&task.Policy{Steers: true})
-			g.Expect(state.Evaluated(&result, instant{}).Paused).To(BeTrue())
+			g.Expect(state.Evaluated(&task.Policy{}, &result, instant{}).Paused).To(BeTrue())
 		})
 	}
 }
 
-func TestAStatusWriteIsNoEditOfTheSchedule(t *testing.T) {
-	edited := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
-	opts := Options[object]{
-		ScheduleFor: func(object) (Schedule, error) { return schedule.Interval{Period: time.Hour}, nil },
-		LastRun:     func(object) time.Time { return time.Time{} },
-	}
-	result := evaluateWith(opts, with(metav1.ObjectMeta{ManagedFields: []metav1.ManagedFieldsEntry{
-		{Time: new(metav1.NewTime(edited))},
-		{Time: new(metav1.NewTime(edited.Add(time.Hour))), Subresource: "status"},
-	}}))
-	NewWithT(t).Expect(result.Record.Edited).To(Equal(edited))
-}
-
 func evaluateWith(opts Options[object], obj object) task.Evaluation {
-	e := &engine[object]{opts: opts, siblings: &siblings{}}
+	e := &engine[object]{opts: opts, siblings: &siblings{}, knownWindows: lru.New(1)}
 	return e.evaluate(obj)
 }

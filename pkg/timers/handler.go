@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/tenure-operator/tenure/pkg/timers/internal/checkpoint"
+
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -17,8 +19,11 @@ type handler[T client.Object] struct {
 }
 
 func (h handler[T]) OnAdd(obj any, inInitialList bool) {
-	if added, ok := obj.(T); ok {
-		h.observe(added, task.Change{}, inInitialList)
+	switch obj, ok := obj.(T); {
+	case ok && inInitialList:
+		h.observe(obj, task.Change{}, listed)
+	case ok:
+		h.observe(obj, task.Change{}, added)
 	}
 }
 
@@ -26,7 +31,7 @@ func (h handler[T]) OnUpdate(oldObj, newObj any) {
 	before, okBefore := oldObj.(T)
 	after, okAfter := newObj.(T)
 	if okBefore && okAfter {
-		h.observe(after, task.ChangeBetween(before, after, h.s.opts.Controls), false)
+		h.observe(after, task.ChangeBetween(before, after, h.s.opts.Controls), updated)
 	}
 }
 
@@ -39,6 +44,7 @@ func (h handler[T]) OnDelete(obj any) {
 		return
 	}
 	h.withLock(func(s *scheduler[T], now instant) {
+		s.wakeLocked(deleted, true)
 		if t := s.tasks[deleted.GetNamespace()][deleted.GetName()]; t != nil {
 			s.deletedFromCacheLocked(t, now)
 		}
@@ -57,6 +63,7 @@ func (h handler[T]) OnNamespaceReselected(namespace string) {
 	h.eachIn(namespace, func(t *taskEntry[T], now instant) {
 		if t.presence == task.Wanted && !t.Live() && h.s.cache.Selected(namespace) {
 			h.s.beginTaskLocked(t, now)
+			h.s.resumeLocked(t, &checkpoint.Start{}, false, now)
 			h.s.planLocked(t, now)
 		}
 	})
@@ -77,14 +84,17 @@ func (h handler[T]) OnInformerStopped(err error) {
 	}
 }
 
-func (h handler[T]) OnPoll() { h.s.followWallClock() }
+func (h handler[T]) OnPoll() {
+	h.s.followWallClock()
+	h.s.knowsAllTasks()
+}
 
-func (h handler[T]) observe(obj T, c task.Change, inInitialList bool) {
+func (h handler[T]) observe(obj T, c task.Change, how arrival) {
 	v := h.s.evaluate(obj)
 	if set := v.Settings.Windows; set != nil {
 		set.At(h.s.clock.Now().Time) // the set remembers the answer, so the search is not made under the lock
 	}
-	h.withLock(func(s *scheduler[T], now instant) { s.observeLocked(obj, &v, c, inInitialList, now) })
+	h.withLock(func(s *scheduler[T], now instant) { s.observeLocked(obj, &v, c, how, now) })
 }
 
 func (h handler[T]) eachIn(namespace string, fn func(*taskEntry[T], instant)) {

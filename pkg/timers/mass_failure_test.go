@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tenure-operator/tenure/internal/testing/memapi"
+
 	. "github.com/onsi/gomega"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -60,6 +62,7 @@ func TestWhatBefallsEveryObjectAtOnceIsSummarized(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(w *world) {
 				w.createCrowd(schedule("a mistake"), lastRan(w.began.Add(-day-hour)))
+				w.mgr.Server = memapi.New()
 				c.start(w)
 				w.sleep(time.Minute)
 				w.Expect(w.events.count()).To(Equal(c.events))

@@ -12,6 +12,7 @@ type series struct {
 	succeeded, failed, terminal, timedOut, panicked prometheus.Counter
 	cancelled, skipped                              prometheus.Counter
 	statusErrors, finalizerErrors, readErrors       prometheus.Counter
+	checkpointErrors                                prometheus.Counter
 	duration, lateness                              prometheus.Observer
 }
 
@@ -37,22 +38,23 @@ func newSeries(name string) (*series, error) {
 
 	runs := counters("runs_total", "Runs that have returned or were skipped, by result.", "result")
 	i := &series{
-		tasks:           gauge("tasks", "Objects that have a task."),
-		failing:         gauge("failing_tasks", "Tasks whose last run, schedule or write failed, parked ones included."),
-		paused:          gauge("paused_tasks", "Tasks that an annotation on their object has paused."),
-		stuck:           gauge("stuck_runs", "Runs that were reported for not returning and still have not."),
-		succeeded:       runs.WithLabelValues(name, "success"),
-		failed:          runs.WithLabelValues(name, "error"),
-		terminal:        runs.WithLabelValues(name, "terminal"),
-		timedOut:        runs.WithLabelValues(name, "timeout"),
-		panicked:        runs.WithLabelValues(name, "panic"),
-		cancelled:       runs.WithLabelValues(name, "cancelled"),
-		skipped:         runs.WithLabelValues(name, "skipped"),
-		statusErrors:    counters("status_write_errors_total", "Failed attempts to write a status, or the record of a requested run.").WithLabelValues(name),
-		finalizerErrors: counters("finalizer_write_errors_total", "Failed attempts to add or remove a finalizer.").WithLabelValues(name),
-		readErrors:      counters("read_errors_total", "Failed attempts to get an informer or to ask why an object left the cache.").WithLabelValues(name),
-		duration:        histogram("run_duration_seconds", "How long runs took."),
-		lateness:        histogram("lateness_seconds", "How long after they were due runs started."),
+		tasks:            gauge("tasks", "Objects that have a task."),
+		failing:          gauge("failing_tasks", "Tasks whose last run, schedule or write failed, parked ones included."),
+		paused:           gauge("paused_tasks", "Tasks that an annotation on their object has paused."),
+		stuck:            gauge("stuck_runs", "Runs that were reported for not returning and still have not."),
+		succeeded:        runs.WithLabelValues(name, "success"),
+		failed:           runs.WithLabelValues(name, "error"),
+		terminal:         runs.WithLabelValues(name, "terminal"),
+		timedOut:         runs.WithLabelValues(name, "timeout"),
+		panicked:         runs.WithLabelValues(name, "panic"),
+		cancelled:        runs.WithLabelValues(name, "cancelled"),
+		skipped:          runs.WithLabelValues(name, "skipped"),
+		statusErrors:     counters("status_write_errors_total", "Failed attempts to write a status, or the record of a requested run.").WithLabelValues(name),
+		finalizerErrors:  counters("finalizer_write_errors_total", "Failed attempts to add or remove a finalizer.").WithLabelValues(name),
+		readErrors:       counters("read_errors_total", "Failed attempts to get an informer or to ask why an object left the cache.").WithLabelValues(name),
+		checkpointErrors: counters("checkpoint_errors_total", "Failed attempts to read or write the checkpoint, and times that it was found deleted or malformed.").WithLabelValues(name),
+		duration:         histogram("run_duration_seconds", "How long runs took."),
+		lateness:         histogram("lateness_seconds", "How long after they were due runs started."),
 	}
 	return i, err
 }

@@ -8,6 +8,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -49,8 +51,8 @@ type Options[T client.Object] struct {
 	// ScheduleFor derives the schedule from the object. A nil Schedule is never. An error stops the
 	// object's runs, and is reported, until the object changes.
 	ScheduleFor func(T) (Schedule, error)
-	// LastRun reads the last run that the object records, or the zero time. It carries the schedule
-	// across restarts: if slots were missed since, the object runs once.
+	// LastRun reads the last run that the object records, or the zero time. An object that has missed slots since
+	// then runs once. It carries [Every] and [FixedDelay] across restarts; other schedules need only the checkpoint.
 	LastRun func(T) time.Time
 	// NextRun reads a time that only the work knows, such as when to renew a certificate, or the zero time.
 	// Each new value is as a call of [Timer.SetNextRun], unless LastRun shows that it has had its run.
@@ -95,6 +97,10 @@ type Options[T client.Object] struct {
 	// Finalizer, if set, holds an object's deletion until its run has returned. The timer adds and
 	// removes it, so nothing else may use the same one.
 	Finalizer string
+	// OnDelete cleans up after an object that is being deleted, once its last run has returned. It is retried
+	// until it succeeds, also by later terms, and only then does the finalizer go. It may be called again after
+	// a success. It needs Finalizer.
+	OnDelete func(context.Context, T) error
 
 	// Workers is how many runs may be under way at once. Default: 16.
 	Workers int
@@ -110,6 +116,9 @@ type Options[T client.Object] struct {
 
 	// DisableEvents turns off the Events that mark an object failing, being parked and recovering.
 	DisableEvents bool
+	// Home says in which namespace the timer keeps the Lease with its checkpoint, and how that Lease's name
+	// begins. Two deployments must not share one. Default: the operator's election, else its ServiceAccount.
+	Home types.NamespacedName
 	// Clock drives schedules, idling and retries; tests may set a fake one. Timeouts, the grace and
 	// API writes stay on real time.
 	Clock clock.WithDelayedExecution
@@ -127,6 +136,8 @@ type DaemonOptions[T client.Object] struct {
 	// Finalizer, if set, holds an object's deletion until its daemon has returned or is abandoned.
 	// The daemon adds and removes it, so nothing else may use the same one.
 	Finalizer string
+	// OnDelete is as in [Options]. It is called once the daemon has returned or is abandoned.
+	OnDelete func(context.Context, T) error
 
 	// InitialDelay holds back an object's daemon until this long after the object was first seen.
 	InitialDelay time.Duration
@@ -195,6 +206,8 @@ func (o *Options[T]) validate() error {
 		return badField("Windows", "and WindowsFor are both set; keep one")
 	case o.Limiter != nil && o.LimiterFor != nil:
 		return badField("Limiter", "and LimiterFor are both set; keep one")
+	case o.OnDelete != nil && o.Finalizer == "":
+		return badField("OnDelete", `is set, but nothing would hold the object for it; set Finalizer, such as "example.com/ping"`)
 	case o.Workers < 0:
 		return badField("Workers", "is %d; set a positive number, or zero for the default", o.Workers)
 	case o.Retry.MaxDelay > 0 && o.Retry.MaxDelay < o.Retry.Delay:
@@ -209,6 +222,7 @@ func (o *Options[T]) validate() error {
 		return badField("Name", "does not suit Controls: %w; choose one such as \"backup\"", err)
 	}
 	return cmp.Or(
+		checkHome(o.Home),
 		notNegative("MaxLateness", o.MaxLateness), notNegative("InitialDelay", o.InitialDelay),
 		notNegative("Idle", o.Idle), notNegative("Spread", o.Spread),
 		notNegative("Timeout", o.Timeout), notNegative("StuckAfter", o.StuckAfter), notNegative("Grace", o.Grace),
@@ -243,6 +257,13 @@ func (o *Options[T]) policy(daemon *daemonRules) task.Policy {
 		ReadsLastRun: o.LastRun != nil, ReadsSchedule: o.ScheduleFor != nil,
 		Daemon: daemon != nil, RestartOnChange: daemon != nil && daemon.restartOnChange,
 	}
+}
+
+func checkHome(home types.NamespacedName) error {
+	if home != (types.NamespacedName{}) && (home.Name == "" || len(validation.IsDNS1123Label(home.Namespace)) > 0) {
+		return badField("Home", "is %q; set its Namespace to a namespace and its Name to the operator's, or unset both", home)
+	}
+	return nil
 }
 
 func notNegative(field string, d time.Duration) error {

@@ -1,6 +1,8 @@
 package timers
 
 import (
+	"time"
+
 	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 )
@@ -62,18 +64,20 @@ func (s *scheduler[T]) advanceLocked(t *taskEntry[T], now instant) {
 	if t.Requested() {
 		s.acceptLocked(t, now)
 	}
-	due, ok := t.Due(&s.policy, now)
-	ok = ok && s.state == StateActive
+	if t.tick != nil {
+		s.enqueueLocked(t)
+	}
+	due, ok := s.dueLocked(t, now)
 	if t.awaitsToken && (!ok || due > now.Elapsed || t.awaitsWrites) {
 		s.leaveLineLocked(t)
 	}
-	if ok && s.mayRunLocked(t) {
+	if ok && (s.mayRunLocked(t) || !t.Live() && t.run == nil) {
 		s.pool.Put(t, due, now)
 		return
 	}
 	s.pool.Remove(t, now)
 
-	if t.presence == task.Wanted || t.run != nil || !settled {
+	if t.presence == task.Wanted || t.run != nil || !settled || s.needsCleanupLocked(t) {
 		return
 	}
 	s.forgetWritesLocked(t)
@@ -84,6 +88,28 @@ func (s *scheduler[T]) advanceLocked(t *taskEntry[T], now instant) {
 			delete(s.tasks, namespace)
 		}
 	}
+}
+
+// dueLocked returns the task's deadline in the pool, if it is to have one. It has none while it waits for a window.
+func (s *scheduler[T]) dueLocked(t *taskEntry[T], now instant) (due time.Duration, ok bool) {
+	if t.opening != nil {
+		s.leaveOpeningLocked(t)
+		t.Release(now.Elapsed)
+	}
+	if s.state != StateActive {
+		return 0, false
+	}
+	if !t.Live() {
+		return s.cleanupDueLocked(t, now)
+	}
+	due, ok = t.Due(&s.policy, now)
+	if ok && due <= now.Elapsed && s.policy.Steers {
+		if opens, closed := t.WindowOpens(now.Time); closed {
+			s.awaitOpeningLocked(t, due, opens, now)
+			return 0, false
+		}
+	}
+	return due, ok
 }
 
 // mayRunLocked reports whether the task is free to start a run once one is due.

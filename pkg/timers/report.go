@@ -74,8 +74,7 @@ func (s *scheduler[T]) recordEventLocked(obj T, reason string, err error) {
 	s.mu.afterUnlock(func() { s.events.record(event{obj: obj, reason: reason, err: err}) })
 }
 
-// recordFailureLocked counts and reports a run's error, and plans the retry or parks the task.
-func (s *scheduler[T]) recordFailureLocked(r *run[T], f *task.Failure, now instant) {
+func (s *scheduler[T]) countFailure(f *task.Failure) {
 	switch {
 	case f.Panicked:
 		s.metrics.panicked.Inc()
@@ -86,6 +85,25 @@ func (s *scheduler[T]) recordFailureLocked(r *run[T], f *task.Failure, now insta
 	default:
 		s.metrics.failed.Inc()
 	}
+}
+
+// reportCancelledLocked counts a run that returned an error after its cancellation. That is no failure, but a
+// clean-up that the run has tried on its own will not be tried again.
+func (s *scheduler[T]) reportCancelledLocked(r *run[T], f *task.Failure) {
+	s.metrics.cancelled.Inc()
+	switch {
+	case f.Panicked:
+		s.logAbout(r.obj, f.Err, "Run panicked after it was cancelled")
+	case errors.Is(context.Cause(&r.ctx), ErrDeleted) && !errors.Is(f.Err, ErrDeleted) && !errors.Is(f.Err, context.Canceled):
+		s.setLastError(f.Err)
+		s.logAbout(r.obj, f.Err, "Run failed after its object was deleted, and is not retried; to clean up, use OnDelete")
+		s.recordEventLocked(r.obj, task.ReasonFailing, f.Err)
+	}
+}
+
+// recordFailureLocked counts and reports a run's error, and plans the retry or parks the task.
+func (s *scheduler[T]) recordFailureLocked(r *run[T], f *task.Failure, now instant) {
+	s.countFailure(f)
 	t := r.task
 	change := t.RunFailed(&s.policy, f, r.scheduled, r.outdated, now)
 	s.setLastError(f.Err)
@@ -156,7 +174,7 @@ func (s *scheduler[T]) reportLagLocked(obj T, late, now time.Duration) {
 // reportControlsLocked reports a pause, its end, and the annotations that cannot be obeyed.
 func (s *scheduler[T]) reportControlsLocked(obj T, change task.ControlChange) {
 	for _, problem := range change.Problems {
-		s.logAbout(obj, problem, "Ignoring an annotation")
+		s.logAbout(obj, problem, "An annotation is invalid")
 		s.recordEventLocked(obj, "InvalidAnnotation", problem)
 	}
 	switch {

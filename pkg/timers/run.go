@@ -36,6 +36,10 @@ type run[T client.Object] struct {
 	ended, outdated bool
 	// stuck is true once it was reported for not returning, and answered once its request has been dealt with.
 	stuck, answered bool
+	// servesSlot is true if scheduled is a slot that has had no run before.
+	servesSlot bool
+	// cleansUp is true for a call of OnDelete, and uncached if the cache no longer shows its object.
+	cleansUp, uncached bool
 }
 
 type steeredRun struct {
@@ -56,7 +60,7 @@ func (r *run[T]) setNextRun(at time.Time) bool {
 	s := r.task.scheduler
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	current := s.daemon == nil && r.task.run == r && !r.ended && s.state != StateInactive
+	current := s.daemon == nil && !r.cleansUp && r.task.run == r && !r.ended && s.state != StateInactive
 	if current {
 		s.setNextRunLocked(r.task, at)
 	}
@@ -104,14 +108,13 @@ func (s *scheduler[T]) execute(r *run[T], state writeback.View[T]) outcome {
 }
 
 func (s *scheduler[T]) call(r *run[T], state writeback.View[T]) (edit *statusedit.Edit, err error) {
-	if s.enqueue != nil {
-		s.enqueue(r.key())
-		return nil, nil
-	}
 	defer usercode.Recover(&err)
 	obj, err := s.resolve(state)
 	if err != nil {
 		return nil, err
+	}
+	if r.cleansUp {
+		return nil, s.cleanUp(r, obj)
 	}
 	if s.verbose {
 		r.ctx.logger().V(5).Info("Running", "scheduled", r.scheduled, "attempt", r.attempt)
@@ -126,32 +129,40 @@ func (s *scheduler[T]) call(r *run[T], state writeback.View[T]) (edit *statusedi
 func (s *scheduler[T]) finishRunLocked(r *run[T], result *outcome) {
 	t, edit, f, now := r.task, result.edit, result.failure, result.ended
 	current := t.run == r && !r.ended && s.state != StateInactive
-	if s.opts.PatchStatus && s.state != StateInactive && t.obj.GetUID() == r.obj.GetUID() {
+	if s.opts.PatchStatus && !r.cleansUp && s.state != StateInactive && t.obj.GetUID() == r.obj.GetUID() {
 		t.writes.EndRun(edit)
 	}
 
 	switch {
+	case r.cleansUp:
+		s.finishCleanupLocked(r, f, now)
 	case f == nil:
 		s.metrics.succeeded.Inc()
-		if s.enqueue != nil {
-			s.answerLocked(r, controls.Enqueued, "", now)
-		} else {
-			s.answerLocked(r, controls.Succeeded, "", now)
+		s.answerLocked(r, controls.Succeeded, "", now)
+		if !t.IsOrdinary(&s.policy) {
+			s.noteChange()
 		}
 		if current {
 			s.recordSuccessLocked(t)
 		}
-	case !current || s.work.Err() != nil || s.daemon != nil && s.ctx.Err() != nil:
-		s.metrics.cancelled.Inc()
-		if f.Panicked {
-			s.logAbout(r.obj, f.Err, "Run panicked after it was cancelled")
-		}
-		s.answerLocked(r, "", "", now)
+	case !current || s.work.Err() != nil || (s.daemon != nil || s.ticks != nil) && s.ctx.Err() != nil:
+		s.reportCancelledLocked(r, f)
+		s.takeBackLocked(r, now)
 	default:
 		s.answerLocked(r, controls.Failed, f.Err.Error(), now)
 		s.recordFailureLocked(r, f, now)
+		s.noteChange()
 	}
 	s.releaseRunLocked(r, now)
+}
+
+// takeBackLocked is for a run that has no result. Its slot and its request are still owed one.
+func (s *scheduler[T]) takeBackLocked(r *run[T], now instant) {
+	s.answerLocked(r, "", "", now)
+	if t := r.task; r.servesSlot && t.run == r && !r.ended && s.state != StateInactive {
+		t.Owe(r.scheduled)
+		s.planLocked(t, now)
+	}
 }
 
 // releaseRunLocked frees the task for its next run.

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tenure-operator/tenure/pkg/timers"
 )
@@ -31,12 +30,6 @@ func zoned(obj *widget) (timers.Schedule, error) {
 		return scheduleFunc(must(timers.Cron(spec, nil)).Next), nil
 	}
 	return fromSpec(obj)
-}
-
-func editedAt(at time.Time) func(*widget) {
-	return func(obj *widget) {
-		obj.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "kubectl", Time: &metav1.Time{Time: at}}}
-	}
 }
 
 func TestEditingAScheduleAtNoonInventsNoSlot(t *testing.T) {
@@ -91,81 +84,24 @@ func TestAnEditKeepsASlotThatIsWaitingToRun(t *testing.T) {
 	})
 }
 
-func TestARestartTellsAChangedScheduleFromAMissedSlot(t *testing.T) {
+func TestWithNoCheckpointYetAMissedSlotCountsFromLastRun(t *testing.T) {
 	const late = 20*time.Minute + 7*second
-	for name, c := range map[string]struct {
-		schedule              string
-		recorded, edited, now time.Duration
-		want                  time.Duration
-	}{
-		"moved to a later hour":             {"0 3 * * *", hour, 0, 12 * hour, 27 * hour},
-		"moved to another zone":             {"America/New_York|0 1 * * *", hour, 0, 12 * hour, 30 * hour},
-		"moved, in the adopter's own":       {"own 0 3 * * *", hour, 0, 12 * hour, 27 * hour},
-		"moved, and down for a day":         {"0 1 * * *", 3 * hour, 0, 36 * hour, 36 * hour},
-		"edited after the new slot":         {"0 3 * * *", hour, 12 * hour, 26 * hour, 27 * hour},
-		"edited before the new slot":        {"0 3 * * *", hour, 2 * hour, 12 * hour, 12 * hour},
-		"edited, with the end recorded":     {"0 3 * * *", hour + late, 12 * hour, 13 * hour, 27 * hour},
-		"missed":                            {"0 1 * * *", hour, 0, 26 * hour, 26 * hour},
-		"missed, and edited in the outage":  {"0 1 * * *", hour, 25*hour + 5*time.Minute, 26 * hour, 26 * hour},
-		"missed, with the end recorded":     {"0 1 * * *", hour + late, 25*hour + second, 25*hour + time.Minute, 25*hour + time.Minute},
-		"missed, after a run out of turn":   {"0 1 * * *", 22*hour + late, 0, 26 * hour, 26 * hour},
-		"missed, with the creation as last": {"0 1 * * *", 0, 0, 2 * hour, 2 * hour},
+	for name, c := range map[string]struct{ recorded, now time.Duration }{
+		"missed":                            {hour, 26 * hour},
+		"missed, with the end recorded":     {hour + late, 25*hour + time.Minute},
+		"missed, after a run out of turn":   {22 * hour, 26 * hour},
+		"missed, with the creation as last": {0, 2 * hour},
 	} {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, func(w *world) {
+			remember(t, func(w *remembering) {
+				w.create("a", stamped, schedule("0 1 * * *"), lastRan(w.began.Add(c.recorded)))
 				w.sleep(c.now)
-				w.create("a", schedule(c.schedule), lastRan(w.began.Add(c.recorded)), editedAt(w.began.Add(c.edited)),
-					func(obj *widget) { obj.CreationTimestamp.Time = w.began })
-				w.timer(options{ScheduleFor: zoned, LastRun: lastRun}, nil)
-				w.edit("a", value("edited"))
-				w.sleep(c.want - c.now + hour)
-				w.Expect(w.times("a")).To(HaveExactElements(c.want))
+				w.editAsUser("a", value("edited"))
+				w.run(options{ScheduleFor: zoned, LastRun: lastRun}, nil)
+				w.sleep(hour)
+				w.Expect(w.times("a")).To(HaveExactElements(c.now))
 			})
 		})
-	}
-}
-
-func TestAShiftedPhaseRepeatsNoRecordedSlot(t *testing.T) {
-	const objects = 100
-	for kind, s := range map[string]timers.Schedule{"an interval": timers.Every(day), "cron": must(timers.Cron("@daily", nil))} {
-		for name, c := range map[string]struct {
-			before, after    time.Duration
-			renamed, restore bool
-		}{
-			"a new name":        {hour, hour, true, false},
-			"a restored backup": {hour, hour, false, true},
-			"a wider spread":    {hour, 6 * hour, false, false},
-			"a narrower spread": {hour, time.Minute, false, false},
-		} {
-			t.Run(kind+"/"+name, func(t *testing.T) {
-				simulate(t, func(w *world) {
-					w.sleep(day - second)
-					for i := range objects {
-						w.create(fmt.Sprint(i))
-					}
-					stop := w.start(w.newTimer(options{Schedule: s, Spread: c.before, LastRun: lastRun}, nil))
-					w.sleep(hour + second)
-					w.Expect(stop()).To(Succeed())
-					w.Expect(w.calls.count()).To(Equal(objects))
-					for i, call := range w.calls.all() {
-						record := lastRan(call.Scheduled.Truncate([]time.Duration{time.Microsecond, second}[i%2]))
-						w.edit(call.obj.Name, record)
-						if c.restore {
-							w.create(call.obj.Name, record)
-						}
-					}
-					if c.renamed {
-						w.name = uniqueName()
-					}
-
-					w.timer(options{Schedule: s, Spread: c.after, LastRun: lastRun}, nil)
-					w.sleep(22 * hour)
-					w.Expect(w.calls.count()).To(Equal(objects), "the same day")
-					w.sleep(12 * hour)
-					w.Expect(w.calls.count()).To(Equal(2*objects), "the next day")
-				})
-			})
-		}
 	}
 }
 

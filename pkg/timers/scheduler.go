@@ -3,7 +3,10 @@ package timers
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
+
+	"github.com/tenure-operator/tenure/pkg/timers/internal/checkpoint"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
@@ -38,6 +41,13 @@ type scheduler[T client.Object] struct {
 	ctx, work, flush context.Context
 	// owner admits each run. Outside a term it admits all.
 	owner term.Owner
+	// held reports whether the term's Lease is still good.
+	held func() bool
+	// scope is the keys that it has, and began when it got them.
+	scope checkpoint.Scope
+	began time.Time
+	// unsaved is true if its checkpoint is to be written.
+	unsaved atomic.Bool
 	// previous is kept until its last run has returned.
 	previous *scheduler[T]
 	// progress is signalled when a run or a write ends after the stop has begun.
@@ -52,6 +62,13 @@ type scheduler[T client.Object] struct {
 	state State
 	// tasks is indexed by namespace and name.
 	tasks map[string]map[string]*taskEntry[T]
+	// inherited is what earlier terms have left, or nil. knowsAll is true once all of its objects are known to have come.
+	inherited *checkpoint.Index
+	knowsAll  bool
+	// openings has the tasks that wait for a window, by the Unix nanosecond at which it opens.
+	openings map[int64]*opening[T]
+	// resting has the objects of a source whose reconciles a pause has dropped.
+	resting map[types.NamespacedName]struct{}
 	// writer is nil until serve has begun.
 	writer *writeback.Writer[T]
 	counts counts
@@ -65,9 +82,12 @@ type scheduler[T client.Object] struct {
 	abandoned int
 }
 
-func newScheduler[T client.Object](ctx context.Context, v *supervisor[T], previous *scheduler[T]) *scheduler[T] {
+func newScheduler[T client.Object](ctx context.Context, v *supervisor[T], shard int) *scheduler[T] {
+	layout, number := v.division.Shard(shard)
 	s := &scheduler[T]{
-		supervisor: v, ctx: ctx, owner: term.OwnerFrom(ctx), previous: previous,
+		supervisor: v, ctx: ctx, owner: term.OwnerFrom(ctx), held: term.Held(ctx), previous: v.schedulers[shard].Load(),
+		scope: checkpoint.Scope{Shards: layout.Count, By: layout.By, Shard: number}, began: v.clock.Now().Time,
+		openings: map[int64]*opening[T]{}, resting: map[types.NamespacedName]struct{}{},
 		progress:      make(chan struct{}, 1),
 		state:         StateActive,
 		clockBaseline: v.clock.Now().Time,
@@ -121,11 +141,10 @@ func (s *scheduler[T]) serve(follow func(context.Context) (unwatch func())) erro
 	defer endWork(ErrShuttingDown)
 	flush, endFlush := term.WithGrace(logr.NewContext(s.ctx, s.log), s.opts.Grace+returnTimeout)
 	defer endFlush(ErrShuttingDown)
-	s.work, s.flush = work, flush
-	s.contexts = newContextFactory(work, s.log, s.gvk.Kind, s.realClock, s.opts.Timeout)
 	writer := s.dispatcher.NewWriter(flush, s.written)
 	s.mu.Lock()
-	s.writer = writer
+	s.work, s.flush, s.writer = work, flush, writer
+	s.contexts = newContextFactory(work, s.log, s.gvk.Kind, s.realClock, s.opts.Timeout)
 	s.mu.Unlock()
 	defer s.close()
 
@@ -136,15 +155,29 @@ func (s *scheduler[T]) serve(follow func(context.Context) (unwatch func())) erro
 		}
 	}
 
+	s.inherit()
+
 	// The handler stays through the grace, so that a deletion still cancels its run.
 	unwatch := follow(s.ctx)
 	if s.division.Len() == 1 { // peering logs the shards that move
 		s.log.Info("Stopping tasks", "cause", term.Cause(s.ctx).Error())
 	}
 	s.beginStop()
-	s.await(s.flush.Done(), func() bool { return s.runsReturnedLocked() && s.writer.Pending() == 0 })
+	s.finishWork()
 	unwatch()
 	return s.awaitRemainingRuns()
+}
+
+// finishWork waits for runs and writes, and leaves a checkpoint. What outlasts the grace may leave no time for
+// that afterwards, so then it is written twice.
+func (s *scheduler[T]) finishWork() {
+	s.unsaved.Store(true) // also to replace a Lease that has been deleted
+	for _, limit := range []context.Context{s.work, s.flush} {
+		s.await(limit.Done(), func() bool { return s.runsReturnedLocked() && s.writer.Pending() == 0 })
+		if s.keeper != nil && s.unsaved.Load() && s.flush.Err() == nil {
+			s.keeper.saveLast(s)
+		}
+	}
 }
 
 // beginStop lets no further run start, and tells the writer to finish what is pending.
@@ -155,7 +188,9 @@ func (s *scheduler[T]) beginStop() {
 	if s.daemon != nil {
 		// A daemon only returns when told to, so waiting out the grace first would just delay every stop.
 		for r := range s.running.all {
-			r.ctx.cancel(term.Cause(s.ctx))
+			if !r.cleansUp {
+				r.ctx.cancel(term.Cause(s.ctx))
+			}
 		}
 	}
 	s.writer.Drain()
@@ -163,7 +198,7 @@ func (s *scheduler[T]) beginStop() {
 		s.pool.Close() // which is quicker than taking each task out
 		s.tokens.Close()
 	}
-	if s.division != nil || s.opts.Finalizer != "" {
+	if s.division != nil || s.opts.Finalizer != "" || s.ticks != nil && s.opts.Controls {
 		now := s.clock.Now()
 		for t := range s.allTasksLocked {
 			s.advanceLocked(t, now) // it leaves the pool, and no finalizer is added any more
@@ -219,7 +254,11 @@ func (s *scheduler[T]) close() {
 	s.writer.Close()
 	s.running.stop()
 	s.countLocked(counts{tasks: -s.counts.tasks, failing: -s.counts.failing, paused: -s.counts.paused})
-	s.state, s.tasks = StateInactive, nil
+	for _, o := range s.openings {
+		o.alarm.Stop()
+	}
+	s.unsaved.Store(false)
+	s.state, s.tasks, s.openings, s.resting, s.inherited = StateInactive, nil, nil, nil, nil
 }
 
 func (s *scheduler[T]) runsReturnedLocked() bool { return s.running.size == s.abandoned }

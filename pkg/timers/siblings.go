@@ -3,6 +3,7 @@ package timers
 import (
 	"net/http"
 	"runtime"
+	"strings"
 	"sync"
 	"weak"
 
@@ -38,13 +39,13 @@ func siblingsOf(httpClient *http.Client) *siblings {
 // add records a member, and reports whether no other has its name.
 func (s *siblings) add(name string, controlled bool) (unique bool) {
 	if controlled {
-		s.controlled.Store(name, true)
+		s.controlled.Store(strings.ToLower(name), true)
 	}
 	_, taken := s.names.LoadOrStore(name, true)
 	return !taken
 }
 
 func (s *siblings) isControlled(name string) bool {
-	_, ok := s.controlled.Load(name)
+	_, ok := s.controlled.Load(strings.ToLower(name))
 	return ok
 }

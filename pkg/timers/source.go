@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/internal/term"
+
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -14,11 +17,16 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 )
 
+const firstTicksTimeout = 250 * time.Millisecond
+
 // NewSource returns a source that enqueues each object at each of its slots, for one controller's
 // WatchesRawSource. Periodic work then happens in the reconciler, and cannot race it.
 //
-// The controller owns the runs, so the options about them must be unset: PatchStatus, Finalizer, Workers,
-// Timeout, StuckAfter, Retry and Grace. [FixedDelay] counts from the moment of enqueueing.
+// The controller owns the runs, so the options about them must be unset: PatchStatus, Finalizer, OnDelete,
+// Workers, Timeout, StuckAfter, Retry and Grace. [FixedDelay] counts from the moment of enqueueing.
+//
+// Ticks go where a RequeueAfter would: behind new work. The controller's For reconciles a new object, so with
+// [Every] and FixedDelay its first tick comes one interval later.
 func NewSource[T client.Object](mgr manager.Manager, kind T, opts Options[T]) (source.Source, error) {
 	src, err := NewTickSource(mgr, kind, opts)
 	if err != nil {
@@ -29,9 +37,10 @@ func NewSource[T client.Object](mgr manager.Manager, kind T, opts Options[T]) (s
 
 // NewTickSource is [NewSource] for a caller that also wants the methods of [TickSource].
 func NewTickSource[T client.Object](mgr manager.Manager, kind T, opts Options[T]) (*TickSource[T], error) {
-	if err := cmp.Or(opts.validate(), opts.validateSchedule(), opts.validateForSource()); err != nil {
+	if err := cmp.Or(opts.validateForSource(), opts.validate(), opts.validateSchedule()); err != nil {
 		return nil, fmt.Errorf("timers: Options.%w", err)
 	}
+	opts.Retry.Limit = -1 // the controller retries
 	e, err := newEngine(mgr, kind, opts, nil)
 	if err != nil {
 		return nil, err
@@ -49,7 +58,7 @@ func (o *Options[T]) validateForSource() error {
 	return cmp.Or(
 		unset("PatchStatus", o.PatchStatus), unset("Finalizer", o.Finalizer != ""), unset("Workers", o.Workers != 0),
 		unset("Timeout", o.Timeout != 0), unset("StuckAfter", o.StuckAfter != 0), unset("Retry", o.Retry != Retry{}),
-		unset("Grace", o.Grace != 0),
+		unset("Grace", o.Grace != 0), unset("OnDelete", o.OnDelete != nil),
 	)
 }
 
@@ -74,13 +83,31 @@ func (t *TickSource[T]) Task(key types.NamespacedName) (TaskStatus, error) { ret
 // Status returns a snapshot of the source.
 func (t *TickSource[T]) Status() Status { return t.engine.status() }
 
+// Reconciler returns r for the controller to use in its place. The source then treats a reconcile as a timer
+// treats a run: with [Options.Controls] a pause stops every reconcile of an object that is not being deleted,
+// and results, lateness and the answer to a request speak of the reconcile that follows a tick. In that one,
+// [RunFrom] and [SetNextRun] work. Retries are still the controller's.
+func (t *TickSource[T]) Reconciler(r reconcile.Reconciler) reconcile.Reconciler {
+	t.engine.seesReconciles.Store(true)
+	return tickReconciler[T]{engine: t.engine, inner: r}
+}
+
 // Start implements [source.Source]. The controller calls it.
 func (t *TickSource[T]) Start(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
-	v, err := t.engine.open(ctx, func(key types.NamespacedName) { queue.Add(reconcile.Request{NamespacedName: key}) })
+	ctx, stop := context.WithCancel(ctx)
+	v, err := t.engine.open(ctx, &tickQueue{queue})
 	if err != nil {
+		stop()
 		return err
 	}
+	stopped := make(chan struct{})
+	if _, inTerm := term.InfoFrom(ctx); !inTerm && v.division == nil {
+		// Add blocks while the manager is starting, and fails only once it stops.
+		go func() { _ = t.engine.mgr.Add(sourceStopper{stop: stop, stopped: stopped}) }()
+	}
 	go func() {
+		defer close(stopped)
+		defer stop()
 		if v.opts.Controls && v.division == nil {
 			v.cache.AwaitElection(ctx) // a standby must not answer requests
 		}
@@ -91,12 +118,42 @@ func (t *TickSource[T]) Start(ctx context.Context, queue workqueue.TypedRateLimi
 	return nil
 }
 
+// sourceStopper makes a manager wait for a source's last writes, which its controller does not.
+type sourceStopper struct {
+	stop    context.CancelFunc
+	stopped <-chan struct{}
+}
+
+// NeedLeaderElection is false, so that the source stops before its controller does.
+func (sourceStopper) NeedLeaderElection() bool { return false }
+
+// Start implements [manager.Runnable].
+func (s sourceStopper) Start(ctx context.Context) error {
+	defer context.AfterFunc(ctx, s.stop)()
+	<-s.stopped
+	return nil
+}
+
 // WaitForSync makes the controller fail, as with source.Kind, if the kind cannot be watched.
 func (t *TickSource[T]) WaitForSync(ctx context.Context) error {
-	if err := t.engine.cache.WaitForSync(ctx); ctx.Err() != context.Canceled {
+	if err := t.engine.cache.WaitForSync(ctx); err != nil && ctx.Err() != context.Canceled {
 		return t.engine.named(err)
 	}
+	// Ticks that are enqueued before the workers start merge with the reconciles that begin the term. If there
+	// are too many to wait for, the queue is long enough for most of them to merge anyway.
+	ctx, cancel := context.WithTimeout(ctx, firstTicksTimeout)
+	defer cancel()
+	for v := t.engine.current.Load(); v != nil && !v.isIdle(); {
+		if !backoff.Sleep(ctx, time.Millisecond) {
+			break
+		}
+	}
 	return nil
+}
+
+// isIdle reports whether the tasks are known, and none is due.
+func (v *supervisor[T]) isIdle() bool {
+	return v.summarize().State == StateActive && v.pool.IsIdle()
 }
 
 // String names the source in the controller's log.

@@ -113,12 +113,17 @@ func (s *scheduler[T]) addTo(status *Status, synced bool) {
 	}
 }
 
+// schedulerOf returns the latest scheduler of the key's shard, or nil.
+func (e *engine[T]) schedulerOf(key types.NamespacedName) *scheduler[T] {
+	if v := e.current.Load(); v != nil {
+		return v.schedulers[v.division.Of(key)].Load()
+	}
+	return nil
+}
+
 // withTask calls fn under the lock, if the object has a task.
 func (e *engine[T]) withTask(key types.NamespacedName, fn func(*scheduler[T], *taskEntry[T])) error {
-	var s *scheduler[T]
-	if v := e.current.Load(); v != nil {
-		s = v.schedulers[v.division.Of(key)].Load()
-	}
+	s := e.schedulerOf(key)
 	reason := ErrNotActive
 	if s != nil {
 		synced := s.follower.HasSynced() && s.hasSynced()

@@ -1,14 +1,11 @@
 package timers
 
 import (
-	"cmp"
-	"fmt"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tenure-operator/tenure/internal/controls"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 )
 
@@ -23,31 +20,6 @@ const (
 // acceptDelay lets a quick run answer its request with one write.
 const acceptDelay = 250 * time.Millisecond
 
-// Window is a recurring period in which runs may start or, with Deny, may not.
-type Window struct {
-	// Start is when each period begins, in the form of [Cron] or [CronWithSeconds], but not @every.
-	Start string
-	// Length is real time, also across a change of the clocks.
-	Length time.Duration
-	// Zone is that of Start. Default: UTC.
-	Zone *time.Location
-	// Deny keeps runs from starting, also within another window.
-	Deny bool
-}
-
-// parseWindows returns nil for no windows. An error begins with the index of the one at fault.
-func parseWindows(list []Window) (*schedule.Windows, error) {
-	var parsed []schedule.Window
-	for i, w := range list {
-		window, err := schedule.ParseWindow(w.Start, w.Length, cmp.Or(w.Zone, time.UTC), w.Deny)
-		if err != nil {
-			return nil, fmt.Errorf("[%d].%w", i, err)
-		}
-		parsed = append(parsed, window)
-	}
-	return schedule.NewWindows(parsed), nil
-}
-
 // obeyLocked acts on a change of the object's annotations.
 func (s *scheduler[T]) obeyLocked(t *taskEntry[T], change task.ControlChange, now instant) {
 	s.reportControlsLocked(t.obj, change)
@@ -60,7 +32,18 @@ func (s *scheduler[T]) obeyLocked(t *taskEntry[T], change task.ControlChange, no
 	if change.Withdrawn != "" {
 		t.writes.SetRecord(controls.NewRecord(change.Withdrawn, controls.Withdrawn, "", now.Time), 0)
 	}
+	if change.Missing != "" && t.writes.ShowsRecord() && !t.isAnswering() {
+		t.writes.SetRecord(change.Missing, t.RestoreDelay())
+	}
+	if change.Answered {
+		s.noteChange()
+	}
 	s.countPausedLocked(t)
+}
+
+// isAnswering reports whether the task's record is about to speak of a run that is under way.
+func (t *taskEntry[T]) isAnswering() bool {
+	return t.run != nil && t.run.steered != nil && t.run.steered.request != "" && !t.run.answered
 }
 
 // interruptDaemonLocked cancels a daemon that is running, and makes it due again.
@@ -93,9 +76,18 @@ func (s *scheduler[T]) answerLocked(r *run[T], result controls.Result, message s
 		t.RequestInterrupted(r.steered.request)
 		return
 	}
+	var delay time.Duration
+	if s.ticks != nil {
+		delay = acceptDelay // the reconciles that the request and its run cause must not conflict with the record
+		if !s.seesReconciles.Load() {
+			result = controls.Enqueued
+		}
+	}
 	s.logAbout(r.obj, nil, "Handled a request for a run", "result", result)
+	t.RequestAnswered(r.steered.request)
+	s.noteChange()
 	if !t.Requested() { // otherwise the record is about a newer request already
-		t.writes.SetRecord(controls.NewRecord(r.steered.request, result, message, now.Time), 0)
+		t.writes.SetRecord(controls.NewRecord(r.steered.request, result, message, now.Time), delay)
 	}
 }
 
@@ -121,6 +113,8 @@ func (e *engine[T]) setNextRun(key types.NamespacedName, at time.Time) error {
 }
 
 func (s *scheduler[T]) setNextRunLocked(t *taskEntry[T], at time.Time) {
-	t.SetNextRun(at)
+	if t.SetNextRun(at) {
+		s.noteChange()
+	}
 	s.planLocked(t, s.clock.Now())
 }

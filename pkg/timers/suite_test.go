@@ -43,9 +43,10 @@ var (
 	mayWatch       = testkit.Rule(testapi.Widgets, "list", "watch")
 	mayPatch       = testkit.Rule(testapi.Widgets, "patch")
 	mayPatchStatus = testkit.Rule(schema.GroupResource{Group: testapi.Widgets.Group, Resource: "widgets/status"}, "patch")
+	mayRemember    = testkit.Rule(schema.GroupResource{Group: "coordination.k8s.io", Resource: "leases"}, "get", "create", "update")
 	mayRecord      = testkit.Rule(schema.GroupResource{Group: "events.k8s.io", Resource: "events"}, "create", "patch")
 
-	anyWrite     = tenuretest.Match{Verbs: []string{"create", "update", "patch", "delete"}}
+	anyWrite     = tenuretest.Match{Verbs: []string{"create", "update", "patch", "delete"}, Path: "/namespaces/"} // asking who one is stores nothing
 	patches      = tenuretest.Match{Verbs: []string{"patch"}, Path: "/widgets/"}
 	statusWrites = tenuretest.Match{Verbs: []string{"patch"}, Path: "/status"}
 	watches      = tenuretest.Match{Verbs: []string{"watch"}}

@@ -2,6 +2,7 @@ package timers
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -25,8 +26,10 @@ type supervisor[T client.Object] struct {
 	clock, realClock *duequeue.Clock
 	// verbose is read once, because asking a logger costs a good part of a tick.
 	verbose bool
-	// enqueue takes the place of the function in a source.
-	enqueue func(types.NamespacedName)
+	// ticks takes the place of the function in a source.
+	ticks *tickQueue
+	// changed is signalled when a scheduler's checkpoint is to be written.
+	changed chan struct{}
 
 	// Each of these guards its own state. division and router are nil if there is only one scheduler, and
 	// dispatcher until supervise has begun.
@@ -45,9 +48,9 @@ type supervisor[T client.Object] struct {
 	finished   atomic.Bool
 }
 
-func newSupervisor[T client.Object](ctx context.Context, e *engine[T], previous *supervisor[T], enqueue func(types.NamespacedName)) *supervisor[T] {
+func newSupervisor[T client.Object](ctx context.Context, e *engine[T], previous *supervisor[T], ticks *tickQueue) *supervisor[T] {
 	v := &supervisor[T]{
-		engine: e, life: ctx, enqueue: enqueue, division: feed.DivisionFrom(ctx),
+		engine: e, life: ctx, ticks: ticks, changed: make(chan struct{}, 1), division: feed.DivisionFrom(ctx),
 		realClock: duequeue.NewClock(nil), verbose: e.log.V(5).Enabled(),
 		events: &eventSender{timerName: e.opts.Name, kind: e.cache.TypeMeta(), bucket: e.siblings.events, recorder: e.recorder},
 	}
@@ -72,7 +75,7 @@ func newSupervisor[T client.Object](ctx context.Context, e *engine[T], previous 
 	if v.division == nil {
 		held := term.Held(ctx)
 		v.events.leaseHeld = func(types.NamespacedName) bool { return held() }
-		s := newScheduler(ctx, v, v.schedulers[0].Load())
+		s := newScheduler(ctx, v, 0)
 		v.schedulers[0].Store(s)
 		v.follower = e.cache.NewFollower(handler[T]{s})
 		return v
@@ -90,7 +93,15 @@ func newSupervisor[T client.Object](ctx context.Context, e *engine[T], previous 
 // supervise is the body of Start.
 func (v *supervisor[T]) supervise() error {
 	v.dispatcher = v.newDispatcher()
+	// Checkpoints are still written during the grace.
+	keeping, stopKeeping := context.WithCancel(context.WithoutCancel(v.life))
+	var keeper sync.WaitGroup
+	if v.keeper != nil {
+		keeper.Go(func() { v.keeper.keep(keeping, v) })
+	}
 	defer func() {
+		stopKeeping()
+		keeper.Wait()
 		v.pool.Close()
 		v.tokens.Close()
 		v.dispatcher.Stop()
@@ -104,7 +115,7 @@ func (v *supervisor[T]) supervise() error {
 	unwatch := make(chan func(), 1)
 	go func() { unwatch <- v.follower.Run(v.life) }()
 	v.division.EachTerm(v.life, func(ctx context.Context, shard int) {
-		s := newScheduler(ctx, v, v.schedulers[shard].Load())
+		s := newScheduler(ctx, v, shard)
 		s.subscription = v.router.Subscribe(shard, handler[T]{s})
 		v.schedulers[shard].Store(s)
 		_ = s.serve(s.subscription.Run) // in a term it does not fail
@@ -123,5 +134,5 @@ func (v *supervisor[T]) isRunning() bool {
 
 // readsOwnWrites reports whether a run depends on what the object's last owner wrote to it.
 func (v *supervisor[T]) readsOwnWrites() bool {
-	return v.opts.Controls || v.enqueue == nil && (v.opts.LastRun != nil || v.opts.NextRun != nil || v.opts.PatchStatus)
+	return v.opts.Controls || v.ticks == nil && (v.opts.LastRun != nil || v.opts.NextRun != nil || v.opts.PatchStatus)
 }

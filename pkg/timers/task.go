@@ -1,7 +1,11 @@
 package timers
 
 import (
+	"errors"
+
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/pkg/timers/internal/checkpoint"
 
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
@@ -22,6 +26,10 @@ type taskEntry[T client.Object] struct {
 	run *run[T]
 	// writes is nil unless the timer writes.
 	writes *writeback.Object[T]
+	// These are nil unless the task waits for a window, has a tick, or its object is being cleaned up after.
+	opening *opening[T]
+	tick    *tick
+	cleanup *cleanup
 
 	presence task.Presence
 	// awaitsWrites is true while the state of its writes forbids a run, and awaitsToken while it is in a limiter's line.
@@ -39,11 +47,21 @@ func (s *scheduler[T]) allTasksLocked(yield func(*taskEntry[T]) bool) {
 	}
 }
 
+// arrival is how an event has brought an object.
+type arrival uint8
+
+const (
+	updated arrival = iota
+	added
+	listed // in the informer's first list
+)
+
 // observeLocked brings a task in line with a new state of its object.
-func (s *scheduler[T]) observeLocked(obj T, v *task.Evaluation, c task.Change, inInitialList bool, now instant) {
+func (s *scheduler[T]) observeLocked(obj T, v *task.Evaluation, c task.Change, how arrival, now instant) {
+	s.wakeLocked(obj, false)
 	t := s.tasks[obj.GetNamespace()][obj.GetName()]
 	switch {
-	case t == nil && s.writer.MayHideFinalizer(obj, inInitialList):
+	case t == nil && s.writer.MayHideFinalizer(obj, how == listed):
 		t = s.newTaskLocked(obj)
 		s.trackWritesLocked(t, obj)
 		t.writes.DoubtFinalizer()
@@ -54,8 +72,10 @@ func (s *scheduler[T]) observeLocked(obj T, v *task.Evaluation, c task.Change, i
 		s.trackWritesLocked(t, obj)
 	case t.obj.GetUID() != obj.GetUID():
 		s.endTaskLocked(t, ErrDeleted)
+		s.endCleanupFailureLocked(t)
 		s.trackWritesLocked(t, obj)
 		t.Reset(&s.policy)
+		t.cleanup = nil
 	}
 	ownWrite := t.writes != nil && t.writes.Observe(obj)
 	t.obj, t.presence = obj, task.Observed(v.Unwanted == nil)
@@ -66,14 +86,22 @@ func (s *scheduler[T]) observeLocked(obj T, v *task.Evaluation, c task.Change, i
 		s.endTaskLocked(t, v.Unwanted)
 	case !s.cache.Selected(obj.GetNamespace()):
 		s.endTaskLocked(t, ErrNamespaceLeft)
+		s.obeyLocked(t, t.Evaluated(&s.policy, v, now), now)
 	case !t.Live():
+		var start checkpoint.Start
+		if how != updated {
+			start = s.startOfLocked(obj, v, how == listed, now)
+		}
 		s.beginTaskLocked(t, now)
+		t.ResumeRequests(start.Requests)
+		s.obeyLocked(t, t.Evaluated(&s.policy, v, now), now)
+		s.resumeLocked(t, &start, how == added && s.isNew(obj), now)
 	default:
-		s.noteChangeLocked(t, c, ownWrite, now)
-	}
-
-	if v.Unwanted == nil {
-		s.obeyLocked(t, t.Evaluated(v, now), now)
+		if t.Fingerprint() != v.Fingerprint() || c.Edit && s.policy.ReadsSchedule && t.HasUserSchedule() {
+			s.noteChange()
+		}
+		s.noteEditLocked(t, c, ownWrite, now)
+		s.obeyLocked(t, t.Evaluated(&s.policy, v, now), now)
 	}
 	s.planLocked(t, now)
 }
@@ -90,7 +118,7 @@ func (s *scheduler[T]) newTaskLocked(obj T) *taskEntry[T] {
 	return t
 }
 
-func (s *scheduler[T]) noteChangeLocked(t *taskEntry[T], c task.Change, ownWrite bool, now instant) {
+func (s *scheduler[T]) noteEditLocked(t *taskEntry[T], c task.Change, ownWrite bool, now instant) {
 	restart, outdated := t.Updated(&s.policy, c, ownWrite, now)
 	if restart {
 		s.cancelRunLocked(t, ErrChanged)
@@ -113,6 +141,10 @@ func (s *scheduler[T]) endTaskLocked(t *taskEntry[T], cause error) {
 		return
 	}
 	s.cancelRunLocked(t, cause)
+	t.tick = nil
+	if cause != nil && !errors.Is(cause, ErrDeleted) && t.WaitsForSlots(&s.policy) {
+		s.noteChange() // if it comes back, it must not be owed the slots in between
+	}
 	delta := counts{tasks: -1}
 	if wasFailing := t.End(&s.policy); wasFailing {
 		delta.failing = -1

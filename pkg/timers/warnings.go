@@ -12,7 +12,7 @@ import (
 func (e *engine[T]) warnOfOptions() {
 	o := &e.opts
 	if !e.siblings.add(o.Name, o.Controls) {
-		e.log.Info("Warning: another timer, daemon or source has the same Name, so they share their metrics and Events; give each its own")
+		e.log.Info("Warning: another timer, daemon or source has the same Name, so they share their metrics, Events and checkpoint; give each its own")
 	}
 	e.checkUnit("Schedule", schedule.PeriodOf(o.Schedule))
 	e.checkUnit("MaxLateness", o.MaxLateness)

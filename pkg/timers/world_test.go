@@ -297,11 +297,10 @@ func (fakeRegistration) HasSynced() bool { return true }
 
 func (f *fakeInformer) HasSynced() bool { return true }
 
-// AddEventHandlerWithOptions does not mark its objects as initial, since there is no server to check them with.
 func (f *fakeInformer) AddEventHandlerWithOptions(h toolscache.ResourceEventHandler, _ toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
 	f.handlers.add(h)
 	for _, name := range slices.Sorted(maps.Keys(f.objects)) {
-		h.OnAdd(f.objects[name], false)
+		h.OnAdd(f.objects[name], true)
 	}
 	return fakeRegistration{handler: h}, nil
 }

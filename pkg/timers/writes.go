@@ -61,7 +61,7 @@ func (s *scheduler[T]) finalizerGoalLocked(t *taskEntry[T]) writeback.Goal {
 		return writeback.Leave
 	case t.Live() && s.ctx.Err() == nil:
 		return writeback.Add
-	case t.Live() || t.run != nil:
+	case t.Live() || t.run != nil || s.needsCleanupLocked(t):
 		return writeback.Leave
 	default:
 		return t.presence.FinalizerGoal(s.cache.Departure(t.obj.GetNamespace()))
@@ -93,6 +93,9 @@ func (s *scheduler[T]) written(writes *writeback.Object[T], result writeback.Res
 	if t == nil || t.writes != writes {
 		return
 	}
+	if result.Operation == writeback.WriteStatus && result.Failures == 0 && !t.IsOrdinary(&s.policy) {
+		s.noteChange()
+	}
 	if result.Operation != "" && t.Live() {
 		s.reportHealthLocked(t, t.SetWriteError(writes.Err()))
 	}
@@ -111,12 +114,8 @@ func (s *scheduler[T]) writeDelayLocked(t *taskEntry[T], now instant) (wait func
 	}
 	due, _ := t.Due(&s.policy, now)
 	s.reportLagLocked(t.obj, now.Elapsed-max(due, t.Seen()), now.Elapsed)
-	limit := min(writeback.BackpressurePoll, t.WaitAllowed(&s.policy, due, now))
-	if limit <= 0 {
-		return nil
-	}
 	return func() {
-		timer := time.NewTimer(limit)
+		timer := time.NewTimer(writeback.BackpressurePoll)
 		defer timer.Stop()
 		select {
 		case <-relief:

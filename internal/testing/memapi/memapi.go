@@ -295,6 +295,7 @@ func (s *Server) writeLocked(request Request, body io.Reader) (*http.Response, e
 	if err := json.NewDecoder(body).Decode(&object); err != nil {
 		return nil, err
 	}
+	object.Namespace = request.Namespace
 	size := 0
 	for _, value := range object.Data {
 		size += len(value)

@@ -92,6 +92,14 @@ func (p *Pool[J]) Earliest() (deadline time.Duration, ok bool) {
 	return p.queue.Peek()
 }
 
+// IsIdle reports whether no job is due or under way.
+func (p *Pool[J]) IsIdle() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	deadline, queued := p.queue.Peek()
+	return p.workers == 0 && (!queued || deadline > p.opts.Clock.Now().Elapsed)
+}
+
 // Resync measures the wait for the earliest job again, in case an injected clock has jumped without
 // moving its timers.
 func (p *Pool[J]) Resync() { p.alarm.resync() }

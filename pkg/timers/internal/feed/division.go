@@ -58,6 +58,18 @@ func (d *Division) Of(key types.NamespacedName) int {
 	return d.layout.Count
 }
 
+// Shard returns the layout, and the number that it gives to a shard. They are zero if the leader has every key.
+func (d *Division) Shard(index int) (layout shard.Layout, number int) {
+	switch {
+	case d.Len() == 1:
+		return shard.Layout{}, 0
+	case index == d.layout.Count:
+		return d.layout, shard.Leader
+	default:
+		return d.layout, index
+	}
+}
+
 // Held reports whether the Lease for key is good at this instant.
 func (d *Division) Held(key types.NamespacedName) bool {
 	return d.sequences[d.Of(key)].Current().Held()

@@ -17,7 +17,7 @@ type Subscription struct {
 	version VersionFunc
 	// idle is true while no object waits to be looked up. synced stays true once that was so after the
 	// informer's own sync.
-	idle, synced atomic.Bool
+	idle, synced, announcedAll atomic.Bool
 
 	// These are set before the shard has the subscription.
 	ctx    context.Context
@@ -59,6 +59,16 @@ func (sub *Subscription) HasSynced() bool {
 		sub.synced.Store(true)
 	}
 	return sub.synced.Load()
+}
+
+// HasAnnouncedAll is HasSynced, and also false while an object waits for its event. The handler must not call it.
+func (sub *Subscription) HasAnnouncedAll() bool {
+	if sub.announcedAll.Load() || !sub.HasSynced() || !sub.shard.mu.TryLock() { // a slow handler may hold the lock
+		return sub.announcedAll.Load()
+	}
+	defer sub.shard.mu.Unlock()
+	sub.announcedAll.Store(len(sub.waiting) == 0)
+	return sub.announcedAll.Load()
 }
 
 func (sub *Subscription) begin(removed *atomic.Bool) bool {

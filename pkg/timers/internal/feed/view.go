@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync/atomic"
 
+	"github.com/tenure-operator/tenure/internal/channels"
+
 	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -52,13 +54,21 @@ func NewView(mgr Manager, like client.Object, gvk schema.GroupVersionKind, log l
 // TypeMeta returns the kind in the form that typed objects hold.
 func (v *View) TypeMeta() metav1.TypeMeta { return v.typeMeta }
 
+// Get returns the cache's own object.
+func (v *View) Get(ctx context.Context, key types.NamespacedName) (client.Object, error) {
+	obj := kinds.Empty(v.empty)
+	return obj, v.mgr.GetCache().Get(ctx, key, obj, client.UnsafeDisableDeepCopy)
+}
+
 // Version returns the resourceVersion that the cache has of an object.
 func (v *View) Version(ctx context.Context, key types.NamespacedName) (string, error) {
-	obj := kinds.Empty(v.empty)
-	if err := v.mgr.GetCache().Get(ctx, key, obj, client.UnsafeDisableDeepCopy); err != nil {
-		return "", err
-	}
-	return obj.GetResourceVersion(), nil
+	obj, err := v.Get(ctx, key)
+	return obj.GetResourceVersion(), err
+}
+
+// Selection tells this cache from one that is set up for other namespaces or labels, as far as that is known.
+func (v *View) Selection() string {
+	return selectionOf(v.mgr.GetCache(), v.typeMeta.GroupVersionKind())
 }
 
 // MayFilter is false if the cache is known to drop an object only when that is deleted.
@@ -92,10 +102,15 @@ func (v *View) Warmup(ctx context.Context) error {
 	return seam.WarmUp(ctx, v.mgr.GetCache(), kinds.Empty(v.empty))
 }
 
-// AwaitElection is for a source, which a controller with EnableWarmup starts on a standby. It returns once
-// this replica leads or ctx has ended.
+// IsElected is for a source, which a controller with EnableWarmup starts on a standby.
+func (v *View) IsElected(ctx context.Context) bool {
+	_, inTerm := term.InfoFrom(ctx)
+	return inTerm || channels.IsClosed(v.mgr.Elected())
+}
+
+// AwaitElection returns once IsElected is true or ctx has ended.
 func (v *View) AwaitElection(ctx context.Context) {
-	if _, inTerm := term.InfoFrom(ctx); inTerm {
+	if v.IsElected(ctx) {
 		return
 	}
 	select {

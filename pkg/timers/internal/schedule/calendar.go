@@ -27,6 +27,10 @@ type calendar struct {
 	weekdays uint8
 	// eitherDay is cron's rule that two restricted day fields are alternatives.
 	eitherDay bool
+	// repeats makes a local time that occurs twice a slot both times. skips drops one that does not occur.
+	repeats, skips bool
+
+	fingerprint uint64
 }
 
 // Next returns the first slot after the given time, in the calendar's zone.
@@ -77,7 +81,7 @@ func zoneSpanAt(unix int64, zone *time.Location) zoneSpan {
 // firstIn returns the first slot from that time on, supposing that the span never ends.
 func (c *calendar) firstIn(s zoneSpan, from int64) int64 {
 	switch {
-	case c.hours == everyHour || s.jump == 0:
+	case s.jump == 0, s.jump < 0 && c.repeats, s.jump > 0 && c.skips:
 	case s.jump < 0:
 		from = max(from, s.start-s.jump)
 	case from < s.start+s.jump:

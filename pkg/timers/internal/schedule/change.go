@@ -2,38 +2,23 @@ package schedule
 
 import "time"
 
-// Record is what an object says of its past.
-type Record struct {
-	// LastRun is zero if the object records no run.
-	LastRun time.Time
-	Created time.Time
-	// Edited is the last time at which the object's schedule can have been edited, or zero if unknown.
-	Edited time.Time
-}
-
 // WithSchedule returns the timing under another schedule, or the same one.
 func (t Timing) WithSchedule(schedule Schedule) Timing {
 	if next, ok := schedule.(Interval); ok && t.History == Ran {
 		previous, _ := t.Schedule.(Interval)
-		t.inherited = t.inherited || previous != next
+		t.offGrid = t.offGrid || previous != next
 	}
 	t.Schedule = schedule
 	return t
 }
 
-// WithRecord returns the timing after the object's record has been read. A slot that this process has run
-// outranks any record. seen is when the object was first seen.
-func (t Timing) WithRecord(record Record, seen time.Time) Timing {
+// WithLastRun returns the timing after the last run that the object records has been read. That is zero for
+// none. seen is when the object was first seen.
+func (t Timing) WithLastRun(lastRun, seen time.Time) Timing {
 	switch {
-	case t.History == Ran, t.History == Recorded && t.Anchor.Equal(record.LastRun):
-	case !record.LastRun.IsZero():
-		t.History, t.Anchor = Recorded, record.LastRun
-		// An object may give its creation as its last run, so that its first slot is caught up.
-		t.inherited = !record.LastRun.Equal(record.Created)
-		t.settled, t.edited = 0, false
-		if record.Edited.After(record.LastRun) && record.Edited.After(record.Created) {
-			t.settled, t.edited = record.Edited.UnixNano(), true
-		}
+	case t.History == Ran, t.History == Owed, t.History == Resumed && !lastRun.After(t.Anchor):
+	case !lastRun.IsZero():
+		t.History, t.Anchor = Recorded, lastRun
 	case t.History == Recorded:
 		return t.WithoutHistory(seen)
 	}
@@ -47,13 +32,24 @@ func (t Timing) WithoutHistory(seen time.Time) Timing {
 
 // WithRun returns the timing after a run for this slot.
 func (t Timing) WithRun(slot time.Time) Timing {
-	return Timing{Schedule: t.Schedule, Phase: t.Phase, Anchor: slot, History: Ran}
+	ran := Timing{Schedule: t.Schedule, Phase: t.Phase, Anchor: slot, History: Ran}
+	if t.History == Owed {
+		ran.settled = t.settled
+	}
+	return ran
+}
+
+// Owing returns the timing of an object that is owed a run for this slot, and for no other until settled.
+func (t Timing) Owing(slot, settled time.Time) Timing {
+	return Timing{Schedule: t.Schedule, Phase: t.Phase, Anchor: slot, History: Owed}.SettledAt(settled)
 }
 
 // SettledAt returns the timing of an object that has missed no slot until now. If its schedule then
 // changes, the new one's slots until now do not count as missed.
 func (t Timing) SettledAt(now time.Time) Timing {
-	t.settled, t.edited = now.UnixNano(), false
+	if now.Unix() > 0 {
+		t.settled = max(t.settled, now.UnixNano())
+	}
 	return t
 }
 
@@ -77,7 +73,7 @@ func (t Timing) Realigned(now time.Time) (_ Timing, changed bool) {
 	case step > 0:
 		t.Anchor = now.Add(t.Anchor.Round(0).Sub(now))
 	case step < 0 && (isInterval || t.History == NoHistory):
-		t.Anchor, t.settled, t.inherited = now.Add(t.Anchor.Sub(now)), 0, t.History == Ran
+		t.Anchor, t.settled, t.offGrid = now.Add(t.Anchor.Sub(now)), 0, t.History == Ran
 	default:
 		return t, false
 	}

@@ -17,26 +17,27 @@ func TestARecordOfTheSameScheduleLosesNoSlot(t *testing.T) {
 		slot := mustUpcoming(t, timing, drawTime(t), spread)
 		want := mustUpcoming(t, timing.WithRun(slot), slot, spread)
 		restart := slot.Add(time.Duration(rapid.Int64Range(0, 3*int64(want.Sub(slot))).Draw(t, "outage")))
-		record := Record{LastRun: slot.Truncate(drawPrecision(t)), Edited: restart}
+		lastRun := slot.Truncate(drawPrecision(t))
 
-		if got := mustUpcoming(t, timing.WithRecord(record, restart), restart, spread); want.Sub(got).Abs() >= time.Second {
+		if got := mustUpcoming(t, timing.WithLastRun(lastRun, restart), restart, spread); want.Sub(got).Abs() >= time.Second {
 			t.Fatalf("after %s: got %s, want %s", slot, got, want)
 		}
 	})
 }
 
-func TestAnotherPhaseRunsNextInTheFollowingDay(t *testing.T) {
+func TestAnotherSpreadRunsNextInTheFollowingDay(t *testing.T) {
 	const day = 24 * time.Hour
 	daily, _ := ParseCron("@daily", time.UTC)
 	rapid.Check(t, func(t *rapid.T) {
 		schedule := rapid.SampledFrom([]Schedule{daily, Interval{Period: day}}).Draw(t, "schedule")
 		spreads := rapid.SampledFrom([]time.Duration{time.Second, time.Hour, day / 2})
-		before := Timing{Schedule: schedule, Phase: rapid.Uint32().Draw(t, "old phase")}
-		after := Timing{Schedule: schedule, Phase: rapid.Uint32().Draw(t, "new phase")}
-		slot := mustUpcoming(t, before, drawTime(t), spreads.Draw(t, "old spread"))
-		after = after.WithRecord(Record{LastRun: slot.Truncate(drawPrecision(t))}, slot)
+		before, after := spreads.Draw(t, "old spread"), spreads.Draw(t, "new spread")
+		timing := Timing{Schedule: schedule, Phase: rapid.Uint32().Draw(t, "phase")}
+		slot := mustUpcoming(t, timing, drawTime(t), before)
+		stopped := slot.Add(time.Duration(rapid.Int64Range(0, int64(day)-1).Draw(t, "stop")))
+		timing = timing.ResumedFrom(timing.Respread(stopped, before, after), time.Time{}, after)
 
-		if got := mustUpcoming(t, after, slot, spreads.Draw(t, "new spread")); !got.Truncate(day).Equal(slot.Truncate(day).Add(day)) {
+		if got := mustUpcoming(t, timing, stopped, after); !got.Truncate(day).Equal(slot.Truncate(day).Add(day)) {
 			t.Fatalf("after %s: got %s", slot, got)
 		}
 	})

@@ -3,8 +3,11 @@ package schedule
 import (
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
+
+	"github.com/cespare/xxhash/v2"
 
 	robfig "github.com/robfig/cron/v3"
 )
@@ -95,7 +98,7 @@ func (d dialect) exampleWith(index int) string {
 }
 
 func newCalendar(sets [len(allFields)]uint64, zone *time.Location) *calendar {
-	return &calendar{
+	c := &calendar{
 		zone:      zone,
 		seconds:   sets[secondField] &^ starBit,
 		minutes:   sets[minuteField] &^ starBit,
@@ -105,6 +108,9 @@ func newCalendar(sets [len(allFields)]uint64, zone *time.Location) *calendar {
 		weekdays:  uint8(sets[weekdayField]),
 		eitherDay: (sets[dayField]|sets[weekdayField])&starBit == 0,
 	}
+	c.repeats, c.skips = c.hours == everyHour, c.hours == everyHour
+	c.fingerprint = xxhash.Sum64(fmt.Append(nil, sets, " ", ZoneName(zone)))
+	return c
 }
 
 func parseDescriptor(text string, zone *time.Location) (Schedule, error) {
@@ -125,4 +131,10 @@ func parsePeriod(text string) (Schedule, error) {
 		return nil, fmt.Errorf(`its period is %v; give a positive one, as in "@every 90m"`, period)
 	}
 	return Interval{Period: period, Waits: true}, nil
+}
+
+// ZoneName tells zones apart, also fixed ones that have no name.
+func ZoneName(zone *time.Location) string {
+	_, offset := time.Unix(0, 0).In(zone).Zone()
+	return zone.String() + "/" + strconv.Itoa(offset)
 }

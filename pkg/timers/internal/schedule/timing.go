@@ -16,6 +16,10 @@ const (
 	NoHistory History = iota
 	// Recorded means that Anchor is the last run that the object records.
 	Recorded
+	// Resumed means that a checkpoint has settled every slot up to Anchor.
+	Resumed
+	// Owed means that Anchor is a slot that is due, whatever the schedule now says.
+	Owed
 	// Ran means that Anchor is a slot that this process has run.
 	Ran
 )
@@ -41,23 +45,27 @@ type Timing struct {
 	// Phase places the object in the spread window, as a fraction of 1<<32.
 	Phase   uint32
 	History History
-	// inherited is true if Anchor may stem from another schedule or phase.
-	inherited bool
-	// edited makes settled mean less: it is only when the object was last edited.
-	edited bool
+	// offGrid is true if Anchor was a slot of another interval, or of a clock that has since been set back.
+	offGrid bool
 }
 
 // upcoming returns the next slot, which may be overdue, or the zero time. start is when the object was
 // first seen, plus any initial delay if it has no history.
 func (t Timing) upcoming(start time.Time, spread time.Duration) (time.Time, error) {
 	slot, err := t.first(start, spread)
-	if t.settled == 0 || t.edited || slot.IsZero() || !t.hasFixedSlots(spread) {
+	if t.settled == 0 || t.History == Owed || slot.IsZero() || !t.hasFixedSlots(spread) {
 		return slot, err
 	}
 	if settled := time.Unix(0, t.settled); !slot.After(settled) {
 		return t.after(t.Latest(slot, settled, spread), spread)
 	}
 	return slot, nil
+}
+
+// IsValid is false if the object has no schedule, or a bad one.
+func (t Timing) IsValid() bool {
+	_, invalid := t.Schedule.(Invalid)
+	return t.Schedule != nil && !invalid
 }
 
 // hasFixedSlots reports whether slots are set times, and not just a wait after the last run.
@@ -74,14 +82,17 @@ func (t Timing) hasFixedSlots(spread time.Duration) bool {
 
 // first returns the first slot that has not run.
 func (t Timing) first(start time.Time, spread time.Duration) (time.Time, error) {
+	if t.History == Owed && t.IsValid() {
+		return t.Anchor, nil
+	}
 	if t.History != NoHistory {
 		anchor := t.Anchor
 		if t.History == Recorded && anchor.Nanosecond() == 0 {
 			// A metav1.Time drops the fraction of a second, and the slot that it records must not seem missed.
 			anchor = anchor.Add(t.offset(spread) % time.Second)
 		}
-		if t.inherited {
-			return t.afterInherited(anchor, start, spread)
+		if t.offGrid && t.hasFixedSlots(spread) {
+			anchor = anchor.Add(PeriodOf(t.Schedule) / 2) // a slot that is nearer would repeat the last run
 		}
 		return t.after(anchor, spread)
 	}
@@ -142,7 +153,21 @@ func (t Timing) offset(spread time.Duration) time.Duration {
 	if s, ok := t.Schedule.(Interval); ok {
 		spread = min(spread, s.Period)
 	}
-	scaled, _ := bits.Mul64(uint64(spread), uint64(t.Phase)<<32)
+	return partOf(spread, t.Phase)
+}
+
+// OffsetWithin returns how long after a window has opened the object runs for a slot that fell outside it.
+func (t Timing) OffsetWithin(length, spread time.Duration) time.Duration {
+	if s, ok := t.Schedule.(Interval); ok {
+		spread = min(spread, s.Period)
+	}
+	// The phase has decided that the slot fell outside, so it is not evenly spread among these objects.
+	const mixer = 0x9e3779b1
+	return partOf(max(min(spread, length), 0), t.Phase*mixer)
+}
+
+func partOf(spread time.Duration, phase uint32) time.Duration {
+	scaled, _ := bits.Mul64(uint64(spread), uint64(phase)<<32)
 	offset := time.Duration(scaled)
 	if spread >= minGroupedSpread {
 		return offset.Truncate(spreadStep)
@@ -152,6 +177,13 @@ func (t Timing) offset(spread time.Duration) time.Duration {
 
 // Latest collapses missed slots: given one that is due, it returns the last that is.
 func (t Timing) Latest(slot, now time.Time, spread time.Duration) time.Time {
+	if t.History == Owed && t.hasFixedSlots(spread) {
+		next, due := t.dueAfter(time.Unix(0, max(t.settled, slot.UnixNano())), now, spread)
+		if !due {
+			return slot
+		}
+		slot = next
+	}
 	if s, ok := t.Schedule.(Interval); ok {
 		late := now.Sub(slot)
 		if s.FromReturn || late < s.Period {

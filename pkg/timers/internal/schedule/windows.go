@@ -14,6 +14,9 @@ import (
 // maxSteps bounds one search, since windows can follow one another without end.
 const maxSteps = 2000
 
+// longestJump is more than any zone sets its clocks back by.
+const longestJump = 3 * time.Hour
+
 // Window is each period that begins at a slot of a calendar and has a fixed length.
 type Window struct {
 	starts *calendar
@@ -39,6 +42,9 @@ func ParseWindow(start string, length time.Duration, zone *time.Location, deny b
 	case length < time.Second:
 		return Window{}, fmt.Errorf("%s is %v; set it to a second or more, such as 4 * time.Hour", "Length", length)
 	}
+	// A window is a stretch of time, and not one run: it must not vanish with a local time that is skipped, and
+	// one that denies must hold both times that its start occurs.
+	starts.skips, starts.repeats = false, starts.repeats || deny
 	return Window{starts: starts, length: min(length, duequeue.FarFuture), deny: deny}, nil
 }
 
@@ -70,9 +76,29 @@ func (g group) coversUntil(at time.Time) time.Time {
 	for _, w := range g {
 		if end, covered := w.endOfLatest(at); covered && end.After(until) {
 			until = end
+		} else if next := g.acrossSeam(w, at); next.After(until) {
+			until = next
 		}
 	}
 	return until
+}
+
+// acrossSeam joins periods that touch by the wall clock, but lie apart because that was set back during the
+// first. It returns the start of the second if at lies between one of w and another, and else the zero time.
+func (g group) acrossSeam(w Window, at time.Time) time.Time {
+	changed, _ := at.In(w.starts.zone).ZoneBounds()
+	if changed.IsZero() || at.Sub(changed) > w.length+longestJump {
+		return time.Time{}
+	}
+	setBack := time.Duration(-zoneSpanAt(at.Unix(), w.starts.zone).jump) * time.Second
+	end, covered := w.endOfLatest(changed.Add(-1))
+	if !covered || setBack <= 0 || at.Before(end) {
+		return time.Time{}
+	}
+	if next := g.nextStart(end.Add(-1)); next.After(at) && !next.After(end.Add(setBack)) {
+		return next
+	}
+	return time.Time{}
 }
 
 // nextStart returns the zero time for an empty group.
@@ -86,10 +112,12 @@ func (g group) nextStart(after time.Time) (first time.Time) {
 }
 
 // Windows is open while no deny window covers the time, and an allow window does or there is none.
-// It remembers its last answer, and is safe for concurrent use.
+// It remembers its last few answers, and is safe for concurrent use.
 type Windows struct {
 	allow, deny group
-	last        atomic.Pointer[answer]
+	// Tasks ask about the present, and about slots that they missed in earlier windows.
+	answers  [4]atomic.Pointer[answer]
+	searches atomic.Uint32
 }
 
 // answer holds for every time from asked until its span closes.
@@ -116,15 +144,22 @@ func NewWindows(windows []Window) *Windows {
 // At returns the span that contains at, or else the next one. It opens no earlier than at.
 func (s *Windows) At(at time.Time) Span {
 	at = at.Round(0)
-	last := s.last.Load()
-	if last == nil || at.Before(last.asked) || !at.Before(last.Closes) {
-		last = &answer{asked: at, Span: s.search(at)}
-		s.last.Store(last)
+	span := s.recall(at)
+	if at.After(span.Opens) {
+		span.Opens = at
 	}
-	if span := last.Span; span.Opens.After(at) {
-		return span
+	return span
+}
+
+func (s *Windows) recall(at time.Time) Span {
+	for i := range s.answers {
+		if known := s.answers[i].Load(); known != nil && !at.Before(known.asked) && at.Before(known.Closes) {
+			return known.Span
+		}
 	}
-	return Span{Opens: at, Closes: last.Closes}
+	found := &answer{asked: at, Span: s.search(at)}
+	s.answers[int(s.searches.Add(1))%len(s.answers)].Store(found)
+	return found.Span
 }
 
 func (s *Windows) search(at time.Time) Span {

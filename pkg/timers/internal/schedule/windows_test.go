@@ -2,6 +2,9 @@ package schedule
 
 import (
 	"fmt"
+	"slices"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 	_ "time/tzdata"
@@ -44,13 +47,19 @@ func TestWindowsWithoutEndGiveAnAnswer(t *testing.T) {
 
 // The model marks each minute that a window covers, in the days around a change of the clocks.
 func TestAgreesWithEveryMinuteAcrossClockChanges(t *testing.T) {
-	var zones []*time.Location
+	var usual []*time.Location
 	for _, name := range []string{"Europe/Berlin", "America/Santiago", "America/New_York", "Australia/Lord_Howe", "Asia/Kathmandu"} {
-		zones = append(zones, must(time.LoadLocation(name)))
+		usual = append(usual, must(time.LoadLocation(name)))
 	}
+	changing := slices.DeleteFunc(allZones(t), func(zone *time.Location) bool { return len(changesOfClocks(zone)) == 0 })
 	rapid.Check(t, func(t *rapid.T) {
+		zone := rapid.OneOf(rapid.SampledFrom(usual[:4]), rapid.SampledFrom(changing)).Draw(t, "zone")
+		zones := append([]*time.Location{zone, zone}, usual...)
 		const minutes = 4 * 24 * 60
-		_, change := time.Unix(rapid.Int64Range(1.5e9, 2e9).Draw(t, "unix"), 0).In(rapid.SampledFrom(zones[:4]).Draw(t, "zone")).ZoneBounds()
+		_, change := time.Unix(rapid.Int64Range(1.5e9, 2e9).Draw(t, "unix"), 0).In(zone).ZoneBounds()
+		if change.IsZero() { // the zone has given changes up by then
+			change = changesOfClocks(zone)[0]
+		}
 		from := change.Add(-48 * time.Hour)
 		var windows []Window
 		var allowed, denied [minutes]bool
@@ -61,8 +70,17 @@ func TestAgreesWithEveryMinuteAcrossClockChanges(t *testing.T) {
 			length := time.Duration(rapid.SampledFrom([]int{1, 10, 30, 60, 150, 1380, 1440}).Draw(t, "length")) * time.Minute
 			w := must(ParseWindow(start, length, rapid.SampledFrom(zones).Draw(t, "zone"), rapid.Bool().Draw(t, "deny")))
 			windows, anyAllow = append(windows, w), anyAllow || !w.deny
+		}
+		for _, w := range windows {
+			kin := group(slices.DeleteFunc(slices.Clone(windows), func(other Window) bool { return other.deny != w.deny }))
 			for at := w.starts.Next(from.Add(-25 * time.Hour)); at.Sub(from) < minutes*time.Minute; at = w.starts.Next(at) {
-				for i := max(at.Sub(from)/time.Minute, 0); i < min(at.Add(length).Sub(from)/time.Minute, minutes); i++ {
+				end := at.Add(w.length)
+				_, offsetBefore := at.Zone()
+				_, offsetAfter := end.Zone()
+				if next := kin.nextStart(end.Add(-1)); next.Sub(end) <= time.Duration(offsetBefore-offsetAfter)*time.Second {
+					end = next // they touch on the wall clock
+				}
+				for i := max(at.Sub(from)/time.Minute, 0); i < min(end.Sub(from)/time.Minute, minutes); i++ {
 					allowed[i], denied[i] = allowed[i] || !w.deny, denied[i] || w.deny
 				}
 			}
@@ -83,4 +101,69 @@ func TestAgreesWithEveryMinuteAcrossClockChanges(t *testing.T) {
 			}
 		}
 	})
+}
+
+// changesOfClocks returns when a zone's offset changes in 2026.
+func changesOfClocks(zone *time.Location) (changes []time.Time) {
+	for at := time.Date(2026, 1, 1, 0, 0, 0, 0, zone); ; {
+		_, at = at.ZoneBounds()
+		if at.IsZero() || at.Year() > 2026 {
+			return changes
+		}
+		changes = append(changes, at)
+	}
+}
+
+func TestWindowsThatTouchOnTheWallClockLeaveNoHoleInAnyZone(t *testing.T) {
+	var changes []time.Time
+	for _, zone := range allZones(t) {
+		changes = append(changes, changesOfClocks(zone)...)
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		// Periods of one length cover the day, but for one that is far from any change of the clocks.
+		hours := rapid.SampledFrom([]int{1, 2, 4}).Draw(t, "hours")
+		deny, separately := rapid.Bool().Draw(t, "deny"), rapid.Bool().Draw(t, "separately")
+		var starts []string
+		for hour := 0; hour < 24; hour += hours {
+			if hour != 12 {
+				starts = append(starts, strconv.Itoa(hour))
+			}
+		}
+		if !separately {
+			starts = []string{strings.Join(starts, ",")}
+		}
+		change := rapid.SampledFrom(changes).Draw(t, "change")
+		var windows []Window
+		for _, start := range starts {
+			window, err := ParseWindow("0 "+start+" * * *", time.Duration(hours)*time.Hour, change.Location(), deny)
+			if err != nil {
+				t.Fatal(err)
+			}
+			windows = append(windows, window)
+		}
+
+		set := NewWindows(windows)
+		for at := change.Add(-5 * time.Hour); at.Before(change.Add(7 * time.Hour)); at = at.Add(10 * time.Minute) {
+			if at.Hour() >= 12 && at.Hour() < 16 {
+				continue
+			}
+			if open := set.At(at).Opens.Equal(at); open == deny {
+				t.Fatalf("at %s in %s, open is %t", at, change.Location(), open)
+			}
+		}
+	})
+}
+
+func TestADenyWindowHoldsBothTimesThatItsHourOccurs(t *testing.T) {
+	london, _ := time.LoadLocation("Europe/London")
+	repeated := time.Date(2026, 10, 25, 1, 0, 0, 0, time.UTC)
+	for start, opens := range map[string]time.Time{
+		"0 0-15,17-23 * * *": repeated.Add(15 * time.Hour),
+		"0 1 * * *":          repeated.Add(time.Hour),
+	} {
+		window, _ := ParseWindow(start, time.Hour, london, true)
+		if got := NewWindows([]Window{window}).At(repeated.Add(-time.Minute)).Opens; !got.Equal(opens) {
+			t.Errorf("%q: opens at %s, want %s", start, got, opens)
+		}
+	}
 }

@@ -23,9 +23,13 @@ func (l indexed) has(id string) bool {
 	return ok
 }
 
-// lists merges entry by entry if the entries have an identity. Any other list is one value.
+// lists merges entry by entry if the entries have an identity. Any other list is one value, unless one
+// of the writers has only added to it.
 func (m merger) lists(base, ours, theirs []any, schema *Schema) []any {
 	identify := identityOf(schema, base, ours, theirs)
+	if identify == nil && !m.sameVersion && schema.strategy() == unspecified && (extends(base, ours) || extends(base, theirs) || len(ours) > 0 && isWithin(ours, theirs)) {
+		identify = itself
+	}
 	if identify == nil {
 		if m.sameVersion {
 			return withStoredEntries(base, ours, theirs)
@@ -69,6 +73,21 @@ func (m merger) lists(base, ours, theirs []any, schema *Schema) []any {
 		}
 	}
 	return append(front, kept...)
+}
+
+// extends reports whether list is base with more entries at one end.
+func extends(base, list []any) bool {
+	return len(list) > len(base) && (equal(base, list[:len(base)]) || equal(base, list[len(list)-len(base):]))
+}
+
+// isWithin reports whether list has all of these entries in this order, as it does once they have been merged.
+func isWithin(entries, list []any) bool {
+	for _, entry := range list {
+		if len(entries) > 0 && equal(entries[0], entry) {
+			entries = entries[1:]
+		}
+	}
+	return len(entries) == 0
 }
 
 // bothReplaced reports whether both writers put a different entry in the place of the same one. If

@@ -123,6 +123,9 @@ func TestRebaseInventsNoValueAndUndoesNoOtherWritersChange(t *testing.T) {
 			switch {
 			case same(base[path], ours[path]):
 				want = []any{theirs[path]}
+			case path == "l" && base[path] == nil && theirs[path] != nil: // both have added to it
+				NewWithT(t).Expect(merged[path]).To(And(ContainElements(ours[path]), ContainElements(theirs[path])))
+				continue
 			case strings.HasPrefix(path, "conditions") && !same(base[path], theirs[path]):
 				want = append(want, theirs[path])
 			}

@@ -6,20 +6,27 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/checkpoint"
+
 	"github.com/tenure-operator/tenure/internal/controls"
 )
 
+// maxAnswers is how many of an object's requests are remembered, in case a tool brings an old one back.
+const maxAnswers = 8
+
 // Controls are what an object's annotations tell one timer.
 type Controls struct {
-	paused bool
-	// keepPause and keepRequest are true if an annotation is malformed, or the request is for other timers.
-	keepPause, keepRequest bool
-	request                string
-	// handled is true if the timer's record has the request's result.
-	handled bool
-	// With keepRequest, recorded is the request in the timer's record, and unfinished whether that has no result.
-	recorded   string
-	unfinished bool
+	paused  bool
+	request string
+	// keepRequest is true if the request is malformed, or for other timers.
+	keepRequest bool
+
+	// record is the timer's own annotation, and recorded the request that it is about. That has a result if
+	// finished, and waits for one if unfinished.
+	record, recorded     string
+	finished, unfinished bool
+
 	// These say what is wrong with each annotation.
 	pauseProblem, requestProblem error
 }
@@ -33,20 +40,17 @@ func ReadControls(annotations map[string]string, timer string, exists func(strin
 		return fmt.Errorf("%s names %.200s, but no timer with Controls has such a name, so it has no effect; this timer is %q", key, fmt.Sprintf("%q", names), timer)
 	}
 	pause, err := controls.ParsePause(annotations[controls.PausedKey])
-	o.paused, o.keepPause = pause.Covers(timer), err != nil
+	o.paused = pause.Covers(timer)
 	o.pauseProblem = cmp.Or(err, checkNames(controls.PausedKey, pause.Timers))
 
 	o.request = annotations[controls.RunNowKey]
 	request, err := controls.ParseRequest(o.request)
 	o.keepRequest = err != nil || !request.Covers(timer)
 	o.requestProblem = cmp.Or(err, checkNames(controls.RunNowKey, request.Timers))
-	if o.request != "" && !o.keepRequest {
-		record, answered := controls.Answer(annotations, timer, o.request)
-		o.handled = answered && record.Result != controls.Accepted && record.Result != controls.Withdrawn
-	} else if o.keepRequest {
-		if record, ok := controls.LastRecord(annotations, timer); ok {
-			o.recorded, o.unfinished = record.Request, record.Result == controls.Accepted
-		}
+	if record, ok := controls.LastRecord(annotations, timer); ok {
+		o.record, o.recorded = annotations[controls.RecordKey(timer)], record.Request
+		o.unfinished = record.Result == controls.Accepted
+		o.finished = !o.unfinished && record.Result != controls.Withdrawn
 	}
 	return o
 }
@@ -58,8 +62,42 @@ type control struct {
 	seen, pending string
 	// accepted is true once the task has answered pending. From then on it trusts itself over the record.
 	accepted bool
+	// answers is never modified, since snapshots share it. restores counts the times that one was put back.
+	answers  []answer
+	restores int
 	// These have the problems that were last reported.
 	pauseProblem, requestProblem string
+}
+
+// answer is a request that has had its run. record is empty unless the object has shown it in this term.
+type answer struct {
+	request checkpoint.ID
+	record  string
+}
+
+func requestID(request string) checkpoint.ID { return checkpoint.IDOf(controls.Shorten(request)) }
+
+func (c *control) answerTo(request string) (_ answer, ok bool) {
+	id := requestID(request)
+	if i := slices.IndexFunc(c.answers, func(a answer) bool { return a.request == id }); i >= 0 {
+		return c.answers[i], true
+	}
+	return answer{}, false
+}
+
+// noteAnswer reports whether the request was not known to have been answered.
+func (c *control) noteAnswer(a answer) (isNew bool) {
+	others := slices.DeleteFunc(slices.Clone(c.answers), func(other answer) bool { return other.request == a.request })
+	isNew = len(others) == len(c.answers)
+	c.answers = append(others[max(len(others)-maxAnswers+1, 0):], a)
+	return isNew
+}
+
+func (s *steering) ensureControl() *control {
+	if s.control == nil {
+		s.control = &control{}
+	}
+	return s.control
 }
 
 // ControlChange is what new controls mean for a task.
@@ -67,47 +105,72 @@ type ControlChange struct {
 	Paused, Unpaused, Requested bool
 	// Withdrawn is a request that was accepted and will have no run.
 	Withdrawn string
+	// Answered is true if the object's record has told of one more request that has had its run.
+	Answered bool
+	// Missing is the record of the present request, if the object no longer shows it.
+	Missing string
 	// Problems has those that are new.
 	Problems []error
 }
 
 // obey takes in the controls of a new state of the object.
 func (s *steering) obey(o Controls, now time.Duration) (change ControlChange) {
-	if s.control == nil {
-		if o == (Controls{}) {
-			return change
-		}
-		s.control = &control{}
+	if s.control == nil && o == (Controls{}) {
+		return change
 	}
-	c := s.control
+	c := s.ensureControl()
 	change.noteProblem(&c.pauseProblem, o.pauseProblem)
 	change.noteProblem(&c.requestProblem, o.requestProblem)
-	if !o.keepPause && o.paused != c.paused {
-		c.paused, s.postponedUntil = o.paused, now
+	if o.paused != c.paused {
+		c.paused, s.releasedAt = o.paused, now
 		change.Paused, change.Unpaused = o.paused, !o.paused
 	}
 
+	isPending := o.recorded == controls.Shorten(c.pending)
+	if o.finished && (!isPending || !c.accepted) {
+		change.Answered = c.noteAnswer(answer{request: requestID(o.recorded), record: o.record})
+		if isPending {
+			c.pending = "" // the cache has shown an earlier owner's result late
+		}
+	}
+	c.obeyRequest(o, &change)
+	return change
+}
+
+func (c *control) obeyRequest(o Controls, change *ControlChange) {
+	present, isAnswered := c.answerTo(o.request)
+	_, recordIsOld := c.answerTo(o.recorded)
+	isSpent := o.keepRequest || isAnswered
+
 	switch {
-	case o.unfinished && c.seen == "" && !c.accepted:
-		// An earlier owner accepted it, before a request for other timers took its place.
+	case isSpent && o.unfinished && !recordIsOld && c.seen == "" && !c.accepted:
+		// An earlier owner accepted it, before a request that asks for nothing took its place.
 		c.seen, c.pending, c.accepted = o.recorded, o.recorded, false
 		change.Requested = true
-	case o.keepRequest && !o.unfinished && o.recorded == c.pending && !c.accepted:
-		c.pending = "" // the cache has shown its result late
-	case o.keepRequest:
+	case isSpent:
+		if c.pending == "" && present.record != o.record {
+			change.Missing = present.record
+		}
 	case o.request == "" && c.pending != "":
 		if c.accepted {
 			change.Withdrawn = c.pending
 		}
 		c.seen, c.pending = "", ""
-	case o.request == "":
-	case o.handled && (c.seen == "" || c.pending == o.request && !c.accepted):
-		c.seen, c.pending = o.request, "" // by an earlier owner, whose record the cache may have shown late
-	case o.request != c.seen:
+	case o.request != "" && o.request != c.seen:
 		c.seen, c.pending, c.accepted = o.request, o.request, false
 		change.Requested = true
 	}
-	return change
+}
+
+// RequestAnswered remembers that a request has had its run.
+func (s *steering) RequestAnswered(request string) {
+	s.ensureControl().noteAnswer(answer{request: requestID(request)})
+}
+
+// RestoreDelay returns how long to wait before putting a record back. It grows, in case another writer insists.
+func (s *steering) RestoreDelay() time.Duration {
+	s.control.restores++
+	return backoff.Slow.Delay(s.control.restores) - backoff.Slow.Initial
 }
 
 func (c *ControlChange) noteProblem(reported *string, problem error) {

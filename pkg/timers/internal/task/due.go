@@ -8,7 +8,7 @@ import (
 )
 
 // Due returns when the next run is due, if one is. It weighs the upcoming slot against requests, a pause,
-// RunNow, retries and windows.
+// RunNow and retries. The run must also wait for [Task.WindowOpens].
 func (t *Task) Due(p *Policy, now duequeue.Instant) (due time.Duration, ok bool) {
 	switch {
 	case !t.live:
@@ -21,6 +21,9 @@ func (t *Task) Due(p *Policy, now duequeue.Instant) (due time.Duration, ok bool)
 		return now.Elapsed, true
 	case !t.slot.IsZero():
 		due = now.Deadline(t.slot)
+		if t.steering != nil && due <= now.Elapsed {
+			due = now.Deadline(t.spreadInWindow(p))
+		}
 	}
 
 	if t.health != nil {
@@ -29,10 +32,35 @@ func (t *Task) Due(p *Policy, now duequeue.Instant) (due time.Duration, ok bool)
 		}
 		due = t.nextRun(due, t.idleAt(p))
 	}
-	if due == 0 {
-		return 0, false
+	return due, due != 0
+}
+
+// spreadInWindow returns when to run for the upcoming slot. Spread slots that fall outside the windows must
+// not all run at the opening.
+func (t *Task) spreadInWindow(p *Policy) time.Time {
+	set := t.Settings().Windows
+	if set == nil || p.Spread == 0 || t.slot.IsZero() {
+		return t.slot
 	}
-	return t.postpone(due, now), true
+	span := set.At(t.slot)
+	if !span.Opens.After(t.slot) {
+		return t.slot
+	}
+	length := span.Closes.Sub(span.Opens)
+	if p.MaxLateness > 0 {
+		length = min(length, (p.MaxLateness-span.Opens.Sub(t.slot))/2)
+	}
+	return span.Opens.Add(t.timing.OffsetWithin(length, p.Spread))
+}
+
+// WindowOpens returns when to look again at a run that is due now, if the windows are closed to it.
+func (t *Task) WindowOpens(now time.Time) (opens time.Time, closed bool) {
+	set := t.Settings().Windows
+	if set == nil || t.Forced() {
+		return opens, false
+	}
+	opens = set.At(now).Opens
+	return opens, opens.After(now)
 }
 
 // Forecast returns the time of the next run as it is shown to the adopter, or zero.
@@ -41,28 +69,14 @@ func (t *Task) Forecast(p *Policy, running bool, now duequeue.Instant) time.Time
 	case ok && t.Forced():
 		return now.Time
 	case t.Paused():
+	case ok && !running && due <= now.Elapsed && t.Settings().Windows != nil:
+		return t.opening(now.Time)
 	case running, ok && !t.slot.IsZero() && due == now.Deadline(t.slot):
-		return t.opening(t.slot)
+		return t.opening(t.spreadInWindow(p))
 	case ok:
 		return t.opening(now.At(due))
 	}
 	return time.Time{}
-}
-
-// WaitAllowed returns how much longer a run may wait for status writes. That is until half of MaxLateness,
-// so that waiting skips neither this task's slot nor that of a task queued behind it.
-func (t *Task) WaitAllowed(p *Policy, due time.Duration, now duequeue.Instant) time.Duration {
-	switch {
-	case p.MaxLateness <= 0:
-		return duequeue.FarFuture
-	case t.Forced():
-		return 0
-	}
-	late := now.Elapsed - due
-	if !t.slot.IsZero() {
-		late = max(late, now.Time.Sub(t.slot))
-	}
-	return p.MaxLateness/2 - late
 }
 
 // BeginRun uses up what [Task.Force] asked for, and returns the run's attempt, counted from 1.
@@ -88,7 +102,7 @@ func (t *Task) TakeBacklog(p *Policy, now duequeue.Instant) (_ Backlog, ok bool)
 	if first.IsZero() || first.After(now.Time) {
 		return Backlog{}, false
 	}
-	if t.takeNextRun() {
+	if t.timing.History != schedule.Owed && t.takeNextRun() {
 		first = now.Time // it is not one of the schedule's, so those count from here
 	}
 	interval, isInterval := t.timing.Schedule.(schedule.Interval)
@@ -101,7 +115,7 @@ func (t *Task) TakeBacklog(p *Policy, now duequeue.Instant) (_ Backlog, ok bool)
 
 // ServeSlot records that a run serves slot. The next plan counts from there.
 func (t *Task) ServeSlot(slot time.Time, now duequeue.Instant) {
-	if _, ok := t.timing.Schedule.(schedule.Interval); ok && t.timing.History == schedule.Recorded {
+	if _, ok := t.timing.Schedule.(schedule.Interval); ok && t.timing.History != schedule.Ran && t.timing.History != schedule.NoHistory {
 		slot = now.Time.Add(slot.Sub(now.Time)) // the same time, with a monotonic reading from here on
 	}
 	t.timing = t.timing.WithRun(slot)
@@ -110,7 +124,7 @@ func (t *Task) ServeSlot(slot time.Time, now duequeue.Instant) {
 
 // EndRun reports whether the schedule counts from the end of a run, so that a new plan is needed.
 func (t *Task) EndRun(now duequeue.Instant) (replan bool) {
-	if i, ok := t.timing.Schedule.(schedule.Interval); !ok || !i.FromReturn {
+	if i, ok := t.timing.Schedule.(schedule.Interval); !ok || !i.FromReturn || t.timing.History == schedule.Owed {
 		return false
 	}
 	t.timing = t.timing.WithRun(now.Time)

@@ -132,7 +132,7 @@ func (h *health) HasScheduleError() bool { return h != nil && h.scheduleErr != n
 
 // The reasons of Events.
 const (
-	reasonFailing   = "TaskFailing"
+	ReasonFailing   = "TaskFailing"
 	reasonParked    = "TaskParked"
 	ReasonRecovered = "TaskRecovered"
 )
@@ -164,7 +164,7 @@ func (h *health) report() (change Transition) {
 	default:
 		h.reported = failing
 		if was == healthy {
-			change = Transition{Reason: reasonFailing, Err: err}
+			change = Transition{Reason: ReasonFailing, Err: err}
 		}
 	}
 	if was == healthy {

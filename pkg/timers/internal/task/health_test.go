@@ -49,7 +49,7 @@ func TestOnlyChangesOfHealthAreReported(t *testing.T) {
 	g := NewWithT(t)
 	var s health
 	s.writeErr = errBroken
-	g.Expect(s.report()).To(Equal(Transition{Reason: reasonFailing, Err: errBroken, Failing: 1}))
+	g.Expect(s.report()).To(Equal(Transition{Reason: ReasonFailing, Err: errBroken, Failing: 1}))
 	g.Expect(s.report()).To(BeZero())
 	s.runFailed(&Policy{}, &Failure{Err: errBroken, Terminal: true}, time.Time{}, false, 0)
 	g.Expect(s.report()).To(Equal(Transition{Reason: reasonParked, Err: errBroken}))

@@ -30,10 +30,7 @@ func (s *steering) readNextRun(at, lastRun time.Time) {
 		s.setNextRun(at)
 		s.next.recorded = at
 	}
-	if lastRun.Nanosecond() == 0 {
-		at = at.Truncate(time.Second) // a metav1.Time has dropped the fraction
-	}
-	if !at.IsZero() && !lastRun.Before(at) && s.next.at.Equal(s.next.recorded) {
+	if records(lastRun, at) && s.next.at.Equal(s.next.recorded) {
 		s.takeNextRun()
 	}
 }
@@ -53,4 +50,12 @@ func (s *steering) takeNextRun() bool {
 	}
 	s.next.served, s.next.at = s.next.at, time.Time{}
 	return true
+}
+
+// records reports whether lastRun shows that the run for at has been made. It is false if at is zero.
+func records(lastRun, at time.Time) bool {
+	if lastRun.Nanosecond() == 0 {
+		at = at.Truncate(time.Second) // a metav1.Time has dropped the fraction
+	}
+	return !at.IsZero() && !lastRun.Before(at)
 }

@@ -20,7 +20,11 @@ func (t *Task) BeginPlan(p *Policy, now duequeue.Instant) (query schedule.Query,
 	}
 
 	t.timing, _ = t.timing.Realigned(now.Time)
-	query = schedule.Query{Timing: t.timing, Start: now.At(t.seen), Spread: p.Spread, Instead: t.nextRunAt()}
+	return t.query(p, now), true
+}
+
+func (t *Task) query(p *Policy, now duequeue.Instant) schedule.Query {
+	query := schedule.Query{Timing: t.timing, Start: now.At(t.seen), Spread: p.Spread, Instead: t.nextRunAt()}
 	delay := t.Settings().Delay
 	if t.timing.History == schedule.NoHistory {
 		query.Start = t.timing.Anchor.Add(delay)
@@ -31,11 +35,16 @@ func (t *Task) BeginPlan(p *Policy, now duequeue.Instant) (query schedule.Query,
 	if p.Idle > 0 || p.Daemon {
 		query.NotBefore = later(query.NotBefore, now.At(t.idleAt(p)))
 	}
-	return query, true
+	return query
 }
 
 // SetPlan makes the plan's slot the upcoming one.
-func (t *Task) SetPlan(plan schedule.Plan) { t.slot, t.heldBack = plan.Slot, plan.HeldBack }
+func (t *Task) SetPlan(plan schedule.Plan) {
+	t.slot = plan.Slot
+	if t.steering != nil {
+		t.held = plan.HeldBack
+	}
+}
 
 // Slot returns the upcoming slot, or zero.
 func (t *Task) Slot() time.Time { return t.slot }

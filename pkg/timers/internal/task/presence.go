@@ -28,6 +28,9 @@ func Observed(wanted bool) Presence {
 	return unwanted
 }
 
+// IsCached reports whether the informer will tell of the object's changes.
+func (p Presence) IsCached() bool { return p == unwanted || p == Wanted }
+
 // AfterDelete returns the state after a Delete event.
 func (p Presence) AfterDelete() Presence {
 	if p == released {

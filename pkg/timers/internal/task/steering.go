@@ -5,7 +5,6 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
 )
 
@@ -24,8 +23,10 @@ type Settings struct {
 // Deadlines count from the epoch of the caller's clock.
 type steering struct {
 	settings Settings
-	// editedAt is when the object was last edited, and postponedUntil when its last pause ended or its windows open.
-	editedAt, postponedUntil time.Duration
+	// editedAt is when the object was last edited, and releasedAt when it last stopped waiting for a pause or a window.
+	editedAt, releasedAt time.Duration
+	// held is the slot that an initial delay or Idle has put off, or zero.
+	held time.Time
 	// These are nil until they are needed.
 	control *control
 	next    *nextRun
@@ -54,19 +55,26 @@ func (s *steering) lastEdit() time.Duration {
 	return s.editedAt
 }
 
-// postpone returns when to look again at a slot or a retry that is due then. That is put off while the windows
-// are closed. Afterwards it is when they opened or the pause ended, so that the run does not count as late.
-func (s *steering) postpone(due time.Duration, now duequeue.Instant) time.Duration {
+func (s *steering) heldBack() time.Time {
 	if s == nil {
-		return due
+		return time.Time{}
 	}
-	s.postponedUntil = min(s.postponedUntil, now.Elapsed)
-	if set := s.settings.Windows; set != nil {
-		if opens := set.At(now.Time).Opens; opens.After(now.Time) {
-			s.postponedUntil = now.Deadline(opens)
-		}
+	return s.held
+}
+
+// ReleasedAt returns when a pause or a closed window last ended. A run is not late before then.
+func (s *steering) ReleasedAt() time.Duration {
+	if s == nil {
+		return 0
 	}
-	return max(due, s.postponedUntil)
+	return s.releasedAt
+}
+
+// Release notes that the task no longer waits for a window.
+func (s *steering) Release(now time.Duration) {
+	if s != nil {
+		s.releasedAt = now
+	}
 }
 
 // opening returns the first time from at on at which the windows are open, or zero if none is known.

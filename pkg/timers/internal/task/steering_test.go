@@ -7,7 +7,6 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/tenure-operator/tenure/internal/controls"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
 )
 
@@ -69,15 +68,15 @@ func TestARequestRunsAgainOnlyIfItWasInterrupted(t *testing.T) {
 	g.Expect(s.TakeRequest()).To(Equal("2"))
 }
 
-func TestAMalformedPauseChangesNothingAndIsReportedOnce(t *testing.T) {
+func TestAMalformedPausePausesAndIsReportedOnce(t *testing.T) {
 	g := NewWithT(t)
 	var s steering
-	g.Expect(annotations{controls.PausedKey: "verify, backup"}.showTo(&s)).To(Equal(ControlChange{Paused: true}))
-	malformed := annotations{controls.PausedKey: "no"}
+	malformed := annotations{controls.PausedKey: "until Monday"}
 	g.Expect(malformed.showTo(&s).Problems).To(ConsistOf(MatchError(ContainSubstring("malformed"))))
 	g.Expect(malformed.showTo(&s)).To(BeZero())
 	g.Expect(s.Paused()).To(BeTrue())
-	g.Expect(annotations{}.showTo(&s)).To(Equal(ControlChange{Unpaused: true}))
+	g.Expect(annotations{controls.PausedKey: "no"}.showTo(&s)).To(Equal(ControlChange{Unpaused: true}))
+	g.Expect(annotations{controls.PausedKey: "verify, backup"}.showTo(&s)).To(Equal(ControlChange{Paused: true}))
 }
 
 func TestTheSameNextRunGivesOneRun(t *testing.T) {
@@ -99,12 +98,13 @@ func TestARunIsDueWhenItsWindowOpens(t *testing.T) {
 	g := NewWithT(t)
 	window, err := schedule.ParseWindow("0 14 * * *", time.Hour, time.UTC, false)
 	g.Expect(err).NotTo(HaveOccurred())
-	s := steering{settings: Settings{Windows: schedule.NewWindows([]schedule.Window{window})}}
-	after := func(d time.Duration) duequeue.Instant { return duequeue.Instant{Time: noon.Add(d), Elapsed: d} }
+	s := Task{steering: &steering{settings: Settings{Windows: schedule.NewWindows([]schedule.Window{window})}}}
 
-	g.Expect(s.postpone(0, after(0))).To(Equal(2 * time.Hour))
+	opens, closed := s.WindowOpens(noon)
+	g.Expect(closed).To(BeTrue())
+	g.Expect(opens).To(BeTemporally("==", noon.Add(2*time.Hour)))
 	g.Expect(s.WindowCloses(noon)).To(BeZero())
-	open := after(150 * time.Minute)
-	g.Expect(s.postpone(0, open)).To(Equal(2*time.Hour), "the wait for the window is not lateness")
-	g.Expect(s.WindowCloses(open.Time)).To(BeTemporally("==", noon.Add(3*time.Hour)))
+	_, closed = s.WindowOpens(noon.Add(150 * time.Minute))
+	g.Expect(closed).To(BeFalse())
+	g.Expect(s.WindowCloses(noon.Add(150 * time.Minute))).To(BeTemporally("==", noon.Add(3*time.Hour)))
 }

@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -45,8 +46,6 @@ type Task struct {
 	live, planning bool
 	// forced is true if RunNow has asked for a run.
 	forced bool
-	// heldBack is true if slot was put off by an initial delay or by Idle.
-	heldBack bool
 }
 
 // Live reports whether the task has begun and not ended.
@@ -73,7 +72,7 @@ func (t *Task) End(p *Policy) (wasFailing bool) {
 	t.live, t.forced = false, false
 	t.health, t.slot = nil, time.Time{}
 	// The last slot stands in for LastRun until the next event reads that again.
-	if t.timing.History == schedule.Ran {
+	if t.timing.History > schedule.Recorded {
 		t.timing.History = schedule.NoHistory
 		if p.ReadsLastRun {
 			t.timing.History = schedule.Recorded
@@ -94,7 +93,7 @@ func (t *Task) Reset(p *Policy) {
 // under way now has an outdated object.
 func (t *Task) Updated(p *Policy, c Change, ownWrite bool, now duequeue.Instant) (restart, outdated bool) {
 	// If no slot is waiting to run, an edit of the schedule must bring none that lies in the past.
-	if p.ReadsSchedule && !t.planning && !t.heldBack && (t.slot.IsZero() || t.slot.Round(0).After(now.Time)) {
+	if p.ReadsSchedule && !t.planning && t.heldBack().IsZero() && (t.slot.IsZero() || t.slot.Round(0).After(now.Time)) {
 		t.timing = t.timing.SettledAt(now.Time)
 	}
 	if c.Edit {
@@ -119,7 +118,7 @@ type Evaluation struct {
 	// Unwanted is why the object should have no task, or nil.
 	Unwanted error
 	Schedule schedule.Schedule
-	Record   schedule.Record
+	LastRun  time.Time
 	NextRun  time.Time
 	Settings Settings
 	Controls Controls
@@ -128,20 +127,39 @@ type Evaluation struct {
 }
 
 // Evaluated takes in what the options say of the object, and returns what its annotations have changed.
-func (t *Task) Evaluated(v *Evaluation, now duequeue.Instant) ControlChange {
-	current := v.Schedule
-	if v.Err != nil {
-		current = schedule.Invalid{Err: v.Err}
+func (t *Task) Evaluated(p *Policy, v *Evaluation, now duequeue.Instant) ControlChange {
+	before := t.timing
+	t.timing = before.WithSchedule(v.schedule()).WithLastRun(v.LastRun, now.At(t.seen))
+	if t.Fingerprint() != schedule.Fingerprint(before.Schedule) {
+		t.keepDueSlot(p, before, now.Time)
 	}
-	t.timing = t.timing.WithSchedule(current).WithRecord(v.Record, now.At(t.seen))
 	if t.steering == nil {
 		return ControlChange{}
 	}
 	t.settings = v.Settings
 	if v.Err == nil {
-		t.readNextRun(v.NextRun, v.Record.LastRun)
+		t.readNextRun(v.NextRun, v.LastRun)
 	}
 	return t.obey(v.Controls, now.Elapsed)
+}
+
+// keepDueSlot makes a slot that was due under an earlier schedule outlast it.
+func (t *Task) keepDueSlot(p *Policy, before schedule.Timing, now time.Time) {
+	slot := cmp.Or(t.heldBack(), t.slot)
+	if !slot.IsZero() && !slot.After(now) && t.nextRunAt().IsZero() && t.timing.IsValid() && !schedule.IsUserCode(before.Schedule) {
+		t.timing = t.timing.Owing(before.Latest(slot, now, p.Spread), now)
+	}
+}
+
+// Fingerprint returns that of the schedule.
+func (v *Evaluation) Fingerprint() uint64 { return schedule.Fingerprint(v.schedule()) }
+
+// schedule is invalid if the object cannot be scheduled.
+func (v *Evaluation) schedule() schedule.Schedule {
+	if v.Err != nil {
+		return schedule.Invalid{Err: v.Err}
+	}
+	return v.Schedule
 }
 
 // Restart makes a daemon due again, without waiting out the backoff of its last run.
@@ -156,10 +174,16 @@ func (t *Task) Force() { t.forced = true }
 // Forced reports whether the next run does not wait for a slot, a retry or a window.
 func (t *Task) Forced() bool { return t.forced || t.Requested() }
 
-// SetNextRun puts at in place of the next slot, from the next plan on.
-func (t *Task) SetNextRun(at time.Time) {
+// SetNextRun puts at in place of the next slot, from the next plan on. It reports whether that is a change.
+func (t *Task) SetNextRun(at time.Time) (changed bool) {
+	before := t.nextRunAt()
+	t.ensureSteering().setNextRun(at)
+	return !before.Equal(t.nextRunAt())
+}
+
+func (t *Task) ensureSteering() *steering {
 	if t.steering == nil {
 		t.steering = &steering{}
 	}
-	t.setNextRun(at)
+	return t.steering
 }

@@ -38,7 +38,7 @@ func serve(a *Task, now duequeue.Instant) time.Time {
 func everyMinute() *Task {
 	a := &Task{}
 	a.Begin(policy, &metav1.ObjectMeta{}, at(0))
-	a.Evaluated(&Evaluation{Schedule: schedule.Interval{Period: time.Minute}}, at(0))
+	a.Evaluated(policy, &Evaluation{Schedule: schedule.Interval{Period: time.Minute}}, at(0))
 	plan(a, at(0))
 	serve(a, at(0))
 	return a
@@ -57,7 +57,7 @@ func TestMissedSlotsCollapseAndAForcedRunMovesNone(t *testing.T) {
 
 func TestAFailureIsRetriedAndATerminalOneWaitsForAnEdit(t *testing.T) {
 	g, a, err := NewWithT(t), everyMinute(), errors.New("down")
-	g.Expect(a.RunFailed(policy, &Failure{Err: err}, at(0).Time, false, at(5)).Reason).To(Equal(reasonFailing))
+	g.Expect(a.RunFailed(policy, &Failure{Err: err}, at(0).Time, false, at(5)).Reason).To(Equal(ReasonFailing))
 	g.Expect(a.Forecast(policy, false, at(5))).To(Equal(at(6).Time))
 	g.Expect(a.BeginRun()).To(BeEquivalentTo(2))
 

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// outagePause idles a worker that the server has failed, which bounds the rate over all objects.
-	outagePause = 100 * time.Millisecond
+	// retryPause idles a worker whose retry has failed, which bounds the rate of failures over all objects.
+	retryPause = 500 * time.Millisecond
 	// conflictTries is how often a write is rebased at once before it backs off.
 	conflictTries = 4
 	// uncachedTries ends the writes to an object that has left the cache along with its kind or the
@@ -53,13 +53,13 @@ func (w *Writer[T]) work(q *jobQueue[T], j *job[T], limited bool) {
 
 	result := w.finish(j, operation, err)
 	w.notify(j.object, result)
-	if result.Failures > 0 && classify(err) != outdated && !apierrors.IsForbidden(err) {
-		backoff.Sleep(w.ctx, outagePause)
+	if result.Failures > 0 && q.retries == nil {
+		backoff.Sleep(w.ctx, retryPause)
 	}
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if now := w.now(); q == &w.statuses && err == nil {
+	if now := w.now(); operation == WriteStatus && err == nil {
 		w.pressure.measure(now, now-began, limiterGap)
 	}
 	q.active--
@@ -83,6 +83,7 @@ func (w *Writer[T]) finish(j *job[T], operation Operation, err error) Result[T] 
 		err = nil
 	}
 	j.state, j.err = idle, err
+	j.isFailing = err != nil && !dropped && (classify(err) != outdated || j.failures > 0)
 	if err == nil || dropped {
 		j.failures, j.retryAt = 0, 0
 	} else {

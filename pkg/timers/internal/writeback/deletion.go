@@ -3,6 +3,7 @@ package writeback
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 )
 
@@ -28,4 +29,10 @@ func (k *Kind[T]) IsDeleted(ctx context.Context, obj T) (bool, error) {
 		return true, nil
 	}
 	return err == nil && live.GetDeletionTimestamp() != nil, err
+}
+
+// HasLost reports whether the server says that obj is gone, or no longer has the finalizer.
+func (k *Kind[T]) HasLost(ctx context.Context, obj T, finalizer string) bool {
+	live, err := k.read(ctx, obj)
+	return errors.Is(err, errGone) || err == nil && !slices.Contains(live.GetFinalizers(), finalizer)
 }

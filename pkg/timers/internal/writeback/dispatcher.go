@@ -1,6 +1,7 @@
 package writeback
 
 import (
+	"cmp"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -54,8 +55,9 @@ func NewDispatcher[T client.Object](kind *Kind[T], opts Options[T]) *Dispatcher[
 		defer d.mu.Unlock()
 		d.dispatchLocked()
 	})
-	d.removals.width, d.additions.width = minWidth, minWidth
-	d.statuses.width = min(max(opts.Runs, minWidth), maxWidth)
+	d.removals.init(minWidth)
+	d.additions.init(minWidth)
+	d.statuses.init(min(max(opts.Runs, minWidth), maxWidth))
 	limit, limiter := kind.rateLimit()
 	d.sharers = opts.Sharers.counter(limiter)
 	d.sharers.Add(1)
@@ -99,12 +101,13 @@ func (d *Dispatcher[T]) dispatchLocked() {
 
 // startLocked gives a job one of its queue's workers.
 func (w *Writer[T]) startLocked(q *jobQueue[T], j *job[T], now time.Duration) {
-	limited := q != &w.removals && w.limiterSlots > 0
+	isStatus := j == &j.object.statusJob
+	limited := q != &w.removals && q != w.removals.retries && w.limiterSlots > 0
 	if limited {
 		w.inLimiter++
-		w.additionsNext = q == &w.statuses
+		w.additionsNext = isStatus
 	}
-	if q == &w.statuses {
+	if isStatus {
 		w.pressure.started(now)
 	}
 	j.dequeue()
@@ -116,7 +119,7 @@ func (w *Writer[T]) startLocked(q *jobQueue[T], j *job[T], now time.Duration) {
 // setAlarmLocked sets the alarm for the first job that is not due yet. One that is due waits for a worker.
 func (d *Dispatcher[T]) setAlarmLocked(now time.Duration) {
 	var next time.Duration
-	for _, q := range []*jobQueue[T]{&d.removals, &d.statuses, &d.additions} {
+	for _, q := range []*jobQueue[T]{&d.removals, &d.statuses, &d.additions, d.removals.retries, d.statuses.retries, d.additions.retries} {
 		if due, _ := q.tickets.Peek(); due > now && (next == 0 || due < next) {
 			next = due
 		}
@@ -130,16 +133,16 @@ func (d *Dispatcher[T]) setAlarmLocked(now time.Duration) {
 
 // nextQueueLocked returns the most urgent queue that can start a job, or nil.
 func (d *Dispatcher[T]) nextQueueLocked(now time.Duration) *jobQueue[T] {
-	switch {
-	case d.removals.canStart(now):
-		return &d.removals
+	switch removals := d.removals.next(now); {
+	case removals != nil:
+		return removals
 	case d.limiterSlots > 0 && d.inLimiter >= d.ownLimiterSlots():
 		return nil
-	case d.additions.canStart(now) && (d.additionsNext || !d.statuses.canStart(now)):
+	case d.additionsNext && d.additions.canStart(now):
 		return &d.additions
 	case d.statuses.canStart(now):
 		return &d.statuses
 	default:
-		return nil
+		return cmp.Or(d.additions.next(now), d.statuses.next(now))
 	}
 }

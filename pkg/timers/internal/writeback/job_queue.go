@@ -24,6 +24,8 @@ type job[T client.Object] struct {
 	// failures counts since the last success, and err is the last result.
 	failures int32
 	err      error
+	// isFailing is true if the last attempt failed, other than by a first conflict.
+	isFailing bool
 	// since is when the job was queued, and retryAt when its backoff ends.
 	since, retryAt time.Duration
 	// ticket is nil unless it is queued.
@@ -45,12 +47,33 @@ const urgently time.Duration = 0
 type jobQueue[T client.Object] struct {
 	tickets       duequeue.Queue[*ticket[T]]
 	active, width int
+	// retries takes the jobs that are failing, so that they hold up no other. It is nil in such a queue.
+	retries *jobQueue[T]
 	// lastUrgent is the deadline of the last urgent job. Those count up from the epoch, to keep them in order.
 	lastUrgent time.Duration
 }
 
+func (q *jobQueue[T]) init(width int) {
+	q.width, q.retries = width, &jobQueue[T]{width: minWidth}
+}
+
+// next returns q or else its retries, if that can start a job.
+func (q *jobQueue[T]) next(now time.Duration) *jobQueue[T] {
+	switch {
+	case q.canStart(now):
+		return q
+	case q.retries.canStart(now):
+		return q.retries
+	default:
+		return nil
+	}
+}
+
 // put queues j, or moves it.
 func (q *jobQueue[T]) put(j *job[T], due time.Duration) {
+	if j.isFailing {
+		q = q.retries
+	}
 	if j.state == queued && j.ticket.queue == q && j.ticket.due == due {
 		return
 	}

@@ -19,8 +19,9 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers/internal/statusedit"
 )
 
-// requestTimeout is how long a dead connection can hold up one object's write.
-const requestTimeout = 10 * time.Second
+// requestTimeout is how long a dead connection can hold up one object's write. The server gives a write up
+// after 34 s, and may spend most of that on webhooks that hang and are then ignored.
+const requestTimeout = 35 * time.Second
 
 // Kind makes the requests for one kind. It outlives each [Dispatcher], and is safe for concurrent use.
 type Kind[T client.Object] struct {

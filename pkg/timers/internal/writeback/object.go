@@ -156,6 +156,20 @@ func (o *Object[T]) IsBehind() bool {
 	return o.awaited != ""
 }
 
+// HasUnwrittenStatus reports whether a run's change may not be stored yet.
+func (o *Object[T]) HasUnwrittenStatus() bool {
+	o.writer.mu.Lock()
+	defer o.writer.mu.Unlock()
+	return o.needsStatusLocked()
+}
+
+// HoldsDeletion reports whether the object is being deleted, and may be waiting for the finalizer.
+func (o *Object[T]) HoldsDeletion() bool {
+	o.writer.mu.Lock()
+	defer o.writer.mu.Unlock()
+	return !o.finished && o.newest.GetDeletionTimestamp() != nil && (o.finalizer == doubtful || o.finalizerStoredLocked())
+}
+
 // Err returns why the last write of any kind failed, if one did.
 func (o *Object[T]) Err() error {
 	o.writer.mu.Lock()

@@ -15,6 +15,9 @@ import (
 // run finds its status too.
 const recordPatience = 2 * time.Second
 
+// longestRecordDelay is how long a delayed record may hold up a stop.
+const longestRecordDelay = 250 * time.Millisecond
+
 var errRecordIgnored = errors.New("the server accepted the annotation, but the object does not show it; " +
 	"check for a dry-run client, and for a webhook that changes annotations")
 
@@ -42,6 +45,13 @@ func (o *Object[T]) SetRecord(value string, delay time.Duration) {
 	o.record.value, o.record.notBefore = value, w.now()+delay
 	o.record.urgent, o.record.awaited = delay == 0, false
 	w.scheduleLocked(o)
+}
+
+// ShowsRecord reports whether the cache shows the last record that was set, or writing that has failed.
+func (o *Object[T]) ShowsRecord() bool {
+	o.writer.mu.Lock()
+	defer o.writer.mu.Unlock()
+	return o.record == nil || o.record.job.err != nil || o.record.value == "" && !o.isAhead
 }
 
 // AwaitRecordIfMany reports whether many records wait. If so, the object is not runnable until its own has been
@@ -73,6 +83,9 @@ func (o *Object[T]) needsRecordLocked() bool {
 
 func (o *Object[T]) recordDueLocked() time.Duration {
 	due := o.record.notBefore
+	if o.writer.phase != serving {
+		due = min(due, o.record.job.since+longestRecordDelay)
+	}
 	if o.needsStatusLocked() && o.statusJob.failures == 0 {
 		due += recordPatience
 	} else if o.record.urgent {

@@ -1,0 +1,105 @@
+package timers
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
+)
+
+// cleanup is how far [Options.OnDelete] has come for one object.
+type cleanup struct {
+	failures int32
+	retryAt  time.Duration
+	done     bool
+}
+
+// needsCleanupLocked reports whether OnDelete must succeed before the task's finalizer goes.
+func (s *scheduler[T]) needsCleanupLocked(t *taskEntry[T]) bool {
+	return s.opts.OnDelete != nil && !t.Live() && (t.cleanup == nil || !t.cleanup.done) && t.writes != nil &&
+		t.writes.HoldsDeletion() && t.presence.FinalizerGoal(s.cache.Departure(t.obj.GetNamespace())) != writeback.Leave
+}
+
+// cleanupDueLocked returns when to call OnDelete, if at all. No pause, window or limiter holds up a deletion.
+func (s *scheduler[T]) cleanupDueLocked(t *taskEntry[T], now instant) (due time.Duration, ok bool) {
+	if !s.needsCleanupLocked(t) {
+		s.endCleanupFailureLocked(t)
+		return 0, false
+	}
+	if t.cleanup == nil {
+		t.cleanup = &cleanup{retryAt: now.Elapsed}
+	}
+	return t.cleanup.retryAt, true
+}
+
+// claimCleanupLocked returns the run that calls OnDelete, if that is due.
+func (s *scheduler[T]) claimCleanupLocked(t *taskEntry[T], now instant) *run[T] {
+	if s.state != StateActive || t.run != nil {
+		return nil
+	}
+	if due, ok := s.cleanupDueLocked(t, now); !ok || due > now.Elapsed {
+		s.advanceLocked(t, now)
+		return nil
+	}
+	leave, ok := s.admit(t.obj)
+	if !ok {
+		s.pool.Put(t, now.Elapsed+admissionRetry, now)
+		return nil
+	}
+	r := &run[T]{task: t, obj: t.obj, scheduled: now.Time, attempt: t.cleanup.failures + 1, cleansUp: true, uncached: !t.presence.IsCached()}
+	s.beginRunLocked(r, leave, now)
+	if s.daemon != nil { // the watchdog is off for daemons
+		r.abandon = time.AfterFunc(s.opts.StuckAfter, func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			if t.run == r {
+				s.reportStuckLocked(r, fmt.Errorf("OnDelete: %w after %v", ErrStuck, s.opts.StuckAfter))
+			}
+		})
+	}
+	return r
+}
+
+// cleanUp needs the lock released.
+func (s *scheduler[T]) cleanUp(r *run[T], obj T) error {
+	if r.uncached && s.api.HasLost(&r.ctx, obj, s.opts.Finalizer) {
+		return nil // somebody has removed the finalizer, and no event will end the retries
+	}
+	return s.opts.OnDelete(&r.ctx, obj)
+}
+
+// finishCleanupLocked retries any failure, without limit: giving up would hold the object for ever, in silence.
+func (s *scheduler[T]) finishCleanupLocked(r *run[T], f *task.Failure, now instant) {
+	t := r.task
+	switch {
+	case f != nil && (s.work.Err() != nil || s.state == StateInactive):
+		s.metrics.cancelled.Inc()
+	case t.cleanup == nil: // the object has been replaced
+	case f == nil:
+		s.metrics.succeeded.Inc()
+		t.cleanup.done = true
+	default:
+		s.countFailure(f)
+		err := fmt.Errorf("OnDelete: %w", f.Err)
+		s.setLastError(err)
+		s.logAbout(r.obj, err, "Clean-up failed, so the finalizer stays", "attempt", r.attempt)
+		if t.cleanup.failures == 0 {
+			s.countLocked(counts{failing: 1})
+			s.recordEventLocked(r.obj, task.ReasonFailing, err)
+		}
+		t.cleanup.failures = r.attempt
+		delay := s.policy.Backoff.Delay(int(r.attempt))
+		if f.RetryAfter > 0 {
+			delay = f.RetryAfter
+		}
+		t.cleanup.retryAt = now.Elapsed + min(delay, farFuture)
+	}
+}
+
+func (s *scheduler[T]) endCleanupFailureLocked(t *taskEntry[T]) {
+	if t.cleanup != nil && t.cleanup.failures > 0 {
+		t.cleanup.failures = 0
+		s.countLocked(counts{failing: -1})
+	}
+}

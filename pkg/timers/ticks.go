@@ -1,0 +1,180 @@
+package timers
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+	crhandler "sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/tenure-operator/tenure/internal/controls"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
+)
+
+// This file is what a source does in place of calling a function.
+
+// tickQueue is the queue of a source's controller.
+type tickQueue struct {
+	workqueue.TypedRateLimitingInterface[reconcile.Request]
+}
+
+// add gives a tick the priority of the reconciles that begin a term, which their RequeueAfter would keep. So it
+// goes behind those, and behind new work. What a person has asked for is new work.
+func (q *tickQueue) add(key types.NamespacedName, asked bool) {
+	request := reconcile.Request{NamespacedName: key}
+	if prioritized, ok := q.TypedRateLimitingInterface.(priorityqueue.PriorityQueue[reconcile.Request]); ok && !asked {
+		prioritized.AddWithOpts(priorityqueue.AddOpts{Priority: new(crhandler.LowPriority)}, request)
+	} else {
+		q.Add(request)
+	}
+}
+
+// tick is a run of a source that waits to be enqueued or, with [TickSource.Reconciler], for its reconcile.
+type tick struct {
+	scheduled, next time.Time
+	steered         steeredRun
+	due             time.Duration
+
+	servesSlot, asked, enqueued bool
+}
+
+// tickLocked turns a run that has just been claimed into a tick. One that is still waiting absorbs it.
+func (s *scheduler[T]) tickLocked(r *run[T], asked bool, due time.Duration, now instant) {
+	t := r.task
+	if t.tick == nil {
+		t.tick = &tick{due: due}
+	}
+	k := t.tick
+	if r.servesSlot || !k.servesSlot {
+		k.scheduled, k.servesSlot = r.scheduled, r.servesSlot
+	}
+	k.next, k.asked, k.enqueued = r.next, k.asked || asked, false
+	k.steered.windowCloses = t.WindowCloses(now.Time)
+	if r.steered != nil && r.steered.request != "" {
+		k.steered.request = r.steered.request
+	}
+	if !s.seesReconciles.Load() {
+		s.metrics.lateness.Observe(max(now.Elapsed-due, 0).Seconds())
+		s.finishRunLocked(r, &outcome{ended: now})
+		return
+	}
+	s.releaseRunLocked(r, now)
+}
+
+// enqueueLocked enqueues the task's tick. That of a request waits until the cache shows its record, which
+// would otherwise make the reconciler's own write conflict.
+func (s *scheduler[T]) enqueueLocked(t *taskEntry[T]) {
+	k := t.tick
+	if k.enqueued || k.steered.request != "" && !t.writes.ShowsRecord() && s.state == StateActive {
+		return
+	}
+	k.enqueued = true
+	key, asked := client.ObjectKeyFromObject(t.obj), k.asked
+	s.mu.afterUnlock(func() { s.ticks.add(key, asked) })
+	if !s.seesReconciles.Load() {
+		t.tick = nil
+	}
+}
+
+// tickReconciler is the result of [TickSource.Reconciler].
+type tickReconciler[T client.Object] struct {
+	engine *engine[T]
+	inner  reconcile.Reconciler
+}
+
+var errReconcilePanicked = errors.New("the reconciler panicked")
+
+// Reconcile implements [reconcile.Reconciler].
+func (w tickReconciler[T]) Reconcile(ctx context.Context, req reconcile.Request) (result reconcile.Result, err error) {
+	s := w.engine.schedulerOf(req.NamespacedName)
+	paused := w.engine.isPaused(ctx, req.NamespacedName)
+	r, known := s.beginReconcile(req.NamespacedName, paused)
+	switch {
+	case r != nil:
+		ctx = context.WithValue(ctx, runKey{}, r)
+	case paused && (!known || !w.engine.isPaused(ctx, req.NamespacedName)):
+		return reconcile.Result{RequeueAfter: time.Second}, nil // the source may not see the pause end
+	case paused:
+		return reconcile.Result{}, nil
+	}
+	err = errReconcilePanicked
+	if known {
+		defer func() { s.endReconcile(req.NamespacedName, r, err) }()
+	}
+	return w.inner.Reconcile(ctx, req)
+}
+
+// isPaused reads the cache, since a reconcile may come before the source has heard of the object.
+func (e *engine[T]) isPaused(ctx context.Context, key types.NamespacedName) bool {
+	if !e.opts.Controls {
+		return false
+	}
+	obj, err := e.cache.Get(ctx, key)
+	return err == nil && e.restsWhilePaused(obj)
+}
+
+func (e *engine[T]) restsWhilePaused(obj client.Object) bool {
+	pause, _ := controls.ParsePause(obj.GetAnnotations()[controls.PausedKey]) // the task reports a bad value
+	return pause.Covers(e.opts.Name) && obj.GetDeletionTimestamp() == nil
+}
+
+// beginReconcile returns the run for the object's tick, if it has one. known is false if s, which may be nil,
+// is not active.
+func (s *scheduler[T]) beginReconcile(key types.NamespacedName, paused bool) (r *run[T], known bool) {
+	if s == nil {
+		return nil, false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.state != StateActive {
+		return nil, false
+	}
+	if paused {
+		s.resting[key] = struct{}{}
+	}
+	t := s.tasks[key.Namespace][key.Name]
+	if t == nil || t.tick == nil || !t.tick.enqueued || t.run != nil || paused && t.tick.steered.request == "" {
+		return nil, true
+	}
+	leave, ok := s.admit(t.obj)
+	if !ok {
+		return nil, true
+	}
+	k, now := t.tick, s.clock.Now()
+	t.tick = nil
+	r = &run[T]{task: t, obj: t.obj, scheduled: k.scheduled, next: k.next, steered: &k.steered, servesSlot: k.servesSlot, attempt: 1 + t.Failures()}
+	s.beginRunLocked(r, leave, now)
+	s.metrics.lateness.Observe(max(now.Elapsed-max(k.due, t.ReleasedAt()), 0).Seconds())
+	return r, true
+}
+
+// endReconcile takes r, which is nil for a reconcile that had no tick. Such a one can only end a failure.
+func (s *scheduler[T]) endReconcile(key types.NamespacedName, r *run[T], err error) {
+	now := s.clock.Now()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if r != nil {
+		s.metrics.duration.Observe((s.realAt(now) - r.started).Seconds())
+		s.finishRunLocked(r, &outcome{failure: task.Classify(err, 0), ended: now})
+	} else if t := s.tasks[key.Namespace][key.Name]; t != nil && err == nil && t.Failures() > 0 {
+		s.recordSuccessLocked(t)
+		s.advanceLocked(t, now)
+	}
+}
+
+// wakeLocked enqueues an object whose reconciles a pause has dropped, once that has ended.
+func (s *scheduler[T]) wakeLocked(obj T, gone bool) {
+	if len(s.resting) == 0 {
+		return
+	}
+	key := client.ObjectKeyFromObject(obj)
+	if _, rests := s.resting[key]; rests && (gone || !s.restsWhilePaused(obj)) {
+		delete(s.resting, key)
+		s.mu.afterUnlock(func() { s.ticks.add(key, true) })
+	}
+}
