@@ -42,7 +42,7 @@ help: ## Show this list.
 ##@ Try it
 
 .PHONY: demo
-demo: build-demo ## Play six scenes against real operator processes, and check each.
+demo: build-demo ## Play seven scenes against real operator processes, and check each.
 	@exec bin/demo --operator bin/manager
 
 .PHONY: dev
@@ -78,11 +78,11 @@ test-upgrade: control-plane ## Roll from the reference operator of each commit i
 
 .PHONY: bench
 bench: control-plane ## Measure each package beside its peer, and print the ratios.
-	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 30m $(BENCH)
+	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 60m $(BENCH)
 
 .PHONY: bench-short
 bench-short: control-plane ## Measure only the README's figures.
-	go test -p 1 -run '^$$' -bench '^Benchmark(Tick|HandOver|ShardCapacity|Rotation|ConcurrentWaits)$$|^BenchmarkStart$$/^NoLatency$$' -benchtime 1x -timeout 30m $(BENCH)
+	go test -p 1 -run '^$$' -bench '^Benchmark(HandOver|ShardCapacity|Rotation|ConcurrentWaits)$$|^BenchmarkTick$$/^10000$$|^BenchmarkStart$$/^NoLatency$$' -benchtime 1x -timeout 30m $(BENCH)
 
 .PHONY: chaos
 chaos: build control-plane ## Run two operators and POPULATION objects under faults for DURATION, as SEED decides.

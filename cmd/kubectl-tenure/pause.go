@@ -13,6 +13,9 @@ import (
 	"github.com/tenure-operator/tenure/internal/controls"
 )
 
+// onlyTicks is true of every pause, and the plugin cannot tell whether the operator has a source.
+const onlyTicks = "Of a controller, a pause stops only the ticks, unless its reconciler is wrapped in TickSource.Reconciler."
+
 // pauseReport is the result of pause and of unpause.
 type pauseReport struct {
 	Items []pauseItem `json:"items"`
@@ -63,7 +66,7 @@ func removeFromPause(present controls.Pause, timers []string) (controls.Pause, e
 	case present.All:
 		return present, errors.New("all of its timers are paused, and only the operator knows the names of the others")
 	}
-	return controls.Pause{Timers: slices.DeleteFunc(present.Timers, func(timer string) bool { return slices.Contains(timers, timer) })}, nil
+	return controls.Pause{Timers: slices.DeleteFunc(present.Timers, func(timer string) bool { return controls.Pause{Timers: timers}.Covers(timer) })}, nil
 }
 
 func (p *plugin) pauseCommand() *cobra.Command {
@@ -71,7 +74,7 @@ func (p *plugin) pauseCommand() *cobra.Command {
 		Use:   "pause " + targetUsage,
 		Short: "Keep an object's timers from starting runs",
 		Long: "Keep an object's timers from starting runs, until `kubectl tenure unpause`.\n\n" +
-			"A run that is under way goes on. Only timers that the operator has given the option Controls obey.",
+			"A run that is under way goes on. Only timers that the operator has given the option Controls obey.\n" + onlyTicks,
 		Example: "  kubectl tenure pause rotation/example\n  kubectl tenure pause rotations -l team=a --timer rotation",
 	})
 }
@@ -97,7 +100,11 @@ func (p *plugin) withPauseEdit(edit pauseEdit, command *cobra.Command) *cobra.Co
 			return err
 		}
 		items, err := changeEach(set, objects, func(obj *objectMeta) (pauseItem, error) { return set.editPause(ctx, obj, edit) })
-		return cmp.Or(p.print(pauseReport{Items: items}), err)
+		err = cmp.Or(p.print(pauseReport{Items: items}), err)
+		if command.Name() == "pause" && len(items) > 0 {
+			p.note(onlyTicks)
+		}
+		return err
 	}
 	return command
 }

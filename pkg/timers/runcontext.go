@@ -77,11 +77,14 @@ func (c *runContext[T]) Value(key any) any {
 	if key == (runKey{}) {
 		return c.run
 	}
-	value := c.cancellable().Value(key)
-	if _, ok := value.(logr.Logger); ok {
+	switch value := c.parent().Value(key); value.(type) {
+	case logr.Logger:
 		return c.logger()
+	case context.Context: // this is how the standard library finds the cause, and whom to register a child with
+		return c.cancellable().Value(key)
+	default:
+		return value
 	}
-	return value
 }
 
 // String keeps fmt from walking the run when someone prints the context.

@@ -73,7 +73,7 @@ func naiveDeployment(ctx context.Context, r *rig.Rig, opts options) (deployment,
 		lock: naiveLock, podPrefix: "naive", user: user,
 		program: &rig.Program{
 			Path: path, Args: []string{"--outage-file=" + outageFile(r), "--namespace-watch=" + opts.watch},
-			Work: []rig.WorkKind{naive.Reconciling, naive.Running, naive.Created, naive.Acting},
+			Work: []rig.WorkKind{naive.Reconciling, naive.Running, naive.BackedUp, naive.Created, naive.Acting},
 		},
 		templates: []podTemplate{
 			{basePriority, peering.TermEndPause, []string{stepGap}},

@@ -23,10 +23,14 @@ type ending struct {
 	unfinished finding
 	// children are those that existed before the parents were deleted.
 	children []testapi.Gadget
+	// parents existed then too. The faults had stopped by calm.
+	parents []testapi.Widget
+	calm    time.Time
 }
 
 // endNaive checks the naive operator once the faults have stopped.
 func (w *world) endNaive(ctx context.Context) ending {
+	calm := time.Now()
 	f := w.checkFinished(ctx, "The naive operator leaves nothing half done")
 	if err := w.interruptVeteran(ctx); err != nil {
 		f.violate("cannot interrupt the oldest process: %v", err)
@@ -40,7 +44,7 @@ func (w *world) endNaive(ctx context.Context) ending {
 	if err != nil {
 		f.violate("cannot delete the parents: %v", err)
 	}
-	return ending{f.and(w.checkFinished(ctx, "and strands no finalizer")), snapshot.Children}
+	return ending{f.and(w.checkFinished(ctx, "and strands no finalizer")), snapshot.Children, snapshot.Parents, calm}
 }
 
 func (w *world) checkFinished(ctx context.Context, promise string) finding {

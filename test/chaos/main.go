@@ -151,7 +151,7 @@ func play(ctx context.Context, r *rig.Rig, audit auditLog, opts options) error {
 		checkExits(all),
 		resources,
 		checkChildren(naiveProcesses, history.naive).and(checkRepeatedRuns(naiveProcesses, history.naive)),
-		end.unfinished,
+		end.unfinished.and(checkDailySlots(naiveProcesses, end)),
 		slowLease,
 		massFailure,
 		checkElectedCode(naiveProcesses, history.naive.lockWrites),

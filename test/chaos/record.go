@@ -16,6 +16,8 @@ type processRecord struct {
 	work []rig.Work
 	// acts are those of the code that waits for Elected.
 	acts []rig.Work
+	// backups are the finished runs of the daily timer.
+	backups []rig.Work
 	// confirmed names the children whose creation the server confirmed to this process.
 	confirmed []string
 	// suspensions are the times between SIGSTOP and SIGCONT.
@@ -43,6 +45,8 @@ func (p *process) complete() processRecord {
 		switch work.Kind {
 		case naive.Created:
 			record.confirmed = append(record.confirmed, work.Child)
+		case naive.BackedUp:
+			record.backups = append(record.backups, work)
 		case naive.Acting:
 			record.acts = append(record.acts, work)
 		default:

@@ -112,7 +112,7 @@ func (w *world) playSharded(ctx context.Context, audit auditLog, opts options) e
 		stranded,
 		checkExits(all),
 		checkChildren(naiveProcesses, history.naive).and(checkRepeatedRuns(naiveProcesses, history.naive)),
-		end.unfinished,
+		end.unfinished.and(checkDailySlots(naiveProcesses, end)),
 		checkElectedCodeIfAny(naiveProcesses, grantsOf(history.assignments[naiveLock.Name], shard.Leader)),
 	)
 }

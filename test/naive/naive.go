@@ -9,6 +9,7 @@ package naive
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -49,6 +50,8 @@ const (
 	Reconciling = "Checking the parent"
 	// Running is the start of a run of the timer.
 	Running = "Running the parent's timer"
+	// BackedUp is the end of a run of the daily timer.
+	BackedUp = "Backed up the parent"
 	// Created means that the server has confirmed the creation of a child.
 	Created = "Created a child"
 	// Acting is an act of the code that waits for Elected. It has no parent and no term.
@@ -61,7 +64,7 @@ type Event struct {
 	Parent types.UID
 	// Term is 0 on a stock manager.
 	Term int64
-	// Generation is set for [Reconciling], Slot for [Running], and Child for [Created].
+	// Generation is set for [Reconciling], Slot for [Running] and [BackedUp], and Child for [Created].
 	Generation int64
 	Slot       time.Time
 	Child      string
@@ -97,7 +100,7 @@ func Rules() []rbacv1.PolicyRule {
 	}
 }
 
-// Add adds the controller and the timer to a manager whose scheme has the test kinds.
+// Add adds the controller and the timers to a manager whose scheme has the test kinds.
 func Add(mgr manager.Manager, opts Options) error {
 	opts.StepGap = cmp.Or(opts.StepGap, 100*time.Millisecond)
 	if err := addController(mgr, opts); err != nil {
@@ -113,7 +116,7 @@ func Add(mgr manager.Manager, opts Options) error {
 			return err
 		}
 	}
-	return addTimer(mgr, opts)
+	return errors.Join(addTimer(mgr, opts), addDaily(mgr, opts))
 }
 
 // addTimer adds a timer whose first slot is at once and whose second is later than any test ends.

@@ -6,6 +6,12 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/tenure-operator/tenure/internal/backoff"
 
 	"github.com/tenure-operator/tenure/internal/testing/rig"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
@@ -86,5 +92,53 @@ func timerOutlivesFailedWrites(ctx context.Context, s *scene) error {
 		return err
 	}
 	s.say("healed; the status caught up and counts %d", rotation.Status.Rotations)
+	return nil
+}
+
+func rolloutFallsOnASlot(ctx context.Context, s *scene) error {
+	const period = 8 * time.Second
+	old, err := s.startReplica("old", time.Hour)
+	if err != nil {
+		return err
+	}
+	rotation := rig.Every(s.namespace, "password", period)
+	if err := steps(
+		func() error { return s.Client.Create(ctx, rotation) },
+		func() error { return s.WaitForRotations(ctx, rotation, 1) },
+		old.Terminate,
+		func() error { return s.Get(ctx, rotation) },
+		// So only the checkpoint can tell of the slot.
+		func() error {
+			forget := client.RawPatch(types.MergePatchType, []byte(`{"status":{"lastRotationTime":null}}`))
+			return s.Client.Status().Patch(ctx, rotation, forget)
+		},
+	); err != nil {
+		return err
+	}
+	slot, before := rotation.Status.NextRotationTime.Time, rotation.Status.Rotations
+	s.say("the operator has stopped before the slot at %s, and the Rotation's status no longer records a last run", slot.Format(time.TimeOnly))
+	if !backoff.Sleep(ctx, time.Until(slot)+time.Second) {
+		return ctx.Err()
+	}
+
+	started := time.Now()
+	successor, err := s.startReplica("new", time.Hour)
+	if err != nil {
+		return err
+	}
+	if err := s.WaitForRotations(ctx, rotation, before+1); err != nil {
+		return err
+	}
+	// A run that the reconciler has asked for serves no slot.
+	var slots []time.Time
+	for _, run := range successor.Log.Find(rig.Run, rotation.UID) {
+		if run.Slot.Sub(slot)%period == 0 {
+			slots = append(slots, run.Slot)
+		}
+	}
+	if len(slots) == 0 || !slots[0].Before(started) {
+		return fmt.Errorf("the new operator did not make up for the slot at %s; it ran those at %v", slot, slots)
+	}
+	s.say("the new operator started after the slot, found it owed in the timer's checkpoint, and ran it")
 	return nil
 }

@@ -65,7 +65,7 @@ func addFailingTimer(mgr manager.Manager, callBackend func() error) error {
 
 func addFailingReconciler(mgr manager.Manager, callBackend func() error) error {
 	return builder.ControllerManagedBy(mgr).For(&testapi.Widget{}).
-		WithOptions(controller.Options{NewQueue: newPeerQueue, MaxConcurrentReconciles: 16}).
+		WithOptions(controller.Options{NewQueue: testkit.NewControllerQueue, MaxConcurrentReconciles: 16}).
 		Complete(reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
 			if err := errors.Join(mgr.GetClient().Get(ctx, req.NamespacedName, &testapi.Widget{}), callBackend()); err != nil {
 				return reconcile.Result{}, err

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	apiruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -149,7 +151,17 @@ func BenchmarkIdle(b *testing.B) {
 
 // newInformer returns client-go's informer, synced with objects that come from memory.
 func newInformer(b *testing.B, objects int) (_ toolscache.SharedIndexInformer, stop func()) {
-	informer := toolscache.NewSharedIndexInformer(listOnly{&toolscache.ListWatch{
+	informer := toolscache.NewSharedIndexInformer(inMemory(objects), &testapi.Widget{}, 0, nil)
+
+	ctx, cancel := context.WithCancel(b.Context())
+	var running sync.WaitGroup
+	running.Go(func() { informer.RunWithContext(ctx) })
+	waitUntil(b, "the informer has synced", informer.HasSynced)
+	return informer, func() { cancel(); running.Wait() }
+}
+
+func inMemory(objects int) toolscache.ListerWatcher {
+	return listOnly{&toolscache.ListWatch{
 		ListWithContextFunc: func(context.Context, metav1.ListOptions) (apiruntime.Object, error) {
 			list := &testapi.WidgetList{Items: make([]testapi.Widget, objects)}
 			for i := range list.Items {
@@ -160,13 +172,7 @@ func newInformer(b *testing.B, objects int) (_ toolscache.SharedIndexInformer, s
 			return list, nil
 		},
 		WatchFuncWithContext: func(context.Context, metav1.ListOptions) (watch.Interface, error) { return watch.NewFake(), nil },
-	}}, &testapi.Widget{}, 0, nil)
-
-	ctx, cancel := context.WithCancel(b.Context())
-	var running sync.WaitGroup
-	running.Go(func() { informer.RunWithContext(ctx) })
-	waitUntil(b, "the informer has synced", informer.HasSynced)
-	return informer, func() { cancel(); running.Wait() }
+	}}
 }
 
 type listOnly struct{ *toolscache.ListWatch }
@@ -184,7 +190,7 @@ func startTimer(b *testing.B, informer toolscache.SharedIndexInformer, fn timers
 // startQueue drives controller-runtime's queue as a controller does, with the objects
 // spread evenly over the period. Unlike the timer, it neither looks up nor copies an object.
 func startQueue(informer toolscache.SharedIndexInformer, workers int, due []time.Time, period time.Duration, tick func(late time.Duration)) (stop func()) {
-	queue := newStoppableQueue("bench")
+	queue := testkit.NewStoppableQueue("bench")
 	var running sync.WaitGroup
 	work := func() {
 		for {

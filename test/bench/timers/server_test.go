@@ -4,9 +4,13 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	toolscache "k8s.io/client-go/tools/cache"
 
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -36,10 +40,13 @@ type tickingServer struct {
 	b       *testing.B
 	cluster *tenuretest.Cluster
 	writes  atomic.Int64
+	objects int
+	// inMemory takes the objects from there, since creating very many would take minutes.
+	inMemory bool
 }
 
 func newTickingServer(b *testing.B) *tickingServer {
-	s := &tickingServer{b: b, cluster: tenuretest.New(b, tenuretest.Options{Scheme: scheme, CRDs: testapi.CRDs()})}
+	s := &tickingServer{b: b, objects: serverObjects, cluster: tenuretest.New(b, tenuretest.Options{Scheme: scheme, CRDs: testapi.CRDs()})}
 	createTickingWidgets(b, s.cluster, 0, serverObjects)
 	return s
 }
@@ -49,24 +56,18 @@ func (s *tickingServer) measure(setUp func(manager.Manager, *ticks) error) resul
 	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return writeCounter{next, &s.writes} })
 	opts := testkit.ManagerOptions(scheme)
 	opts.Logger = zap.New(zap.WriteTo(io.Discard))
+	if s.inMemory {
+		opts.Cache.NewInformer = func(_ toolscache.ListerWatcher, kind runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+			return toolscache.NewSharedIndexInformer(inMemory(s.objects), kind, resync, indexers)
+		}
+	}
 	mgr, seen := must(manager.New(cfg, opts)), &ticks{}
 	if err := setUp(mgr, seen); err != nil {
 		s.b.Fatal(err)
 	}
 	defer start(s.b, mgr)()
-	waitUntil(s.b, "every object has ticked twice", func() bool { return seen.count.Load() >= 2*serverObjects })
+	waitUntil(s.b, "every object has ticked twice", func() bool { return seen.count.Load() >= int64(2*s.objects) })
 	return seen.measure(serverWindow)
-}
-
-// BenchmarkTick is the README's figure alone: one round of BenchmarkTenThousandOnAServer, without Spread.
-func BenchmarkTick(b *testing.B) {
-	s := newTickingServer(b)
-	ours := s.measure(everySecond(0))
-	peer := s.measure(requeueAfter(1)).orBetter(s.measure(requeueAfter(16)))
-
-	table := report.New("Timers: a tick at 10,000 objects, with a context, a logger and a timeout", "RequeueAfter")
-	table.Ratio("CPU per tick", "µs", ours.cpuMicros, peer.cpuMicros, 1.0/4)
-	table.Print()
 }
 
 // BenchmarkTenThousandOnAServer compares the CPU and the lateness of ticks, with and without Spread.
@@ -77,9 +78,9 @@ func BenchmarkTenThousandOnAServer(b *testing.B) {
 	var plains, spreads, ones, sixteens []result
 	var ourWrites, peerWrites float64
 	for range serverRounds {
-		plains, spreads = append(plains, s.measure(everySecond(0))), append(spreads, s.measure(everySecond(time.Second)))
+		plains, spreads = append(plains, s.measure(every(time.Second, 0))), append(spreads, s.measure(every(time.Second, time.Second)))
 		ourWrites += float64(s.writes.Swap(0))
-		ones, sixteens = append(ones, s.measure(requeueAfter(1))), append(sixteens, s.measure(requeueAfter(16)))
+		ones, sixteens = append(ones, s.measure(requeueAfter(time.Second, serverObjects, 1))), append(sixteens, s.measure(requeueAfter(time.Second, serverObjects, 16)))
 		peerWrites += float64(s.writes.Swap(0))
 	}
 	plain, one, sixteen, spread := median(plains), median(ones), median(sixteens), median(spreads)
@@ -96,10 +97,10 @@ func BenchmarkTenThousandOnAServer(b *testing.B) {
 	table.Print()
 }
 
-func everySecond(spread time.Duration) func(manager.Manager, *ticks) error {
+func every(period, spread time.Duration) func(manager.Manager, *ticks) error {
 	return func(mgr manager.Manager, seen *ticks) error {
 		return mgr.Add(must(timers.New(mgr, &testapi.Widget{}, seen.tickWithContext, options{
-			Name: "bench", Schedule: timers.Every(time.Second), Spread: spread, Timeout: tickTimeout,
+			Name: "bench", Schedule: timers.Every(period), Spread: spread, Timeout: tickTimeout,
 		})))
 	}
 }
@@ -130,21 +131,21 @@ func median(results []result) result {
 	return result{cpuMicros: report.Quantile(cpu, 0.5), perSecond: report.Quantile(rate, 0.5), p99Millis: report.Quantile(p99, 0.5)}
 }
 
-// requeueAfter sets up a reconciler that gets its object and asks to be called again in a second.
+// requeueAfter sets up a reconciler that gets its object and asks to be called again after period.
 // Its lateness counts from that request, so its drift is not held against it.
-func requeueAfter(workers int) func(manager.Manager, *ticks) error {
+func requeueAfter(period time.Duration, objects, workers int) func(manager.Manager, *ticks) error {
 	return func(mgr manager.Manager, seen *ticks) error {
-		due := make([]time.Time, serverObjects)
+		due := make([]time.Time, objects)
 		return builder.ControllerManagedBy(mgr).For(&testapi.Widget{}).
-			WithOptions(controller.Options{NewQueue: newPeerQueue, MaxConcurrentReconciles: workers, ReconciliationTimeout: tickTimeout}).
+			WithOptions(controller.Options{NewQueue: testkit.NewControllerQueue, MaxConcurrentReconciles: workers, ReconciliationTimeout: tickTimeout}).
 			Complete(reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
 				if err := mgr.GetClient().Get(ctx, req.NamespacedName, &testapi.Widget{}); err != nil {
 					return reconcile.Result{}, err
 				}
 				i, now := indexOf(req.Name), time.Now()
 				seen.record(now.Sub(due[i]))
-				due[i] = now.Add(time.Second)
-				return reconcile.Result{RequeueAfter: time.Second}, useContext(ctx)
+				due[i] = now.Add(period)
+				return reconcile.Result{RequeueAfter: period}, useContext(ctx)
 			}))
 	}
 }
@@ -155,7 +156,7 @@ type writeCounter struct {
 }
 
 func (c writeCounter) RoundTrip(req *http.Request) (*http.Response, error) {
-	if req.Method != http.MethodGet {
+	if req.Method != http.MethodGet && !strings.HasSuffix(req.URL.Path, "/selfsubjectreviews") {
 		c.writes.Add(1)
 	}
 	return c.next.RoundTrip(req)

@@ -143,7 +143,7 @@ func asTimer(finalizer string) side {
 func asReconciler(workers int) side {
 	return func(mgr manager.Manager, job statusJob) error {
 		return builder.ControllerManagedBy(mgr).For(&testapi.Widget{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
-			WithOptions(controller.Options{NewQueue: newPeerQueue, MaxConcurrentReconciles: workers}).
+			WithOptions(controller.Options{NewQueue: testkit.NewControllerQueue, MaxConcurrentReconciles: workers}).
 			Complete(reconcile.Func(func(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
 				widget := &testapi.Widget{}
 				if err := mgr.GetClient().Get(ctx, req.NamespacedName, widget); err != nil {

@@ -179,8 +179,11 @@ func TestMarkersThatNobodyDeploysArePrintedAsRules(t *testing.T) {
 	} {
 		f := newDeployedFixture(t, files)
 		f.project.Resources = []Resource{{Group: "core", Version: "v1", Kind: "Endpoints", Path: "k8s.io/api/core/v1", Core: true}}
-		f.Expect(f.apply(Features{Timers: []string{"Endpoints"}}).Grants).To(ConsistOf(
-			HaveField("Rules", HavePrefix("- apiGroups: [\"\"]\n  resources: [endpoints]\n"))), name)
+		want := []any{HaveField("Rules", HavePrefix("- apiGroups: [\"\"]\n  resources: [endpoints]\n"))}
+		if name == "ignored" {
+			want = append(want, timersRole.grant())
+		}
+		f.Expect(f.apply(Features{Timers: []string{"Endpoints"}}).Grants).To(ConsistOf(want), name)
 	}
 }
 

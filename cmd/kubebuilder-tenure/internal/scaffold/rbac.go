@@ -33,6 +33,10 @@ var (
 		name: "tenure-peering", file: "tenure_peering_role.yaml", purpose: "Tenure's election.",
 		rules: rules{{"coordination.k8s.io", "leases", "get, list, watch, create, update, delete"}, eventsRule},
 	}
+	timersRole = role{
+		name: "tenure-timers", file: "tenure_timers_role.yaml", purpose: "The checkpoints of Tenure's timers.",
+		rules: rules{{"coordination.k8s.io", "leases", "get, create, update"}},
+	}
 	namespacesRole = role{
 		name: "tenure-namespaces", file: "tenure_namespaces_role.yaml", purpose: "Selecting namespaces by glob or label. Names alone do not need it.",
 		clusterWide: true, rules: rules{{"", "namespaces", "list, watch"}},

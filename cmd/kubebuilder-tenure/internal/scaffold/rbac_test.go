@@ -20,6 +20,14 @@ func TestRolesJoinTheKustomization(t *testing.T) {
 	}
 }
 
+func TestATimerGetsARoleForItsCheckpointUnlessTheElectionHasOne(t *testing.T) {
+	f := newFixture(t)
+	f.Expect(f.apply(Features{Timers: everything.Timers}).Files).To(HaveKeyWithValue(rbacDir+timersRole.file, ContainSubstring("leases")))
+	f = newFixture(t)
+	f.apply(Features{Peering: true})
+	f.Expect(f.apply(Features{Timers: everything.Timers}).Files).NotTo(HaveKey(rbacDir + timersRole.file))
+}
+
 func TestAKustomizationOfAnotherShapeIsLeftToTheUser(t *testing.T) {
 	f := newFixture(t)
 	f.files[kustomizationPath] = "resources: [a.yaml]\n"

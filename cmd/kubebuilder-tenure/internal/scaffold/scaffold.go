@@ -95,6 +95,12 @@ func (w *workspace) add(project Project, features Features) error {
 		}
 		parts = append(parts, t.part())
 	}
+	// The election's role has the same rule.
+	if len(kinds) > 0 && !features.Peering && len(w.named(peeringRole.file)) == 0 {
+		if err := w.addRole(timersRole, project); err != nil {
+			return err
+		}
+	}
 	w.commands = w.nextCommands()
 	return w.wire(parts)
 }
