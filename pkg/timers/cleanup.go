@@ -17,8 +17,10 @@ type cleanup struct {
 
 // needsCleanupLocked reports whether OnDelete must succeed before the task's finalizer goes.
 func (s *scheduler[T]) needsCleanupLocked(t *taskEntry[T]) bool {
-	return s.opts.OnDelete != nil && !t.Live() && (t.cleanup == nil || !t.cleanup.done) && t.writes != nil &&
-		t.writes.HoldsDeletion() && t.presence.FinalizerGoal(s.cache.Departure(t.obj.GetNamespace())) != writeback.Leave
+	if c := s.cleanups[t]; s.opts.OnDelete == nil || t.Live() || t.writes == nil || c != nil && c.done {
+		return false
+	}
+	return t.writes.HoldsDeletion() && t.presence.FinalizerGoal(s.cache.Departure(t.obj.GetNamespace())) != writeback.Leave
 }
 
 // cleanupDueLocked returns when to call OnDelete, if at all. No pause, window or limiter holds up a deletion.
@@ -27,10 +29,10 @@ func (s *scheduler[T]) cleanupDueLocked(t *taskEntry[T], now instant) (due time.
 		s.endCleanupFailureLocked(t)
 		return 0, false
 	}
-	if t.cleanup == nil {
-		t.cleanup = &cleanup{retryAt: now.Elapsed}
+	if s.cleanups[t] == nil {
+		s.cleanups[t] = &cleanup{retryAt: now.Elapsed}
 	}
-	return t.cleanup.retryAt, true
+	return s.cleanups[t].retryAt, true
 }
 
 // claimCleanupLocked returns the run that calls OnDelete, if that is due.
@@ -47,7 +49,7 @@ func (s *scheduler[T]) claimCleanupLocked(t *taskEntry[T], now instant) *run[T] 
 		s.pool.Put(t, now.Elapsed+admissionRetry, now)
 		return nil
 	}
-	r := &run[T]{task: t, obj: t.obj, scheduled: now.Time, attempt: t.cleanup.failures + 1, cleansUp: true, uncached: !t.presence.IsCached()}
+	r := &run[T]{task: t, obj: t.obj, scheduled: now.Time, attempt: s.cleanups[t].failures + 1, cleansUp: true, uncached: !t.presence.IsCached()}
 	s.beginRunLocked(r, leave, now)
 	if s.daemon != nil { // the watchdog is off for daemons
 		r.abandon = time.AfterFunc(s.opts.StuckAfter, func() {
@@ -71,35 +73,35 @@ func (s *scheduler[T]) cleanUp(r *run[T], obj T) error {
 
 // finishCleanupLocked retries any failure, without limit: giving up would hold the object for ever, in silence.
 func (s *scheduler[T]) finishCleanupLocked(r *run[T], f *task.Failure, now instant) {
-	t := r.task
+	c := s.cleanups[r.task]
 	switch {
 	case f != nil && (s.work.Err() != nil || s.state == StateInactive):
 		s.metrics.cancelled.Inc()
-	case t.cleanup == nil: // the object has been replaced
+	case c == nil: // the object has been replaced, or the term is over
 	case f == nil:
 		s.metrics.succeeded.Inc()
-		t.cleanup.done = true
+		c.done = true
 	default:
 		s.countFailure(f)
 		err := fmt.Errorf("OnDelete: %w", f.Err)
 		s.setLastError(err)
 		s.logAbout(r.obj, err, "Clean-up failed, so the finalizer stays", "attempt", r.attempt)
-		if t.cleanup.failures == 0 {
+		if c.failures == 0 {
 			s.countLocked(counts{failing: 1})
 			s.recordEventLocked(r.obj, task.ReasonFailing, err)
 		}
-		t.cleanup.failures = r.attempt
+		c.failures = r.attempt
 		delay := s.policy.Backoff.Delay(int(r.attempt))
 		if f.RetryAfter > 0 {
 			delay = f.RetryAfter
 		}
-		t.cleanup.retryAt = now.Elapsed + min(delay, farFuture)
+		c.retryAt = now.Elapsed + min(delay, farFuture)
 	}
 }
 
 func (s *scheduler[T]) endCleanupFailureLocked(t *taskEntry[T]) {
-	if t.cleanup != nil && t.cleanup.failures > 0 {
-		t.cleanup.failures = 0
+	if c := s.cleanups[t]; c != nil && c.failures > 0 {
+		c.failures = 0
 		s.countLocked(counts{failing: -1})
 	}
 }

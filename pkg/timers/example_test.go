@@ -247,3 +247,31 @@ func Example_besideAReconciler() {
 		return ctrl.Result{}, c.Status().Patch(ctx, widget, client.MergeFrom(before))
 	})
 }
+
+func ExampleTickSource_Reconciler() {
+	resync, err := timers.NewTickSource(mgr, &v1.Widget{}, timers.Options[*v1.Widget]{
+		Name: "resync", Schedule: timers.Every(time.Hour), Controls: true,
+	})
+	if err != nil {
+		panic(err)
+	}
+	err = ctrl.NewControllerManagedBy(mgr).For(&v1.Widget{}).WatchesRawSource(resync).Complete(resync.Reconciler(reconciler))
+	if err != nil {
+		panic(err)
+	}
+}
+
+// The backups go with their Widget, also if that is deleted while the operator is down.
+func ExampleOptions_onDelete() {
+	deleteBackups := func(context.Context, *v1.Widget) error { return nil }
+	backup, err := timers.New(mgr, &v1.Widget{}, backUp, timers.Options[*v1.Widget]{
+		Name: "backup", Schedule: timers.Every(24 * time.Hour), Spread: 24 * time.Hour,
+		Finalizer: "example.com/backup", OnDelete: deleteBackups,
+	})
+	if err != nil {
+		panic(err)
+	}
+	if err := mgr.Add(backup); err != nil {
+		panic(err)
+	}
+}

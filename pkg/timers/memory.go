@@ -134,9 +134,9 @@ func (s *scheduler[T]) takeCheckpoint() (_ checkpoint.Checkpoint, ok bool) {
 
 // unfinishedSlotLocked returns the slot that would be lost if the process died now, or zero.
 func (t *taskEntry[T]) unfinishedSlotLocked() time.Time {
-	switch r := t.run; {
-	case t.tick != nil && t.tick.servesSlot:
-		return t.tick.scheduled
+	switch r, k := t.run, t.scheduler.waitingTicks[t]; {
+	case k != nil && k.servesSlot:
+		return k.scheduled
 	case r != nil && r.servesSlot && !r.ended:
 		return r.scheduled
 	case t.writes != nil && t.writes.HasUnwrittenStatus():

@@ -64,8 +64,8 @@ func (s *scheduler[T]) advanceLocked(t *taskEntry[T], now instant) {
 	if t.Requested() {
 		s.acceptLocked(t, now)
 	}
-	if t.tick != nil {
-		s.enqueueLocked(t)
+	if k := s.waitingTicks[t]; k != nil {
+		s.enqueueLocked(t, k)
 	}
 	due, ok := s.dueLocked(t, now)
 	if t.awaitsToken && (!ok || due > now.Elapsed || t.awaitsWrites) {
@@ -81,6 +81,7 @@ func (s *scheduler[T]) advanceLocked(t *taskEntry[T], now instant) {
 		return
 	}
 	s.forgetWritesLocked(t)
+	delete(s.cleanups, t)
 	namespace, name := t.obj.GetNamespace(), t.obj.GetName()
 	if names := s.tasks[namespace]; names[name] == t {
 		delete(names, name)
@@ -92,8 +93,8 @@ func (s *scheduler[T]) advanceLocked(t *taskEntry[T], now instant) {
 
 // dueLocked returns the task's deadline in the pool, if it is to have one. It has none while it waits for a window.
 func (s *scheduler[T]) dueLocked(t *taskEntry[T], now instant) (due time.Duration, ok bool) {
-	if t.opening != nil {
-		s.leaveOpeningLocked(t)
+	if o := s.openingOf[t]; o != nil {
+		s.leaveOpeningLocked(t, o)
 		t.Release(now.Elapsed)
 	}
 	if s.state != StateActive {

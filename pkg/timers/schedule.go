@@ -25,6 +25,7 @@ func FixedDelay(d time.Duration) Schedule { return schedule.Interval{Period: d, 
 // Cron parses a schedule in CronJob's dialect: five fields, with names for months and weekdays, or a
 // descriptor such as @daily or "@every 90m". It also takes 7 for Sunday, and L for the last day of the
 // month. Letter case and spacing are free. A nil zone is UTC. An object with no history waits for its first slot.
+// Those of @every count from its creation.
 //
 // Where clocks change, a schedule that matches every hour follows real time. Any other runs once for
 // each local time: a skipped 02:30 runs at 03:30, and a repeated one at its first occurrence.

@@ -67,6 +67,10 @@ type scheduler[T client.Object] struct {
 	knowsAll  bool
 	// openings has the tasks that wait for a window, by the Unix nanosecond at which it opens.
 	openings map[int64]*opening[T]
+	// These have only the tasks that wait for a window, have a tick, or whose object is being cleaned up after.
+	openingOf    map[*taskEntry[T]]*opening[T]
+	waitingTicks map[*taskEntry[T]]*tick
+	cleanups     map[*taskEntry[T]]*cleanup
 	// resting has the objects of a source whose reconciles a pause has dropped.
 	resting map[types.NamespacedName]struct{}
 	// writer is nil until serve has begun.
@@ -88,6 +92,7 @@ func newScheduler[T client.Object](ctx context.Context, v *supervisor[T], shard 
 		supervisor: v, ctx: ctx, owner: term.OwnerFrom(ctx), held: term.Held(ctx), previous: v.schedulers[shard].Load(),
 		scope: checkpoint.Scope{Shards: layout.Count, By: layout.By, Shard: number}, began: v.clock.Now().Time,
 		openings: map[int64]*opening[T]{}, resting: map[types.NamespacedName]struct{}{},
+		openingOf: map[*taskEntry[T]]*opening[T]{}, waitingTicks: map[*taskEntry[T]]*tick{}, cleanups: map[*taskEntry[T]]*cleanup{},
 		progress:      make(chan struct{}, 1),
 		state:         StateActive,
 		clockBaseline: v.clock.Now().Time,
@@ -258,7 +263,8 @@ func (s *scheduler[T]) close() {
 		o.alarm.Stop()
 	}
 	s.unsaved.Store(false)
-	s.state, s.tasks, s.openings, s.resting, s.inherited = StateInactive, nil, nil, nil, nil
+	s.state, s.tasks, s.inherited = StateInactive, nil, nil
+	s.openings, s.openingOf, s.waitingTicks, s.cleanups, s.resting = nil, nil, nil, nil, nil
 }
 
 func (s *scheduler[T]) runsReturnedLocked() bool { return s.running.size == s.abandoned }

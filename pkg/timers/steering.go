@@ -12,8 +12,10 @@ import (
 // The annotations that [Options.Controls] obeys.
 const (
 	// PausedAnnotation is "true", or the names of timers with commas. No run of those starts for the object.
+	// A value that is not understood pauses every timer.
 	PausedAnnotation = controls.PausedKey
-	// RunNowAnnotation is any text, which may follow "timers=NAME,NAME;". Each new value gives one run.
+	// RunNowAnnotation is any text, which may follow "timers=NAME,NAME;". Each new value gives one run,
+	// and none of the last eight gives another.
 	RunNowAnnotation = controls.RunNowKey
 )
 

@@ -15,7 +15,7 @@ import (
 // taskEntry is the scheduler's record of one name. It passes from an object to its replacement, which is what keeps
 // their runs apart, and is dropped once nothing is left to do.
 //
-// There may be millions, so what most tasks do not need is behind pointers.
+// There may be millions, so what most tasks do not need is behind pointers, or in maps of the scheduler.
 type taskEntry[T client.Object] struct {
 	duequeue.Item
 	// Task decides when the object runs. It is live while the object is wanted and its namespace is selected.
@@ -26,10 +26,6 @@ type taskEntry[T client.Object] struct {
 	run *run[T]
 	// writes is nil unless the timer writes.
 	writes *writeback.Object[T]
-	// These are nil unless the task waits for a window, has a tick, or its object is being cleaned up after.
-	opening *opening[T]
-	tick    *tick
-	cleanup *cleanup
 
 	presence task.Presence
 	// awaitsWrites is true while the state of its writes forbids a run, and awaitsToken while it is in a limiter's line.
@@ -75,7 +71,7 @@ func (s *scheduler[T]) observeLocked(obj T, v *task.Evaluation, c task.Change, h
 		s.endCleanupFailureLocked(t)
 		s.trackWritesLocked(t, obj)
 		t.Reset(&s.policy)
-		t.cleanup = nil
+		delete(s.cleanups, t)
 	}
 	ownWrite := t.writes != nil && t.writes.Observe(obj)
 	t.obj, t.presence = obj, task.Observed(v.Unwanted == nil)
@@ -141,7 +137,7 @@ func (s *scheduler[T]) endTaskLocked(t *taskEntry[T], cause error) {
 		return
 	}
 	s.cancelRunLocked(t, cause)
-	t.tick = nil
+	delete(s.waitingTicks, t)
 	if cause != nil && !errors.Is(cause, ErrDeleted) && t.WaitsForSlots(&s.policy) {
 		s.noteChange() // if it comes back, it must not be owed the slots in between
 	}

@@ -46,10 +46,11 @@ type tick struct {
 // tickLocked turns a run that has just been claimed into a tick. One that is still waiting absorbs it.
 func (s *scheduler[T]) tickLocked(r *run[T], asked bool, due time.Duration, now instant) {
 	t := r.task
-	if t.tick == nil {
-		t.tick = &tick{due: due}
+	k := s.waitingTicks[t]
+	if k == nil {
+		k = &tick{due: due}
+		s.waitingTicks[t] = k
 	}
-	k := t.tick
 	if r.servesSlot || !k.servesSlot {
 		k.scheduled, k.servesSlot = r.scheduled, r.servesSlot
 	}
@@ -68,8 +69,7 @@ func (s *scheduler[T]) tickLocked(r *run[T], asked bool, due time.Duration, now 
 
 // enqueueLocked enqueues the task's tick. That of a request waits until the cache shows its record, which
 // would otherwise make the reconciler's own write conflict.
-func (s *scheduler[T]) enqueueLocked(t *taskEntry[T]) {
-	k := t.tick
+func (s *scheduler[T]) enqueueLocked(t *taskEntry[T], k *tick) {
 	if k.enqueued || k.steered.request != "" && !t.writes.ShowsRecord() && s.state == StateActive {
 		return
 	}
@@ -77,7 +77,7 @@ func (s *scheduler[T]) enqueueLocked(t *taskEntry[T]) {
 	key, asked := client.ObjectKeyFromObject(t.obj), k.asked
 	s.mu.afterUnlock(func() { s.ticks.add(key, asked) })
 	if !s.seesReconciles.Load() {
-		t.tick = nil
+		delete(s.waitingTicks, t)
 	}
 }
 
@@ -138,15 +138,16 @@ func (s *scheduler[T]) beginReconcile(key types.NamespacedName, paused bool) (r 
 		s.resting[key] = struct{}{}
 	}
 	t := s.tasks[key.Namespace][key.Name]
-	if t == nil || t.tick == nil || !t.tick.enqueued || t.run != nil || paused && t.tick.steered.request == "" {
+	k := s.waitingTicks[t]
+	if k == nil || !k.enqueued || t.run != nil || paused && k.steered.request == "" {
 		return nil, true
 	}
 	leave, ok := s.admit(t.obj)
 	if !ok {
 		return nil, true
 	}
-	k, now := t.tick, s.clock.Now()
-	t.tick = nil
+	now := s.clock.Now()
+	delete(s.waitingTicks, t)
 	r = &run[T]{task: t, obj: t.obj, scheduled: k.scheduled, next: k.next, steered: &k.steered, servesSlot: k.servesSlot, attempt: 1 + t.Failures()}
 	s.beginRunLocked(r, leave, now)
 	s.metrics.lateness.Observe(max(now.Elapsed-max(k.due, t.ReleasedAt()), 0).Seconds())

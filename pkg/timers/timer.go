@@ -72,7 +72,7 @@ func (t *Timer[T]) RunNow(key types.NamespacedName) error {
 // that run. A time that has passed is due at once, but the same time gives only one run. The zero time
 // restores the slot. An object whose schedule is nil or invalid still does not run.
 //
-// The time is kept in memory; see [Options.NextRun] for one that outlasts a restart.
+// The checkpoint has room for the times of about 3,000 objects. For more, use [Options.NextRun].
 // It fails with [ErrNotActive] or [ErrNoTask].
 func (t *Timer[T]) SetNextRun(key types.NamespacedName, at time.Time) error {
 	return t.engine.setNextRun(key, at)

@@ -72,13 +72,12 @@ func (s *scheduler[T]) awaitOpeningLocked(t *taskEntry[T], due time.Duration, at
 		o.alarm = duequeue.NewAlarm(s.clock, func() { s.open(o) })
 		s.openings[o.at] = o
 	}
-	o.due[t], t.opening = due, o
+	o.due[t], s.openingOf[t] = due, o
 	o.alarm.Set(now.Deadline(at))
 }
 
-func (s *scheduler[T]) leaveOpeningLocked(t *taskEntry[T]) {
-	o := t.opening
-	t.opening = nil
+func (s *scheduler[T]) leaveOpeningLocked(t *taskEntry[T], o *opening[T]) {
+	delete(s.openingOf, t)
 	delete(o.due, t)
 	if len(o.due) == 0 {
 		o.alarm.Stop()
