@@ -135,3 +135,18 @@ func TestAWatchThatTricklesIsGivenUpForAList(t *testing.T) {
 		})
 	}
 }
+
+func TestAFailingListIsRetriedAtABoundedRate(t *testing.T) {
+	for _, err := range []error{errForbidden, errDown} {
+		simulate(t, func(w *world) {
+			s := newServer(behaviour{}, "a")
+			w.inform(s, nil)
+			s.behave(behaviour{lags: true, listErr: err, watchErr: err})
+			<-w.wait()
+			time.Sleep(10 * time.Minute)
+			s.change(func() {
+				w.Expect(s.refusedLists).To(And(BeNumerically(">", 1), BeNumerically("<=", 100)), "in ten minutes")
+			})
+		})
+	}
+}

@@ -53,6 +53,7 @@ type server struct {
 	changed chan struct{}
 	// pages counts the barrier's, and wholeLists the informer's own.
 	pages, wholeLists int
+	refusedLists      int
 }
 
 func newServer(how behaviour, names ...string) *server {
@@ -108,6 +109,7 @@ func (s *server) ListWithContext(ctx context.Context, opts metav1.ListOptions) (
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.listErr != nil {
+		s.refusedLists++
 		return nil, s.listErr
 	}
 	list := &corev1.ConfigMapList{ListMeta: metav1.ListMeta{ResourceVersion: s.versionLocked(len(s.log))}}

@@ -34,7 +34,6 @@ func TestWhenAPeerTakesALockThatAStockReplicaFreed(t *testing.T) {
 		"twice, with a term between":       {[]*election.Lock{overwritten(current, "", 7, 1), overwritten(current, "stock", 8, 2), overwritten(current, "", 8, 3)}, claimed.Duration},
 		"from an older peer":               {[]*election.Lock{overwritten(older, "", 7, 1)}, defaults.LeaseDuration},
 		"from an older peer after a newer": {[]*election.Lock{overwritten(afterCurrent, "", 8, 1)}, defaults.LeaseDuration},
-		"seen held after an older peer":    {[]*election.Lock{overwritten(older, "stock", 8, 1), overwritten(older, "", 8, 2)}, 0},
 	} {
 		m := facing(defaults, c.seen[0])
 		for _, lock := range c.seen[1:] {

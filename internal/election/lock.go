@@ -102,8 +102,6 @@ func (m *Machine) noteEviction(now Instant, lock *Lock) {
 		if last != nil && last.Frozen {
 			m.evictedUntil = 0 // a freeze does no work
 		}
-	case lock.Former.Term == 0 && last != nil && last.Former != nil && last.Holder != "" && last.Term == lock.Term:
-		// An older peer did not record its term, but a stock replica was seen to hold the lock since, and has released it.
 	default:
 		duration := lock.Former.Duration
 		if duration == 0 && last != nil && last.Instance == lock.Former.Instance && !last.Frozen {

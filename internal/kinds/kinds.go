@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"reflect"
 
+	toolscache "k8s.io/client-go/tools/cache"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -52,4 +54,13 @@ func EmptyList(scheme *runtime.Scheme, item client.Object) (client.ObjectList, e
 	}
 	list.GetObjectKind().SetGroupVersionKind(gvk)
 	return list, nil
+}
+
+// LastState returns the object that an informer's handler is told has been deleted.
+func LastState[T runtime.Object](deletion any) (obj T, ok bool) {
+	if tombstone, missed := deletion.(toolscache.DeletedFinalStateUnknown); missed {
+		deletion = tombstone.Obj
+	}
+	obj, ok = deletion.(T)
+	return obj, ok
 }

@@ -117,9 +117,7 @@ func stockStatusGauge(name string, log logr.Logger) prometheus.Gauge {
 }
 
 func (r *reporter) Report(report campaign.Report) {
-	r.shards.set(shardCounts{
-		active: len(report.Active), catchingUp: report.CatchingUp, draining: report.Draining, unowned: report.Unowned, longestMove: report.LongestMove,
-	})
+	r.shards.set(report)
 	r.publish(statusOf(report), report.Lock)
 }
 
@@ -226,7 +224,7 @@ func (r *reporter) flush() {
 func (r *reporter) Drained(took time.Duration) { r.drainSeconds.Observe(took.Seconds()) }
 
 func (r *reporter) stopped() {
-	r.shards.set(shardCounts{})
+	r.shards.set(campaign.Report{})
 	r.publish(Status{State: StateStopped, Reason: "the peer has stopped", LastError: r.latest.Load().status.LastError}, nil)
 	r.flush()
 }

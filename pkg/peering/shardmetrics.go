@@ -3,20 +3,15 @@ package peering
 import (
 	"time"
 
+	"github.com/tenure-operator/tenure/pkg/peering/internal/campaign"
+
 	"github.com/prometheus/client_golang/prometheus"
 )
-
-// shardCounts is what a replica's shards are doing at one instant.
-type shardCounts struct {
-	active, catchingUp, draining, unowned int
-	// longestMove is for how long the slowest shard has been draining or catching up.
-	longestMove time.Duration
-}
 
 type shardMetrics struct {
 	active, catchingUp, draining, unowned, longestMove prometheus.Gauge
 	terms                                              prometheus.Counter
-	last                                               shardCounts
+	last                                               campaign.Report
 }
 
 func newShardMetrics(gauge func(name, help string, labels ...string) *prometheus.GaugeVec, counter func(name, help string, labels ...string) *prometheus.CounterVec) *shardMetrics {
@@ -32,12 +27,12 @@ func newShardMetrics(gauge func(name, help string, labels ...string) *prometheus
 }
 
 // set adds the differences, so that two peers in one process add up.
-func (m *shardMetrics) set(now shardCounts) {
-	now.longestMove = now.longestMove.Truncate(time.Second) // whole numbers add up to exactly 0 again
-	m.active.Add(float64(now.active - m.last.active))
-	m.catchingUp.Add(float64(now.catchingUp - m.last.catchingUp))
-	m.draining.Add(float64(now.draining - m.last.draining))
-	m.unowned.Add(float64(now.unowned - m.last.unowned))
-	m.longestMove.Add((now.longestMove - m.last.longestMove).Seconds())
+func (m *shardMetrics) set(now campaign.Report) {
+	now.LongestMove = now.LongestMove.Truncate(time.Second) // whole numbers add up to exactly 0 again
+	m.active.Add(float64(len(now.Active) - len(m.last.Active)))
+	m.catchingUp.Add(float64(now.CatchingUp - m.last.CatchingUp))
+	m.draining.Add(float64(now.Draining - m.last.Draining))
+	m.unowned.Add(float64(now.Unowned - m.last.Unowned))
+	m.longestMove.Add((now.LongestMove - m.last.LongestMove).Seconds())
 	m.last = now
 }

@@ -4,9 +4,10 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/tenure-operator/tenure/internal/kinds"
+
 	"github.com/tenure-operator/tenure/pkg/timers/internal/checkpoint"
 
-	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/seam"
@@ -36,10 +37,7 @@ func (h handler[T]) OnUpdate(oldObj, newObj any) {
 }
 
 func (h handler[T]) OnDelete(obj any) {
-	if tombstone, ok := obj.(toolscache.DeletedFinalStateUnknown); ok {
-		obj = tombstone.Obj
-	}
-	deleted, ok := obj.(T)
+	deleted, ok := kinds.LastState[T](obj)
 	if !ok {
 		return
 	}

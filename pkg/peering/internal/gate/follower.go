@@ -5,6 +5,8 @@ import (
 	"runtime"
 	"sync"
 
+	"github.com/tenure-operator/tenure/internal/kinds"
+
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	toolscache "k8s.io/client-go/tools/cache"
@@ -73,7 +75,7 @@ func (f *follower) OnDelete(deletion any) {
 		f.next.OnDelete(deletion)
 		return
 	}
-	last := lastStateOf(deletion)
+	last, _ := kinds.LastState[client.Object](deletion)
 	key, ok := f.holdLocked(last, last)
 	switch change := f.held[key]; {
 	case !ok:
@@ -83,13 +85,6 @@ func (f *follower) OnDelete(deletion any) {
 		change.deletion = deletion
 		f.held[key] = change
 	}
-}
-
-func lastStateOf(deletion any) any {
-	if tombstone, ok := deletion.(toolscache.DeletedFinalStateUnknown); ok {
-		return tombstone.Obj
-	}
-	return deletion
 }
 
 // holdLocked notes a change. Before the first term there is nothing to note: the handler knows no object.

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/tenure-operator/tenure/internal/kinds"
+
 	"k8s.io/apimachinery/pkg/types"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -80,7 +82,8 @@ func (h observedHandler) OnUpdate(old, obj any) {
 
 func (h observedHandler) OnDelete(deletion any) {
 	h.next.OnDelete(deletion)
-	h.report(lastStateOf(deletion), true)
+	last, _ := kinds.LastState[client.Object](deletion)
+	h.report(last, true)
 }
 
 func (h observedHandler) report(obj any, deleted bool) {

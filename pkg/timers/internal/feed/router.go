@@ -5,8 +5,9 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/tenure-operator/tenure/internal/kinds"
+
 	"k8s.io/apimachinery/pkg/types"
-	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/seam"
@@ -100,11 +101,7 @@ func (s *shardState) ensureLocked(key types.NamespacedName) *entry {
 
 // OnDelete implements [Handler].
 func (r *Router) OnDelete(deletion any) {
-	last := deletion
-	if tombstone, ok := deletion.(toolscache.DeletedFinalStateUnknown); ok {
-		last = tombstone.Obj
-	}
-	obj, ok := last.(client.Object)
+	obj, ok := kinds.LastState[client.Object](deletion)
 	if !ok {
 		return
 	}
