@@ -7,6 +7,9 @@ import (
 	"reflect"
 	"sync"
 
+	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/usercode"
+
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -79,4 +82,37 @@ func (w *Workload) checkKind(kind client.Object) error {
 		return fmt.Errorf("%w, or set the manager's Controller.EnableWarmup to false", err)
 	}
 	return err
+}
+
+func (w *Workload) warmUpLocked(j *job) {
+	warmup := w.warmupOf(j.Runnable)
+	if warmup == nil {
+		return
+	}
+	w.warming++
+	channels.Signal(w.warmed)
+	ctx := w.lifeOfLocked(j)
+	if _, isController := controllerName(j.Runnable); isController {
+		ctx, j.endWarmup = context.WithCancelCause(ctx)
+	}
+	w.background.Go(func() {
+		if err := usercode.Call(func() error { return warmup(ctx) }); err != nil {
+			w.returned(ctx, "warming up "+j.name, err)
+			return
+		}
+		w.mu.Lock()
+		w.warming--
+		w.mu.Unlock()
+		channels.Signal(w.warmed)
+	})
+}
+
+// Warmed returns a channel that is signalled when the result of IsWarm may have changed.
+func (w *Workload) Warmed() <-chan struct{} { return w.warmed }
+
+// IsWarm reports whether the workload has started, and every warm-up has returned.
+func (w *Workload) IsWarm() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.life != nil && w.warming == 0
 }

@@ -11,11 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/go-logr/logr"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/shard"
@@ -53,26 +50,6 @@ type job struct {
 
 func (j *job) sharded() bool { return j.kind == perKey || j.refiller.sharded() }
 
-// Config is what a [Workload] knows of its replica.
-type Config struct {
-	Log logr.Logger
-	// Terms are the leader's. Shards is nil if one replica is active.
-	Terms  *term.Sequence
-	Shards *term.Shards
-	// Singletons names the controllers that only the leader runs, although there are Shards.
-	Singletons []string
-	// Cache is the manager's. Tracker is nil unless it can check that before a term.
-	Cache   cache.Cache
-	Tracker *catchup.Tracker
-	// Quitting ends when the peer must leave. Its cause is term.ErrShuttingDown or a failure.
-	Quitting context.Context
-	Quit     context.CancelCauseFunc
-	// Standalone means that there is no election, and Pauses that a term can follow the leader's.
-	Standalone, Pauses bool
-	// StaysCold is true if the manager's EnableWarmup is false, and FollowsShards if the cache has only this replica's namespaces.
-	StaysCold, FollowsShards bool
-}
-
 // Workload is the Runnables of a peer. Its methods are safe for concurrent use.
 type Workload struct {
 	Config
@@ -106,28 +83,6 @@ func New(cfg Config) *Workload {
 
 // Elected returns a channel that closes when the leader's first term begins.
 func (w *Workload) Elected() <-chan struct{} { return w.elected }
-
-// Owner returns what admits work on a key.
-func (w *Workload) Owner() term.Owner { return w.ownerOf(w.Shards != nil) }
-
-// ownerOf returns what admits sharded work, or the leader's.
-func (w *Workload) ownerOf(sharded bool) term.Owner {
-	if sharded {
-		return w.Shards
-	}
-	return w.Terms
-}
-
-// Sequence returns the terms of a shard, or of shard.Leader.
-func (w *Workload) Sequence(number int) *term.Sequence {
-	if number == shard.Leader {
-		return w.Terms
-	}
-	return w.Shards.Sequence(number)
-}
-
-// outlivesTerms reports whether a term can begin in a process that has worked before.
-func (w *Workload) outlivesTerms() bool { return w.Pauses || w.Shards != nil }
 
 // Check says what is wrong with the way in which the Runnables were added. Call it before Start.
 func (w *Workload) Check() error { return cmp.Or(w.checkSingletons(), w.checkGates()) }
@@ -259,29 +214,6 @@ func (w *Workload) BeginTerms(terms map[int]*term.Term) {
 	}
 }
 
-func (w *Workload) warmUpLocked(j *job) {
-	warmup := w.warmupOf(j.Runnable)
-	if warmup == nil {
-		return
-	}
-	w.warming++
-	channels.Signal(w.warmed)
-	ctx := w.lifeOfLocked(j)
-	if _, isController := controllerName(j.Runnable); isController {
-		ctx, j.endWarmup = context.WithCancelCause(ctx)
-	}
-	w.background.Go(func() {
-		if err := usercode.Call(func() error { return warmup(ctx) }); err != nil {
-			w.returned(ctx, "warming up "+j.name, err)
-			return
-		}
-		w.mu.Lock()
-		w.warming--
-		w.mu.Unlock()
-		channels.Signal(w.warmed)
-	})
-}
-
 // lifeOfLocked tells work that outlasts a term, such as a controller's sources, whom to ask about a key.
 func (w *Workload) lifeOfLocked(j *job) context.Context {
 	return term.WithOwner(w.life, w.ownerOf(j.sharded()))
@@ -385,16 +317,6 @@ func (w *Workload) controllerNames() (names []string) {
 		}
 	}
 	return names
-}
-
-// Warmed returns a channel that is signalled when the result of IsWarm may have changed.
-func (w *Workload) Warmed() <-chan struct{} { return w.warmed }
-
-// IsWarm reports whether the workload has started, and every warm-up has returned.
-func (w *Workload) IsWarm() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.life != nil && w.warming == 0
 }
 
 // ReturnedAll closes when the controllers and warm-ups have. The peer must be quitting.
