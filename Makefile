@@ -56,7 +56,7 @@ test: control-plane $(GINKGO) ## Run the quick tests, on a real control plane an
 	@hack/test.sh $(GINKGO) --race $(PACKAGES)
 
 .PHONY: test-all
-test-all: ## Also run the slow specs, the end-to-end suite, the demo, the plugin's generated projects and the long simulations.
+test-all: ## Also run the slow specs, the end-to-end suites, the demo, the plugin's generated projects and the long simulations.
 	@ALL=1 $(MAKE) --no-print-directory test
 
 # The race detector would need every dependency compiled once more. `list -export` compiles and does not link.

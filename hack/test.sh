@@ -10,7 +10,7 @@ build=("$build_flag" --ldflags=-w --vet=off) # make lint vets
 
 export labels='!slow'
 seeds=1000
-left_out='^\./(test/bench/|test/e2e |test/kubebuilder |cmd/demo )'
+left_out='^\./(test/bench/|test/e2e |test/deploy |test/kubebuilder |cmd/demo )'
 if [[ -n ${ALL:-} ]]; then
   labels='' seeds=10000 left_out='^\./test/bench/'
 elif [[ $* != *...* ]]; then
@@ -60,6 +60,9 @@ run_others() {
   # Each simulation runs on one goroutine, so the race detector would only make it ten times slower.
   if ((${#simulation[@]})); then
     nice go test "${build[@]}" --race=false "${simulation[@]}" -seeds "$seeds" || status=1
+  fi
+  if [[ -n ${ALL:-} && " ${parallel[*]} " == *' ./pkg/timers '* ]]; then
+    nice go test "${build[@]}" --race=false ./pkg/timers -run '^TestNoSlotIsLost' -seeds 1000 || status=1
   fi
   return "$status"
 }

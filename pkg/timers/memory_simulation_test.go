@@ -22,7 +22,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 0, "the first seed of the simulation of checkpoints")
-	seeds     = flag.Uint64("seeds", 60, "how many seeds it runs")
+	seeds     = flag.Uint64("seeds", 24, "how many seeds it runs")
 )
 
 // Replicas with real timers pass shards among them, stop and crash, while objects fail, pause and change.

@@ -1,8 +1,8 @@
 // Package gate runs a manager's leader-only work during terms, and at no other time.
 //
 // A [Workload] knows the replica's terms (config.go), holds the Runnables (workload.go),
-// and warms their informers on a standby (warmup.go). It puts
-// each controller's reconciler behind a gate (gate.go), and adapts its sources (sources.go).
+// and warms their informers on a standby (warmup.go). It puts each controller's reconciler behind a gate
+// (gate.go), and adapts its sources (sources.go).
 //
 // A controller that outlives a term must begin the next as a new leader's does. So its event handlers hear
 // nothing between terms, and of every object when one begins (feed.go, follower.go, refill.go). Requests
