@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -21,7 +22,7 @@ import (
 	"github.com/tenure-operator/tenure/pkg/timers"
 )
 
-// periodic is a controller with one worker that reconciles each object now and then.
+// periodic is a controller with one worker that reconciles each object now and then, unless its name begins with "quiet".
 type periodic struct {
 	namespace string
 	// work is how long a reconcile takes.
@@ -43,6 +44,8 @@ func (p *periodic) create(ctx context.Context, prefix string, count int) {
 	}
 }
 
+func isPeriodic(name string) bool { return !strings.HasPrefix(name, "quiet") }
+
 type way string
 
 const (
@@ -60,7 +63,7 @@ func (p *periodic) start(how way, prioritized bool, period, spread time.Duration
 		p.reconciled = append(p.reconciled, req.Name)
 		p.mu.Unlock()
 		time.Sleep(p.work)
-		if how == byRequeue {
+		if how == byRequeue && isPeriodic(req.Name) {
 			return ctrl.Result{RequeueAfter: period}, nil
 		}
 		return ctrl.Result{}, nil
@@ -71,7 +74,10 @@ func (p *periodic) start(how way, prioritized bool, period, spread time.Duration
 	}
 	builder := ctrl.NewControllerManagedBy(mgr).For(&testapi.Widget{}).WithOptions(options)
 	if how != byRequeue {
-		ticks := must(timers.NewTickSource(mgr, &testapi.Widget{}, timers.Options[*testapi.Widget]{Name: "periodic", Schedule: timers.Every(period), Spread: spread}))
+		ticks := must(timers.NewTickSource(mgr, &testapi.Widget{}, timers.Options[*testapi.Widget]{
+			Name: "periodic", Schedule: timers.Every(period), Spread: spread,
+			When: func(widget *testapi.Widget) bool { return isPeriodic(widget.Name) },
+		}))
 		builder = builder.WatchesRawSource(ticks)
 		if how == byReconciler {
 			reconciler = ticks.Reconciler(reconciler)
@@ -95,12 +101,13 @@ var _ = DescribeTableSubtree("Periodic reconciles", func(how way, prioritized bo
 	})
 
 	It("let every reconcile of the start be made, although they keep the queue full", func(ctx SpecContext) {
-		const objects = 60
+		const busy, quiet = 20, 40
 		p.work = 20 * time.Millisecond
-		p.create(ctx, "old-", objects)
+		p.create(ctx, "busy-", busy)
+		p.create(ctx, "quiet-", quiet)
 		p.start(how, prioritized, 100*time.Millisecond, 100*time.Millisecond)
-		Eventually(func() int { return len(p.order()) }).Should(BeNumerically(">=", objects))
-		Expect(sets.New(p.order()[:objects]...)).To(HaveLen(objects))
+		Eventually(func() int { return len(p.order()) }).Should(BeNumerically(">=", busy+quiet))
+		Expect(sets.New(p.order()[:busy+quiet]...)).To(HaveLen(busy + quiet))
 	})
 
 	It("keep a new object waiting for no more than the queue must", func(ctx SpecContext) {
