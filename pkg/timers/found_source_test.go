@@ -1,0 +1,138 @@
+package timers_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/tenure-operator/tenure/pkg/timers"
+)
+
+// wrapped is a source with Reconciler. The test is its controller.
+type wrapped struct {
+	*timers.TickSource[*widget]
+	w     *world
+	inner reconcile.Reconciler
+	// runs has what RunFrom gave in each reconcile.
+	runs journal[timers.Run]
+	stop func()
+}
+
+func (w *world) wrapped(mgr manager.Manager, opts options, fn func(context.Context) error) *wrapped {
+	opts.Name = w.name
+	s := &wrapped{TickSource: must(timers.NewTickSource(mgr, &widget{}, opts)), w: w}
+	s.inner = s.Reconciler(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+		s.runs.add(timers.RunFrom(ctx))
+		return reconcile.Result{}, fn(ctx)
+	}))
+	queue := workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[reconcile.Request]())
+	ctx, cancel := context.WithCancel(context.Background())
+	s.stop = func() {
+		cancel()
+		queue.ShutDown()
+		w.sleep(time.Minute)
+	}
+	w.t.Cleanup(s.stop)
+	w.Expect(s.Start(ctx, queue)).To(Succeed())
+	w.sleep(0)
+	return s
+}
+
+func (s *wrapped) reconcile(name string) error {
+	_, err := s.inner.Reconcile(context.Background(), reconcile.Request{NamespacedName: key(name)})
+	return err
+}
+
+func succeed(context.Context) error { return nil }
+
+// standby is a manager that is elected when the channel closes.
+type standby struct {
+	manager.Manager
+	elected chan struct{}
+}
+
+func (s standby) Elected() <-chan struct{} { return s.elected }
+
+// A controller with EnableWarmup starts its sources on a standby.
+func TestASourceThatWarmedUpStartsFromTheLeadersLastCheckpoint(t *testing.T) {
+	remember(t, func(w *remembering) {
+		w.create("a", stamped)
+		leader := w.wrapped(w.mgr, atOne, func(ctx context.Context) error { return timers.SetNextRun(ctx, w.began.Add(5*hour)) })
+		w.sleep(time.Minute)
+		mgr := standby{w.mgr, make(chan struct{})}
+		next := w.wrapped(mgr, atOne, succeed)
+		w.until(2 * hour)
+		w.Expect(leader.reconcile("a")).To(Succeed())
+		leader.stop()
+		close(mgr.elected)
+		w.sleep(time.Minute)
+		w.Expect(next.reconcile("a")).To(Succeed())
+		w.Expect(next.runs.all()).To(HaveExactElements(BeZero()), "the leader has run that slot")
+		w.Expect(next.Task(key("a"))).To(HaveField("NextRun", BeTemporally("==", w.began.Add(5*hour))))
+	})
+}
+
+func TestTheRetryOfATicksReconcileStillServesItsSlot(t *testing.T) {
+	remember(t, func(w *remembering) {
+		w.create("a", stamped)
+		once := failing(1)
+		src := w.wrapped(w.mgr, atOne, func(ctx context.Context) error {
+			if err := once(ctx, nil); err != nil {
+				return err
+			}
+			return timers.SetNextRun(ctx, w.began.Add(5*hour))
+		})
+		w.until(hour)
+		w.Expect(src.reconcile("a")).To(MatchError(errBroken))
+		w.Expect(src.reconcile("a")).To(Succeed())
+		w.Expect(src.runs.all()).To(HaveEach(HaveField("Scheduled", BeTemporally("==", w.began.Add(hour)))))
+	})
+}
+
+func TestATickThatHasWaitedInTheQueueObeysWindowsAndMaxLateness(t *testing.T) {
+	for name, opts := range map[string]options{
+		"a Deny window": {Schedule: atOne.Schedule, Windows: []timers.Window{{Start: "0 2 * * *", Length: 8 * hour, Deny: true}}},
+		"MaxLateness":   {Schedule: atOne.Schedule, MaxLateness: time.Minute},
+	} {
+		t.Run(name, func(t *testing.T) {
+			remember(t, func(w *remembering) {
+				w.create("a", stamped)
+				src := w.wrapped(w.mgr, opts, succeed)
+				w.until(3 * hour)
+				w.Expect(src.reconcile("a")).To(Succeed())
+				w.Expect(src.runs.all()).NotTo(ContainElement(Not(BeZero())))
+			})
+		})
+	}
+}
+
+// A source refuses StuckAfter and Timeout, so nobody could raise the limit.
+func TestALongReconcileIsNotReportedAsStuck(t *testing.T) {
+	remember(t, func(w *remembering) {
+		w.create("a", stamped)
+		src := w.wrapped(w.mgr, atOne, func(ctx context.Context) error { return taking(2*time.Minute)(ctx, nil) })
+		w.until(hour)
+		w.Expect(src.reconcile("a")).To(Succeed())
+		w.Expect(w.events.all()).To(BeEmpty())
+		w.Expect(src.Status().LastError).NotTo(HaveOccurred())
+	})
+}
+
+func TestARequestThatWaitsInTheControllersQueueCanBeWithdrawn(t *testing.T) {
+	remember(t, func(w *remembering) {
+		keeper := w.keepRecords()
+		w.create("a", stamped, paused("true"), requested("1"))
+		src := w.wrapped(w.mgr, options{Schedule: atOne.Schedule, Controls: true}, succeed)
+		w.sleep(second)
+		w.edit("a", keeper.shown())
+		w.edit("a", func(obj *widget) { delete(obj.Annotations, timers.RunNowAnnotation) })
+		w.Expect(src.reconcile("a")).To(Succeed())
+		w.sleep(second)
+		w.Expect(keeper.results()).To(HaveExactElements("1 Accepted", "1 Withdrawn"))
+	})
+}
