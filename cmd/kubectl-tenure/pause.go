@@ -14,7 +14,7 @@ import (
 )
 
 // onlyTicks is true of every pause, and the plugin cannot tell whether the operator has a source.
-const onlyTicks = "Of a controller, a pause stops only the ticks, unless its reconciler is wrapped in TickSource.Reconciler."
+const onlyTicks = "Reconcilers go on, and lose only their ticks, unless the operator wraps them in TickSource.Reconciler."
 
 // pauseReport is the result of pause and of unpause.
 type pauseReport struct {

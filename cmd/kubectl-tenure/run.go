@@ -73,11 +73,12 @@ var runRemarks = map[runResult]string{
 func (r runReport) describe(to *page) {
 	for _, item := range r.Items {
 		for _, answer := range item.Timers {
-			if answer.Result == controls.Enqueued {
+			switch {
+			case answer.Result == controls.Enqueued:
 				to.line("%s: %s %s; the source does not see the reconcile's result", item.short, answer.Name, answer.Result)
-			} else if answer.Message == "" {
+			case answer.Message == "":
 				to.line("%s: %s %s", item.short, answer.Name, abridge(string(answer.Result), maxName))
-			} else {
+			default:
 				to.line("%s: %s %s: %s", item.short, answer.Name, abridge(string(answer.Result), maxName), abridge(answer.Message, maxSentence))
 			}
 		}

@@ -24,23 +24,23 @@ func (s *scheduler[T]) needsCleanupLocked(t *taskEntry[T]) bool {
 }
 
 // cleanupDueLocked returns when to call OnDelete, if at all. No pause, window or limiter holds up a deletion.
-func (s *scheduler[T]) cleanupDueLocked(t *taskEntry[T], now instant) (due time.Duration, ok bool) {
+func (s *scheduler[T]) cleanupDueLocked(t *taskEntry[T]) (due time.Duration, ok bool) {
 	if !s.needsCleanupLocked(t) {
 		s.endCleanupFailureLocked(t)
 		return 0, false
 	}
 	if s.cleanups[t] == nil {
-		s.cleanups[t] = &cleanup{retryAt: now.Elapsed}
+		s.cleanups[t] = &cleanup{retryAt: 1} // before any backlog of slots
 	}
 	return s.cleanups[t].retryAt, true
 }
 
-// claimCleanupLocked returns the run that calls OnDelete, if that is due.
+// claimCleanupLocked returns the run in which a worker calls OnDelete, if that is due. A daemon's gets a goroutine.
 func (s *scheduler[T]) claimCleanupLocked(t *taskEntry[T], now instant) *run[T] {
 	if s.state != StateActive || t.run != nil {
 		return nil
 	}
-	if due, ok := s.cleanupDueLocked(t, now); !ok || due > now.Elapsed {
+	if due, ok := s.cleanupDueLocked(t); !ok || due > now.Elapsed {
 		s.advanceLocked(t, now)
 		return nil
 	}
@@ -51,16 +51,19 @@ func (s *scheduler[T]) claimCleanupLocked(t *taskEntry[T], now instant) *run[T] 
 	}
 	r := &run[T]{task: t, obj: t.obj, scheduled: now.Time, attempt: s.cleanups[t].failures + 1, cleansUp: true, uncached: !t.presence.IsCached()}
 	s.beginRunLocked(r, leave, now)
-	if s.daemon != nil { // the watchdog is off for daemons
-		r.abandon = time.AfterFunc(s.opts.StuckAfter, func() {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			if t.run == r {
-				s.reportStuckLocked(r, fmt.Errorf("OnDelete: %w after %v", ErrStuck, s.opts.StuckAfter))
-			}
-		})
+	if s.daemon == nil {
+		return r
 	}
-	return r
+	// The watchdog is off for daemons.
+	r.abandon = time.AfterFunc(s.opts.StuckAfter, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if t.run == r {
+			s.reportStuckLocked(r, fmt.Errorf("OnDelete: %w after %v", ErrStuck, s.opts.StuckAfter))
+		}
+	})
+	s.launchDaemonLocked(r, t.viewLocked(), now)
+	return nil
 }
 
 // cleanUp needs the lock released.
@@ -77,7 +80,7 @@ func (s *scheduler[T]) finishCleanupLocked(r *run[T], f *task.Failure, now insta
 	switch {
 	case f != nil && (s.work.Err() != nil || s.state == StateInactive):
 		s.metrics.cancelled.Inc()
-	case c == nil: // the object has been replaced, or the term is over
+	case c == nil, r.ended: // the term is over, or the object has been replaced
 	case f == nil:
 		s.metrics.succeeded.Inc()
 		c.done = true

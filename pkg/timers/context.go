@@ -11,7 +11,7 @@ import (
 // Run describes one call of a [Func].
 type Run struct {
 	// Scheduled is the slot that the run serves: the last one, if several were missed. A retry keeps its
-	// slot. For [Timer.RunNow], a request and a next run that was set, it is the time of the run.
+	// slot. For [Timer.RunNow], a request and a next run that was set, it is the time of the run, unless a slot is due too.
 	// Record it for [Options.LastRun].
 	Scheduled time.Time
 	// Next is the slot after that, or zero if there is none. For [FixedDelay] it is the earliest possible.
@@ -26,7 +26,7 @@ type Run struct {
 	WindowCloses time.Time
 }
 
-// RunFrom returns the run that ctx belongs to, or the zero Run outside a [Func].
+// RunFrom returns the run that ctx belongs to, or the zero Run outside a [Func] and the reconcile of a tick.
 func RunFrom(ctx context.Context) Run {
 	if r, ok := ctx.Value(runKey{}).(interface{ describe() Run }); ok {
 		return r.describe()

@@ -114,6 +114,9 @@ func (s *scheduler[T]) launchDaemonLocked(r *run[T], state writeback.View[T], no
 
 // abandonLaterLocked frees the task of a cancelled daemon that does not return.
 func (s *scheduler[T]) abandonLaterLocked(r *run[T]) {
+	if r.abandon != nil {
+		r.abandon.Stop()
+	}
 	r.abandon = time.AfterFunc(s.daemon.stopTimeout, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()

@@ -7,7 +7,7 @@ import (
 
 // watchClosedLocked ends a task whose watch has closed.
 func (s *scheduler[T]) watchClosedLocked(t *taskEntry[T], why seam.Departure, now instant) {
-	s.inherited = nil // it would be out of date if the object came back
+	s.noteDepartureLocked(t, why == seam.CacheStopped, now)
 	if why != seam.CacheStopped {
 		s.uncacheLocked(t, task.AfterNamespaceLeft(why), ErrNamespaceLeft, now)
 	} else if s.ctx.Err() == nil { // during a stop, runs keep their grace
@@ -19,6 +19,7 @@ func (s *scheduler[T]) watchClosedLocked(t *taskEntry[T], why seam.Departure, no
 // deletedFromCacheLocked ends a task after a Delete event. A cache with a selector sends the same event for an
 // object that stops matching, so there only the server can tell.
 func (s *scheduler[T]) deletedFromCacheLocked(t *taskEntry[T], now instant) {
+	s.noteDepartureLocked(t, false, now)
 	if !s.cache.MayFilter() || t.obj.GetDeletionTimestamp() != nil {
 		s.uncacheLocked(t, t.presence.AfterDelete(), ErrDeleted, now)
 		return

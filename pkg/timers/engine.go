@@ -42,8 +42,8 @@ type engine[T client.Object] struct {
 	api      *writeback.Kind[T]
 	cache    *feed.View
 
-	// keeper is nil for a daemon, which has no slots.
-	keeper *keeper[T]
+	// checkpoints is nil for a daemon, which has no slots.
+	checkpoints *keeper[T]
 	// seesReconciles is true once a source's reconciler has been wrapped.
 	seesReconciles atomic.Bool
 	// warned has the options that checkUnit has warned of.
@@ -72,7 +72,7 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 	role := "daemon"
 	if daemon == nil {
 		role = "timer"
-		e.keeper = &keeper[T]{engine: e, turn: make(chan struct{}, 1)}
+		e.checkpoints = &keeper[T]{engine: e, turn: make(chan struct{}, 1)}
 	}
 	e.log = mgr.GetLogger().WithValues(role, opts.Name)
 	e.siblings = siblingsOf(mgr.GetHTTPClient())

@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
+
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -132,6 +134,11 @@ func (k *keeper[T]) open(ctx context.Context) error {
 	name := home.ObjectName(key.Name+"-timer-"+e.opts.Name, identity...)
 	k.store = &checkpoint.Store{
 		Leases: leases.Leases(key.Namespace), Name: name, Timer: e.opts.Name, Kind: e.gvk.GroupKind().String(),
+		OnCreate: func() {
+			if e.opts.ScheduleFor != nil || (schedule.Timing{Schedule: e.opts.Schedule}).WaitsForSlots(e.opts.Spread) {
+				e.log.Info("There was no checkpoint yet, so slots count from LastRun or from now", "lease", key.Namespace+"/"+name)
+			}
+		},
 		OnLoss: func(err error) {
 			e.metrics.checkpointErrors.Inc()
 			e.log.Error(err, "Replacing the checkpoint; objects may repeat their last slot", "lease", key.Namespace+"/"+name)
@@ -144,6 +151,9 @@ func (k *keeper[T]) open(ctx context.Context) error {
 func (k *keeper[T]) report(err error) {
 	const consequence = "Cannot keep a checkpoint, so each start runs the latest slot of every object that has no LastRun"
 	isNew := k.problem == nil || isLasting(err) != isLasting(k.problem)
+	if err == nil && k.problem != nil {
+		k.engine.log.Info("The checkpoint is being kept again")
+	}
 	k.problem = err
 	if err == nil {
 		return
@@ -171,7 +181,7 @@ func (k *keeper[T]) keep(ctx context.Context, v *supervisor[T]) {
 		if !backoff.Sleep(ctx, max(saveDelay, time.Until(notBefore))) || !k.takeTurn(ctx) {
 			return
 		}
-		pause := k.save(ctx, v.activeSchedulers())
+		pause := k.save(ctx, v.activeSchedulers(), false)
 		k.endTurn()
 		notBefore = time.Now().Add(pause)
 	}
@@ -191,17 +201,17 @@ func (k *keeper[T]) saveLast(s *scheduler[T]) {
 	for waiting := range k.stopping.Range {
 		all = append(all, waiting.(*scheduler[T]))
 	}
-	k.save(ctx, all)
+	k.save(ctx, all, true)
 }
 
 // save needs the turn. It returns how long to pause before the next.
-func (k *keeper[T]) save(ctx context.Context, schedulers []*scheduler[T]) (pause time.Duration) {
+func (k *keeper[T]) save(ctx context.Context, schedulers []*scheduler[T], isLast bool) (pause time.Duration) {
 	if k.homeErr != nil {
 		return farFuture
 	}
 	taken := map[*scheduler[T]]checkpoint.Checkpoint{}
 	for _, s := range schedulers {
-		if c, ok := s.takeCheckpoint(); ok && k.isNews(&c) {
+		if c, ok := s.takeCheckpoint(); ok && k.isNews(&c, isLast) {
 			taken[s] = c
 		}
 	}
@@ -238,8 +248,9 @@ func (k *keeper[T]) save(ctx context.Context, schedulers []*scheduler[T]) (pause
 	return saveInterval
 }
 
-// isNews is false for a checkpoint with nothing in it, unless that replaces one that has something.
-func (k *keeper[T]) isNews(c *checkpoint.Checkpoint) bool {
+// isNews is false for a checkpoint with nothing in it, unless that replaces one that has something, or
+// says when a gap began.
+func (k *keeper[T]) isNews(c *checkpoint.Checkpoint, isLast bool) bool {
 	if !c.IsEmpty() {
 		return true
 	}
@@ -247,7 +258,7 @@ func (k *keeper[T]) isNews(c *checkpoint.Checkpoint) bool {
 		return false
 	}
 	stored, ok := k.store.Record().Current(c.Scope)
-	return !ok || !stored.IsEmpty()
+	return isLast || !ok || !stored.IsEmpty()
 }
 
 func (v *supervisor[T]) activeSchedulers() (all []*scheduler[T]) {

@@ -3,6 +3,8 @@ package timers
 import (
 	"time"
 
+	"k8s.io/utils/ptr"
+
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/channels"
@@ -12,13 +14,8 @@ import (
 
 // This file starts a scheduler's tasks from the last term's checkpoint, and makes the next.
 
-const (
-	// inheritanceLife is how long an object may be late, as in a namespace that is slow to sync, and still
-	// start from the checkpoint.
-	inheritanceLife = 10 * time.Minute
-	// snapshotBatch is how many tasks are copied before the lock is released.
-	snapshotBatch = 256
-)
+// snapshotBatch is how many tasks are copied before the lock is released.
+const snapshotBatch = 256
 
 // inherit reads the checkpoint. It must come before the first event.
 func (s *scheduler[T]) inherit() {
@@ -28,7 +25,7 @@ func (s *scheduler[T]) inherit() {
 	index := s.keeper.load(s.ctx, s.began)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.inherited = index
+	s.inherited = index.For(s.scope)
 	if own, ok := index.Current(s.scope); !ok || own.Anyone {
 		s.noteChange()
 	}
@@ -36,11 +33,16 @@ func (s *scheduler[T]) inherit() {
 
 // startOfLocked says where the task of an object that has just been added starts.
 func (s *scheduler[T]) startOfLocked(obj T, v *task.Evaluation, inInitialList bool, now instant) checkpoint.Start {
+	id := checkpoint.IDOf(obj.GetUID())
+	if start, returns := s.departed[id]; returns {
+		delete(s.departed, id)
+		return ptr.Deref(start, checkpoint.Start{})
+	}
 	if s.inherited == nil || !inInitialList && s.isNew(obj) {
 		return checkpoint.Start{}
 	}
 	found := checkpoint.Object{
-		Key: client.ObjectKeyFromObject(obj), ID: checkpoint.IDOf(obj.GetUID()), Schedule: v.Fingerprint(),
+		Key: client.ObjectKeyFromObject(obj), ID: id, Schedule: v.Fingerprint(),
 		Created: obj.GetCreationTimestamp().Time, Initial: inInitialList && !s.knowsAll,
 	}
 	for _, entry := range obj.GetManagedFields() {
@@ -49,6 +51,24 @@ func (s *scheduler[T]) startOfLocked(obj T, v *task.Evaluation, inInitialList bo
 		}
 	}
 	return s.inherited.Find(found, now.Time)
+}
+
+// noteDepartureLocked says where an object that is leaving the cache starts if it returns in this term, when
+// the checkpoint is out of date. If only its watch has ended, its slots go on.
+func (s *scheduler[T]) noteDepartureLocked(t *taskEntry[T], watchEnded bool, now instant) {
+	var start *checkpoint.Start
+	switch {
+	case s.inherited == nil:
+		return
+	case watchEnded && t.Live() && t.WaitsForSlots(&s.policy):
+		start = &checkpoint.Start{From: now.Time, Exception: checkpoint.Exception{Due: checkpoint.TimeOf(t.unfinishedSlotLocked())}}
+		if slot := t.Slot(); start.Due == 0 && !slot.After(now.Time) {
+			start.Due = checkpoint.TimeOf(slot)
+		}
+	case s.isNew(t.obj), t.obj.GetDeletionTimestamp() != nil, t.IsOrdinary(&s.policy):
+		return
+	}
+	s.departed[checkpoint.IDOf(t.obj.GetUID())] = start
 }
 
 // isNew reports whether the object was created in this term.
@@ -61,7 +81,8 @@ func (s *scheduler[T]) resumeLocked(t *taskEntry[T], start *checkpoint.Start, ju
 	if s.keeper == nil {
 		return
 	}
-	s.reportHealthLocked(t, t.Resume(&s.policy, start, t.obj.GetCreationTimestamp().Time, now))
+	health := t.Resume(&s.policy, start, t.obj.GetCreationTimestamp().Time, now)
+	s.countLocked(counts{failing: health.Failing}) // the failure has had its Event
 	if justCreated && s.ticks != nil {
 		t.SkipFirstRun(&s.policy, now) // its creation has brought a reconcile
 	}
@@ -77,9 +98,6 @@ func (s *scheduler[T]) knowsAllTasks() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.knowsAll = s.knowsAll || synced
-	if s.inherited != nil && s.knowsAll && s.clock.Now().Time.Sub(s.began) > inheritanceLife {
-		s.inherited = nil
-	}
 	return synced
 }
 
@@ -88,9 +106,7 @@ func (s *scheduler[T]) takeCheckpoint() (_ checkpoint.Checkpoint, ok bool) {
 	if !s.unsaved.Load() {
 		return checkpoint.Checkpoint{}, false
 	}
-	// A controller that warms up starts its source on a standby.
-	isStandby := s.ticks != nil && s.division == nil && !s.cache.IsElected(s.ctx)
-	if isStandby || !s.knowsAllTasks() {
+	if !s.knowsAllTasks() {
 		if s.ctx.Err() == nil {
 			channels.Signal(s.changed)
 		}

@@ -130,6 +130,18 @@ var _ = Describe("A checkpoint", func() {
 		Expect(s.proxy.Answered(tenuretest.Match{Path: "/leases"}, http.StatusForbidden)).NotTo(BeZero())
 	})
 
+	It("is left by a stop, if the permission has been granted since the start", func(ctx SpecContext) {
+		user := must(cluster.NewUser(ctx, "operator", tenuretest.Grant{Rules: []rbacv1.PolicyRule{mayWatch}}))
+		s.connect(user.Config())
+		stop := s.restart(options{Schedule: slot}, nothing)
+		Eventually(s.proxy.Answered).WithArguments(tenuretest.Match{Path: "/leases"}, http.StatusForbidden).Should(Equal(2))
+		Expect(user.Grant(ctx, tenuretest.Grant{Rules: []rbacv1.PolicyRule{mayRemember}})).To(Succeed())
+		Expect(stop()).To(Succeed())
+		slot.pass()
+		s.restart(options{Schedule: slot}, nothing)
+		Eventually(s.calls.count).Should(Equal(1))
+	})
+
 	It("leaves a slot owed while the status of its run is not stored", func() {
 		s = newSite(mayWatch, mayRemember, mayPatchStatus)
 		s.create("a")

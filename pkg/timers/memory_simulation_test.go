@@ -51,8 +51,8 @@ func TestNoSlotIsLostRepeatedOrInvented(t *testing.T) {
 	}
 }
 
-// lastSeconds is how long before a crash a run may have finished and still be repeated.
-const lastSeconds = 15 * second
+// lastMoments is how long before a crash a run may have finished and still be repeated.
+const lastMoments = 15 * second
 
 var simulatedSchedules = []string{"*/10 * * * *", "5 * * * *", "7,37 * * * *", "13 */2 * * *"}
 
@@ -119,7 +119,7 @@ func newFleet(w *world, seed uint64) *fleet {
 		f.createOne()
 	}
 	f.ownAll()
-	f.sleep(lastSeconds)
+	f.sleep(lastMoments)
 	f.settleAndCheck()
 	return f
 }
@@ -320,7 +320,7 @@ func (f *fleet) check(o *subject, owed time.Time) {
 			fail("it never had the slot %s", r.slot)
 		}
 		for _, earlier := range runs[:o.checked+i] {
-			justBefore := func(crash time.Time) bool { return !crash.Before(earlier.at) && crash.Sub(earlier.at) < lastSeconds }
+			justBefore := func(crash time.Time) bool { return !crash.Before(earlier.at) && crash.Sub(earlier.at) < lastMoments }
 			if earlier.slot.Equal(r.slot) && !f.faults && !slices.ContainsFunc(f.crashed, justBefore) {
 				fail("the slot %s was repeated", r.slot)
 			}

@@ -449,7 +449,6 @@ func TestAnIntervalThatRunsAtOnceWritesNoCheckpoints(t *testing.T) {
 		w.sleep(time.Minute)
 		before := w.writes()
 		w.sleep(hour)
-		w.stop()
 		w.Expect(w.writes()).To(Equal(before))
 	})
 }

@@ -101,7 +101,7 @@ func (s *scheduler[T]) dueLocked(t *taskEntry[T], now instant) (due time.Duratio
 		return 0, false
 	}
 	if !t.Live() {
-		return s.cleanupDueLocked(t, now)
+		return s.cleanupDueLocked(t)
 	}
 	due, ok = t.Due(&s.policy, now)
 	if ok && due <= now.Elapsed && s.policy.Steers {

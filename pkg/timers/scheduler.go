@@ -65,6 +65,8 @@ type scheduler[T client.Object] struct {
 	// inherited is what earlier terms have left, or nil. knowsAll is true once all of its objects are known to have come.
 	inherited *checkpoint.Index
 	knowsAll  bool
+	// departed outranks inherited for the objects that have left the cache. A nil value is for none.
+	departed map[checkpoint.ID]*checkpoint.Start
 	// openings has the tasks that wait for a window, by the Unix nanosecond at which it opens.
 	openings map[int64]*opening[T]
 	// These have only the tasks that wait for a window, have a tick, or whose object is being cleaned up after.
@@ -91,6 +93,7 @@ func newScheduler[T client.Object](ctx context.Context, v *supervisor[T], shard 
 	s := &scheduler[T]{
 		supervisor: v, ctx: ctx, owner: term.OwnerFrom(ctx), held: term.Held(ctx), previous: v.schedulers[shard].Load(),
 		scope: checkpoint.Scope{Shards: layout.Count, By: layout.By, Shard: number}, began: v.clock.Now().Time,
+		departed: map[checkpoint.ID]*checkpoint.Start{},
 		openings: map[int64]*opening[T]{}, resting: map[types.NamespacedName]struct{}{},
 		openingOf: map[*taskEntry[T]]*opening[T]{}, waitingTicks: map[*taskEntry[T]]*tick{}, cleanups: map[*taskEntry[T]]*cleanup{},
 		progress:      make(chan struct{}, 1),
@@ -99,7 +102,7 @@ func newScheduler[T client.Object](ctx context.Context, v *supervisor[T], shard 
 		tasks:         map[string]map[string]*taskEntry[T]{},
 	}
 	s.running.watchdog = duequeue.NewAlarm(s.realClock, s.reportOverdue)
-	if v.daemon == nil { // a daemon is meant to keep running
+	if v.daemon == nil && v.ticks == nil { // a daemon is meant to keep running, and a controller has its own timeout
 		s.running.limit = v.opts.StuckAfter
 	}
 	return s
@@ -263,7 +266,7 @@ func (s *scheduler[T]) close() {
 		o.alarm.Stop()
 	}
 	s.unsaved.Store(false)
-	s.state, s.tasks, s.inherited = StateInactive, nil, nil
+	s.state, s.tasks, s.inherited, s.departed = StateInactive, nil, nil, nil
 	s.openings, s.openingOf, s.waitingTicks, s.cleanups, s.resting = nil, nil, nil, nil, nil
 }
 

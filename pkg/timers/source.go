@@ -17,7 +17,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 )
 
-const firstTicksTimeout = 250 * time.Millisecond
+const (
+	firstTicksTimeout = 250 * time.Millisecond
+	// electionDelay is how long after its controllers have started a manager may say that it is elected.
+	electionDelay = time.Second
+)
 
 // NewSource returns a source that enqueues each object at each of its slots, for one controller's
 // WatchesRawSource. Periodic work then happens in the reconciler, and cannot race it.
@@ -86,7 +90,7 @@ func (t *TickSource[T]) Status() Status { return t.engine.status() }
 // Reconciler returns r for the controller to use in its place. The source then treats a reconcile as a timer
 // treats a run: with [Options.Controls] a pause stops every reconcile of an object that is not being deleted,
 // and results, lateness and the answer to a request speak of the reconcile that follows a tick. In that one,
-// [RunFrom] and [SetNextRun] work. Retries are still the controller's.
+// [RunFrom] and [SetNextRun] work. Retries are still the controller's, and no error ends the schedule.
 func (t *TickSource[T]) Reconciler(r reconcile.Reconciler) reconcile.Reconciler {
 	t.engine.seesReconciles.Store(true)
 	return tickReconciler[T]{engine: t.engine, inner: r}
@@ -95,27 +99,71 @@ func (t *TickSource[T]) Reconciler(r reconcile.Reconciler) reconcile.Reconciler 
 // Start implements [source.Source]. The controller calls it.
 func (t *TickSource[T]) Start(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
 	ctx, stop := context.WithCancel(ctx)
-	v, err := t.engine.open(ctx, &tickQueue{queue})
+	first, endFirst := context.WithCancel(ctx)
+	v, err := t.engine.open(first, &tickQueue{queue})
 	if err != nil {
+		endFirst()
 		stop()
 		return err
 	}
-	stopped := make(chan struct{})
-	if _, inTerm := term.InfoFrom(ctx); !inTerm && v.division == nil {
+	_, inTerm := term.InfoFrom(ctx)
+	isStock, stopped := !inTerm && v.division == nil, make(chan struct{})
+	if isStock {
 		// Add blocks while the manager is starting, and fails only once it stops.
 		go func() { _ = t.engine.mgr.Add(sourceStopper{stop: stop, stopped: stopped}) }()
 	}
 	go func() {
 		defer close(stopped)
 		defer stop()
-		if v.opts.Controls && v.division == nil {
-			v.cache.AwaitElection(ctx) // a standby must not answer requests
+		defer endFirst()
+		if isStock && !v.awaitElection(ctx) {
+			v = v.standBy(ctx, endFirst)
 		}
-		if err := v.supervise(); err != nil {
-			v.log.Error(err, "Source did not stop cleanly")
+		if v != nil {
+			v.feed()
 		}
 	}()
 	return nil
+}
+
+// awaitElection is for a source that may have started on a standby, as that of a controller does which warms up
+// or needs no election. With Controls it waits, since a standby must not answer requests.
+func (v *supervisor[T]) awaitElection(ctx context.Context) (elected bool) {
+	var giveUp <-chan time.Time
+	if !v.opts.Controls {
+		giveUp = time.After(electionDelay)
+	}
+	select {
+	case <-giveUp:
+		return false
+	case <-v.mgr.Elected():
+	case <-ctx.Done():
+	}
+	return true
+}
+
+// standBy ticks with no checkpoint, which is the leader's. It returns the supervisor for the term, or nil.
+func (v *supervisor[T]) standBy(ctx context.Context, end context.CancelFunc) *supervisor[T] {
+	go func() {
+		defer end()
+		select {
+		case <-v.mgr.Elected():
+		case <-ctx.Done():
+		}
+	}()
+	v.keeper = nil
+	v.feed()
+	if ctx.Err() != nil {
+		return nil
+	}
+	leader, _ := v.open(ctx, v.ticks) // it fails only if the source has been started again
+	return leader
+}
+
+func (v *supervisor[T]) feed() {
+	if err := v.supervise(); err != nil {
+		v.log.Error(err, "Source did not stop cleanly")
+	}
 }
 
 // sourceStopper makes a manager wait for a source's last writes, which its controller does not.

@@ -30,7 +30,7 @@ var _ = Describe("A source", func() {
 		mayUpdateStatus := testkit.Rule(schema.GroupResource{Group: testapi.Widgets.Group, Resource: "widgets/status"}, "update")
 		s, runs, broken = newSite(mayWatch, mayPatch, mayUpdateStatus, mayRemember), &journal[timers.Run]{}, &atomic.Bool{}
 	})
-	record := func(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
+	var record reconcile.Func = func(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
 		runs.add(timers.RunFrom(ctx))
 		if broken.Load() {
 			return ctrl.Result{}, errBroken
@@ -133,5 +133,24 @@ var _ = Describe("A source", func() {
 			Eventually(s.metric).WithArguments("runs_total", "result", "success").Should(BeEquivalentTo(2))
 			Expect(runs.all()).To(ContainElement(HaveField("Attempt", 1)))
 		})
+	})
+})
+
+var _ = Describe("A manager that stops", func() {
+	It("cancels the reconcile of a tick at once, as it does any other", func() {
+		s := newSite(mayWatch)
+		s.create("a")
+		src := must(timers.NewTickSource(s.mgr, &widget{}, options{Name: s.name, Schedule: timers.Every(day), DisableEvents: true}))
+		waitForStop := reconcile.Func(func(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
+			<-ctx.Done()
+			return ctrl.Result{}, ctx.Err()
+		})
+		Expect(ctrl.NewControllerManagedBy(s.mgr).Named(s.name).WatchesRawSource(src).Complete(src.Reconciler(waitForStop))).To(Succeed())
+		stop := s.start()
+		Eventually(src.Status).Should(HaveField("Running", 1))
+		began := time.Now()
+		Expect(stop()).To(Succeed())
+		Expect(time.Since(began)).To(BeNumerically("<", 3*second))
+		Expect(src.Status().LastError).NotTo(HaveOccurred())
 	})
 })

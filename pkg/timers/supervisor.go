@@ -28,6 +28,8 @@ type supervisor[T client.Object] struct {
 	verbose bool
 	// ticks takes the place of the function in a source.
 	ticks *tickQueue
+	// keeper is the engine's, or nil on a standby.
+	keeper *keeper[T]
 	// changed is signalled when a scheduler's checkpoint is to be written.
 	changed chan struct{}
 
@@ -50,7 +52,7 @@ type supervisor[T client.Object] struct {
 
 func newSupervisor[T client.Object](ctx context.Context, e *engine[T], previous *supervisor[T], ticks *tickQueue) *supervisor[T] {
 	v := &supervisor[T]{
-		engine: e, life: ctx, ticks: ticks, changed: make(chan struct{}, 1), division: feed.DivisionFrom(ctx),
+		engine: e, life: ctx, ticks: ticks, keeper: e.checkpoints, changed: make(chan struct{}, 1), division: feed.DivisionFrom(ctx),
 		realClock: duequeue.NewClock(nil), verbose: e.log.V(5).Enabled(),
 		events: &eventSender{timerName: e.opts.Name, kind: e.cache.TypeMeta(), bucket: e.siblings.events, recorder: e.recorder},
 	}

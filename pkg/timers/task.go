@@ -68,6 +68,7 @@ func (s *scheduler[T]) observeLocked(obj T, v *task.Evaluation, c task.Change, h
 		s.trackWritesLocked(t, obj)
 	case t.obj.GetUID() != obj.GetUID():
 		s.endTaskLocked(t, ErrDeleted)
+		s.cancelRunLocked(t, ErrDeleted) // a call of OnDelete
 		s.endCleanupFailureLocked(t)
 		s.trackWritesLocked(t, obj)
 		t.Reset(&s.policy)

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/tenure-operator/tenure/internal/term"
+
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -38,7 +40,8 @@ func (q *tickQueue) add(key types.NamespacedName, asked bool) {
 type tick struct {
 	scheduled, next time.Time
 	steered         steeredRun
-	due             time.Duration
+	// due is zero for a retry.
+	due time.Duration
 
 	servesSlot, asked, enqueued bool
 }
@@ -97,6 +100,11 @@ func (w tickReconciler[T]) Reconcile(ctx context.Context, req reconcile.Request)
 	switch {
 	case r != nil:
 		ctx = context.WithValue(ctx, runKey{}, r)
+		if _, inTerm := term.InfoFrom(s.ctx); !inTerm {
+			var release func()
+			ctx, release = s.untilStop(ctx)
+			defer release()
+		}
 	case paused && (!known || !w.engine.isPaused(ctx, req.NamespacedName)):
 		return reconcile.Result{RequeueAfter: time.Second}, nil // the source may not see the pause end
 	case paused:
@@ -107,6 +115,17 @@ func (w tickReconciler[T]) Reconcile(ctx context.Context, req reconcile.Request)
 		defer func() { s.endReconcile(req.NamespacedName, r, err) }()
 	}
 	return w.inner.Reconcile(ctx, req)
+}
+
+// untilStop is for a stock manager, which stops the source before it cancels the reconciles that the source
+// waits for.
+func (s *scheduler[T]) untilStop(ctx context.Context) (_ context.Context, release func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	unhook := context.AfterFunc(s.ctx, cancel)
+	return ctx, func() {
+		unhook()
+		cancel()
+	}
 }
 
 // isPaused reads the cache, since a reconcile may come before the source has heard of the object.
@@ -150,7 +169,9 @@ func (s *scheduler[T]) beginReconcile(key types.NamespacedName, paused bool) (r 
 	delete(s.waitingTicks, t)
 	r = &run[T]{task: t, obj: t.obj, scheduled: k.scheduled, next: k.next, steered: &k.steered, servesSlot: k.servesSlot, attempt: 1 + t.Failures()}
 	s.beginRunLocked(r, leave, now)
-	s.metrics.lateness.Observe(max(now.Elapsed-max(k.due, t.ReleasedAt()), 0).Seconds())
+	if k.due != 0 {
+		s.metrics.lateness.Observe(max(now.Elapsed-max(k.due, t.ReleasedAt()), 0).Seconds())
+	}
 	return r, true
 }
 
@@ -161,7 +182,12 @@ func (s *scheduler[T]) endReconcile(key types.NamespacedName, r *run[T], err err
 	defer s.mu.Unlock()
 	if r != nil {
 		s.metrics.duration.Observe((s.realAt(now) - r.started).Seconds())
-		s.finishRunLocked(r, &outcome{failure: task.Classify(err, 0), ended: now})
+		failure := task.Classify(err, 0)
+		r.outdated = true // so that a terminal error does not park the task: no reconcile may end the schedule
+		if failure != nil && !failure.Terminal && !r.ended && s.state == StateActive && s.waitingTicks[r.task] == nil {
+			s.waitingTicks[r.task] = &tick{scheduled: r.scheduled, next: r.next, servesSlot: r.servesSlot, enqueued: true} // by the controller
+		}
+		s.finishRunLocked(r, &outcome{failure: failure, ended: now})
 	} else if t := s.tasks[key.Namespace][key.Name]; t != nil && err == nil && t.Failures() > 0 {
 		s.recordSuccessLocked(t)
 		s.advanceLocked(t, now)

@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"cmp"
 	"encoding/binary"
+	"encoding/json"
 	"math"
 	"slices"
 	"time"
@@ -61,7 +62,8 @@ func scopeOf(layout shard.Layout, key types.NamespacedName) Scope {
 type Exception struct {
 	// Due is a slot that has had no finished run.
 	Due Time `json:"due,omitempty"`
-	// Last is where the object's slots count from, if they cannot be worked out without it.
+	// Last is where the object's slots count from, if they cannot be worked out without it. With Due it is
+	// about those after that one.
 	Last Time `json:"last,omitempty"`
 	// NextRun takes the place of the next slot. Served is the last such time that has had its run.
 	NextRun Time `json:"nextRun,omitempty"`
@@ -75,9 +77,10 @@ type Exception struct {
 	Failures int32 `json:"failures,omitempty"`
 	Retries  int   `json:"retries,omitempty"`
 
-	// Answered is a request that has had its run. Such an Exception has no other field, and an object
-	// may have several.
-	Answered ID `json:"answered,omitempty"`
+	// Answered is a request that has had its run, and Later counts those since. Such an Exception has no
+	// other field, and an object may have several.
+	Answered ID  `json:"answered,omitempty"`
+	Later    int `json:"later,omitempty"`
 }
 
 // safeThrough returns the latest time that a checkpoint may have without this exception.
@@ -97,6 +100,11 @@ type group struct {
 	Exception
 	// Objects has their IDs, one after the other.
 	Objects []byte `json:"objects"`
+}
+
+func (g group) size() int {
+	data, _ := json.Marshal(g) // it has only numbers and bytes
+	return len(data) + len(",")
 }
 
 func (g group) ids(yield func(ID) bool) {
@@ -131,10 +139,9 @@ func (c *Checkpoint) IsEmpty() bool {
 
 // within returns c with no more than about size bytes of exceptions. They must be in the order of [Builder.Done].
 func (c Checkpoint) within(size int) Checkpoint {
-	const groupSize = 48
 	var kept []group
 	for _, g := range c.Exceptions {
-		if needs := groupSize + len(g.Objects)*4/3; needs <= size {
+		if needs := g.size(); needs <= size {
 			size -= needs
 			kept = append(kept, g)
 		} else {
@@ -180,5 +187,5 @@ func (b *Builder) Done() Checkpoint {
 		c.Exceptions = append(c.Exceptions, group{Exception: e, Objects: ids})
 	}
 	slices.SortFunc(c.Exceptions, func(a, b group) int { return cmp.Compare(a.safeThrough(), b.safeThrough()) })
-	return c.within(maxSize)
+	return c.within(maxSize - 2*maxFilterSize)
 }

@@ -35,6 +35,7 @@ type Start struct {
 	Spread    time.Duration
 
 	Exception
+	// Requests have had their runs, the oldest first.
 	Requests []ID
 }
 
@@ -68,6 +69,14 @@ func (r Record) Index() *Index {
 	return x
 }
 
+// For returns an Index that finds the same for the keys of a scope, and keeps as little else as it can.
+func (x *Index) For(scope Scope) *Index {
+	if own, ok := x.Current(scope); ok {
+		return Record{own}.Index()
+	}
+	return x
+}
+
 // Find says where an object starts in a term that sees it now.
 func (x *Index) Find(o Object, now time.Time) (start Start) {
 	newest := entry{position: -1}
@@ -79,11 +88,18 @@ func (x *Index) Find(o Object, now time.Time) (start Start) {
 	if newest.position < 0 {
 		return start
 	}
-	start = x.Record[newest.position].start(o, now)
-	for _, e := range newest.exceptions[o.ID] {
+	// A clock that is or was far ahead, be it the server's or a predecessor's, must not silence the timer.
+	c, horizon := &x.Record[newest.position], now.Add(Lag)
+	start = c.start(o, now)
+	if start.From.After(horizon) {
+		start.From = now
+	}
+	exceptions := slices.Clone(newest.exceptions[o.ID])
+	slices.SortFunc(exceptions, func(a, b *Exception) int { return b.Later - a.Later })
+	for _, e := range exceptions {
 		if e.Answered != 0 {
 			start.Requests = append(start.Requests, e.Answered)
-		} else {
+		} else if !c.Through.Time().After(horizon) {
 			start.Exception = *e
 		}
 	}
@@ -92,23 +108,20 @@ func (x *Index) Find(o Object, now time.Time) (start Start) {
 
 func (c *Checkpoint) start(o Object, now time.Time) Start {
 	through := c.Through.Time()
-	if through.After(now.Add(Lag)) {
-		through = now // a clock that was far ahead must not silence the timer
-	}
 	inGap := func(at time.Time) bool { return at.After(through.Add(-Lag)) }
 	known := c.Serving.has(uint64(o.ID))
 
 	switch {
 	case c.Anyone && o.Initial:
 		return Start{From: later(through, o.Created)}
-	case c.Anyone:
-		return Start{}
 	case known && c.Serving.has(uint64(o.ID)^o.Schedule):
 		return Start{From: later(through, o.Created), Settled: true, Unchanged: true, Spread: c.Spread}
 	case known && inGap(o.Edited): // it has had its new schedule since then, at the latest
 		return Start{From: later(through, o.Edited), Settled: true}
 	case known: // the program has changed its schedule
 		return Start{From: now, Settled: true}
+	case !o.Initial: // it has joined later
+		return Start{}
 	case inGap(o.Created):
 		return Start{From: o.Created}
 	case inGap(o.Edited): // it has matched since then, at the latest

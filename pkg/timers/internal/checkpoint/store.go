@@ -27,6 +27,8 @@ type Store struct {
 	Name, Timer, Kind string
 	// OnLoss is told when the Lease has been deleted or cannot be understood. It is then replaced.
 	OnLoss func(error)
+	// OnCreate is told when Load has made the first Lease.
+	OnCreate func()
 
 	// lease and record are as last read or written, or nil.
 	lease  *coordinationv1.Lease
@@ -47,7 +49,11 @@ func (s *Store) Load(ctx context.Context, now time.Time) (Record, error) {
 			return s.write(ctx, s.record)
 		}
 		s.lease = nil
-		return s.write(ctx, Since(now))
+		err := s.write(ctx, Since(now))
+		if err == nil {
+			s.OnCreate()
+		}
+		return err
 	})
 	return s.record, err
 }

@@ -33,11 +33,10 @@ type Clock struct {
 
 // NewClock returns a Clock that reads injected, or the real clock if that is nil.
 func NewClock(injected clock.WithDelayedExecution) *Clock {
-	if injected == nil {
-		return &Clock{epoch: time.Now().Add(-time.Second)}
-	}
-	// An injected clock may have no monotonic reading, and Elapsed must stay positive when it is set back.
-	return &Clock{injected: injected, epoch: injected.Now().Add(-FarFuture / 2)}
+	c := &Clock{injected: injected}
+	// Slots from before the start must keep their order, and an injected clock may be set back.
+	c.epoch = c.Now().Time.Add(-FarFuture / 2)
+	return c
 }
 
 // Now reads the clock.

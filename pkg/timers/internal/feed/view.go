@@ -4,8 +4,6 @@ import (
 	"context"
 	"sync/atomic"
 
-	"github.com/tenure-operator/tenure/internal/channels"
-
 	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -15,13 +13,11 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/kinds"
 	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/internal/term"
 )
 
 // Manager is the part of a manager that a [View] needs.
 type Manager interface {
 	GetCache() cache.Cache
-	Elected() <-chan struct{}
 }
 
 // View is what a timer knows of its kind through the cache. It lasts from one Start to the next, and is safe
@@ -100,21 +96,4 @@ func (v *View) AddHold(finalizer string) error {
 // A warm cache may lag behind the last leader's writes.
 func (v *View) Warmup(ctx context.Context) error {
 	return seam.WarmUp(ctx, v.mgr.GetCache(), kinds.Empty(v.empty))
-}
-
-// IsElected is for a source, which a controller with EnableWarmup starts on a standby.
-func (v *View) IsElected(ctx context.Context) bool {
-	_, inTerm := term.InfoFrom(ctx)
-	return inTerm || channels.IsClosed(v.mgr.Elected())
-}
-
-// AwaitElection returns once IsElected is true or ctx has ended.
-func (v *View) AwaitElection(ctx context.Context) {
-	if v.IsElected(ctx) {
-		return
-	}
-	select {
-	case <-v.mgr.Elected():
-	case <-ctx.Done():
-	}
 }

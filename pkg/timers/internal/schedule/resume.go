@@ -1,7 +1,6 @@
 package schedule
 
 import (
-	"cmp"
 	"time"
 )
 
@@ -53,17 +52,26 @@ func (t Timing) ResumedAfter(anchor time.Time) Timing {
 	return Timing{Schedule: t.Schedule, Phase: t.Phase, Anchor: anchor, History: Resumed}
 }
 
-// Resumes reports whether an object that is resumed from that time gets slot next, within a second. It calls
-// Schedule.Next.
-func (t Timing) Resumes(slot, from, created time.Time, spread time.Duration) bool {
-	switch s := t.Schedule.(type) {
-	case *calendar:
-		return true
-	case Interval:
-		if spread > 0 || !s.Waits {
-			return true
-		}
-	}
+// AnchorFor returns what to pass to [Timing.ResumedAfter] to get slot next, or zero if [Timing.ResumedFrom]
+// finds it within a second. It calls Schedule.Next.
+func (t Timing) AnchorFor(slot, from, created time.Time, spread time.Duration) time.Time {
 	next, err := t.ResumedFrom(from, created, spread).upcoming(from, spread)
-	return err != nil || cmp.Or(next, from).Sub(slot).Abs() < time.Second
+	switch {
+	case err != nil, next.Sub(slot).Abs() < time.Second:
+		return time.Time{}
+	case IsUserCode(t.Schedule):
+		return t.Anchor
+	case t.hasFixedSlots(spread):
+		return slot.Add(-1)
+	default:
+		return slot.Add(-PeriodOf(t.Schedule))
+	}
+}
+
+// Settled returns the time until which no slot is owed but the one at Anchor, or zero if there is none.
+func (t Timing) Settled() time.Time {
+	if t.History != Owed || t.settled <= t.Anchor.UnixNano() {
+		return time.Time{}
+	}
+	return time.Unix(0, t.settled)
 }

@@ -73,6 +73,8 @@ type control struct {
 type answer struct {
 	request checkpoint.ID
 	record  string
+	// stored is true if it has shown it in any term.
+	stored bool
 }
 
 func requestID(request string) checkpoint.ID { return checkpoint.IDOf(controls.Shorten(request)) }
@@ -85,12 +87,18 @@ func (c *control) answerTo(request string) (_ answer, ok bool) {
 	return answer{}, false
 }
 
-// noteAnswer reports whether the request was not known to have been answered.
-func (c *control) noteAnswer(a answer) (isNew bool) {
-	others := slices.DeleteFunc(slices.Clone(c.answers), func(other answer) bool { return other.request == a.request })
-	isNew = len(others) == len(c.answers)
-	c.answers = append(others[max(len(others)-maxAnswers+1, 0):], a)
-	return isNew
+// noteAnswer reports whether that changes what a checkpoint says.
+func (c *control) noteAnswer(a answer) (changed bool) {
+	c.answers = slices.Clone(c.answers)
+	if i := slices.IndexFunc(c.answers, func(other answer) bool { return other.request == a.request }); i >= 0 {
+		changed = a.stored && !c.answers[i].stored
+		if a.stored {
+			c.answers[i] = a
+		}
+		return changed
+	}
+	c.answers = append(c.answers[max(len(c.answers)-maxAnswers+1, 0):], a)
+	return a.stored
 }
 
 func (s *steering) ensureControl() *control {
@@ -128,7 +136,7 @@ func (s *steering) obey(o Controls, now time.Duration) (change ControlChange) {
 
 	isPending := o.recorded == controls.Shorten(c.pending)
 	if o.finished && (!isPending || !c.accepted) {
-		change.Answered = c.noteAnswer(answer{request: requestID(o.recorded), record: o.record})
+		change.Answered = c.noteAnswer(answer{request: requestID(o.recorded), record: o.record, stored: true})
 		if isPending {
 			c.pending = "" // the cache has shown an earlier owner's result late
 		}

@@ -102,7 +102,11 @@ func (t *Task) TakeBacklog(p *Policy, now duequeue.Instant) (_ Backlog, ok bool)
 	if first.IsZero() || first.After(now.Time) {
 		return Backlog{}, false
 	}
-	if t.timing.History != schedule.Owed && t.takeNextRun() {
+	isNextRun := t.timing.History != schedule.Owed && t.takeNextRun()
+	if t.steering != nil && t.next != nil {
+		t.next.ranLast = isNextRun
+	}
+	if isNextRun {
 		first = now.Time // it is not one of the schedule's, so those count from here
 	}
 	interval, isInterval := t.timing.Schedule.(schedule.Interval)

@@ -39,10 +39,10 @@ func (t *Task) IsOrdinary(p *Policy) bool {
 type Snapshot struct {
 	query schedule.Query
 	// slot is the upcoming one, unless it must be planned. unfinished is that of a run which may yet be lost.
-	slot, unfinished time.Time
-	mustPlan         bool
-	exception        checkpoint.Exception
-	answered         []answer
+	slot, unfinished      time.Time
+	mustPlan, owesNextRun bool
+	exception             checkpoint.Exception
+	answered              []answer
 }
 
 // Snapshot returns the task's state. unfinished is the slot of a run that is under way, or zero.
@@ -50,17 +50,25 @@ func (t *Task) Snapshot(p *Policy, unfinished time.Time, now duequeue.Instant) S
 	s := Snapshot{query: t.query(p, now), slot: cmp.Or(t.heldBack(), t.slot), unfinished: unfinished}
 	s.mustPlan = t.planning || t.timing.History == schedule.Owed
 	if h := t.health; h != nil && h.retryAt != 0 && !h.parked {
+		retryAt := now.At(h.retryAt).Add(time.Second - time.Millisecond).Truncate(time.Second) // so that objects share it
 		s.exception = checkpoint.Exception{
-			RetryAt: checkpoint.TimeOf(now.At(h.retryAt)), RetrySlot: checkpoint.TimeOf(h.slot), SlotsWait: h.slotsWait,
+			RetryAt: checkpoint.TimeOf(retryAt), RetrySlot: checkpoint.TimeOf(h.slot), SlotsWait: h.slotsWait,
 			Failures: h.failures, Retries: h.retries,
 		}
 	}
 	if t.steering == nil {
 		return s
 	}
-	if next := t.next; next != nil && next.at.IsZero() {
+	switch next := t.next; {
+	case next == nil:
+	case next.at.IsZero() && next.ranLast && (!unfinished.IsZero() || t.timing.History == schedule.Owed):
+		s.exception.NextRun, s.owesNextRun = checkpoint.TimeOf(next.served), true
+	case next.at.IsZero():
 		s.exception.Served = checkpoint.TimeOf(next.served)
-	} else if next != nil && !next.at.Equal(next.recorded) {
+	case next.at.Equal(next.recorded): // the object has it
+	case next.served.Equal(next.recorded):
+		s.exception.NextRun, s.exception.Served = checkpoint.TimeOf(next.at), checkpoint.TimeOf(next.served)
+	default:
 		s.exception.NextRun = checkpoint.TimeOf(next.at)
 	}
 	if t.control != nil {
@@ -79,28 +87,31 @@ func (s *Snapshot) AddTo(b *checkpoint.Builder, p *Policy, id checkpoint.ID, cre
 	waits := timing.WaitsForSlots(p.Spread)
 	isSlot := !slot.IsZero() && (s.query.Instead.IsZero() || timing.History == schedule.Owed)
 	switch {
+	case s.owesNextRun:
 	case !waits && s.query.Instead.IsZero() && e.Served == 0: // it will run at once, or as LastRun says
 	case isSlot && !slot.After(through) && (waits || timing.History == schedule.Owed):
-		e.Due = checkpoint.TimeOf(timing.Latest(slot, through, p.Spread))
+		e.Due, e.Last = checkpoint.TimeOf(slot), checkpoint.TimeOf(timing.Settled())
 	case !s.unfinished.IsZero():
 		e.Due = checkpoint.TimeOf(s.unfinished)
-	case isSlot && waits && !p.ReadsLastRun && !timing.Resumes(slot, through, created, p.Spread):
-		e.Last = checkpoint.TimeOf(timing.Anchor)
+	case isSlot && waits:
+		e.Last = checkpoint.TimeOf(timing.AnchorFor(slot, through, created, p.Spread))
 	}
 
 	if waits {
 		b.Serve(id, schedule.Fingerprint(timing.Schedule))
 	}
 	b.Except(id, e)
-	for _, a := range s.answered {
-		b.Except(id, checkpoint.Exception{Answered: a.request})
+	for i, a := range s.answered {
+		if a.stored { // otherwise the next term must make the run again, to give it a result
+			b.Except(id, checkpoint.Exception{Answered: a.request, Later: len(s.answered) - 1 - i})
+		}
 	}
 }
 
 // ResumeRequests tells a task that has not been evaluated yet which requests have had their runs.
 func (t *Task) ResumeRequests(requests []checkpoint.ID) {
 	for _, request := range requests {
-		t.ensureSteering().ensureControl().noteAnswer(answer{request: request})
+		t.ensureSteering().ensureControl().noteAnswer(answer{request: request, stored: true})
 	}
 }
 
@@ -125,32 +136,37 @@ func (t *Task) Resume(p *Policy, start *checkpoint.Start, created time.Time, now
 	}
 	h := t.ensureHealth()
 	h.runErr, h.failures, h.retries = errEarlierTerm, start.Failures, start.Retries
-	h.retryAt, h.slot, h.slotsWait = now.Deadline(retryAt), start.RetrySlot.Time(), start.SlotsWait
+	h.retryAt, h.slot, h.slotsWait = max(now.Deadline(retryAt), t.seen+t.Settings().Delay), start.RetrySlot.Time(), start.SlotsWait
 	return t.transition()
 }
 
 func (t *Task) resumeSlots(p *Policy, start *checkpoint.Start, due, lastRun, created, now time.Time) {
-	from := start.From
-	if start.Unchanged && !from.IsZero() {
+	from, last := start.From, start.Last.Time()
+	if start.Unchanged {
 		from = t.timing.Respread(from, start.Spread, p.Spread)
 	}
 	interval, isInterval := t.timing.Schedule.(schedule.Interval)
+	isAtEvery := interval.Waits && p.Spread == 0
 	switch {
+	case !due.IsZero() && !records(lastRun, due) && start.Unchanged:
+		t.timing = t.timing.Owing(due, last)
 	case !due.IsZero() && !records(lastRun, due):
 		t.timing = t.timing.Owing(due, from)
+	case !t.WaitsForSlots(p):
+		if lastRun.IsZero() && start.Served != 0 && !isInterval { // it has had the one run that it gets with no schedule
+			t.timing = t.timing.ResumedAfter(now)
+		}
+	case start.Unchanged && due.IsZero() && last.After(lastRun) && start.Spread == p.Spread:
+		t.timing = t.timing.ResumedAfter(last).SettledAt(from)
+	case !lastRun.IsZero() && start.Settled && isAtEvery && from.Sub(lastRun) > interval.Period+time.Second:
+		t.timing = t.timing.ResumedFrom(from.Add(-time.Second), lastRun, 0) // a metav1.Time may be a second early
 	case !lastRun.IsZero():
 		if start.Settled {
 			t.timing = t.timing.SettledAt(from)
 		}
-	case !t.WaitsForSlots(p):
-		if start.Served != 0 && !isInterval { // it has had the one run that it gets with no schedule
-			t.timing = t.timing.ResumedAfter(now)
-		}
-	case start.Last != 0 && start.Unchanged && start.Last.Time().Before(from):
-		t.timing = t.timing.ResumedAfter(start.Last.Time()).SettledAt(from)
 	case !from.IsZero():
 		t.timing = t.timing.ResumedFrom(from, created, p.Spread)
-	case interval.Waits && p.Spread == 0 && !created.IsZero():
+	case isAtEvery && !created.IsZero():
 		t.timing = t.timing.ResumedFrom(now.Add(t.Settings().Delay), created, p.Spread)
 	}
 }

@@ -7,6 +7,8 @@ type nextRun struct {
 	at time.Time
 	// served is the last such time that has had its run, and recorded the last that the object showed.
 	served, recorded time.Time
+	// ranLast is true if served was what the last run was for.
+	ranLast bool
 }
 
 // setNextRun replaces the next slot, or with the zero time restores it. A time that has just had its run

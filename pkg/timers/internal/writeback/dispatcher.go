@@ -17,6 +17,8 @@ const (
 	minWidth, maxWidth = 16, 128
 	// limiterQueue is how long a removal may have to wait behind other writes in the client's rate limiter.
 	limiterQueue = 200 * time.Millisecond
+	// retryTurn is how many other writes go before a retry that is due, at the client's rate limit.
+	retryTurn = 3
 	// heldPoll is how often a writer whose Lease is in doubt looks again.
 	heldPoll = 100 * time.Millisecond
 )
@@ -42,6 +44,8 @@ type Dispatcher[T client.Object] struct {
 	records int
 	// additionsNext makes additions and statuses take turns at the rate limit.
 	additionsNext bool
+	// sinceRetry counts the statuses and additions that have started since a retry did.
+	sinceRetry int
 	// inLimiter counts the statuses and additions that are still waiting in the client's rate limiter.
 	inLimiter int
 	pressure  pressure[T]
@@ -107,6 +111,10 @@ func (w *Writer[T]) startLocked(q *jobQueue[T], j *job[T], now time.Duration) {
 		w.inLimiter++
 		w.additionsNext = isStatus
 	}
+	w.sinceRetry++
+	if q.retries == nil {
+		w.sinceRetry = 0
+	}
 	if isStatus {
 		w.pressure.started(now)
 	}
@@ -138,6 +146,8 @@ func (d *Dispatcher[T]) nextQueueLocked(now time.Duration) *jobQueue[T] {
 		return removals
 	case d.limiterSlots > 0 && d.inLimiter >= d.ownLimiterSlots():
 		return nil
+	case d.sinceRetry >= retryTurn && d.oldestRetriesLocked(now) != nil:
+		return d.oldestRetriesLocked(now)
 	case d.additionsNext && d.additions.canStart(now):
 		return &d.additions
 	case d.statuses.canStart(now):
@@ -145,4 +155,15 @@ func (d *Dispatcher[T]) nextQueueLocked(now time.Duration) *jobQueue[T] {
 	default:
 		return cmp.Or(d.additions.next(now), d.statuses.next(now))
 	}
+}
+
+// oldestRetriesLocked returns the queue whose retry of a status or an addition is most overdue, or nil.
+func (d *Dispatcher[T]) oldestRetriesLocked(now time.Duration) (oldest *jobQueue[T]) {
+	earliest := now
+	for _, q := range []*jobQueue[T]{d.additions.retries, d.statuses.retries} {
+		if due, _ := q.tickets.Peek(); q.canStart(now) && due <= earliest {
+			oldest, earliest = q, due
+		}
+	}
+	return oldest
 }

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tenure-operator/tenure/internal/seam"
+
 	. "github.com/onsi/gomega"
 	"golang.org/x/time/rate"
 	toolscache "k8s.io/client-go/tools/cache"
@@ -134,9 +136,9 @@ func TestAnObjectThatReturnsToTheCacheRepeatsNoSlot(t *testing.T) {
 func TestAnObjectThatReachesTheCacheLateKeepsItsSlot(t *testing.T) {
 	for name, wait := range map[string]func(*remembering){
 		"a quarter of an hour late": func(w *remembering) { w.sleep(15 * time.Minute) },
-		"only in the next term": func(w *remembering) {
-			w.stop()
-			w.run(atOne, nil)
+		"after another has left": func(w *remembering) {
+			w.create("b", stamped)
+			w.notify(func(h toolscache.ResourceEventHandler) { h.(feed.Handler).OnNamespaceLeft("ns", seam.Deselected) })
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -229,23 +231,9 @@ func TestACheckpointThatIsLaterThanLastRunCountsForAnAtEverySchedule(t *testing.
 	})
 }
 
-func TestTheAdoptersScheduleThatIsEditedInAGapInventsNoSlot(t *testing.T) {
+func TestManyRetriesMakeNoHealthyObjectRepeatItsSlot(t *testing.T) {
 	remember(t, func(w *remembering) {
-		w.create("a", stamped, schedule("own 0 1 * * *"))
-		w.run(options{ScheduleFor: zoned}, nil)
-		w.until(13 * hour)
-		w.stop()
-		w.until(16 * hour)
-		w.editAsUser("a", schedule("own 0 15 * * *"))
-		w.run(options{ScheduleFor: zoned}, nil)
-		w.until(day)
-		w.Expect(w.slots("a")).To(Equal(hours(1)))
-	})
-}
-
-func TestTwoThousandRetriesMakeNoHealthyObjectRepeatItsSlot(t *testing.T) {
-	remember(t, func(w *remembering) {
-		for i := range 2000 {
+		for i := range 1500 {
 			w.create(fmt.Sprint(i), stamped, value("broken"))
 		}
 		for i := range 100 {

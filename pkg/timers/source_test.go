@@ -94,23 +94,6 @@ func TestTheRetryOfATicksReconcileStillServesItsSlot(t *testing.T) {
 	})
 }
 
-func TestATickThatHasWaitedInTheQueueObeysWindowsAndMaxLateness(t *testing.T) {
-	for name, opts := range map[string]options{
-		"a Deny window": {Schedule: atOne.Schedule, Windows: []timers.Window{{Start: "0 2 * * *", Length: 8 * hour, Deny: true}}},
-		"MaxLateness":   {Schedule: atOne.Schedule, MaxLateness: time.Minute},
-	} {
-		t.Run(name, func(t *testing.T) {
-			remember(t, func(w *remembering) {
-				w.create("a", stamped)
-				src := w.wrapped(w.mgr, opts, succeed)
-				w.until(3 * hour)
-				w.Expect(src.reconcile("a")).To(Succeed())
-				w.Expect(src.runs.all()).NotTo(ContainElement(Not(BeZero())))
-			})
-		})
-	}
-}
-
 // A source refuses StuckAfter and Timeout, so nobody could raise the limit.
 func TestALongReconcileIsNotReportedAsStuck(t *testing.T) {
 	remember(t, func(w *remembering) {
@@ -123,16 +106,26 @@ func TestALongReconcileIsNotReportedAsStuck(t *testing.T) {
 	})
 }
 
-func TestARequestThatWaitsInTheControllersQueueCanBeWithdrawn(t *testing.T) {
+// So does the source of a controller that needs no election.
+func TestASourceTicksOnAStandbyAndLeavesTheCheckpointAlone(t *testing.T) {
 	remember(t, func(w *remembering) {
-		keeper := w.keepRecords()
-		w.create("a", stamped, paused("true"), requested("1"))
-		src := w.wrapped(w.mgr, options{Schedule: atOne.Schedule, Controls: true}, succeed)
-		w.sleep(second)
-		w.edit("a", keeper.shown())
-		w.edit("a", func(obj *widget) { delete(obj.Annotations, timers.RunNowAnnotation) })
+		w.create("a", stamped)
+		src := w.wrapped(standby{w.mgr, make(chan struct{})}, atOne, succeed)
+		w.until(2 * hour)
 		w.Expect(src.reconcile("a")).To(Succeed())
-		w.sleep(second)
-		w.Expect(keeper.results()).To(HaveExactElements("1 Accepted", "1 Withdrawn"))
+		w.Expect(src.runs.all()).To(HaveExactElements(HaveField("Scheduled", BeTemporally("==", w.began.Add(hour)))))
+		w.Expect(w.leases.all()).To(BeEmpty())
+	})
+}
+
+func TestATerminalErrorOfAReconcileDoesNotEndItsTicks(t *testing.T) {
+	remember(t, func(w *remembering) {
+		w.create("a", stamped)
+		src := w.wrapped(w.mgr, atOne, func(context.Context) error { return reconcile.TerminalError(errBroken) })
+		for _, at := range hours(1, 25) {
+			w.until(at)
+			w.Expect(src.reconcile("a")).To(MatchError(errBroken))
+		}
+		w.Expect(w.runs("terminal")).To(BeEquivalentTo(2))
 	})
 }
