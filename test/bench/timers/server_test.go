@@ -88,7 +88,7 @@ func BenchmarkTenThousandOnAServer(b *testing.B) {
 	peerCPU, peerP99 := min(one.cpuMicros, sixteen.cpuMicros), min(one.p99Millis, sixteen.p99Millis)
 
 	table := report.New("Timers: 10,000 objects on an API server, each second a tick that uses its context and logger", "RequeueAfter")
-	table.Ratio("CPU per tick", "µs", plain.cpuMicros, peerCPU, 1.0/4)
+	table.Ratio("CPU per tick", "µs", plain.cpuMicros, peerCPU, 1.0/8)
 	table.Ratio("p99 lateness", "ms", plain.p99Millis, peerP99, 1)
 	table.Ratio("CPU per tick, with Spread", "µs", spread.cpuMicros, peerCPU, 1.0/3)
 	table.Info("p99 lateness, with Spread", "ms", spread.p99Millis, peerP99)
