@@ -232,15 +232,13 @@ func (k *keeper[T]) save(ctx context.Context, schedulers []*scheduler[T], isLast
 			return held
 		})
 	}
-	if errors.Is(ctx.Err(), context.Canceled) && err != nil {
-		return 0
+	if err == nil || !errors.Is(ctx.Err(), context.Canceled) {
+		k.report(err)
 	}
-	k.report(err)
-	if err == nil {
-		return saveInterval
-	}
-	for s := range taken {
-		s.noteChange()
+	if err != nil {
+		for s := range taken {
+			s.noteChange()
+		}
 	}
 	if isLasting(err) {
 		return backoff.Slow.Max

@@ -25,7 +25,7 @@ type remembering struct {
 	*world
 	server *memapi.Server
 	term   *term
-	// lease is the name of the last Lease that was asked for, and refusal the answer to requests for one.
+	// leases has the name of each Lease that was asked for, and refusal is the answer to such requests.
 	leases  journal[string]
 	refusal func(memapi.Request) error
 }
@@ -466,5 +466,25 @@ func TestAnEditKeepsASlotThatAPauseHoldsBack(t *testing.T) {
 		w.editAsUser("a", paused("false"))
 		w.until(28 * hour)
 		w.Expect(w.slots("a")).To(Equal(hours(1, 27)))
+	})
+}
+
+// The name of the Lease, and how objects and their schedules are hashed, are part of the stored format.
+func TestWhatThisReleaseStoredIsFoundAndUnderstood(t *testing.T) {
+	const (
+		name   = "operator-timer-nightly-backup-624352d52d"
+		stored = `{"version":1,"checkpoints":[{"through":946686600000000000,"serving":"AAABAAAQgAAEIAgAgwAACAQAAAAAADIAAgAAAAAASEA="}]}`
+	)
+	remember(t, func(w *remembering) {
+		w.name = "Nightly backup"
+		for _, spec := range []string{"0 1 * * *", "America/New_York|0 20 * * *", "@every 1h"} {
+			w.create(spec, stamped, schedule(spec))
+		}
+		w.server.Put("leases", memapi.Object{ObjectMeta: metav1.ObjectMeta{
+			Namespace: memapi.Account.Namespace, Name: name, Annotations: map[string]string{"tenure.dev/checkpoints": stored},
+		}})
+		w.until(hour + time.Minute)
+		w.run(options{ScheduleFor: zoned}, nil)
+		w.Expect(w.calls.all()).To(And(HaveLen(3), HaveEach(HaveField("Scheduled", BeTemporally("==", w.began.Add(hour))))))
 	})
 }
