@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	"github.com/tenure-operator/tenure/internal/catchup"
+	"github.com/tenure-operator/tenure/internal/usercode"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 )
 
@@ -32,8 +33,8 @@ type api struct {
 	opts     cache.Options
 	byObject map[schema.GroupVersionKind]cache.ByObject
 	always   map[schema.GroupVersionKind][]string // the namespaces beside SelectedNamespaces
-	objects  client.WithWatch                     // the adopter's kinds
-	builtin  client.WithWatch                     // Namespaces, the record and RoleBindings, whatever the adopter's scheme has
+	objects  *listwatch.Client                    // the adopter's kinds
+	builtin  *listwatch.Client                    // Namespaces, the record and RoleBindings, whatever the adopter's scheme has
 	tracker  *catchup.Tracker                     // nil unless the manager is peering's
 	// newInformer is the adopter's, or nil.
 	newInformer catchup.NewInformerFunc
@@ -83,20 +84,19 @@ func newAPI(cfg *rest.Config, opts cache.Options, mode WatchMode) (*api, error) 
 		}
 	}
 
-	httpClient := listwatch.Wrap(opts.HTTPClient)
 	a := &api{opts: opts, tracker: tracker, newInformer: adopters}
 	if err := a.readByObject(); err != nil {
 		return nil, err
 	}
-	a.objects, err = client.NewWithWatch(cfg, client.Options{HTTPClient: httpClient, Scheme: opts.Scheme, Mapper: opts.Mapper})
+	a.objects, err = listwatch.NewClient(cfg, client.Options{HTTPClient: opts.HTTPClient, Scheme: opts.Scheme, Mapper: opts.Mapper})
 	if err != nil {
 		return nil, err
 	}
-	a.builtin, err = newBuiltinClient(cfg, httpClient)
+	a.builtin, err = newBuiltinClient(cfg, opts.HTTPClient)
 	return a, err
 }
 
-func newBuiltinClient(cfg *rest.Config, httpClient *http.Client) (client.WithWatch, error) {
+func newBuiltinClient(cfg *rest.Config, httpClient *http.Client) (*listwatch.Client, error) {
 	scheme := runtime.NewScheme()
 	if err := errors.Join(corev1.AddToScheme(scheme), rbacv1.AddToScheme(scheme)); err != nil {
 		return nil, err
@@ -105,7 +105,7 @@ func newBuiltinClient(cfg *rest.Config, httpClient *http.Client) (client.WithWat
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("Namespace"), meta.RESTScopeRoot)
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("ConfigMap"), meta.RESTScopeNamespace)
 	mapper.Add(rbacv1.SchemeGroupVersion.WithKind("RoleBinding"), meta.RESTScopeNamespace)
-	return client.NewWithWatch(cfg, client.Options{HTTPClient: httpClient, Scheme: scheme, Mapper: mapper})
+	return listwatch.NewClient(cfg, client.Options{HTTPClient: httpClient, Scheme: scheme, Mapper: mapper})
 }
 
 // follows reports whether the kind follows the selection. A cluster-scoped kind does not, nor one
@@ -141,6 +141,25 @@ func (a *api) configFor(gvk schema.GroupVersionKind) kindConfig {
 		config.transform = all.DefaultTransform
 	}
 	return config
+}
+
+// checked returns nil for no transform. Its result turns a panic, or a value that is no object, into an error.
+func checked(transform toolscache.TransformFunc) func(client.Object) (client.Object, error) {
+	if transform == nil {
+		return nil
+	}
+	return func(obj client.Object) (client.Object, error) {
+		name := obj.GetName()
+		result, err := usercode.Get(func() (any, error) { return transform(obj) })
+		if err != nil {
+			return nil, fmt.Errorf("transforming %q: %w", name, err)
+		}
+		transformed, ok := result.(client.Object)
+		if !ok {
+			return nil, fmt.Errorf("transforming %q gave a %T, which is not an object", name, result)
+		}
+		return transformed, nil
+	}
 }
 
 func firstText(selectors ...fmt.Stringer) string {

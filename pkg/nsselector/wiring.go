@@ -27,7 +27,7 @@ type core struct {
 	s *Selector
 	// stores has the kinds that follow the selection.
 	stores  *nscache.Cache
-	builtin client.WithWatch
+	builtin *listwatch.Client
 	drains  *drain.Drains
 
 	// joins paces the lists of joining namespaces, and absences the reads of isAbsent.
@@ -82,10 +82,10 @@ func (s *Selector) newCore(a *api) *core {
 func (c *selectorCache) kindFor(key nscache.Key, example client.Object) nscache.Kind {
 	a, s, config := c.api, c.s, c.api.configFor(key.GVK)
 	kind := nscache.Kind{
-		Key: key, Transform: config.transform, UnsafeRead: config.unsafeRead, Resync: config.resync,
+		Key: key, Transform: checked(config.transform), UnsafeRead: config.unsafeRead, Resync: config.resync,
 		Always: a.always[key.GVK], NewInformer: a.newInformer, Example: example,
 	}
-	watch := listwatch.Config{Client: a.objects, Example: example, Scope: config.scope, OnError: a.opts.DefaultWatchErrorHandler}
+	watch := listwatch.Config{Client: a.objects, Example: example, Scope: config.scope, Transform: kind.Transform, OnError: a.opts.DefaultWatchErrorHandler}
 	if s.opts.Watch == WatchPerNamespace {
 		kind.NewSource = func(namespace string, store listwatch.Sink) nscache.Source {
 			own := watch

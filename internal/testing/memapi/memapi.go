@@ -213,6 +213,9 @@ func (s *Server) RoundTrip(r *http.Request) (*http.Response, error) {
 		review.Status.UserInfo.Username = "system:serviceaccount:" + Account.Namespace + ":" + Account.Name
 		return reply(http.StatusCreated, review)
 	}
+	if request.Resource == "selfsubjectaccessreviews" {
+		return failure(apierrors.NewServiceUnavailable("there is no authorizer"))
+	}
 	switch request.Verb {
 	case "watch":
 		if r.URL.Query().Has("sendInitialEvents") {

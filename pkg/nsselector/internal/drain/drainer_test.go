@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"net/http"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -29,7 +30,7 @@ func TestADrainerRunsOnlyWhileItsNamespaceIsLeaving(t *testing.T) {
 		server.Put("namespaces", memapi.Object{ObjectMeta: metav1.ObjectMeta{Name: "a"}})
 		server.Put("pods", memapi.Object{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "held", Finalizers: []string{"example.com/cleanup"}}})
 		registry.Add(corev1.SchemeGroupVersion.WithKind("Pod"), "example.com/cleanup")
-		api, err := client.NewWithWatch(server.Config(), client.Options{Mapper: memapi.Mapper()})
+		api, err := listwatch.NewClient(server.Config(), client.Options{HTTPClient: &http.Client{Transport: server}, Mapper: memapi.Mapper()})
 		g.Expect(err).NotTo(HaveOccurred())
 		only := func(name string) *membership.Selection {
 			chosen, err := membership.NewSelection([]string{name}, nil, false)

@@ -27,7 +27,7 @@ type Config struct {
 	Set *membership.Set
 	// Objects reads the adopter's kinds. Builtin is for Namespaces, ConfigMaps and RoleBindings.
 	Objects client.Reader
-	Builtin client.WithWatch
+	Builtin *listwatch.Client
 	// ScopeOf returns the selectors with which the cache watches the kind, and whether it follows the selection.
 	ScopeOf func(schema.GroupVersionKind) (scope listwatch.Scope, follows bool, err error)
 	// These count failures.

@@ -2,6 +2,7 @@ package drain
 
 import (
 	"fmt"
+	"net/http"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -11,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/testing/memapi"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
 )
 
@@ -19,7 +21,7 @@ func TestAWriteRemovesOnlyTheEntriesThatWereConsidered(t *testing.T) {
 	text, err := encode(membership.Entries{"drained": "1", "unseen": "2"})
 	g.Expect(err).NotTo(HaveOccurred())
 	server.Put("configmaps", memapi.Object{ObjectMeta: metav1.ObjectMeta{Namespace: "system", Name: "served"}, Data: map[string]string{dataKey: text}})
-	api, err := client.NewWithWatch(server.Config(), client.Options{Mapper: memapi.Mapper()})
+	api, err := listwatch.NewClient(server.Config(), client.Options{HTTPClient: &http.Client{Transport: server}, Mapper: memapi.Mapper()})
 	g.Expect(err).NotTo(HaveOccurred())
 
 	set := &membership.Set{Config: membership.Config{Record: types.NamespacedName{Namespace: "system", Name: "served"}}}

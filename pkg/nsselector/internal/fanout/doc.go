@@ -12,6 +12,8 @@
 // join in great numbers share one cluster-wide list. While the cluster-wide watch is refused, a Stream
 // can give each Subscription a watch of its own instead.
 //
+// An object that cannot be decoded fails only the Subscription of its namespace, which then tries to join again.
+//
 // The package only reads from the API server. Stream.mu guards all state, and no other code is called
 // under it, so a caller may hold its own locks. Subscription.delivery is held during each call of a
 // sink, and comes before all other locks. Only this package's goroutines take it.

@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/versions"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 )
 
 // event has its own copy of the version, since a transform may clear the object's.
@@ -80,6 +81,9 @@ func (s *Stream) deliver(e event) error {
 	sub.fillIfEmptyDelivering()
 	switch {
 	case !sub.admit(e):
+		return nil
+	case listwatch.FirstError(e.object) != nil:
+		sub.failDelivering(listwatch.FirstError(e.object))
 		return nil
 	case e.deleted:
 		return sub.sink.Remove(e.object)

@@ -9,29 +9,22 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 )
 
-// longestPause is between two attempts at a cluster-wide watch that may never be permitted.
-const longestPause = 20 * time.Second
-
-// refusal is a series of 403s for the cluster-wide list or watch.
-type refusal struct {
-	err         error
-	first, last time.Time
-}
+// askPeriod is between two questions about a cluster-wide watch that may never be permitted.
+var askPeriod = backoff.Exponential{Initial: 15 * time.Second, Max: time.Minute}
 
 // fallBack gives each namespace a watch of its own.
 func (s *Stream) fallBack(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.refusal.err, s.refusal.last = err, time.Now()
+	s.refusal = err
 	if s.phase != fallenBack {
 		s.config.Group.Log.Info("A kind may not be watched in the whole cluster, so each namespace gets a watch of its own", "kind", s.config.Kind)
-		s.failure, s.refusal.first = nil, s.refusal.last
+		s.failure = nil
 		s.enterLocked(fallenBack)
-	} else if rest := s.subscriptions[Rest]; rest != nil {
-		s.enqueueLocked(rest) // The Namespaces may have been listed meanwhile.
 	}
 }
 
@@ -41,11 +34,19 @@ func (s *Stream) endFallBackLocked() {
 	s.relistLocked()
 }
 
-// mayPause doubles the pause after each 403, so that an audit log does not fill with them.
-func (s *Stream) mayPause() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return time.Since(s.refusal.last) < min(s.refusal.last.Sub(s.refusal.first), longestPause)
+// awaitGrant returns once the authorizer allows the cluster-wide watch, or cannot say.
+func (s *Stream) awaitGrant(ctx context.Context) {
+	watch := s.config.Watch
+	for asked := 1; backoff.Sleep(ctx, askPeriod.Delay(asked)); asked++ {
+		s.mu.Lock()
+		if rest := s.subscriptions[Rest]; rest != nil {
+			s.enqueueLocked(rest) // The Namespaces may have been listed meanwhile.
+		}
+		s.mu.Unlock()
+		if allowed, err := watch.Client.MayWatchCluster(ctx, watch.Example); allowed || err != nil {
+			return
+		}
+	}
 }
 
 func ignoringRefusals(handle toolscache.WatchErrorHandlerWithContext) toolscache.WatchErrorHandlerWithContext {
@@ -64,7 +65,7 @@ func (sub *Subscription) watchSeparately() {
 	defer sub.delivery.Unlock()
 	s := sub.stream
 	s.mu.Lock()
-	current, refused := s.phase == fallenBack && sub.state == waiting, s.refusal.err
+	current, refused := s.phase == fallenBack && sub.state == waiting, s.refusal
 	if current {
 		sub.failure, sub.shows = nil, s.demanded
 	}

@@ -7,6 +7,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/versions"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 )
@@ -47,6 +48,12 @@ func (s *Stream) next(ctx context.Context) (serve func()) {
 		case sub.state != waiting:
 		case s.phase == fallenBack:
 			return sub.watchSeparately
+		case sub.failure != nil && !versions.IsOrdered(s.newest):
+			return func() {
+				if backoff.Sleep(ctx, listwatch.RetryDelay.Max) { // It would most likely fail again.
+					s.Relist()
+				}
+			}
 		case sub.namespace == Rest, !versions.IsOrdered(s.newest):
 			// The versions of an aggregated API may not say which events a list includes.
 			s.relistLocked()

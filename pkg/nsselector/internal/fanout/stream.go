@@ -65,7 +65,7 @@ type Stream struct {
 	ctx     context.Context // nil until Run
 	phase   phase
 	failure error
-	refusal refusal
+	refusal error // the last 403 that caused a fall-back
 	// listed is whether the attached Subscriptions have the watcher's version.
 	listed bool
 	// jobs is the context of all joins and separate watches. It is replaced when the phase changes.
@@ -95,7 +95,7 @@ func New(config Config) *Stream {
 	watch := config.Watch
 	watch.Sink, watch.Plan = streamSink{s}, s.planList
 	if config.FallBack {
-		watch.Optional, watch.OnError = s.mayPause, ignoringRefusals(watch.OnError)
+		watch.MustWatch, watch.AfterRefusal, watch.OnError = true, s.awaitGrant, ignoringRefusals(watch.OnError)
 	}
 	s.watcher = config.Group.New(watch)
 	return s

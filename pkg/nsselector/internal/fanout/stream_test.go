@@ -30,8 +30,8 @@ func inBubble(t *testing.T, test func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{WithT: NewWithT(t), server: memapi.New()}
 		running := listwatch.NewGroup(time.Minute)
-		pods, err := client.NewWithWatch(f.server.Config(),
-			client.Options{HTTPClient: listwatch.Wrap(&http.Client{Transport: f}), Mapper: memapi.Mapper()})
+		pods, err := listwatch.NewClient(f.server.Config(),
+			client.Options{HTTPClient: &http.Client{Transport: f}, Mapper: memapi.Mapper()})
 		f.Expect(err).NotTo(HaveOccurred())
 		f.stream = New(Config{
 			Watch: listwatch.Config{Client: pods, Example: &corev1.Pod{}},

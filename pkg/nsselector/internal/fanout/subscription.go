@@ -117,15 +117,23 @@ func (sub *Subscription) fillDelivering(by *job, list listwatch.Listing, shows u
 		sub.shows = shows
 	}
 	var floor string // The watch begins after the Stream's own list, so none of its events is older.
+	var late []client.Object
 	if current && by != nil {
-		list.Objects, floor = merge(list, by.missed[sub.namespace]), list.Version
+		list.Objects, late = merge(list, by.missed[sub.namespace])
+		floor = list.Version
 	}
 	s.mu.Unlock()
 	if !current {
 		return nil
 	}
 
-	err := sub.sink.Replace(list.Objects, list.Rewound)
+	for _, obj := range late {
+		list.Objects = append(list.Objects, s.config.Watch.Prepare(obj))
+	}
+	err := listwatch.FirstError(list.Objects...)
+	if err == nil {
+		err = sub.sink.Replace(list.Objects, list.Rewound)
+	}
 
 	s.mu.Lock()
 	switch {
@@ -137,25 +145,40 @@ func (sub *Subscription) fillDelivering(by *job, list listwatch.Listing, shows u
 		if !errors.Is(err, listwatch.ErrOutdatedList) {
 			sub.failure = err
 		}
-		sub.detachLocked()
-		s.noteUnstoredLocked(sub.namespace)
-		s.enqueueLocked(sub)
+		sub.requeueLocked()
 	}
 	s.mu.Unlock()
 	sub.reportDelivering()
 	return err
 }
 
-// merge returns the list's objects as the events that are newer than it have left them.
-func merge(list listwatch.Listing, missed map[string]event) []client.Object {
+// failDelivering follows an event that the sink cannot be given. The namespace is listed alone until that works.
+func (sub *Subscription) failDelivering(err error) {
+	sub.stream.mu.Lock()
+	if sub.state == attached {
+		sub.failure = err
+		sub.requeueLocked()
+	}
+	sub.stream.mu.Unlock()
+	sub.reportDelivering()
+}
+
+func (sub *Subscription) requeueLocked() {
+	sub.detachLocked()
+	sub.stream.noteUnstoredLocked(sub.namespace)
+	sub.stream.enqueueLocked(sub)
+}
+
+// merge returns the list's objects that no newer event has replaced, and the objects of those events.
+func merge(list listwatch.Listing, missed map[string]event) (kept, late []client.Object) {
 	isNewer := func(e event) bool { return versions.IsOlder(list.Version, e.version) }
-	objects := slices.DeleteFunc(list.Objects, func(obj client.Object) bool { return isNewer(missed[obj.GetName()]) })
+	kept = slices.DeleteFunc(list.Objects, func(obj client.Object) bool { return isNewer(missed[obj.GetName()]) })
 	for _, e := range missed {
 		if isNewer(e) && !e.deleted {
-			objects = append(objects, e.object)
+			late = append(late, e.object)
 		}
 	}
-	return objects
+	return kept, late
 }
 
 // fillIfEmptyDelivering attaches a Subscription that needs no list.
@@ -209,6 +232,13 @@ func (sub *Subscription) Watcher() *listwatch.ListWatcher {
 func (sub *Subscription) IsOpen() bool {
 	own := sub.Watcher()
 	return own != nil && own.IsOpen()
+}
+
+// Version is one that the sink has reached, or empty.
+func (sub *Subscription) Version() string {
+	sub.stream.mu.Lock()
+	defer sub.stream.mu.Unlock()
+	return sub.versionLocked()
 }
 
 func (sub *Subscription) versionLocked() string {

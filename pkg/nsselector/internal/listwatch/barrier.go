@@ -1,11 +1,11 @@
 package listwatch
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 )
 
@@ -25,19 +25,19 @@ func (v View) List(ctx context.Context, opts metav1.ListOptions) (*metav1.Partia
 	example.SetGroupVersionKind(kind)
 	lister := v.group.New(Config{Client: v.Client, Example: example, Namespace: v.Namespace, Scope: v.Scope})
 
-	var page client.ObjectList
-	if priority := v.priority(Normal); v.Namespace != "" {
-		page, _, err = lister.listPage(ctx, priority, opts, v.Since)
-	} else { // A shared read has no pages.
-		err = lister.kind.do(ctx, priority, func(ctx context.Context) (err error) {
-			page, err = lister.sendList(ctx, opts)
-			return err
-		})
+	request := pageRequest{priority: v.priority(Normal), limit: opts.Limit, token: opts.Continue}
+	if v.Namespace != "" && opts.Continue == "" { // A shared read has no pages.
+		request.since = v.Since
 	}
-	if err != nil {
+	got, err := lister.listPage(ctx, request)
+	if err := cmp.Or(err, FirstError(got.objects...)); err != nil {
 		return nil, err
 	}
-	return page.(*metav1.PartialObjectMetadataList), nil
+	list := &metav1.PartialObjectMetadataList{ListMeta: got.ListMeta, Items: make([]metav1.PartialObjectMetadata, len(got.objects))}
+	for i, obj := range got.objects {
+		list.Items[i] = *obj.(*metav1.PartialObjectMetadata)
+	}
+	return list, nil
 }
 
 // RequestBookmark implements catchup.View.

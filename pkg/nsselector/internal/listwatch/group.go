@@ -1,6 +1,7 @@
 package listwatch
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -44,13 +45,14 @@ func NewGroup(syncTimeout time.Duration) *Group {
 
 // Config says what one ListWatcher watches.
 type Config struct {
-	// Client must send its requests through [Wrap].
-	Client  client.WithWatch
+	Client  *Client
 	Example client.Object
 	// Namespace is empty for the whole cluster.
 	Namespace string
 	Scope     Scope
 	Sink      Sink
+	// Transform, if set, is applied to each object of a list as it arrives. The Sink transforms those of events.
+	Transform func(client.Object) (client.Object, error)
 
 	// Urgent puts its requests before those of other ListWatchers.
 	Urgent bool
@@ -58,11 +60,26 @@ type Config struct {
 	ListOnce bool
 	// Plan, if set, is called before each list.
 	Plan func() Plan
-	// Optional, if set, is asked after a 403. While it returns true the retry waits, for up to five
-	// minutes, so that a permission which is not needed does not fill an audit log.
-	Optional func() bool
+	// AfterRefusal, if set, is called after a 403, and the retry waits for it to return. So a permission
+	// that is not needed does not fill an audit log.
+	AfterRefusal func(context.Context)
+	// MustWatch makes a refused watch a failure. Otherwise a kind that may only be listed is listed again and again.
+	MustWatch bool
 	// OnError, if set, is the adopter's handler for failed lists and watches.
 	OnError toolscache.WatchErrorHandlerWithContext
+}
+
+// Prepare returns what a list would hold of the object: the result of Transform, or a [Broken].
+func (c *Config) Prepare(obj client.Object) client.Object {
+	if c.Transform == nil || FirstError(obj) != nil {
+		return obj
+	}
+	namespace, name := obj.GetNamespace(), obj.GetName()
+	transformed, err := c.Transform(obj)
+	if err != nil {
+		return newBroken(namespace, name, "", err)
+	}
+	return transformed
 }
 
 // Scope narrows a list or a watch.
@@ -76,7 +93,8 @@ func Named(name string) Scope {
 	return Scope{Fields: fields.OneTermEqualSelector("metadata.name", name).String()}
 }
 
-// Sink receives what a ListWatcher learns. Only Report may be called beside another method.
+// Sink receives what a ListWatcher learns. Only Report may be called beside another method. It is given
+// no [Broken] unless the ListWatcher has a Plan.
 type Sink interface {
 	// Replace gets each list. If rewound is true the server's versions have gone back, so objects
 	// with equal resourceVersions may differ.

@@ -12,8 +12,8 @@ import (
 
 const (
 	// maxConsistent is how many consistent lists of one kind are sent before others wait for their
-	// version. Such a list takes about 100 ms on a busy server, which waits for etcd. One that asks
-	// for that version or a newer one is answered at once.
+	// version. Such a list takes about 100 ms on a busy server, which waits for etcd. One from the
+	// server's cache is answered at once.
 	maxConsistent = 16
 	// longestVersionWait bounds that wait, and how long one list counts, since the consistent lists may hang.
 	longestVersionWait = 3 * time.Second

@@ -6,13 +6,10 @@ import (
 	"fmt"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/tools/pager"
+	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tenure-operator/tenure/internal/kinds"
 	"github.com/tenure-operator/tenure/internal/versions"
 )
 
@@ -31,61 +28,115 @@ func (w *ListWatcher) CheckList() error {
 	return nil
 }
 
+// Plan says how to make one list, for a caller that orders lists against a watch itself.
+type Plan struct {
+	// Keep, if set, is asked for each object as it arrives. The others never add up in memory.
+	Keep func(namespace string) bool
+	// VersionOnly asks for no objects.
+	VersionOnly bool
+	// NotOlderThan, if set, is a version that is new enough. Such a list need not wait for etcd, as a
+	// consistent one may. A retry is always consistent, since the server may have lost the version.
+	NotOlderThan string
+	// Pages, if set, paces the pages after the first.
+	Pages *rate.Limiter
+	// Store is called in place of Sink.Replace. Some of the objects may be [Broken].
+	Store func(Listing) error
+}
+
+// Listing is the result of a list. Its objects have been transformed.
+type Listing struct {
+	Objects []client.Object
+	Version string
+	// Rewound is as for Sink.Replace.
+	Rewound bool
+}
+
 // relist gives the Sink all objects, and notes the version to watch from.
 func (w *ListWatcher) relist(ctx context.Context, priority Priority) error {
 	w.storing.Lock()
 	w.listing.Store(true)
 	w.storing.Unlock()
 	defer w.listing.Store(false)
-	if w.Plan != nil {
-		return w.relistByPlan(ctx, priority)
-	}
-	// Any list that was sent after the watch closed is new enough, unless a retry is waiting for a change.
-	since := time.Now()
-	if priority != retry && !w.closedAt.IsZero() {
-		since = w.closedAt
-	}
 
-	list, _, err := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-		page, asOf, err := w.listPage(ctx, priority, opts, since)
-		priority = w.priority(followUp)
-		if opts.Continue == "" {
-			w.listedAsOf.Store(&asOf)
-		}
-		return page, err
-	}).ListWithAlloc(ctx, metav1.ListOptions{})
+	w.listedAsOf.Store(new(time.Now()))
+	plan, first := w.planList(priority)
+	listing, err := w.list(ctx, plan, first)
 	if err != nil {
 		return fmt.Errorf("failed to list: %w", err)
 	}
-	return w.store(list)
-}
-
-func (w *ListWatcher) store(list runtime.Object) error {
-	listMeta, err := meta.ListAccessor(list)
-	if err != nil {
-		return err
-	}
-	objects, err := w.appendObjects(nil, list, nil)
-	if err != nil {
-		return err
-	}
-	return w.storeWith(Listing{Objects: objects, Version: listMeta.GetResourceVersion()}, func(listing Listing) error {
-		return w.Sink.Replace(listing.Objects, listing.Rewound)
-	})
-}
-
-func (w *ListWatcher) storeWith(listing Listing, store func(Listing) error) error {
 	if versions.IsOlder(listing.Version, w.Version()) {
 		w.noteRewound()
 	}
 	listing.Rewound = w.rewound
-	if err := store(listing); err != nil {
+	if err := plan.Store(listing); err != nil {
 		return err
 	}
 	w.rewound = false
 	w.version.Store(new(listing.Version))
 	w.storedAsOf.Store(w.listedAsOf.Load())
 	return nil
+}
+
+// planList returns the plan of the next list, and the request for its first page.
+func (w *ListWatcher) planList(priority Priority) (Plan, pageRequest) {
+	first := pageRequest{priority: priority, limit: pageSize}
+	if w.Plan == nil {
+		// Any list that was sent after the watch closed is new enough, unless a retry is waiting for a change.
+		first.since = time.Now()
+		if priority != retry && !w.closedAt.IsZero() {
+			first.since = w.closedAt
+		}
+		return Plan{Store: w.replace}, first
+	}
+	plan := w.Plan()
+	first.keep = plan.Keep
+	if plan.VersionOnly {
+		first.limit, first.keep = 1, keepNone
+	} else if priority != retry {
+		first.notOlderThan = plan.NotOlderThan
+	}
+	return plan, first
+}
+
+func (w *ListWatcher) replace(listing Listing) error {
+	if err := FirstError(listing.Objects...); err != nil {
+		return err
+	}
+	return w.Sink.Replace(listing.Objects, listing.Rewound)
+}
+
+func (w *ListWatcher) list(ctx context.Context, plan Plan, request pageRequest) (listing Listing, err error) {
+	for began := time.Now(); ; {
+		got, err := w.listPage(ctx, request)
+		if request.token != "" && apierrors.IsResourceExpired(err) {
+			// Pages would be too slow again. client-go's pager does the same.
+			listing, request = Listing{}, pageRequest{priority: request.priority, keep: request.keep}
+			continue
+		}
+		if err != nil {
+			return listing, err
+		}
+		if request.token == "" {
+			listing.Version = got.ResourceVersion
+		}
+		if !request.since.IsZero() {
+			w.listedAsOf.Store(new(got.asOf))
+		}
+		listing.Objects = append(listing.Objects, got.objects...)
+		if got.Continue == "" || plan.VersionOnly {
+			return listing, nil
+		}
+
+		request = pageRequest{priority: w.priority(followUp), limit: request.limit, token: got.Continue, keep: request.keep}
+		if plan.Pages != nil {
+			if err := plan.Pages.Wait(ctx); err != nil {
+				return listing, err
+			}
+		}
+		if time.Since(began)+w.group.syncTimeout < longestQueueing {
+			w.deadline.notePage()
+		}
+	}
 }
 
 // noteRewound makes this ListWatcher list again, and every other whose watch has ended too.
@@ -96,69 +147,4 @@ func (w *ListWatcher) noteRewound() {
 		w.group.Log.Info("The API server's versions have gone back, as after a restore of etcd; reading everything again",
 			"type", w.typeName(), "namespace", w.Namespace)
 	}
-}
-
-// listPage returns a page that shows every write before asOf, which is later than since. A list that
-// accepted any version could bring deleted objects back from a server that lags.
-func (w *ListWatcher) listPage(
-	ctx context.Context, priority Priority, opts metav1.ListOptions, since time.Time,
-) (list client.ObjectList, asOf time.Time, err error) {
-	if opts.Continue == "" {
-		done := w.kind.awaitVersion(ctx, priority, since)
-		defer done()
-	}
-	err = w.kind.do(ctx, priority, func(ctx context.Context) error {
-		w.deadline.noteSent()
-		if notBefore := w.notBefore.Load(); notBefore != nil && notBefore.After(since) {
-			since = *notBefore
-		}
-		asOf = time.Now()
-		if version, listedAt, ok := w.kind.versionSince(since); ok && opts.Continue == "" {
-			// With a limit, older servers would read etcd instead of their cache.
-			opts.ResourceVersion, opts.ResourceVersionMatch, opts.Limit = version, metav1.ResourceVersionMatchNotOlderThan, 0
-			asOf = listedAt
-		}
-		list, err = w.sendList(ctx, opts)
-		return err
-	})
-	return list, asOf, err
-}
-
-// serverVersion returns a version that the server has had after since.
-func (w *ListWatcher) serverVersion(ctx context.Context, priority Priority, since time.Time) (version string, err error) {
-	done := w.kind.awaitVersion(ctx, priority, since)
-	defer done()
-	err = w.kind.do(ctx, priority, func(ctx context.Context) error {
-		if known, _, ok := w.kind.versionSince(since); ok {
-			version = known
-			return nil
-		}
-		list, err := w.sendList(ctx, metav1.ListOptions{Limit: 1})
-		if err == nil {
-			version = list.GetResourceVersion()
-		}
-		return err
-	})
-	return version, err
-}
-
-func (w *ListWatcher) sendList(ctx context.Context, opts metav1.ListOptions) (client.ObjectList, error) {
-	sentAt := time.Now()
-	list, request, err := w.request(opts)
-	if err != nil {
-		return nil, err
-	}
-	if err := w.Client.List(ctx, list, request); err != nil {
-		return nil, err
-	}
-	if opts.ResourceVersion == "" && opts.Continue == "" {
-		w.kind.noteVersion(list.GetResourceVersion(), sentAt)
-	}
-	return list, nil
-}
-
-func (w *ListWatcher) request(opts metav1.ListOptions) (client.ObjectList, *client.ListOptions, error) {
-	opts.LabelSelector, opts.FieldSelector = w.Scope.Labels, w.Scope.Fields
-	list, err := kinds.EmptyList(w.Client.Scheme(), w.Example)
-	return list, &client.ListOptions{Namespace: w.Namespace, Limit: opts.Limit, Continue: opts.Continue, Raw: &opts}, err
 }

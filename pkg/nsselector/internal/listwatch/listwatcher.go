@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"reflect"
 	"sync"
@@ -12,7 +13,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -190,40 +191,39 @@ func (w *ListWatcher) watch(ctx context.Context, resumed bool) error {
 	if w.wantsBookmark.Swap(false) {
 		lifetime = catchup.BookmarkTimeout
 	}
-	list, request, err := w.request(metav1.ListOptions{
-		ResourceVersion: w.Version(), AllowWatchBookmarks: !w.Scope.NoBookmarks, TimeoutSeconds: new(int64(lifetime.Seconds())),
-	})
-	if err != nil {
-		return err
+	opts := metav1.ListOptions{
+		Watch: true, ResourceVersion: w.Version(), AllowWatchBookmarks: !w.Scope.NoBookmarks, TimeoutSeconds: new(int64(lifetime.Seconds())),
 	}
 	var (
-		watcher watch.Interface
-		sentAt  time.Time
+		body   io.ReadCloser
+		events *decoder
+		sentAt time.Time
 	)
-	err = w.kind.open(ctx, cancel, w.priority(followUp), func(ctx context.Context) error {
+	err := w.kind.open(ctx, cancel, w.priority(followUp), func(ctx context.Context) (err error) {
 		if resumed && ptr.Deref(w.group.rewoundAt.Load(), time.Time{}).After(w.closedAt) {
 			return errCannotResume
 		}
 		sentAt = time.Now()
-		opened, err := w.Client.Watch(ctx, list, request)
-		if err == nil {
-			watcher = opened
-		}
+		body, events, err = w.send(ctx, opts)
 		return err
 	})
-	if watcher != nil {
-		defer watcher.Stop()
+	if body != nil {
+		defer body.Close() //nolint:errcheck // It has only been read.
 	}
 	if err != nil {
-		if !resumed {
-			w.closedAt = time.Now() // The list has just shown that the server has the version.
+		if resumed {
+			return err
+		}
+		w.closedAt = time.Now() // The list has just shown that the server has the version.
+		if w.cannotWatch(err) {
+			return w.awaitPoll(ctx, err)
 		}
 		return err
 	}
 
 	openedAt, version := time.Now(), w.Version()
 	w.onOpened()
-	err = w.receive(ctx, watcher)
+	err = w.receive(ctx, events.readEvents(body))
 	w.onClosed(err == nil && time.Since(sentAt) >= lifetime)
 
 	lasted := time.Since(openedAt)
@@ -236,6 +236,7 @@ func (w *ListWatcher) watch(ctx context.Context, resumed bool) error {
 
 func (w *ListWatcher) onOpened() {
 	w.open.Store(true)
+	w.retry.polls = 0
 	w.deadline.stop()
 	w.Sink.Report(nil)
 	w.onRecovered()
@@ -251,23 +252,26 @@ func (w *ListWatcher) onClosed(ranFullTime bool) {
 	w.deadline.awaitWatch(timeout)
 }
 
-func (w *ListWatcher) receive(ctx context.Context, watcher watch.Interface) error {
+func (w *ListWatcher) receive(ctx context.Context, next nextEvent) error {
 	for {
-		select {
-		case <-ctx.Done():
+		change, obj, err := next()
+		switch {
+		case ctx.Err() != nil:
 			return context.Cause(ctx)
-		case event, open := <-watcher.ResultChan():
-			switch {
-			case ctx.Err() != nil:
-				return context.Cause(ctx)
-			case !open:
-				return nil
-			case event.Type == watch.Error:
-				return streamError{apierrors.FromObject(event.Object)}
-			}
-			if err := w.apply(ctx, event); err != nil {
-				w.group.Log.Error(err, "Cannot store an event", "type", w.typeName(), "namespace", w.Namespace)
-			}
+		case errors.Is(err, errOtherKind):
+		case errors.Is(err, io.ErrUnexpectedEOF), utilnet.IsProbableEOF(err), utilnet.IsTimeout(err):
+			return nil // As client-go's StreamWatcher has it.
+		case err != nil:
+			return streamError{err}
+		case change != watch.Bookmark && w.Plan == nil && FirstError(obj) != nil:
+			return FirstError(obj)
+		case change != watch.Added && change != watch.Modified && change != watch.Deleted && change != watch.Bookmark:
+			return streamError{fmt.Errorf("the server sent an event of type %q", change)}
+		default:
+			err = w.apply(ctx, change, obj)
+		}
+		if err != nil {
+			w.group.Log.Error(err, "Cannot store an event", "type", w.typeName(), "namespace", w.Namespace)
 		}
 	}
 }
@@ -277,18 +281,14 @@ type streamError struct{ error }
 
 func (e streamError) Unwrap() error { return e.error }
 
-func (w *ListWatcher) apply(ctx context.Context, event watch.Event) error {
+func (w *ListWatcher) apply(ctx context.Context, change watch.EventType, obj client.Object) error {
 	w.storing.Lock()
 	defer w.storing.Unlock()
 	if ctx.Err() != nil {
 		return nil // The next watch may begin after this event.
 	}
-	obj, err := w.objectOf(event.Object)
-	if err != nil {
-		return err
-	}
 	defer w.version.Store(new(obj.GetResourceVersion())) // It is read first, since a transform may clear it.
-	switch event.Type {
+	switch change {
 	case watch.Added, watch.Modified:
 		return w.Sink.Put(obj)
 	case watch.Deleted:
@@ -296,17 +296,6 @@ func (w *ListWatcher) apply(ctx context.Context, event watch.Event) error {
 	default:
 		return nil
 	}
-}
-
-func (w *ListWatcher) objectOf(item runtime.Object) (client.Object, error) {
-	if reflect.TypeOf(item) != w.kind.goType {
-		return nil, fmt.Errorf("the server sent a %T in place of a %s", item, w.kind.goType)
-	}
-	if partial, ok := item.(*metav1.PartialObjectMetadata); ok {
-		// The server labels these as PartialObjectMetadata, but handlers need the real kind.
-		partial.SetGroupVersionKind(w.kind.gvk)
-	}
-	return item.(client.Object), nil
 }
 
 func (w *ListWatcher) priority(ordinary Priority) Priority {

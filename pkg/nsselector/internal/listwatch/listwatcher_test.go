@@ -30,7 +30,7 @@ type fixture struct {
 func inBubble(t *testing.T, test func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
 		f := &fixture{WithT: NewWithT(t), server: memapi.New()}
-		pods, err := client.NewWithWatch(f.server.Config(), client.Options{HTTPClient: Wrap(&http.Client{Transport: f.server}), Mapper: memapi.Mapper()})
+		pods, err := NewClient(f.server.Config(), client.Options{HTTPClient: &http.Client{Transport: f.server}, Mapper: memapi.Mapper()})
 		f.Expect(err).NotTo(HaveOccurred())
 		f.watcher = NewGroup(time.Minute).New(Config{Client: pods, Example: &corev1.Pod{}, Namespace: "team", Sink: f})
 		go f.watcher.Run(t.Context())

@@ -15,12 +15,15 @@ import (
 const (
 	// failuresUntilReported is how often an open watch may end badly before the cause is reported.
 	failuresUntilReported = 3
-	// optionalPause is the longest pause after a 403 for which Config.Optional is true.
+	// optionalPause is the longest pause of PauseWhile.
 	optionalPause = 5 * time.Minute
 )
 
 // RetryDelay is short at its longest, so that a namespace joins within seconds of being granted.
 var RetryDelay = backoff.Exponential{Initial: 250 * time.Millisecond, Max: 5 * time.Second}
+
+// pollDelay is about that of client-go's Reflector.
+var pollDelay = backoff.Exponential{Initial: time.Second, Max: 30 * time.Second}
 
 // retryState is the recent failures of one ListWatcher.
 type retryState struct {
@@ -29,6 +32,8 @@ type retryState struct {
 	paced bool
 	// flapping is whether the last watch ended at once, so that opening one proves no recovery.
 	flapping bool
+	// polls counts the lists in a row after which no watch was to be had.
+	polls int
 	// asleep is nil unless the last attempt was refused. Group.RetryRefused cancels it.
 	asleep context.Context
 }
@@ -51,6 +56,10 @@ func (w *ListWatcher) report(ctx context.Context, err error) {
 		w.deadline.stop()
 		w.Sink.Report(err)
 	}
+	w.tellAdopter(ctx, err)
+}
+
+func (w *ListWatcher) tellAdopter(ctx context.Context, err error) {
 	if w.OnError == nil {
 		return
 	}
@@ -84,15 +93,45 @@ func (w *ListWatcher) awaitRetry(ctx context.Context, err error) {
 }
 
 func (w *ListWatcher) awaitPermission(ctx context.Context) {
-	for began := time.Now(); w.Optional != nil && w.Optional() && time.Since(began) < optionalPause; {
-		if !backoff.Sleep(ctx, time.Second) {
-			return
-		}
+	if w.AfterRefusal != nil {
+		w.AfterRefusal(ctx)
 	}
 	w.retry.paced = false
 	if w.group.refusals.wait(ctx, w, RetryDelay.Jittered(w.retry.failures)) {
 		w.retry.failures = 0 // The server may take a moment to honour a new RoleBinding.
 	}
+}
+
+// PauseWhile returns a Config.AfterRefusal that waits while the permission is optional, for up to five minutes.
+func PauseWhile(optional func() bool) func(context.Context) {
+	return func(ctx context.Context) {
+		for began := time.Now(); optional() && time.Since(began) < optionalPause; {
+			if !backoff.Sleep(ctx, time.Second) {
+				return
+			}
+		}
+	}
+}
+
+// cannotWatch reports whether the watch of a kind that can be listed was refused for good.
+func (w *ListWatcher) cannotWatch(err error) bool {
+	return apierrors.IsMethodNotSupported(err) || apierrors.IsForbidden(err) && !w.MustWatch
+}
+
+// awaitPoll follows a list after which no watch is to be had, and returns when the next is due. The stock
+// cache serves such a kind in the same way.
+func (w *ListWatcher) awaitPoll(ctx context.Context, refusal error) error {
+	w.deadline.stop()
+	w.Sink.Report(nil)
+	w.onRecovered()
+	w.tellAdopter(ctx, refusal)
+	if w.retry.polls == 0 {
+		w.group.Log.Error(refusal, "Cannot watch a kind, so it is listed from time to time", "type", w.typeName(), "namespace", w.Namespace)
+	}
+	w.retry.polls++
+	backoff.Sleep(ctx, pollDelay.Jittered(w.retry.polls))
+	w.closedAt = time.Now()
+	return errCannotResume
 }
 
 // onRecovered follows each watch that opens. What failed for this ListWatcher may work for others now.

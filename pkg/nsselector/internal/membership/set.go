@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/serial"
@@ -104,13 +103,13 @@ func New(chosen *Selection, config Config) *Set {
 
 // Start begins to follow the Namespaces. All watches run under ctx. Call it once.
 // newDrainer is called under the lock, for each namespace that is admitted.
-func (s *Set) Start(ctx context.Context, cache *nscache.Cache, api client.WithWatch, newDrainer func(*Namespace) Drainer) {
+func (s *Set) Start(ctx context.Context, cache *nscache.Cache, api *listwatch.Client, newDrainer func(*Namespace) Drainer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.ctx, s.cache, s.newDrainer = ctx, cache, newDrainer
 	cache.SetServesAll(s.ServesAll())
 	watcher := s.Group.New(listwatch.Config{
-		Client: api, Example: EmptyNamespace(), Sink: directorySink{s}, Urgent: true, Optional: s.isDirectoryOptional,
+		Client: api, Example: EmptyNamespace(), Sink: directorySink{s}, Urgent: true, AfterRefusal: listwatch.PauseWhile(s.isDirectoryOptional),
 	})
 	s.directory.watcher = watcher
 	s.Group.Go(func() { watcher.Run(ctx) })

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -72,7 +71,8 @@ const (
 // Kind configures an informer.
 type Kind struct {
 	Key
-	Transform  toolscache.TransformFunc
+	// Transform, if set, is for the objects of events. The Source has transformed those of a list.
+	Transform  func(client.Object) (client.Object, error)
 	UnsafeRead bool
 	Resync     time.Duration
 	// NewSource must not block. It is called under the cache's lock.

@@ -12,7 +12,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/internal/usercode"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
 )
 
@@ -76,11 +75,7 @@ func (s *namespaceStore) Replace(objects []client.Object, rewound bool) error {
 	listed := make(sets.Set[string], len(objects))
 	for i, obj := range objects {
 		name := obj.GetName()
-		next, err := s.transform(obj)
-		if err != nil {
-			return err
-		}
-		changes[i] = change{name: name, old: s.objects.get(name), next: next}
+		changes[i] = change{name: name, old: s.objects.get(name), next: obj}
 		listed.Insert(name)
 	}
 	for name, old := range s.objects.all {
@@ -126,20 +121,10 @@ func (s *namespaceStore) Report(err error) {
 }
 
 func (s *namespaceStore) transform(obj client.Object) (client.Object, error) {
-	transform := s.informer.kind.Transform
-	if transform == nil {
-		return obj, nil
+	if transform := s.informer.kind.Transform; transform != nil {
+		return transform(obj)
 	}
-	name := obj.GetName()
-	result, err := usercode.Get(func() (any, error) { return transform(obj) })
-	if err != nil {
-		return nil, fmt.Errorf("transforming %q: %w", name, err)
-	}
-	transformed, ok := result.(client.Object)
-	if !ok {
-		return nil, fmt.Errorf("transforming %q gave a %T, which is not an object", name, result)
-	}
-	return transformed, nil
+	return obj, nil
 }
 
 // commit applies the changes all at once. The first commit is the first list.
