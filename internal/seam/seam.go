@@ -4,7 +4,10 @@ package seam
 
 import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 )
 
 // Restartable is a Runnable whose Start may be called again after it has returned. Peering runs it
@@ -48,6 +51,17 @@ type Filter interface {
 type Server interface {
 	// CanServe returns nil, or why not. It never blocks.
 	CanServe() error
+}
+
+// ElectionMember is a cache that keeps state of its own in the cluster.
+type ElectionMember interface {
+	// JoinElection names the Lease of the cache's manager, and returns the work of whoever holds it.
+	JoinElection(lock types.NamespacedName) []manager.Runnable
+}
+
+// HandlerWrapper is an event handler that a cache has put around the one that it was given.
+type HandlerWrapper interface {
+	Unwrap() toolscache.ResourceEventHandler
 }
 
 // Departure says why a namespace's objects have left a cache, or are leaving it.

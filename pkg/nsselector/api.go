@@ -30,6 +30,7 @@ const defaultSyncPeriod = 10 * time.Hour
 // api is the way to the API server, and the cache.Options that say what to ask it. Its fields
 // never change.
 type api struct {
+	config   *rest.Config
 	opts     cache.Options
 	byObject map[schema.GroupVersionKind]cache.ByObject
 	always   map[schema.GroupVersionKind][]string // the namespaces beside SelectedNamespaces
@@ -84,7 +85,7 @@ func newAPI(cfg *rest.Config, opts cache.Options, mode WatchMode) (*api, error) 
 		}
 	}
 
-	a := &api{opts: opts, tracker: tracker, newInformer: adopters}
+	a := &api{config: cfg, opts: opts, tracker: tracker, newInformer: adopters}
 	if err := a.readByObject(); err != nil {
 		return nil, err
 	}

@@ -180,6 +180,7 @@ func (c *selectorCache) route(key nscache.Key, mayCreate bool) (*nscache.Informe
 	if !mayCreate && c.stores.Informer(key) == nil {
 		return nil, &cache.ErrResourceNotCached{GVK: key.GVK}
 	}
+	c.s.set.AddKind(key.GVK)
 	inf, err := c.stores.AddInformer(c.kindFor(key, example))
 	if err == nil {
 		c.routes.Store(key, inf)
@@ -220,7 +221,11 @@ func (c *selectorCache) GetInformer(ctx context.Context, obj client.Object, opts
 		return nil, err
 	}
 	if inf == nil {
-		return c.fixed.GetInformer(ctx, obj, opts...)
+		stock, err := c.fixed.GetInformer(ctx, obj, opts...)
+		if err != nil {
+			return nil, err
+		}
+		return c.wrapFixed(stock, key.GVK.GroupKind()), nil
 	}
 
 	var options cache.InformerGetOptions

@@ -5,8 +5,8 @@
 // enough, and a namespace that fails does so alone. [WatchShared] and [WatchAuto] use one for each kind.
 //
 // A watch lives as long as its namespace has work left. A Terminating namespace stays until it is
-// gone. One that is no longer selected drains: it stays while an object in it has a [Hold]
-// finalizer. [Options.Record] carries that across restarts, and [Options.Guard] keeps the
+// gone. One that is no longer selected stays while an object in it has a finalizer, and is served for
+// deletions only, unless [Options.Hold] is set. A ConfigMap carries that across restarts, and [Options.Guard] keeps the
 // operator's own RoleBinding until the work is done.
 //
 // Globs and labels need permission to list and watch Namespaces. The record and the guard need

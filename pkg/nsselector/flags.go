@@ -16,9 +16,10 @@ import (
 )
 
 // BindFlags adds --namespaces, --namespace-labels and further flags that start with --namespace-.
-// Their defaults are the values already in o.
+// Their defaults are the values already in o. An empty value, as from an unset variable in a manifest, never undoes a
+// default in a way that selects more or remembers less.
 func (o *Options) BindFlags(fs *flag.FlagSet) {
-	fs.Var(&patternsFlag{patterns: &o.Patterns}, "namespaces",
+	fs.Var(&patternsFlag{patterns: &o.Patterns, hasLabels: o.Labels != nil && !o.Labels.Empty()}, "namespaces",
 		"Comma-separated `patterns` of the namespaces to watch: names and globs. A leading ! excludes, and the last match decides.")
 	fs.Var(labelsFlag{&o.Labels}, "namespace-labels",
 		"Label `selector` that a namespace must match to be watched.")
@@ -33,8 +34,8 @@ func (o *Options) BindFlags(fs *flag.FlagSet) {
 	fs.Var(labelsFlag{&o.HandOver}, "namespace-handover-labels",
 		"Label `selector` of the namespaces that other deployments serve. They are dropped without draining when deselected.")
 	fs.Var(recordFlag{&o.Record}, "namespace-record",
-		"ConfigMap, as `namespace/name`, that remembers the namespaces served so that they drain across restarts.")
-	fs.StringVar(&o.Guard, "namespace-guard", o.Guard,
+		"ConfigMap, as `namespace/name`, that remembers the namespaces served so that they are finalized across restarts. By default the operator makes one in its own namespace.")
+	fs.Var((*guardFlag)(&o.Guard), "namespace-guard",
 		"`Name` of the operator's RoleBinding in each namespace, to keep during namespace deletion. Needs --namespace-record.")
 	fs.DurationVar(&o.SyncTimeout, "namespace-sync-timeout", cmp.Or(o.SyncTimeout, defaultSyncTimeout),
 		"How long a namespace may take to answer its first list before it counts as degraded.")
@@ -44,6 +45,8 @@ func (o *Options) BindFlags(fs *flag.FlagSet) {
 type patternsFlag struct {
 	patterns *[]string
 	given    bool
+	// hasLabels is whether the program has a label selector, which would select more without the patterns.
+	hasLabels bool
 }
 
 func (f *patternsFlag) String() string {
@@ -57,6 +60,9 @@ func (f *patternsFlag) Set(text string) error {
 	list, err := nspattern.ParseInput(text)
 	if err != nil {
 		return err
+	}
+	if list.Empty() && f.hasLabels {
+		return nil
 	}
 	if !f.given {
 		*f.patterns, f.given = nil, true
@@ -79,8 +85,9 @@ func (f labelsFlag) String() string {
 func (f labelsFlag) Set(text string) error {
 	text = strings.TrimFunc(text, func(char rune) bool { return char == ',' || unicode.IsSpace(char) })
 	if text == "" {
-		// Parsing it would select everything, which an unset variable in a manifest must not do.
-		*f.selector = nil
+		if *f.selector != nil && (*f.selector).Empty() {
+			*f.selector = nil // With no patterns either, it would select everything.
+		}
 		return nil
 	}
 	selector, err := labels.Parse(text)
@@ -101,15 +108,25 @@ func (f recordFlag) String() string {
 }
 
 func (f recordFlag) Set(text string) error {
-	var name types.NamespacedName
 	text = strings.TrimSpace(text)
-	if text != "" {
-		name.Namespace, name.Name, _ = strings.Cut(text, "/")
-		if err := validateRecordName(name); err != nil {
-			return err
-		}
+	if text == "" {
+		return nil
+	}
+	var name types.NamespacedName
+	name.Namespace, name.Name, _ = strings.Cut(text, "/")
+	if err := validateRecordName(name); err != nil {
+		return err
 	}
 	*f.name = name
+	return nil
+}
+
+type guardFlag string
+
+func (f *guardFlag) String() string { return string(*f) }
+
+func (f *guardFlag) Set(text string) error {
+	*f = cmp.Or(guardFlag(text), *f)
 	return nil
 }
 
@@ -125,7 +142,7 @@ func (f *watchModeFlag) String() string {
 func (f *watchModeFlag) Set(text string) error {
 	text = strings.ToLower(strings.TrimSpace(text))
 	if text == "" {
-		return nil // An unset variable in a manifest must not undo the program's choice.
+		return nil
 	}
 	mode := slices.Index(watchModeNames, text)
 	if mode < 0 {

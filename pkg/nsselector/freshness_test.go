@@ -56,7 +56,7 @@ func (l *laggingServer) serve(cfg *rest.Config) *rest.Config {
 }
 
 var _ = inBothModes("Against an API server that lags", func() {
-	It("announces no object that was deleted before the start, as a stock cache does not", func() {
+	It("announces no object that was deleted before the start, as a stock cache does not", Label(newServer), func() {
 		name := newNamespace()
 		deleted := newWidget(name, "deleted")
 		newWidget(name, "kept")

@@ -10,10 +10,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/term"
 )
 
-var (
-	errNotStarted = errors.New("nsselector: the cache has not started")
-	errNoSearch   = errors.New("Options.DrainStranded needs a call of Selector.SetupWithManager before the manager starts")
-)
+var errNotStarted = errors.New("nsselector: the cache has not started")
 
 // Start runs the cache until ctx ends. No API error ends it.
 func (c *selectorCache) Start(ctx context.Context) error {
@@ -35,10 +32,10 @@ func (c *selectorCache) Start(ctx context.Context) error {
 		}
 	})
 
-	<-ctx.Done()
+	channels.WaitFor(ctx, c.failed.Done(), nil)
 	cancel(term.Cause(ctx))
 	c.release(ctx)
-	return nil
+	return context.Cause(c.failed)
 }
 
 // retain starts the core with the first of its caches.
@@ -53,12 +50,10 @@ func (c *core) retain(ctx context.Context) {
 	s.group.Log.SetOutput(logf.FromContext(ctx))
 	ctx, c.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	c.stores.Start(ctx)
+	c.ctx, c.selectionID = ctx, s.set.SelectionID()
 	close(c.started)
 	s.set.Start(ctx, c.stores, c.builtin, c.drains.NewDrainer)
 	c.drains.Start(ctx)
-	if s.opts.DrainStranded && !s.setUp.Load() {
-		s.group.Log.Error(errNoSearch, "Stranded finalizers will not be drained")
-	}
 	s.metrics.track(c)
 }
 

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/testing/memapi"
 	"github.com/tenure-operator/tenure/pkg/nsselector"
 )
 
@@ -61,6 +62,36 @@ func TestARecordThatTheServerRejectsFailsReadiness(t *testing.T) {
 
 		s.server.Put("configmaps", object(servedRecord.Namespace, servedRecord.Name))
 		s.pass(10 * time.Second)
+		s.Expect(s.ReadinessCheck()(nil)).To(Succeed())
+	})
+}
+
+func TestARecordThatNobodyNamedKeepsItsNameAndFormat(t *testing.T) {
+	simulate(t, 1, func(s *simulation) {
+		held := object(team(0), "held")
+		held.Finalizers = []string{cleanupFinalizer}
+		s.server.Put("pods", held)
+		s.hasHome = true
+		s.start(nsselector.Options{}, oneKind...)
+		s.Expect(s.Select([]string{"none"}, nil)).To(Succeed())
+		s.pass(time.Second)
+		stored := s.server.Get("configmaps", memapi.Account.Namespace, "operator-namespaces-767ab68cf6")
+		s.Expect(stored.Labels).To(HaveKey("tenure.dev/namespace-record"))
+		s.Expect(stored.Data["namespaces.json"]).To(ContainSubstring(team(0)))
+		s.Expect(stored.Data["dormancy.json"]).To(MatchJSON(
+			`{"selection": "8b5769bfe9652377", "kinds": [{"group": "", "version": "v1", "kind": "Pod"}], "dormant": ["team-0"]}`))
+	})
+}
+
+func TestARecordThatNobodyNamedNeverFailsReadiness(t *testing.T) {
+	simulate(t, 0, func(s *simulation) {
+		for n := range 9500 {
+			s.server.Put("namespaces", object("", fmt.Sprintf("team-%058d", n)))
+		}
+		s.hasHome = true
+		s.start(nsselector.Options{})
+		s.pass(time.Second)
+		s.Expect(s.logged("do not all fit")).To(Equal(1))
 		s.Expect(s.ReadinessCheck()(nil)).To(Succeed())
 	})
 }

@@ -63,7 +63,7 @@ func (c *collector) Describe(out chan<- *prometheus.Desc) {
 // Collect implements prometheus.Collector.
 func (c *collector) Collect(out chan<- prometheus.Metric) {
 	var (
-		states  = map[State]int{StateSyncing: 0, StateActive: 0, StateDraining: 0, StateDegraded: 0}
+		states  = map[State]int{StateSyncing: 0, StateActive: 0, StateDraining: 0, StateDormant: 0, StateDegraded: 0}
 		watches int
 		longest time.Duration
 	)

@@ -31,9 +31,9 @@ func inBothModes(text string, body func()) bool { //nolint:unparam // As Describ
 }
 
 // itPerNamespace is It for a spec that is about the requests or the permissions of each namespace.
-func itPerNamespace(text string, body func()) {
+func itPerNamespace(text string, body func(), labels ...string) {
 	if !declaringShared {
-		It(text, Offset(1), body)
+		It(text, Offset(1), Label(labels...), body)
 	}
 }
 

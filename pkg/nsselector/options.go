@@ -44,12 +44,13 @@ type Options struct {
 	// namespace. A read of any other namespace, and a List across namespaces, fails with [ErrOutsideShare].
 	FollowShards bool
 
-	// Hold lists the objects that keep a deselected namespace watched.
+	// Hold lists all of this operator's finalizers. A deselected namespace is then served in full until none is
+	// left in it. Default: any finalizer keeps it dormant, which is served for deletions only.
 	Hold []Hold
 
-	// DrainStranded has each leader look for objects with a Hold finalizer in the namespaces that are not
-	// selected, and drain those. Set it for the first rollout of a selection. If other deployments use
-	// the same finalizers, set HandOver too. It needs [Selector.SetupWithManager].
+	// DrainStranded has each leader look for objects with finalizers in the namespaces that are not
+	// selected, and treat those as deselected. Set it for the first rollout of a selection. If other deployments use
+	// the same finalizers, set HandOver too.
 	DrainStranded bool
 
 	// HandOver matches the namespaces that other deployments of this operator serve. A deselected
@@ -58,8 +59,9 @@ type Options struct {
 	HandOver labels.Selector
 
 	// Record names a ConfigMap that remembers which namespaces are served, so that one deselected
-	// before or during a restart still drains. Each deployment needs its own. It needs
-	// [Selector.SetupWithManager]. Default: none.
+	// before or during a restart is still finalized. Each deployment needs its own. A failure to read it fails
+	// readiness. Default: one beside peering's Lease, or else in the namespace of the operator's ServiceAccount,
+	// whose failures are only logged.
 	Record types.NamespacedName
 
 	// Guard is the name of the RoleBinding, to a ClusterRole, that gives the operator its permissions in

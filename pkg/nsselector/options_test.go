@@ -77,6 +77,19 @@ func TestEmptyFlagsSelectNothingRatherThanEverything(t *testing.T) {
 	g.Expect(nsselector.New(opts)).Error().To(MatchError(ContainSubstring("Options.Patterns is empty")))
 }
 
+func TestEmptyFlagsKeepWhatTheProgramHasSet(t *testing.T) {
+	g, selector := NewWithT(t), labels.SelectorFromSet(labels.Set{"tier": "paid"})
+	program := nsselector.Options{
+		Patterns: []string{"team-*"}, Labels: selector, HandOver: selector, Guard: "operator", SyncTimeout: time.Second,
+		Record: types.NamespacedName{Namespace: "system", Name: "served"},
+	}
+	for _, name := range []string{"namespace-labels", "namespaces", "namespace-handover-labels", "namespace-record", "namespace-guard"} {
+		opts := program
+		g.Expect(parseFlags(&opts, "--"+name+"=")).To(Succeed())
+		g.Expect(opts).To(Equal(program), name)
+	}
+}
+
 func TestBadFlagsFailAndChangeNothing(t *testing.T) {
 	for _, arg := range []string{"--namespaces=a,B", "--namespace-labels=a in", "--namespace-record=served", "--namespace-watch=cluster"} {
 		opts := nsselector.Options{Patterns: []string{"default"}}

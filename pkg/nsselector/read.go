@@ -10,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -34,20 +33,13 @@ func isAllowPartial(opt client.ListOption) bool {
 }
 
 // routeRead is route for a read, which needs a cache that has started.
-func (c *selectorCache) routeRead(ctx context.Context, out runtime.Object, isList bool, namespace string) (*nscache.Informer, error) {
-	key, err := c.keyOf(out)
-	if err != nil {
-		return nil, err
-	}
-	if isList {
-		key.GVK.Kind = strings.TrimSuffix(key.GVK.Kind, "List")
-	}
+func (c *selectorCache) routeRead(ctx context.Context, key nscache.Key, namespace string) (*nscache.Informer, error) {
 	inf, err := c.route(key, false)
 	if _, first := errors.AsType[*cache.ErrResourceNotCached](err); first && !c.api.opts.ReaderFailOnMissingInformer {
 		// A stray read must not start watches in every other namespace, where the kind may be refused.
 		if namespace != "" && channels.IsClosed(c.started) && !slices.Contains(c.api.always[key.GVK], namespace) {
 			if err := c.awaitWatched(ctx, key.GVK.Kind, namespace); err != nil {
-				return nil, err
+				return nil, nscache.UnavailableError{Err: err}
 			}
 		}
 		inf, err = c.route(key, true)
@@ -59,36 +51,55 @@ func (c *selectorCache) routeRead(ctx context.Context, out runtime.Object, isLis
 }
 
 func (c *selectorCache) Get(ctx context.Context, name client.ObjectKey, out client.Object, opts ...client.GetOption) error {
-	err := c.get(ctx, name, out, opts)
-	if !errors.Is(err, ErrNotSelected) || !c.isAbsent(ctx, name.Namespace) {
+	key, err := c.keyOf(out)
+	if err != nil {
 		return err
 	}
-	key, _ := c.keyOf(out) // It has just worked in get.
-	return fmt.Errorf("%w: %w", nscache.NotFound(key.GVK, name.Name), err)
+	isRequest := c.stores.IsRequest(ctx, key.GVK.GroupKind())
+	switch err := c.get(ctx, key, name, out, isRequest, opts); {
+	case err == nil:
+		return nil
+	case errors.Is(err, ErrNotSelected) && c.isAbsent(ctx, name.Namespace):
+		return fmt.Errorf("%w: %w", nscache.NotFound(key.GVK, name.Name), err)
+	case isRequest:
+		return c.endRequest(name.Namespace, err)
+	default:
+		c.onReadFailed(ctx, key, name.Namespace, err)
+		return err
+	}
 }
 
-func (c *selectorCache) get(ctx context.Context, name client.ObjectKey, out client.Object, opts []client.GetOption) error {
-	inf, err := c.routeRead(ctx, out, false, name.Namespace)
+func (c *selectorCache) get(ctx context.Context, key nscache.Key, name client.ObjectKey, out client.Object, isRequest bool, opts []client.GetOption) error {
+	inf, err := c.routeRead(ctx, key, name.Namespace)
 	if err != nil {
 		return err
 	}
 	if inf == nil {
 		return c.fixed.Get(ctx, name, out, opts...)
 	}
-	return inf.Get(ctx, name, out, opts...)
+	return inf.Get(ctx, name, out, isRequest, opts...)
 }
 
 func (c *selectorCache) List(ctx context.Context, out client.ObjectList, opts ...client.ListOption) error {
-	options := new(client.ListOptions).ApplyOptions(opts)
-	err := c.list(ctx, out, options, opts)
-	if options.Namespace != "" && errors.Is(err, ErrNotSelected) && c.isAbsent(ctx, options.Namespace) {
-		return nscache.SetItems(out, nil)
+	key, err := c.keyOf(out)
+	if err != nil {
+		return err
 	}
-	return err
+	key.GVK.Kind = strings.TrimSuffix(key.GVK.Kind, "List")
+	options := new(client.ListOptions).ApplyOptions(opts)
+	switch err := c.list(ctx, key, out, options, opts); {
+	case err == nil:
+		return nil
+	case options.Namespace != "" && errors.Is(err, ErrNotSelected) && c.isAbsent(ctx, options.Namespace):
+		return nscache.SetItems(out, nil)
+	default:
+		c.onReadFailed(ctx, key, options.Namespace, err)
+		return err
+	}
 }
 
-func (c *selectorCache) list(ctx context.Context, out client.ObjectList, options *client.ListOptions, opts []client.ListOption) error {
-	inf, err := c.routeRead(ctx, out, true, options.Namespace)
+func (c *selectorCache) list(ctx context.Context, key nscache.Key, out client.ObjectList, options *client.ListOptions, opts []client.ListOption) error {
+	inf, err := c.routeRead(ctx, key, options.Namespace)
 	if err != nil {
 		return err
 	}

@@ -275,7 +275,10 @@ var _ = inBothModes("The record", func() {
 		Eventually(recordText).ShouldNot(ContainSubstring("long-gone"))
 	})
 
-	It("says so if nothing writes it", func() {
-		Expect(newStandby(proxy.Config(), opts).start().Status()).To(failWith("SetupWithManager"))
+	It("is written also if SetupWithManager was not called", func() {
+		name := newNamespace()
+		op := newStandby(proxy.Config(), opts).start()
+		Eventually(recordText, "20s").Should(ContainSubstring(name))
+		Expect(op.Status().LastError).To(Succeed())
 	})
 })

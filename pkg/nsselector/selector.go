@@ -11,17 +11,17 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/tenure-operator/tenure/internal/conversion"
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/redeliver"
 )
 
 var (
-	// ErrNotSelected is what a read of a namespace that is not watched matches. The error of a Get
-	// is also a NotFound if the namespace does not exist. Otherwise it is retried, since the namespace
-	// may join, so a reconciler should return nil if the Get of its own request's object gives it.
+	// ErrNotSelected is what a read of a namespace that is not served matches. The error of a Get
+	// is also a NotFound if the namespace does not exist. It is a reconcile.TerminalError for the Get of a
+	// request's own object in a namespace that has left. Otherwise it is retried, since the namespace may join.
 	ErrNotSelected = nscache.ErrNotSelected
 	// ErrIncomplete is what a List across namespaces matches if it would lack some. The error
 	// also wraps the cause. Check the error of every List: its items are then not an answer. See
@@ -39,24 +39,25 @@ type NamespaceHandler interface {
 	// OnNamespaceReselected comes when a draining namespace is selected again. Its watch never
 	// closed, so objects that the handler has seen are not sent again.
 	OnNamespaceReselected(namespace string)
-	// OnNamespaceDropped comes when the watch has closed, for whatever reason. It follows the last
-	// event of that watch, and precedes the first of any later watch on the same name.
+	// OnNamespaceDropped comes when the watch has closed, for whatever reason, or the namespace has turned
+	// dormant. The handler should forget its objects: any that it hears of later begins with an Add.
 	OnNamespaceDropped(namespace string)
 }
 
 // Selector decides which namespaces its cache watches. Its methods are safe for concurrent use,
 // never wait for the API server and may be called from an event handler.
 type Selector struct {
-	opts    Options
-	metrics *collector
-	group   *listwatch.Group
-	holds   nscache.HoldRegistry
-	set     *membership.Set
+	opts       Options
+	metrics    *collector
+	group      *listwatch.Group
+	holds      nscache.HoldRegistry
+	set        *membership.Set
+	redelivery *redeliver.Tracker
 
 	cache atomic.Pointer[selectorCache] // the first, set once by NewCache
 	setUp atomic.Bool
 	// manager is set by SetupWithManager, unless that is given a peer.
-	manager atomic.Pointer[conversion.Manager]
+	manager atomic.Pointer[manager.Manager]
 	// mu orders the making, starting and stopping of caches. It comes before all other locks.
 	mu sync.Mutex
 }
@@ -78,11 +79,16 @@ func New(opts Options) (*Selector, error) {
 	}
 	s := &Selector{opts: opts, metrics: registered, group: listwatch.NewGroup(opts.SyncTimeout)}
 	s.set = s.newSet(chosen)
+	s.redelivery = &redeliver.Tracker{Go: s.group.Go, OnPanic: func(err error) {
+		s.metrics.counter(operationCallback)()
+		s.group.Log.Error(err, "Event handler failed")
+	}}
 	return s, nil
 }
 
-// SetupWithManager adds the leader-only Runnables that [Options.Record], [Options.Guard] and
-// [Options.DrainStranded] need, if any. Call it before the manager starts. It takes a manager, or a peering.Peer.
+// SetupWithManager leaves the record, [Options.Guard] and [Options.DrainStranded] to the manager's leader, as
+// peering does by itself. Otherwise every replica sees to them. Call it before the manager starts. It takes a
+// manager, or a peering.Peer.
 func (s *Selector) SetupWithManager(mgr interface{ Add(manager.Runnable) error }) error {
 	c := s.cache.Load()
 	if c == nil {
@@ -91,10 +97,13 @@ func (s *Selector) SetupWithManager(mgr interface{ Add(manager.Runnable) error }
 	if s.setUp.Swap(true) {
 		return errors.New("nsselector: SetupWithManager was called before; call it once")
 	}
-	if whole, ok := mgr.(conversion.Manager); ok {
+	if whole, ok := mgr.(manager.Manager); ok {
 		s.manager.Store(&whole)
+		if isOfReadYourWrites(whole.GetClient()) {
+			return errReadYourWrites
+		}
 	}
-	for _, runnable := range c.drains.Runnables(s.opts.DrainStranded) {
+	for _, runnable := range c.drains.TakeRunnables() {
 		if err := mgr.Add(runnable); err != nil {
 			return fmt.Errorf("nsselector: adding the %v: %w", runnable, err)
 		}
@@ -113,11 +122,11 @@ func (s *Selector) Select(patterns []string, selector labels.Selector) error {
 	return nil
 }
 
-// Namespaces returns the namespaces watched now, draining and degraded ones included, sorted.
+// Namespaces returns the namespaces watched now, draining, dormant and degraded ones included, sorted.
 func (s *Selector) Namespaces() []string { return s.set.Names() }
 
 // Selected reports whether the namespace is watched and matches the selection. It is false while a
-// deselected namespace drains. It is true for "", the namespace of cluster-scoped objects. With
+// deselected namespace drains or is dormant. It is true for "", the namespace of cluster-scoped objects. With
 // [Options.FollowShards] it is also true for a namespace that matches and that another replica watches.
 func (s *Selector) Selected(namespace string) bool {
 	return s.set.Departure(namespace) == seam.NotDeparted
@@ -132,8 +141,8 @@ func (s *Selector) addHold(a *api, hold Hold) error {
 		return fmt.Errorf("its Object has no known kind; add it to the manager's scheme, or set its apiVersion and kind: %w", err)
 	}
 	// The objects of a kind with namespaces of its own stay watched whatever is selected.
-	if !a.hasOwnNamespaces(gvk) && s.holds.Add(gvk, hold.Finalizer) {
-		s.set.OnHoldAdded()
+	if !a.hasOwnNamespaces(gvk) {
+		s.set.AddHold(gvk, hold.Finalizer)
 	}
 	return nil
 }

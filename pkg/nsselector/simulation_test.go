@@ -43,6 +43,7 @@ type simulation struct {
 	// mode is for options that name none, and transport leads to the server.
 	mode      nsselector.WatchMode
 	transport http.RoundTripper
+	hasHome   bool
 
 	t       *testing.T
 	ctx     context.Context
@@ -106,7 +107,12 @@ func (s *simulation) start(opts nsselector.Options, kinds ...client.Object) {
 	}
 	opts.Watch = cmp.Or(opts.Watch, s.mode)
 	cfg := s.server.Config()
-	cfg.Transport = s.transport
+	cfg.Transport = roundTripFunc(func(r *http.Request) (*http.Response, error) {
+		if strings.HasSuffix(r.URL.Path, "/selfsubjectreviews") && !s.hasHome { // With no home there is no record to add to the counts.
+			return &http.Response{StatusCode: http.StatusNotFound, Body: http.NoBody}, nil
+		}
+		return s.transport.RoundTrip(r)
+	})
 	var err error
 	s.Selector, err = nsselector.New(opts)
 	s.Expect(err).NotTo(HaveOccurred())

@@ -7,8 +7,10 @@ import (
 	"strings"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -28,6 +30,8 @@ const (
 	StateActive State = "Active"
 	// StateDraining means that the namespace is Terminating or deselected, and still watched.
 	StateDraining State = "Draining"
+	// StateDormant means that the namespace is deselected, and watched only so that its objects can be finalized when they are deleted.
+	StateDormant State = "Dormant"
 	// StateDegraded means that something fails in the namespace, and is being retried.
 	StateDegraded State = "Degraded"
 	// StateDropped means that the namespace is no longer watched. Only [Selector.Source] shows it.
@@ -42,7 +46,7 @@ const (
 	ReasonSelected Reason = "Selected"
 	// ReasonTerminating is for Draining: the namespace is being deleted.
 	ReasonTerminating Reason = "Terminating"
-	// ReasonDeselected is for Draining and Dropped: the namespace no longer matches.
+	// ReasonDeselected is for Draining, Dormant and Dropped: the namespace no longer matches.
 	ReasonDeselected Reason = "Deselected"
 	// ReasonDeleted is for Dropped: the namespace is gone.
 	ReasonDeleted Reason = "Deleted"
@@ -82,9 +86,9 @@ type NamespaceStatus struct {
 	// Selected is what [Selector.Selected] returns.
 	Selected bool
 	// DrainingSince is when this process saw the namespace begin to leave, also if it is now
-	// Degraded. It is zero if the namespace is not leaving.
+	// Degraded. It is zero if the namespace is not leaving, or is dormant.
 	DrainingSince time.Time
-	// Holders are the first 20 objects with a [Hold] finalizer in a namespace that is leaving, sorted.
+	// Holders are the first 20 objects whose finalizers keep a namespace that is leaving or dormant, sorted.
 	Holders []Holder
 	// HolderCount counts them all.
 	HolderCount int
@@ -123,7 +127,8 @@ func (s *Selector) Status() Status {
 
 // Source returns a source for a controller. It calls toRequests with each namespace that is watched
 // when the controller starts, and then whenever one's State, Reason or Selected changes. The calls
-// come in order, one at a time. A nil toRequests gives one request whose Name is the namespace's.
+// come in order, one at a time. One in which a read fails for a namespace's sake is made again once that can succeed.
+// A nil toRequests gives one request whose Name is the namespace's.
 func (s *Selector) Source(toRequests func(context.Context, NamespaceStatus) []reconcile.Request) source.Source {
 	if toRequests == nil {
 		toRequests = func(_ context.Context, status NamespaceStatus) []reconcile.Request {
@@ -131,7 +136,8 @@ func (s *Selector) Source(toRequests func(context.Context, NamespaceStatus) []re
 		}
 	}
 	return source.Func(func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
-		s.set.Subscribe(ctx, func(status membership.Status) {
+		handler := s.redelivery.Wrap(toolscache.ResourceEventHandlerFuncs{AddFunc: func(event any) {
+			status := event.(*statusEvent).status
 			requests, err := usercode.Get(func() ([]reconcile.Request, error) { return toRequests(ctx, statusOf(status)), nil })
 			if err != nil {
 				s.metrics.counter(operationCallback)()
@@ -140,7 +146,17 @@ func (s *Selector) Source(toRequests func(context.Context, NamespaceStatus) []re
 			for _, request := range requests {
 				queue.Add(request)
 			}
+		}})
+		context.AfterFunc(ctx, handler.Remove)
+		s.set.Subscribe(ctx, func(status membership.Status) {
+			handler.OnAdd(&statusEvent{metav1.ObjectMeta{Name: status.Name}, status}, false)
 		})
 		return nil
 	})
+}
+
+// statusEvent is a status in the form of an object, so that it is delivered again as an object's event is.
+type statusEvent struct {
+	metav1.ObjectMeta
+	status membership.Status
 }

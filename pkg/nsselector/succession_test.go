@@ -114,7 +114,7 @@ var _ = inBothModes("A new term", func() {
 		Eventually(standby.catchUp(patient)).Should(Receive(Succeed()))
 		Expect(proxy.Count(lists)).To(Equal(200))
 		Expect(proxy.Count(shared) - before).To(BeNumerically(">=", 100-16))
-	})
+	}, newServer)
 
 	It("knows the newest selection", func() {
 		standby := newReplica(proxy.Config(), opts)
@@ -191,11 +191,11 @@ var _ = inBothModes("A new term", func() {
 		deleted := newWidget(joins, "deleted")
 		newWidget(joins, "kept")
 		answered, deliver := make(chan struct{}, 10), make(chan struct{})
-		slowReplies := everywhere.Config()
+		slowReplies, ofJoins := everywhere.Config(), widgetsIn(joins).Path
 		slowReplies.Wrap(func(next http.RoundTripper) http.RoundTripper {
 			return roundTripFunc(func(r *http.Request) (*http.Response, error) {
 				response, err := next.RoundTrip(r)
-				if strings.Contains(r.URL.Path, widgetsIn(joins).Path) {
+				if strings.Contains(r.URL.Path, ofJoins) {
 					answered <- struct{}{}
 					until(deliver)(r.Context())
 				}

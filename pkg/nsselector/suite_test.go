@@ -3,6 +3,7 @@ package nsselector_test
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -24,6 +25,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/tenure-operator/tenure/internal/testing/suite"
@@ -35,6 +37,8 @@ import (
 
 const (
 	cleanupFinalizer = "example.com/cleanup"
+	// newServer labels a spec that needs streaming lists, or a cache that follows etcd's version.
+	newServer = "new-server"
 	// A moment is how long a test looks for something that must not happen.
 	moment = 400 * time.Millisecond
 	// pastSettling outlasts the pause before a deselected namespace may be dropped.
@@ -83,7 +87,14 @@ func TestNSSelector(t *testing.T) {
 	RunSpecs(t, "nsselector")
 }
 
-var clusterOptions = tenuretest.Options{Scheme: scheme, CRDs: testapi.CRDs(), Uncached: []schema.GroupResource{testapi.Gadgets}}
+var clusterOptions = tenuretest.Options{Scheme: scheme, CRDs: testapi.CRDs(), Uncached: []schema.GroupResource{testapi.Gadgets}, Configure: emulateOldest}
+
+// emulateOldest is for `make test-oldest-server`. Such a server has no streaming lists, and its cache does not follow etcd's version.
+func emulateOldest(env *envtest.Environment) {
+	if version := os.Getenv("TENURE_TEST_EMULATED_VERSION"); version != "" {
+		env.ControlPlane.APIServer.Configure().Set("emulated-version", version).Set("feature-gates", "ConsistentListFromCache=false")
+	}
+}
 
 var _ = suite.BeforeSuite(clusterOptions, func(_ context.Context, shared *tenuretest.Cluster) {
 	cluster = shared

@@ -2,9 +2,11 @@ package nsselector
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/catchup"
@@ -19,6 +21,8 @@ import (
 //
 //	drain -> membership -> nscache -> fanout -> listwatch
 //
+// nscache also imports redeliver.
+//
 // Locks are taken in this order: a delivery of fanout or membership's matching, Selector.mu, the record's,
 // membership's, and those of nscache. All others are leaves.
 
@@ -26,14 +30,21 @@ import (
 type core struct {
 	s *Selector
 	// stores has the kinds that follow the selection.
-	stores  *nscache.Cache
-	builtin *listwatch.Client
-	drains  *drain.Drains
+	stores   *nscache.Cache
+	builtin  *listwatch.Client
+	drains   *drain.Drains
+	election atomic.Pointer[types.NamespacedName] // peering's Lease, if any
+	// failed ends every cache's Start, with the cause that fail is given.
+	failed context.Context
+	fail   context.CancelCauseFunc
 
 	// joins paces the lists of joining namespaces, and absences the reads of isAbsent.
 	joins, absences *rate.Limiter
 
 	started, stopped chan struct{}
+	// These are set before started is closed.
+	ctx         context.Context
+	selectionID string
 
 	// Selector.mu guards these.
 	made, running int                     // caches
@@ -48,6 +59,7 @@ func (s *Selector) newSet(chosen *membership.Selection) *membership.Set {
 		FollowShards:      s.opts.FollowShards,
 		DrainLogPeriod:    s.opts.DrainLogPeriod,
 		SharedWatches:     s.opts.Watch != WatchPerNamespace,
+		AllowsDormancy:    len(s.opts.Hold) == 0,
 		Holds:             &s.holds,
 		Group:             s.group,
 		CheckRecordSize:   drain.CheckSize,
@@ -59,12 +71,15 @@ func (s *Selector) newCore(a *api) *core {
 	c := &core{s: s, builtin: a.builtin, started: make(chan struct{}), stopped: make(chan struct{})}
 	c.joins = fanout.NewJoinLimiter()
 	c.absences = rate.NewLimiter(absencesPerSecond, absencesPerSecond)
+	c.failed, c.fail = context.WithCancelCause(context.Background())
 	c.stores = nscache.New(nscache.Config{
 		Selection: s.set, Holds: &s.holds, Tracker: a.tracker, Group: s.group,
+		Redelivery: s.redelivery, CheckHandler: c.checkHandler, OnFinalizerSeen: s.set.AddFinalizedKind,
 		OnWatchError: s.metrics.counter(operationWatch), OnCallbackError: s.metrics.counter(operationCallback),
 	})
 	c.drains = drain.New(drain.Config{
-		Set: s.set, Objects: a.objects, Builtin: a.builtin, ScopeOf: a.scopeOf,
+		Set: s.set, Objects: a.objects, Builtin: a.builtin, ScopeOf: a.scopeOf, FindStranded: s.opts.DrainStranded,
+		Locate:        func(ctx context.Context) (types.NamespacedName, error) { return c.locateRecord(ctx, a) },
 		OnDrainError:  s.metrics.counter(operationDrain),
 		OnRecordError: s.metrics.counter(operationRecord),
 		OnGuardError:  s.metrics.counter(operationGuard),

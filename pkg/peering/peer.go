@@ -130,7 +130,8 @@ func newPeer(mgr manager.Manager, mgrOpts manager.Options, tracker *catchup.Trac
 		return p, nil
 	}
 
-	store, err := lease.NewStore(mgrOpts.LeaderElectionConfig, types.NamespacedName{Namespace: opts.Namespace, Name: opts.Name}, timing)
+	lock := types.NamespacedName{Namespace: opts.Namespace, Name: opts.Name}
+	store, err := lease.NewStore(mgrOpts.LeaderElectionConfig, lock, timing)
 	if err != nil {
 		return nil, fmt.Errorf("peering: %w", err)
 	}
@@ -142,6 +143,13 @@ func newPeer(mgr manager.Manager, mgrOpts manager.Options, tracker *catchup.Trac
 		Work: p.work, Process: process{p}, Observer: p.reporter,
 		Grace: opts.Grace, CacheSyncTimeout: cmp.Or(mgrOpts.Controller.CacheSyncTimeout, gate.DefaultCacheSyncTimeout), KeepsLock: !opts.releasesAtExit(),
 	})
+	if member, ok := mgr.GetCache().(seam.ElectionMember); ok {
+		for _, runnable := range member.JoinElection(lock) {
+			if err := p.Add(runnable); err != nil {
+				return nil, err
+			}
+		}
+	}
 	return p, nil
 }
 

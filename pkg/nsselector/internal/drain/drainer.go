@@ -23,8 +23,8 @@ const (
 	// lastEventsTime bounds the wait for the last Delete events of a namespace that is gone. They come
 	// on other watches, which may be a little behind the one for Namespaces.
 	lastEventsTime = 5 * time.Second
-	// passPause bounds how often a busy namespace is surveyed.
-	passPause = 50 * time.Millisecond
+	// passPause bounds how often a busy namespace is surveyed, and dormantPause one that may stay for years.
+	passPause, dormantPause = 50 * time.Millisecond, 500 * time.Millisecond
 )
 
 // probePeriod is how often a namespace that waits for a finalizer is checked for lost access.
@@ -69,18 +69,27 @@ type run struct {
 	round            int
 	confirms, probes poll
 	loggedAt         time.Time
-	cacheMissed      bool // the last live read found holders, and the cache has shown none since
+	releasedAt       time.Time // when the cache stopped showing holders
+	wasHeld          bool      // it showed some in the last pass
+	cacheMissed      bool      // the last live read found holders, and the cache has shown none since
 }
 
 func (r *run) loop() {
 	ctx := r.namespace.Context()
 	for {
 		next, goOn := r.pass(ctx)
-		if !goOn || !backoff.Sleep(ctx, passPause) {
+		pause := passPause
+		if r.namespace.Snapshot().Plan == membership.Dormant {
+			pause = dormantPause
+		}
+		if !goOn || !backoff.Sleep(ctx, pause) {
 			return
 		}
 		if logAt := r.logIfDue(); next.IsZero() || logAt.Before(next) {
 			next = logAt
+		}
+		if !time.Now().Before(next) {
+			continue // A timer that is due at once can crash the race detector under synctest: https://go.dev/issue/78156
 		}
 		select {
 		case <-*r.wake.Load():
@@ -94,7 +103,7 @@ func (r *run) loop() {
 // pass does what is due. It returns when to run again, or the zero time to wait for a change.
 func (r *run) pass(ctx context.Context) (next time.Time, goOn bool) {
 	// The holds are read second, so that a hold which this pass misses ends its round.
-	now, holding := r.namespace.Snapshot(), r.Set.Holds.Current()
+	now, holding := r.namespace.Snapshot(), r.Set.Holding()
 	if now.Round != r.round {
 		r.round, r.confirms, r.probes = now.Round, poll{}, poll{}
 	}
@@ -102,6 +111,7 @@ func (r *run) pass(ctx context.Context) (next time.Time, goOn bool) {
 		holding = nil
 	}
 	cached := r.namespace.Cached().Survey(holding)
+	r.namespace.Cached().RemindControllers()
 
 	switch {
 	case now.Plan == membership.AwaitLastEvents:
@@ -121,10 +131,12 @@ func (r *run) pass(ctx context.Context) (next time.Time, goOn bool) {
 			return settled, true
 		}
 		return r.confirmIfDue(ctx, holding), true
+	case now.Plan == membership.Dormant && len(cached.Holders) == 0:
+		return r.confirmDormant(ctx, now, holding), true
 	case !r.isNeeded(now, cached):
 		return time.Time{}, !r.retire()
 	default:
-		r.confirms, r.cacheMissed = poll{}, false
+		r.confirms, r.cacheMissed, r.wasHeld = poll{}, false, true
 		return r.monitor(ctx, cached), true
 	}
 }
@@ -144,7 +156,7 @@ func (r *run) retire() bool {
 
 // monitor publishes what holds the namespace, and notices if the operator can no longer act on it.
 func (r *run) monitor(ctx context.Context, cached nscache.Survey) (next time.Time) {
-	report := membership.DrainReport{Holders: cached.Holders}
+	report := membership.DrainReport{Findings: cached.Findings}
 	if !cached.Unfinished.Empty() {
 		report.Err = r.namespace.DrainReport().Err
 	}
@@ -161,6 +173,23 @@ func (r *run) monitor(ctx context.Context, cached nscache.Survey) (next time.Tim
 		r.probes.postpone(probePeriod)
 	}
 	return r.probes.next
+}
+
+// confirmDormant always lets things settle, since nobody waits for it. The reconcile that follows the last
+// deletion can then learn that its object is gone.
+func (r *run) confirmDormant(ctx context.Context, now membership.Snapshot, holding nscache.Holds) (next time.Time) {
+	if r.wasHeld {
+		r.wasHeld, r.releasedAt = false, time.Now()
+	}
+	for _, since := range []time.Time{now.PlanAt, r.releasedAt} {
+		if settled := since.Add(settleTime); time.Now().Before(settled) {
+			return settled
+		}
+	}
+	if len(holding) > 0 {
+		r.confirms.count = max(r.confirms.count, 1) // Even the first read needs a token: thousands may leave at once.
+	}
+	return r.confirmIfDue(ctx, holding)
 }
 
 func (r *run) confirmIfDue(ctx context.Context, holding nscache.Holds) (next time.Time) {
@@ -191,9 +220,12 @@ func (r *run) confirm(ctx context.Context, holding nscache.Holds) {
 	drained := len(live.Holders) == 0 && len(r.namespace.Cached().Survey(holding).Holders) == 0
 	if drained && !pinned {
 		r.namespace.Drop(r.round)
+		if live.MayGrow && r.Set.Get(r.namespace.Name()) == nil {
+			r.Set.Group.Go(func() { r.lookAgain(r.namespace.Name(), holding) })
+		}
 		return
 	}
-	if r.publish(membership.DrainReport{Holders: live.Holders, Drained: drained}) {
+	if r.publish(membership.DrainReport{Findings: live.Findings, Drained: drained}) {
 		r.cacheMissed = len(live.Holders) > 0
 	}
 }
@@ -201,15 +233,29 @@ func (r *run) confirm(ctx context.Context, holding nscache.Holds) {
 // checkRefusal decides whether to trust the cache when the live list returns 403, and returns nil if so.
 // That is common: the RoleBinding is often removed with the label.
 func (r *run) checkRefusal(kinds []schema.GroupKind, refusal error) error {
-	neverCached := func(kind schema.GroupKind) bool { return !r.namespace.Cached().HasCached(kind) }
 	switch {
-	case slices.ContainsFunc(kinds, neverCached) && r.namespace.Snapshot().Inherited:
+	case slices.ContainsFunc(kinds, r.mayHideFinalizers) && r.namespace.Snapshot().Inherited:
 		return fmt.Errorf("an earlier process may have left finalizers; to give up on them, remove the namespace from ConfigMap %s: %w",
-			r.Set.Record, refusal)
+			r.record.place(), refusal)
 	case r.cacheMissed:
 		return refusal
 	default:
 		return nil
+	}
+}
+
+// mayHideFinalizers reports whether a kind that is refused is reason to keep the namespace.
+func (r *run) mayHideFinalizers(kind schema.GroupKind) bool {
+	cached := r.namespace.Cached()
+	switch {
+	case cached.HasCached(kind):
+		return false
+	case !r.Set.AllowsDormancy:
+		return true
+	case r.Set.CannotListNamespaces() && !r.Set.HasRecord():
+		return false // A namespace that was deleted would be refused for ever.
+	default:
+		return r.Set.IsFinalized(kind) && cached.MayWatch(kind) // The record may name a kind that this release no longer uses.
 	}
 }
 

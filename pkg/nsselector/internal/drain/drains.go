@@ -3,9 +3,11 @@ package drain
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -26,61 +28,59 @@ var (
 type Config struct {
 	Set *membership.Set
 	// Objects reads the adopter's kinds. Builtin is for Namespaces, ConfigMaps and RoleBindings.
-	Objects client.Reader
+	Objects client.Client
 	Builtin *listwatch.Client
 	// ScopeOf returns the selectors with which the cache watches the kind, and whether it follows the selection.
 	ScopeOf func(schema.GroupVersionKind) (scope listwatch.Scope, follows bool, err error)
+	// Locate finds the record's place if the adopter has named none. An empty one means that none is needed.
+	Locate func(context.Context) (types.NamespacedName, error)
+	// FindStranded is Options.DrainStranded.
+	FindStranded bool
 	// These count failures.
 	OnDrainError, OnRecordError, OnGuardError func()
 }
 
-// Drains is what the drains of one Selector share. Its fields never change.
+// Drains is what the drains of one Selector share.
 type Drains struct {
 	Config
 	polls  *rate.Limiter
-	record *record // nil without Options.Record
-	guard  *guard  // nil without Options.Guard
+	record *record
+	guard  *guard      // nil without Options.Guard
+	taken  atomic.Bool // TakeRunnables has been called
 }
 
 // New makes no request.
 func New(config Config) *Drains {
 	d := &Drains{Config: config, polls: rate.NewLimiter(pollsPerSecond, pollsPerSecond)}
-	if d.Set.HasRecord() {
-		d.record = newRecord(d)
-	}
+	d.record = &record{Drains: d, wasRead: make(chan struct{})}
 	if d.Set.Guard != "" {
 		d.guard = &guard{Drains: d, finalizer: guardFinalizer(d.Set.Record)}
 	}
 	return d
 }
 
-// Start begins to follow the record, if there is one, until ctx ends.
+// Start begins to follow the record, until ctx ends. If no election has taken the leader's work, every replica does it.
 func (d *Drains) Start(ctx context.Context) {
-	if d.record != nil {
-		d.record.checkSetUp()
-		d.Set.Group.Go(func() { d.record.watch(ctx) })
+	d.Set.Group.Go(func() { d.record.watch(ctx) })
+	for _, work := range d.TakeRunnables() {
+		d.Set.Group.Go(func() { _ = work.Start(ctx) }) // None returns an error.
 	}
 }
 
 // CheckReady returns the server's refusal of the record's contents, which no retry will change. It takes no lock.
-func (d *Drains) CheckReady() error {
-	if d.record == nil {
+func (d *Drains) CheckReady() error { return ptr.Deref(d.record.rejection.Load(), nil) }
+
+// TakeRunnables gives its first caller the leader's work: the record's writer, and the guard and the finder if
+// they are configured.
+func (d *Drains) TakeRunnables() []manager.Runnable {
+	if d.taken.Swap(true) {
 		return nil
 	}
-	return ptr.Deref(d.record.rejection.Load(), nil)
-}
-
-// Runnables returns the leader's work: the record's writer and the guard if they are configured, and
-// the finder if it is asked for. The caller must add them to the manager.
-func (d *Drains) Runnables(findStranded bool) (runnables []manager.Runnable) {
-	if d.record != nil {
-		d.record.expectWriter()
-		runnables = append(runnables, &runnable{d.record.keepWritten, "record writer", d.Set.FollowShards})
-	}
+	runnables := []manager.Runnable{&runnable{d.record.keepWritten, "record writer", d.Set.FollowShards}}
 	if d.guard != nil {
 		runnables = append(runnables, &runnable{d.guard.run, "guard", d.Set.FollowShards})
 	}
-	if findStranded {
+	if d.FindStranded {
 		// Under shards it always runs on every replica, since the owners of a namespace's keys drain it.
 		runnables = append(runnables, &runnable{finder{d}.run, "search for stranded finalizers", true})
 	}

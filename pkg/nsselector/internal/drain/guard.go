@@ -16,6 +16,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 )
 
 // guard keeps one pin for each watched namespace.
@@ -27,7 +28,7 @@ type guard struct {
 // guardFinalizer differs between deployments, as their records do, so that none releases another's pin.
 // It is stored in clusters: do not change how it is derived.
 func guardFinalizer(record types.NamespacedName) string {
-	return fmt.Sprintf("tenure.dev/guard-%016x", xxhash.Sum64String(record.String()))
+	return fmt.Sprintf("%s%016x", nscache.GuardPrefix, xxhash.Sum64String(record.String()))
 }
 
 // run leaves the pins in place when it returns: a namespace may be deleted between two leaders.

@@ -177,7 +177,7 @@ func (p *pin) stillNeeded(ctx context.Context, binding types.UID) (needed bool, 
 		}
 		p.terminatingFor = binding
 	}
-	all := p.Set.Holds.Current()
+	all := p.Set.Holding()
 	if len(p.namespace.Cached().Survey(all).Holders) > 0 {
 		p.surveys = poll{}
 		return true, nil

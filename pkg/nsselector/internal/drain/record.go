@@ -7,101 +7,129 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
+	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/home"
+	"github.com/tenure-operator/tenure/internal/nsrecord"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 )
 
-var errNotSetUp = errors.New("nothing writes it; call Selector.SetupWithManager before the manager starts")
+const noRecord = "Cannot keep the record of namespaces, so finalizers stay in a namespace that is deselected before or during a restart"
 
-// record is one replica's use of the ConfigMap.
+// refusedPause is between two attempts at a record that nobody has asked for, and that may never be permitted.
+var refusedPause = backoff.Exponential{Initial: 30 * time.Second, Max: 10 * time.Minute}
+
+// record is one replica's use of the ConfigMap. Unless the adopter has named it, its failures are only logged.
 type record struct {
 	*Drains
+	// located is set before wasRead is closed, unless the adopter has named the record.
+	located atomic.Pointer[types.NamespacedName]
+	wasRead chan struct{}
+	notes   atomic.Pointer[nsrecord.Notes]
 	// rejection is set while the server refuses the record's contents. Readiness reads it without mu.
 	rejection atomic.Pointer[error]
 
 	mu                            sync.Mutex
-	hasWriter                     bool
 	watchErr, formatErr, writeErr error
 }
 
-func newRecord(d *Drains) *record {
-	r := &record{Drains: d}
-	d.Set.SetRecordError(r.describe(errNotSetUp))
-	return r
-}
+func (r *record) place() types.NamespacedName { return ptr.Deref(r.located.Load(), r.Set.Record) }
 
 // watch follows the ConfigMap until ctx ends. Reading once would not do: during a rollout the old
 // leader goes on adding namespaces that the new selection may lack.
 func (r *record) watch(ctx context.Context) {
-	r.Set.Group.New(listwatch.Config{
-		Client: r.Builtin, Example: &corev1.ConfigMap{}, Urgent: true,
-		Namespace: r.Set.Record.Namespace, Scope: listwatch.Named(r.Set.Record.Name),
-		Sink: listwatch.Single[*corev1.ConfigMap]{OnChange: r.read, OnReport: func(err error) {
-			r.setError(&r.watchErr, err)
-			r.Set.OnRecordFailed() // After a list has been read, this does nothing.
-		}},
-	}).Run(ctx)
-}
-
-// checkSetUp reports that nothing will write the record, unless expectWriter has been called.
-func (r *record) checkSetUp() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if !r.hasWriter {
-		r.Set.Group.Log.Error(errNotSetUp, "The record of namespaces will not be written")
+	config := listwatch.Config{Client: r.Builtin, Example: &corev1.ConfigMap{}, Urgent: true}
+	if !r.Set.HasRecord() {
+		if !r.locate(ctx) {
+			return
+		}
+		refusals := 0
+		config.AfterRefusal = func(ctx context.Context) {
+			refusals++
+			backoff.Sleep(ctx, refusedPause.Delay(refusals))
+		}
 	}
+	config.Namespace, config.Scope = r.place().Namespace, listwatch.Named(r.place().Name)
+	config.Sink = listwatch.Single[*corev1.ConfigMap]{OnChange: r.read, OnReport: func(err error) {
+		r.setError(&r.watchErr, err)
+		r.Set.OnRecordFailed() // After a list has been read, this does nothing.
+	}}
+	r.Set.Group.New(config).Run(ctx)
 }
 
-func (r *record) expectWriter() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.hasWriter = true
-	r.publishLocked()
+// locate reports whether there is a record to keep.
+func (r *record) locate(ctx context.Context) bool {
+	for failures := 1; ; failures++ {
+		attempt, cancel := context.WithTimeout(ctx, listwatch.RequestTimeout)
+		place, err := r.Locate(attempt)
+		cancel()
+		switch {
+		case err == nil:
+			r.located.Store(&place)
+			return place.Name != ""
+		case errors.Is(err, home.ErrNone):
+			r.Set.Group.Log.Info(noRecord, "reason", err.Error(), "fix", "set Options.Record")
+			return false
+		case !backoff.Sleep(ctx, backoff.Slow.Jittered(failures)):
+			return false
+		case failures == 1:
+			r.Set.Group.Log.Error(err, "Cannot find the place for the record of namespaces")
+		}
+	}
 }
 
 func (r *record) read(stored *corev1.ConfigMap) {
-	var text string
-	if stored != nil {
-		text = stored.Data[dataKey]
-	}
-	entries, err := decode(text)
+	data := ptr.Deref(stored, corev1.ConfigMap{}).Data
+	entries, err := decode(data[dataKey])
 	if err != nil {
 		r.setError(&r.formatErr, err)
 		r.Set.OnRecordFailed()
 		return
 	}
+	notes := nsrecord.ReadNotes(data)
+	r.notes.Store(&notes)
+	for _, kind := range notes.Kinds {
+		r.Set.AddFinalizedKind(schema.GroupVersionKind(kind))
+	}
 	// The entries go first, or the membership would be ready for a moment without them.
 	r.Set.SetRecord(entries)
 	r.setError(&r.formatErr, nil)
+	if !channels.IsClosed(r.wasRead) {
+		close(r.wasRead)
+	}
 }
 
 // setError stores err in one of the record's fields, and logs the first of a series.
 func (r *record) setError(field *error, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if err != nil {
-		r.OnRecordError()
-		if *field == nil {
-			r.Set.Group.Log.Error(err, "Cannot use the record of namespaces", "configMap", r.Set.Record.String())
-		}
-	}
+	isNew, isNotGranted := err != nil && *field == nil, apierrors.IsForbidden(err) && !r.Set.HasRecord()
 	*field = err
-	r.publishLocked()
-}
-
-func (r *record) publishLocked() {
-	err := cmp.Or(r.formatErr, r.watchErr, r.writeErr)
-	if err == nil && !r.hasWriter {
-		err = errNotSetUp
+	switch log := r.Set.Group.Log; {
+	case isNew && isNotGranted:
+		log.Info(noRecord, "reason", err.Error(), "configMap", r.place().String(), "fix", "grant get, list, watch, create and update on that ConfigMap")
+	case isNew:
+		log.Error(err, "Cannot use the record of namespaces", "configMap", r.place().String())
 	}
-	r.Set.SetRecordError(r.describe(err))
+	if err != nil && !isNotGranted {
+		r.OnRecordError()
+	}
+	if r.Set.HasRecord() {
+		r.Set.SetRecordError(r.describe(cmp.Or(r.formatErr, r.watchErr, r.writeErr)))
+	}
 }
 
 func (r *record) describe(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("the record in ConfigMap %s: %w", r.Set.Record, err)
+	return fmt.Errorf("the record in ConfigMap %s: %w", r.place(), err)
 }

@@ -8,9 +8,12 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/tenure-operator/tenure/internal/nsrecord"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
 )
 
@@ -32,6 +35,32 @@ type storedRecord struct {
 func encode(e membership.Entries) (string, error) {
 	text, err := json.MarshalIndent(storedRecord{Version: formatVersion, Namespaces: e}, "", "  ")
 	return string(text) + "\n", err
+}
+
+// fill puts the entries into the ConfigMap, and the notes if there are any and they fit.
+func fill(stored *corev1.ConfigMap, entries membership.Entries, notes nsrecord.Notes) error {
+	notes.Dormant = slices.DeleteFunc(notes.Dormant, func(name string) bool {
+		_, listed := entries[name]
+		return !listed
+	})
+	text, err := encode(entries)
+	if err != nil {
+		return err
+	}
+	notesText, err := json.Marshal(notes)
+	if err != nil {
+		return err
+	}
+	if stored.Data == nil {
+		stored.Data = map[string]string{}
+	}
+	stored.Data[dataKey] = text
+	delete(stored.Data, nsrecord.NotesKey)
+	if len(notes.Kinds)+len(notes.Dormant) > 0 && len(text)+len(notesText) <= capacity {
+		stored.Data[nsrecord.NotesKey] = string(notesText)
+		metav1.SetMetaDataLabel(&stored.ObjectMeta, nsrecord.Label, "true")
+	}
+	return nil
 }
 
 // decode takes blank text as an empty record. Without an error the result is not nil.

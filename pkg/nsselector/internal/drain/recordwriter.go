@@ -11,9 +11,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/nsrecord"
 	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/membership"
@@ -31,7 +33,7 @@ var errRejected = errors.New("the API server rejects it; give it a mutable Confi
 // keepWritten keeps the record equal to the namespaces that are watched, until ctx ends.
 func (r *record) keepWritten(ctx context.Context) error {
 	set := r.Set
-	if !channels.WaitFor(ctx, set.Known(), nil) {
+	if !channels.WaitFor(ctx, set.Known(), nil) || !set.HasRecord() && !channels.WaitFor(ctx, r.wasRead, nil) {
 		return nil
 	}
 	work, cancel := term.WithGrace(ctx, lastWriteGrace)
@@ -49,12 +51,16 @@ func (r *record) keepWritten(ctx context.Context) error {
 		if last || work.Err() != nil {
 			return nil
 		}
+		delay := listwatch.RetryDelay
 		if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) && !errors.Is(err, errNotHeld) {
 			r.report(err)
+			if !set.HasRecord() {
+				delay = backoff.Slow
+			}
 		}
 		if err != nil {
 			failures++
-			backoff.Sleep(ctx, listwatch.RetryDelay.Jittered(failures))
+			backoff.Sleep(ctx, delay.Jittered(failures))
 			continue
 		}
 		failures = 0
@@ -68,7 +74,7 @@ func (r *record) keepWritten(ctx context.Context) error {
 }
 
 func (r *record) report(err error) {
-	if errors.Is(err, errRejected) {
+	if errors.Is(err, errRejected) && r.Set.HasRecord() {
 		r.rejection.Store(new(r.describe(err)))
 	} else {
 		r.rejection.Store(nil)
@@ -99,12 +105,12 @@ func (r *record) toRecord(ctx context.Context) (want, considered membership.Entr
 
 // write stores want. Of the other entries it removes only those that were considered.
 func (r *record) write(ctx context.Context, want, considered membership.Entries) error {
-	if maps.Equal(want, considered) {
+	if _, isNews := r.Set.UpdateNotes(ptr.Deref(r.notes.Load(), nsrecord.Notes{})); !isNews && maps.Equal(want, considered) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, listwatch.RequestTimeout)
 	defer cancel()
-	live, name := r.Builtin, r.Set.Record
+	live, name := r.Builtin, r.place()
 
 	stored := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: name.Namespace, Name: name.Name}}
 	err := live.Get(ctx, name, stored)
@@ -123,18 +129,14 @@ func (r *record) write(ctx context.Context, want, considered membership.Entries)
 		}
 	}
 	fits := trimToFit(want, have)
-	if maps.Equal(want, have) {
-		if !fits && r.Set.FollowShards {
-			return errFull // No replica has all the namespaces, so the membership cannot count them.
+	notes, isNews := r.Set.UpdateNotes(nsrecord.ReadNotes(stored.Data))
+	if !isNews && maps.Equal(want, have) {
+		if !fits && (r.Set.FollowShards || !r.Set.HasRecord()) {
+			return errFull // The membership does not count these.
 		}
 		return nil
 	}
-
-	if stored.Data == nil {
-		stored.Data = map[string]string{}
-	}
-	stored.Data[dataKey], err = encode(want)
-	if err != nil {
+	if err := fill(stored, want, notes); err != nil {
 		return err
 	}
 	switch {

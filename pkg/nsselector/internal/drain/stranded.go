@@ -34,7 +34,7 @@ func (f finder) run(ctx context.Context) error {
 	}
 	for failures := 0; ctx.Err() == nil; {
 		gained := nextGain(ctx)
-		all := f.Set.Holds.Current()
+		all := f.Set.Holding()
 		if err := f.search(ctx, all); err != nil && ctx.Err() == nil {
 			failures++
 			f.OnDrainError()
@@ -49,7 +49,7 @@ func (f finder) run(ctx context.Context) error {
 }
 
 func (f finder) awaitChange(ctx context.Context, searched nscache.Holds, gained <-chan struct{}) {
-	for next := time.Now().Add(searchPause); f.Set.Holds.Current().Count() == searched.Count(); {
+	for next := time.Now().Add(searchPause); f.Set.Holding().Count() == searched.Count(); {
 		select {
 		case <-gained:
 			backoff.Sleep(ctx, time.Until(next))

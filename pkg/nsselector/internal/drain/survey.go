@@ -27,7 +27,11 @@ type liveSurvey struct {
 // survey makes reads that cannot be stale. It goes on past a kind that is refused, and then returns that error.
 func (d *Drains) survey(ctx context.Context, namespace string, all nscache.Holds) (result liveSurvey, err error) {
 	for _, kind := range all {
-		switch failure := d.eachObject(ctx, listwatch.Urgent, namespace, kind.GVK, func(obj metav1.Object) { result.Add(kind, obj) }); {
+		add := func(obj metav1.Object) {
+			result.Add(kind, obj)
+			result.Drains = result.Drains || kind.Names(obj)
+		}
+		switch failure := d.eachObject(ctx, listwatch.Urgent, namespace, kind.GVK, add); {
 		case failure == nil, meta.IsNoMatchError(failure), apierrors.IsNotFound(failure): // A kind that is not served has no objects.
 		case apierrors.IsForbidden(failure):
 			result.refused = append(result.refused, kind.GVK.GroupKind())
@@ -43,6 +47,7 @@ func (d *Drains) survey(ctx context.Context, namespace string, all nscache.Holds
 func (d *Drains) eachObject(
 	ctx context.Context, priority listwatch.Priority, namespace string, gvk schema.GroupVersionKind, visit func(metav1.Object),
 ) error {
+	gvk = d.servedVersionOf(gvk)
 	scope, follows, err := d.ScopeOf(gvk)
 	if err != nil || !follows {
 		return err
@@ -63,6 +68,17 @@ func (d *Drains) eachObject(
 			return nil
 		}
 	}
+}
+
+// servedVersionOf is for a kind from the record, whose version may have been retired since.
+func (d *Drains) servedVersionOf(gvk schema.GroupVersionKind) schema.GroupVersionKind {
+	mapper := d.Objects.RESTMapper()
+	if _, err := mapper.RESTMapping(gvk.GroupKind(), gvk.Version); meta.IsNoMatchError(err) {
+		if preferred, err := mapper.RESTMapping(gvk.GroupKind()); err == nil {
+			return preferred.GroupVersionKind
+		}
+	}
+	return gvk
 }
 
 // probe asks whether the kind may still be listed. An open watch outlives the permission for it.

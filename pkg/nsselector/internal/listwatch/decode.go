@@ -72,7 +72,8 @@ func (d *decoder) readEvents(body io.Reader) nextEvent {
 
 // checkKind passes an empty kind, which the items of a built-in kind's list have.
 func (d *decoder) checkKind(kind string) error {
-	if _, isPartial := d.example.(*metav1.PartialObjectMetadata); isPartial || kind == "" || kind == d.gvk.Kind {
+	_, isPartial := d.example.(*metav1.PartialObjectMetadata)
+	if kind == "" || kind == d.gvk.Kind || isPartial && kind == "PartialObjectMetadata" {
 		return nil
 	}
 	return fmt.Errorf("%w: a %s in place of a %s", errOtherKind, kind, d.gvk.Kind)

@@ -15,6 +15,7 @@ type situation struct {
 	handOverUnknown              bool // HandOver is set, but the labels cannot be read
 	served                       bool // this deployment watches it now, or has it in the record
 	holds, guarded               bool // whether any hold, and the guard, are configured
+	mayBeDormant                 bool // the adopter has listed no holds, and its deletion did not begin while it was selected
 }
 
 // Plan is what is to become of a namespace.
@@ -29,6 +30,8 @@ const (
 	KeepUntilDeleted
 	// Drain is deselected, and watched until a live read finds that nothing holds it.
 	Drain
+	// Dormant is like Drain, but served for deletions only.
+	Dormant
 	// AwaitGuard is deselected, and watched only until the guard has let go.
 	AwaitGuard
 	// AwaitLastEvents is gone, and watched until its last Delete events have come.
@@ -45,6 +48,8 @@ func (s situation) plan() Plan {
 		return Serve
 	case !s.served:
 		return Ignore
+	case s.mayBeDormant && !s.handedOver:
+		return Dormant
 	case s.terminating && !s.handedOver:
 		return KeepUntilDeleted
 	case s.holds && !s.handedOver:
@@ -79,10 +84,14 @@ type condition struct {
 	failure               error // of a watch or a live read
 	hadAccess             bool  // the request that fails worked once
 	guardFailure          error
+	// dormant is served for deletions only. held is whether it is known to stay.
+	dormant, held bool
 }
 
 func (c condition) state() (State, Reason) {
 	switch forbidden := apierrors.IsForbidden(c.failure); {
+	case c.dormant && !c.held:
+		return StateDropped, ReasonDeselected // It is watched only until a live read confirms that.
 	case forbidden && (c.hadAccess || c.terminating || !c.selected):
 		return StateDegraded, ReasonAccessLost
 	case forbidden:
@@ -91,6 +100,8 @@ func (c condition) state() (State, Reason) {
 		return StateDegraded, ReasonUnavailable
 	case c.guardFailure != nil:
 		return StateDegraded, ReasonUnguarded
+	case c.dormant:
+		return StateDormant, ReasonDeselected
 	case c.terminating:
 		return StateDraining, ReasonTerminating
 	case !c.selected:
@@ -113,6 +124,8 @@ func (c condition) explain(reason Reason) error {
 			"use a ClusterRoleBinding, which Options.Guard makes unnecessary: %w", c.failure)
 	case reason == ReasonForbidden:
 		return fmt.Errorf("grant list and watch in this namespace, or deselect it: %w", c.failure)
+	case reason == ReasonDeselected:
+		return nil
 	case reason == ReasonUnguarded:
 		return c.guardFailure
 	default:

@@ -30,6 +30,7 @@ type Namespace struct {
 	round       int
 	departure   seam.Departure
 	terminating bool
+	dormant     bool
 	fromRecord  bool      // the record had it first, so another process may have left finalizers in it
 	leavingAt   time.Time // zero unless it is Terminating or deselected
 
@@ -78,7 +79,7 @@ func (m *Namespace) Snapshot() Snapshot {
 
 // DrainReport is what the drain has found.
 type DrainReport struct {
-	Holders []nscache.Holder
+	nscache.Findings
 	// Drained is whether a live read found no holder, so that the guard may let go.
 	Drained bool
 	// Err is the failure of the last live read.

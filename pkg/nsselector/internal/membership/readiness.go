@@ -44,7 +44,7 @@ func (s *Set) CheckReady() error {
 func (s *Set) WhyNotWatched(kind, namespace string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.members[namespace] != nil || s.ServesAll() {
+	if m := s.members[namespace]; m != nil && !m.cached.IsAsleep() || s.ServesAll() {
 		return nil
 	}
 	if namespace != "" && !s.inShareLocked(namespace) {
@@ -54,7 +54,7 @@ func (s *Set) WhyNotWatched(kind, namespace string) error {
 	if matches, decided := s.selection.byName(namespace); unknown != nil && (matches || !decided) {
 		return fmt.Errorf("nsselector: it is not known whether namespace %q is selected: %w", namespace, nscache.NeverNotFound(unknown))
 	}
-	return fmt.Errorf("nsselector: reading %s in %q: %w", kind, namespace, nscache.ErrNotSelected)
+	return nscache.NotSelected(kind, namespace)
 }
 
 // WhyUnknown implements nscache.Selection.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 )
 
 // reviewAllLocked reviews every name that could be watched, or is.
@@ -66,6 +67,9 @@ func (s *Set) reviewOneLocked(name string) {
 	switch plan, why := now.plan(), now.departure(); {
 	case plan == Ignore && m == nil:
 		s.departures.revise(name, why)
+		if !now.exists || now.handedOver {
+			delete(s.dropped, name)
+		}
 	case plan == Ignore:
 		s.dropLocked(m, why)
 	case m == nil:
@@ -107,18 +111,26 @@ func (s *Set) situationLocked(name string) (now situation, decided bool) {
 		decided = true
 	}
 	now.served = m != nil || now.exists && s.wasServedLocked(name, found.uid)
-	if _, recorded := s.record.entries[name]; m != nil && m.fromRecord && !recorded && apierrors.IsForbidden(m.drain.Err) {
-		now.served = false // Removing its entry is how an administrator gives up on it.
-	}
+	now.served = now.served && (m == nil || !s.isGivenUpLocked(m))
+	now.mayBeDormant = s.AllowsDormancy && (m == nil || m.dormant || len(s.Holding()) > 0 && !now.terminating)
 	return now, decided
 }
 
+// isGivenUpLocked reports whether an administrator has removed the entry of a namespace that the operator may not read.
+func (s *Set) isGivenUpLocked(m *Namespace) bool {
+	if _, recorded := s.record.entries[m.name]; recorded || s.record.entries == nil {
+		return false
+	}
+	return m.fromRecord && apierrors.IsForbidden(m.drain.Err) || m.dormant && apierrors.IsForbidden(m.err)
+}
+
 func (s *Set) admitLocked(name string, found entry, plan Plan, why seam.Departure) {
-	m := &Namespace{set: s, name: name, departure: why, fromRecord: s.record.lists(name, found.uid)}
+	m := &Namespace{set: s, name: name, departure: why, dormant: plan == Dormant, fromRecord: s.record.lists(name, found.uid)}
 	m.ctx, m.cancel = context.WithCancelCause(s.ctx)
 	m.drainer = s.newDrainer(m)
 	s.members[name] = m
 	delete(s.record.released, name)
+	delete(s.dropped, name)
 	if m.selectedLocked() {
 		s.totals.selected++
 	}
@@ -127,7 +139,7 @@ func (s *Set) admitLocked(name string, found entry, plan Plan, why seam.Departur
 	if why != seam.NotDeparted {
 		s.cache.RequireFresh() // A drain announces only the held objects of its first list.
 	}
-	m.cached = s.cache.Open(m.ctx, name, why, owner{m})
+	m.cached = s.cache.Open(m.ctx, name, why, m.dormant, owner{m})
 	s.applyLocked(m, found, plan, why)
 	channels.Signal(s.changed)
 }
@@ -151,11 +163,12 @@ func (s *Set) applyLocked(m *Namespace, found entry, plan Plan, why seam.Departu
 	leaving := terminating || !m.selectedLocked()
 	switch {
 	case !leaving:
-		m.leavingAt, m.drain.Holders = time.Time{}, nil
+		m.leavingAt, m.drain.Findings = time.Time{}, nscache.Findings{}
 	case m.leavingAt.IsZero():
 		m.leavingAt = time.Now()
 	}
 	m.cached.SetLeaving(leaving)
+	s.setDormancyLocked(m)
 	if leaving {
 		m.drainer.Start()
 	}
@@ -184,6 +197,9 @@ func (s *Set) dropLocked(m *Namespace, why seam.Departure) {
 	reason := ReasonDeselected
 	if why == seam.Deleted {
 		reason = ReasonDeleted
+	}
+	if why == seam.Deselected && s.AllowsDormancy {
+		s.dropped[m.name] = m.uid
 	}
 	s.closeLocked(m, why, reason)
 }

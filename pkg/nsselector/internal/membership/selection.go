@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/tenure-operator/tenure/internal/nspattern"
+	"github.com/tenure-operator/tenure/internal/nsrecord"
 )
 
 // Selection is the criteria that a namespace must meet. It is immutable.
@@ -16,6 +17,7 @@ type Selection struct {
 	labels     labels.Selector
 	labelsText string
 	either     bool
+	id         string // empty if everything matches
 	// names are those that the patterns spell out, and onlyNames is whether nothing else counts.
 	names     []string
 	onlyNames bool
@@ -45,7 +47,10 @@ func NewSelection(patterns []string, selector labels.Selector, matchAny bool) (*
 	if selector != nil {
 		labelsText = selector.String()
 	}
-	return &Selection{patterns: list, labels: selector, labelsText: labelsText, either: matchAny, names: names, onlyNames: all && selector == nil}, nil
+	return &Selection{
+		patterns: list, labels: selector, labelsText: labelsText, either: matchAny, names: names, onlyNames: all && selector == nil,
+		id: nsrecord.SelectionID(list.String(), labelsText, matchAny),
+	}, nil
 }
 
 // byName reports whether the name is selected, if its labels cannot change that.

@@ -28,6 +28,8 @@ type Config struct {
 	DrainLogPeriod time.Duration
 	// SharedWatches is whether each kind has a cluster-wide watch, if it is permitted.
 	SharedWatches bool
+	// AllowsDormancy is whether the adopter has listed no holds. Timers may still add theirs.
+	AllowsDormancy bool
 
 	Holds *nscache.HoldRegistry
 	Group *listwatch.Group
@@ -38,7 +40,7 @@ type Config struct {
 	OnNamespacesError func()
 }
 
-// HasRecord reports whether the namespaces are recorded in a ConfigMap.
+// HasRecord reports whether the adopter has named a record. Only such a one delays the start, or fails readiness.
 func (c *Config) HasRecord() bool { return c.Record != types.NamespacedName{} }
 
 // Drainer sees to it that a leaving namespace is dropped. Its methods must not block.
@@ -54,6 +56,9 @@ type Set struct {
 	Config
 	known   chan struct{}
 	changed chan struct{}
+
+	// kinds are those that may have finalizers, and finalized those that are known to. Both are empty unless dormancy is allowed.
+	kinds, finalized nscache.HoldRegistry
 
 	// These serve hot paths and the election without mu. They are written under it.
 	departures           *departures
@@ -76,7 +81,9 @@ type Set struct {
 	record     recordView
 	members    map[string]*Namespace
 	// unfinished are not members, but another process may have left finalizers in them.
-	unfinished  Entries
+	unfinished Entries
+	// dropped were let go for having no finalizer on the kinds of that time.
+	dropped     Entries
 	totals      totals
 	subscribers map[*serial.Queue[Status]]struct{}
 }
@@ -89,6 +96,7 @@ func New(chosen *Selection, config Config) *Set {
 		changed:     make(chan struct{}, 1),
 		departures:  newDepartures(),
 		unfinished:  Entries{},
+		dropped:     Entries{},
 		record:      recordView{answered: !config.HasRecord(), released: sets.New[string](), owed: Entries{}},
 		members:     map[string]*Namespace{},
 		subscribers: map[*serial.Queue[Status]]struct{}{},
@@ -125,6 +133,16 @@ func (s *Set) Stop() {
 // Stopped reports whether Stop has been called.
 func (s *Set) Stopped() bool { return s.stopped.Load() }
 
+// Context is that of Start.
+func (s *Set) Context() context.Context {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ctx
+}
+
+// HasServed reports whether the namespace is watched, or has been recently. It takes no lock.
+func (s *Set) HasServed(name string) bool { return s.departures.knows(name) }
+
 // Known is closed once the Namespaces and the record have answered or failed.
 func (s *Set) Known() <-chan struct{} { return s.known }
 
@@ -151,7 +169,7 @@ func (s *Set) Get(name string) *Namespace {
 func (s *Set) Names() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.Sorted(maps.Keys(s.members))
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.members)), func(name string) bool { return s.members[name].state == StateDropped })
 }
 
 // Select replaces the selection.
@@ -170,8 +188,8 @@ func (s *Set) Select(chosen *Selection) {
 	s.reviewAllLocked()
 }
 
-// OnHoldAdded must follow each new hold. Every drain starts again, since more may hold it now.
-func (s *Set) OnHoldAdded() {
+// onHoldAdded must follow each new hold. Every drain starts again, since more may hold it now.
+func (s *Set) onHoldAdded() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, m := range s.members {
@@ -179,5 +197,8 @@ func (s *Set) OnHoldAdded() {
 		m.restartDrainLocked()
 	}
 	clear(s.record.released)
+	// A standby starts its informers only when it is elected, and there may be no record to tell it of these.
+	maps.Copy(s.unfinished, s.dropped)
+	clear(s.dropped)
 	s.reviewAllLocked()
 }

@@ -51,7 +51,7 @@ func (s *Set) inShareLocked(name string) bool { return s.share == nil || s.share
 // moveLocked drops a namespace without deselecting it.
 func (s *Set) moveLocked(m *Namespace) {
 	s.unfinished[m.name] = m.uid
-	if _, recorded := s.record.entries[m.name]; s.HasRecord() && !recorded {
+	if _, recorded := s.record.entries[m.name]; (s.HasRecord() || s.record.entries != nil) && !recorded {
 		s.record.owed[m.name] = m.uid
 	}
 	m.cancel(errMoved)

@@ -7,6 +7,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/serial"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 )
@@ -19,6 +20,7 @@ const (
 	StateSyncing  State = "Syncing"
 	StateActive   State = "Active"
 	StateDraining State = "Draining"
+	StateDormant  State = "Dormant"
 	StateDegraded State = "Degraded"
 	StateDropped  State = "Dropped"
 )
@@ -65,11 +67,15 @@ func (m *Namespace) Status() Status {
 
 func (m *Namespace) statusLocked() Status {
 	holders := m.drain.Holders
-	return Status{
+	status := Status{
 		Name: m.name, UID: m.uid, State: m.state, Reason: m.reason, Since: m.stateAt,
 		Selected: m.selectedLocked(), DrainingSince: m.leavingAt, Err: m.err,
 		Holders: holders[:min(len(holders), maxHolders)], HolderCount: len(holders),
 	}
+	if m.isOnlyDormantLocked() {
+		status.DrainingSince = time.Time{} // It may stay for good, so its age is no cause for an alert.
+	}
+	return status
 }
 
 // Statuses returns that of each watched namespace, in no order, and what fails beyond any one of them.
@@ -78,7 +84,9 @@ func (s *Set) Statuses() (statuses []Status, failures []error) {
 	defer s.mu.Unlock()
 	statuses = make([]Status, 0, len(s.members))
 	for _, m := range s.members {
-		statuses = append(statuses, m.statusLocked())
+		if m.state != StateDropped {
+			statuses = append(statuses, m.statusLocked())
+		}
 	}
 	return statuses, []error{s.directoryErrorLocked(), s.record.err, s.sizeErrorLocked()}
 }
@@ -95,7 +103,9 @@ func (s *Set) Subscribe(ctx context.Context, deliver func(Status)) {
 	defer s.mu.Unlock()
 	s.subscribers[subscriber] = struct{}{}
 	for _, m := range s.members {
-		subscriber.Post(m.statusLocked())
+		if m.state != StateDropped {
+			subscriber.Post(m.statusLocked())
+		}
 	}
 	context.AfterFunc(ctx, func() {
 		s.mu.Lock()
@@ -113,20 +123,28 @@ func (s *Set) refreshLocked(m *Namespace) {
 	now := condition{
 		selected: m.selectedLocked(), terminating: m.terminating, syncing: health.Syncing,
 		failure: m.drain.Err, hadAccess: m.drain.Err != nil, guardFailure: m.guardErr,
+		dormant: m.isOnlyDormantLocked(), held: len(m.drain.Holders) > 0 || m.drain.Err != nil || s.Guard != "",
 	}
 	if health.Failure != nil && !apierrors.IsForbidden(now.failure) {
 		now.failure, now.hadAccess = health.Failure, health.HadSynced
 	}
 	state, reason := now.state()
 	m.err = now.explain(reason)
-	if state != m.state || reason != m.reason || now.selected != m.wasSelected {
-		s.publishLocked(m, state, reason)
-	}
+	s.publishLocked(m, state, reason)
 }
 
 func (s *Set) publishLocked(m *Namespace, state State, reason Reason) {
+	if state == m.state && reason == m.reason && m.selectedLocked() == m.wasSelected {
+		return
+	}
 	before := m.state
 	m.state, m.reason, m.wasSelected, m.stateAt = state, reason, m.selectedLocked(), time.Now()
+	if before == "" && state == StateDropped {
+		return // Nobody has heard of it.
+	}
+	if m.dormant {
+		channels.Signal(s.changed)
+	}
 	status := m.statusLocked()
 	s.logChange(before, status)
 	for subscriber := range s.subscribers {

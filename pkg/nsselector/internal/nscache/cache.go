@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/utils/lru"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -17,6 +19,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/fanout"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/redeliver"
 )
 
 // ErrStopped is the error of a cache that has stopped.
@@ -29,12 +32,24 @@ var (
 	ErrOutsideShare = errors.New("this replica caches only the namespaces of its own shards")
 )
 
+// UnavailableError is that of a read which may work once a namespace has synced, joined or left.
+type UnavailableError struct{ Err error }
+
+func (e UnavailableError) Error() string { return e.Err.Error() }
+func (e UnavailableError) Unwrap() error { return e.Err }
+
 // Config is what a Cache needs from the rest of the Selector.
 type Config struct {
 	Selection Selection
 	Holds     *HoldRegistry
 	Tracker   *catchup.Tracker // nil unless the manager is peering's
 	Group     *listwatch.Group
+	// Redelivery wraps every handler.
+	Redelivery *redeliver.Tracker
+	// CheckHandler, if set, may refuse one.
+	CheckHandler func(toolscache.ResourceEventHandler) error
+	// OnFinalizerSeen is called once for each informer that has an object with an operator's finalizer. No lock is held.
+	OnFinalizerSeen func(schema.GroupVersionKind)
 	// OnWatchError and OnCallbackError count failures.
 	OnWatchError, OnCallbackError func()
 }
@@ -92,6 +107,11 @@ type Cache struct {
 	known  chan struct{}
 	// informerList serves readiness and the election without mu.
 	informerList atomic.Pointer[[]*Informer]
+	// reconciled has each schema.GroupKind that a controller is for.
+	reconciled sync.Map
+	// begun has the IDs of the reconciles that have read their object. cleanUps maps those that finalize it
+	// in a dormant namespace to that namespace.
+	begun, cleanUps *lru.Cache
 
 	// mu guards what follows, and the fields of informers and namespaces that say so.
 	mu         sync.Mutex
@@ -103,7 +123,10 @@ type Cache struct {
 
 // New returns a cache with no informers and no namespaces.
 func New(config Config) *Cache {
-	return &Cache{config: config, known: make(chan struct{}), informers: map[Key]*Informer{}, namespaces: map[string]*Namespace{}}
+	return &Cache{
+		config: config, known: make(chan struct{}), informers: map[Key]*Informer{}, namespaces: map[string]*Namespace{},
+		begun: lru.New(rememberedReconciles), cleanUps: lru.New(rememberedReconciles),
+	}
 }
 
 // Start begins what needs no open namespace, under ctx. Call it before Open.

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/listwatch"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/redeliver"
 )
 
 // fixture is a Cache of Pods whose stores the test fills by hand, as any Source could.
@@ -44,7 +45,7 @@ func (*fixture) OnDiscarding()                           {}
 
 func newFixture(t *testing.T) *fixture {
 	f := &fixture{WithT: NewWithT(t), stores: map[string]listwatch.Sink{}}
-	f.cache = New(Config{Selection: f, Holds: &f.holds, Group: listwatch.NewGroup(time.Minute), OnWatchError: func() {}})
+	f.cache = New(Config{Selection: f, Holds: &f.holds, Redelivery: &redeliver.Tracker{}, Group: listwatch.NewGroup(time.Minute), OnWatchError: func() {}})
 	var err error
 	f.pods, err = f.cache.AddInformer(Kind{
 		Key: Key{GVK: corev1.SchemeGroupVersion.WithKind("Pod")},
@@ -63,7 +64,7 @@ func newFixture(t *testing.T) *fixture {
 }
 
 func (f *fixture) open(name string, pods ...client.Object) *Namespace {
-	ns := f.cache.Open(context.Background(), name, seam.NotDeparted, f)
+	ns := f.cache.Open(context.Background(), name, seam.NotDeparted, false, f)
 	f.Expect(f.stores[name].Replace(pods, false)).To(Succeed())
 	return ns
 }
@@ -101,7 +102,7 @@ func TestAStoreThatFailsIsNeverTakenForAnEmptyOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f, broken := newFixture(t), errors.New("broken")
 		f.open("a", pod("a", "a", ""))
-		ns := f.cache.Open(t.Context(), "b", seam.NotDeparted, f)
+		ns := f.cache.Open(t.Context(), "b", seam.NotDeparted, false, f)
 		f.stores["b"].Report(broken)
 		f.Expect(ns.Health().Failure).To(MatchError(broken))
 		f.Expect(f.list(FailIfIncomplete)).Error().To(And(MatchError(ErrIncomplete), MatchError(broken)))

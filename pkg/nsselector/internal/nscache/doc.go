@@ -3,7 +3,8 @@
 // It does not decide which namespaces are watched. Its caller opens each with [Cache.Open], and later
 // calls SetDeparture and Close on it. There is one store for each [Namespace] and [Informer].
 //
-// It also has the holds, since they decide which objects a draining store announces.
+// It also has the holds, since they decide which objects a draining store announces. dormant.go says what
+// a dormant one does.
 //
 // The package makes no requests. Each store is filled by a [Source], which the caller makes: a watch
 // of the one namespace, or a subscription to the kind's cluster-wide watch.

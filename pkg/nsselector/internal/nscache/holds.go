@@ -4,11 +4,19 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
+)
+
+const (
+	// AnyFinalizer is the hold of every finalizer that some operator has to remove.
+	AnyFinalizer = "*"
+	// GuardPrefix starts the finalizer of any deployment's guard.
+	GuardPrefix = "tenure.dev/guard-"
 )
 
 // HoldRegistry has the holds of one Selector. The zero value has none.
@@ -54,16 +62,38 @@ func (s Holds) Count() (count int) {
 // FinalizerOf returns the first of obj's finalizers that is a hold.
 func (k HeldKind) FinalizerOf(obj metav1.Object) (string, bool) {
 	for _, finalizer := range obj.GetFinalizers() {
-		if slices.Contains(k.finalizers, finalizer) {
+		if slices.Contains(k.finalizers, finalizer) || slices.Contains(k.finalizers, AnyFinalizer) && isOperators(finalizer) {
 			return finalizer, true
 		}
 	}
 	return "", false
 }
 
+// Names reports whether one of obj's finalizers is held by name.
+func (k HeldKind) Names(obj metav1.Object) bool {
+	return slices.ContainsFunc(obj.GetFinalizers(), func(finalizer string) bool { return slices.Contains(k.finalizers, finalizer) })
+}
+
 // isFinalizing reports whether obj is being deleted and waits for a finalizer, of any name.
 func isFinalizing(obj metav1.Object) bool {
 	return obj.GetDeletionTimestamp() != nil && len(obj.GetFinalizers()) > 0
+}
+
+// isOperators is false for the finalizers that Kubernetes itself removes, and for the guard's.
+func isOperators(finalizer string) bool {
+	domain, _, _ := strings.Cut(finalizer, "/")
+	isKubernetes := domain == "kubernetes" || strings.HasSuffix("."+domain, ".kubernetes.io") ||
+		finalizer == metav1.FinalizerOrphanDependents || finalizer == metav1.FinalizerDeleteDependents
+	return !isKubernetes && !strings.HasPrefix(finalizer, GuardPrefix)
+}
+
+func hasOperatorsFinalizer(obj metav1.Object) bool {
+	return slices.ContainsFunc(obj.GetFinalizers(), isOperators)
+}
+
+// awaitsOperator reports whether obj is being deleted, and some operator has to finalize it.
+func awaitsOperator(obj metav1.Object) bool {
+	return obj.GetDeletionTimestamp() != nil && hasOperatorsFinalizer(obj)
 }
 
 // Holder is an object that keeps a namespace from leaving.
@@ -78,6 +108,8 @@ type Findings struct {
 	Holders []Holder
 	// MayGrow is whether an object of a held kind is not being deleted, and so may yet get a finalizer.
 	MayGrow bool
+	// Drains is whether some holder has a finalizer that is held by name, and that this operator is about to remove.
+	Drains bool
 }
 
 // Add takes an object of the kind.

@@ -10,7 +10,7 @@ import (
 
 // fieldIndex is the definition of an index. An informer's list of them only grows.
 type fieldIndex struct {
-	field   string
+	name    string
 	extract func(client.Object) []string
 }
 

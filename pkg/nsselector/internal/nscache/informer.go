@@ -45,12 +45,12 @@ type Informer struct {
 	errStopped error
 
 	// Cache.mu guards these.
-	listeners  []*listener // copied on write
-	indexNames sets.Set[string]
-	unsettled  int
-	always     map[string]*Namespace // for Kind.Always
-	ctx        context.Context       // set once, when the cache has started
-	cancel     context.CancelCauseFunc
+	listeners []*listener // copied on write
+	indexers  toolscache.Indexers
+	unsettled int
+	always    map[string]*Namespace // for Kind.Always
+	ctx       context.Context       // set once, when the cache has started
+	cancel    context.CancelCauseFunc
 
 	// Reads take storesMu alone. Changes take Cache.mu first.
 	storesMu sync.RWMutex
@@ -60,6 +60,7 @@ type Informer struct {
 	byValue valueIndex[*namespaceStore]
 	// indexesBuilt is how many of the indexes every store that has contents is known to have.
 	indexesBuilt atomic.Int64
+	sawFinalizer atomic.Bool
 }
 
 var _ cache.Informer = (*Informer)(nil)
@@ -71,7 +72,7 @@ func newInformer(c *Cache, kind Kind) *Informer {
 		synced:     newLatch("%s in the selected namespaces", kind.GVK.Kind),
 		stopped:    make(chan struct{}),
 		errStopped: fmt.Errorf("nsselector: the informer for %s has stopped", kind.GVK.Kind),
-		indexNames: sets.New(toolscache.NamespaceIndex),
+		indexers:   toolscache.Indexers{toolscache.NamespaceIndex: toolscache.MetaNamespaceIndexFunc},
 		always:     map[string]*Namespace{},
 		stores:     map[string]*namespaceStore{},
 		unsynced:   map[string]*namespaceStore{},
@@ -120,6 +121,9 @@ func (i *Informer) openLocked(ns *Namespace) {
 	s := &namespaceStore{
 		informer: i, namespace: ns, listeners: i.listeners, draining: ns.departure != seam.NotDeparted, isReplacement: ns.stores[i] != nil,
 	}
+	if ns.dormant.Load() {
+		s.dormancy = &dormancy{}
+	}
 	s.source = i.kind.NewSource(ns.name, s)
 	ns.stores[i] = s
 	i.unsettled++
@@ -155,8 +159,7 @@ func (i *Informer) stopLocked() {
 		i.cancel(i.errStopped)
 	}
 	for _, l := range i.listeners {
-		l.stopResyncLocked()
-		l.unfollow()
+		l.stopLocked()
 	}
 	for name, s := range i.stores {
 		if ns := i.cache.namespaces[name]; ns != nil {
@@ -220,6 +223,14 @@ func (i *Informer) StreamFailure() error {
 	return nil
 }
 
+// noteFinalizers says once that the kind has finalizers.
+func (i *Informer) noteFinalizers(changes []change) {
+	isFinalized := func(c change) bool { return c.next != nil && hasOperatorsFinalizer(c.next) }
+	if !i.sawFinalizer.Load() && slices.ContainsFunc(changes, isFinalized) && !i.sawFinalizer.Swap(true) {
+		i.cache.config.OnFinalizerSeen(i.kind.GVK)
+	}
+}
+
 // noteSynced spares Lists a look at a store that now has contents.
 func (i *Informer) noteSynced(s *namespaceStore) {
 	i.storesMu.Lock()
@@ -274,7 +285,12 @@ func (i *Informer) AddEventHandlerWithOptions(handler toolscache.ResourceEventHa
 	if handler == nil {
 		return nil, errors.New("nsselector: the event handler is nil")
 	}
-	l := &listener{informer: i, synced: newLatch("%s, handler %T", i.synced.name, handler)}
+	if check := i.cache.config.CheckHandler; check != nil {
+		if err := check(handler); err != nil {
+			return nil, err
+		}
+	}
+	l := &listener{informer: i, isFor: i.cache.NoteHandler(i.kind.GVK.GroupKind(), handler), synced: newLatch("%s, handler %T", i.synced.name, handler)}
 	l.queue.Deliver = l.handle
 	// The stock cache's spread, a tenth either way, keeps controllers from resyncing in step.
 	l.period = wait.Jitter(i.kind.Resync*9/10, 2.0/9)
@@ -290,7 +306,8 @@ func (i *Informer) AddEventHandlerWithOptions(handler toolscache.ResourceEventHa
 	if i.IsStopped() {
 		return nil, i.StoppedError()
 	}
-	l.handler, l.unfollow = i.follow(handler)
+	l.wrapped = i.cache.config.Redelivery.Wrap(handler)
+	l.handler, l.unfollow = i.follow(l.wrapped)
 	i.listeners = append(slices.Clone(i.listeners), l)
 	for _, s := range i.stores {
 		s.setListeners(i.listeners, l)
@@ -315,8 +332,7 @@ func (i *Informer) RemoveEventHandler(registration toolscache.ResourceEventHandl
 	if l.informer != i || l.removed.Swap(true) {
 		return nil
 	}
-	l.stopResyncLocked()
-	l.unfollow()
+	l.stopLocked()
 	i.listeners = slices.DeleteFunc(slices.Clone(i.listeners), func(other *listener) bool { return other == l })
 	if !i.IsStopped() {
 		for _, s := range i.stores {
@@ -326,56 +342,64 @@ func (i *Informer) RemoveEventHandler(registration toolscache.ResourceEventHandl
 	return nil
 }
 
-// AddIndexers follows the stock cache, where an indexer can be read only if it is named for a field
+// AddIndexers follows the stock cache, where a List can use an indexer only if it is named for a field
 // and its keys start with the namespace.
 func (i *Informer) AddIndexers(indexers toolscache.Indexers) error {
-	extractors := map[string]func(client.Object) ([]string, error){}
-	for name, indexer := range indexers {
-		extractors[name] = func(obj client.Object) (values []string, err error) {
-			keys, err := indexer(obj)
-			for _, key := range keys {
-				if value, ok := strings.CutPrefix(key, obj.GetNamespace()+"/"); ok {
-					values = append(values, value)
-				}
-			}
-			return values, err
+	indexers = maps.Clone(indexers)
+	return i.addIndexes(indexers, func(name string, obj client.Object) (values []string, err error) {
+		keys, err := indexers[name](obj)
+		if !strings.HasPrefix(name, fieldPrefix) {
+			return keys, err
 		}
-	}
-	return i.addIndexes(extractors)
+		for _, key := range keys {
+			if value, ok := strings.CutPrefix(key, obj.GetNamespace()+"/"); ok {
+				values = append(values, value)
+			}
+		}
+		return values, err
+	})
 }
 
 // IndexField is client.FieldIndexer's.
 func (i *Informer) IndexField(field string, extract client.IndexerFunc) error {
-	return i.addIndexes(map[string]func(client.Object) ([]string, error){
-		fieldPrefix + field: func(obj client.Object) ([]string, error) { return extract(obj), nil },
-	})
+	asInStock := func(item any) (keys []string, _ error) {
+		obj := item.(client.Object)
+		for _, value := range extract(obj) {
+			keys = append(keys, obj.GetNamespace()+"/"+value, allNamespaces+"/"+value)
+		}
+		return keys, nil
+	}
+	return i.addIndexes(toolscache.Indexers{fieldPrefix + field: asInStock}, func(_ string, obj client.Object) ([]string, error) { return extract(obj), nil })
 }
 
 // addIndexes only declares them. Each store builds its own when it is next written or read.
-func (i *Informer) addIndexes(extractors map[string]func(client.Object) ([]string, error)) error {
+func (i *Informer) addIndexes(indexers toolscache.Indexers, extract func(name string, obj client.Object) ([]string, error)) error {
 	i.cache.mu.Lock()
 	defer i.cache.mu.Unlock()
 	if i.IsStopped() {
 		return i.StoppedError()
 	}
-	if taken := i.indexNames.Intersection(sets.KeySet(extractors)); taken.Len() > 0 {
+	if taken := sets.KeySet(i.indexers).Intersection(sets.KeySet(indexers)); taken.Len() > 0 {
 		return fmt.Errorf("indexer conflict: %s already has %q", i.kind.GVK.Kind, sets.List(taken))
 	}
+	maps.Copy(i.indexers, indexers)
 	indexes := slices.Clone(*i.indexes.Load())
-	for name, extract := range extractors {
-		i.indexNames.Insert(name)
-		if field, ok := strings.CutPrefix(name, fieldPrefix); ok {
-			indexes = append(indexes, fieldIndex{field: field, extract: func(obj client.Object) []string {
-				values, err := usercode.Get(func() ([]string, error) { return extract(obj) })
-				if err != nil {
-					i.userCodeFailed(err, "Index function failed")
-				}
-				return values
-			}})
-		}
+	for name := range indexers {
+		indexes = append(indexes, fieldIndex{name: name, extract: func(obj client.Object) []string {
+			values, err := usercode.Get(func() ([]string, error) { return extract(name, obj) })
+			if err != nil {
+				i.userCodeFailed(err, "Index function failed")
+			}
+			return values
+		}})
 	}
 	i.indexes.Store(&indexes)
 	return nil
+}
+
+// positionOf is negative if there is no such index.
+func (i *Informer) positionOf(name string) int {
+	return slices.IndexFunc(*i.indexes.Load(), func(x fieldIndex) bool { return x.name == name })
 }
 
 func (i *Informer) userCodeFailed(err error, message string) {

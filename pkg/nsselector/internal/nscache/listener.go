@@ -12,6 +12,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/serial"
 	"github.com/tenure-operator/tenure/internal/usercode"
+	"github.com/tenure-operator/tenure/pkg/nsselector/internal/redeliver"
 )
 
 type eventKind uint8
@@ -41,12 +42,22 @@ type event struct {
 type listener struct {
 	queue    serial.Queue[event]
 	informer *Informer
+	// handler gets the events of objects, and passes them on to wrapped.
 	handler  toolscache.ResourceEventHandler
+	wrapped  *redeliver.Handler
+	isFor    bool // it is a controller's, for this kind
 	unfollow func()
 	synced   latch
 	removed  atomic.Bool
 	resync   *time.Timer // guarded by Cache.mu; nil if it has no period, or the cache has not started
 	period   time.Duration
+}
+
+func enqueuesOwnKey(l *listener) bool { return l.isFor }
+
+func isTimer(l *listener) bool {
+	_, ok := l.wrapped.Unwrap().(seam.DepartureHandler)
+	return ok
 }
 
 // HasSynced implements toolscache.ResourceEventHandlerRegistration.
@@ -66,19 +77,29 @@ func (l *listener) handle(e event) {
 
 func (l *listener) call(e event) (err error) {
 	defer usercode.Recover(&err)
-	namespaces, wantsNamespaces := l.handler.(seam.NamespaceHandler)
-	reasons, wantsReasons := l.handler.(seam.DepartureHandler)
-	switch {
-	case e.kind == added:
+	switch e.kind {
+	case added:
 		l.handler.OnAdd(e.object, e.initial)
-	case e.kind == updated:
+	case updated:
 		l.handler.OnUpdate(e.old, e.object)
-	case e.kind == deleted:
+	case deleted:
 		l.handler.OnDelete(e.object)
-	case e.kind == vanished:
+	case vanished:
 		l.handler.OnDelete(toolscache.DeletedFinalStateUnknown{Key: toolscache.MetaObjectToName(e.object).String(), Obj: e.object})
-	case e.kind == caughtUp:
+	case caughtUp:
 		close(l.synced.done)
+	case dropped:
+		l.wrapped.Forget(e.namespace, func() { l.tellOfNamespace(e) })
+	default:
+		l.wrapped.Notify(func() { l.tellOfNamespace(e) })
+	}
+	return nil
+}
+
+func (l *listener) tellOfNamespace(e event) {
+	namespaces, wantsNamespaces := l.wrapped.Unwrap().(seam.NamespaceHandler)
+	reasons, wantsReasons := l.wrapped.Unwrap().(seam.DepartureHandler)
+	switch {
 	case wantsReasons && (e.kind == deselected || e.kind == departureChanged):
 		reasons.OnNamespaceLeaving(e.namespace, e.why)
 	case wantsReasons && e.kind == reselected:
@@ -93,7 +114,22 @@ func (l *listener) call(e event) (err error) {
 	case e.kind == dropped:
 		namespaces.OnNamespaceDropped(e.namespace)
 	}
-	return nil
+}
+
+func (l *listener) resyncAll() {
+	for _, s := range l.informer.allStores() {
+		s.resync(l)
+	}
+}
+
+// stopLocked is for a listener that gets no more objects.
+func (l *listener) stopLocked() {
+	if l.resync != nil {
+		l.resync.Stop()
+		l.resync = nil
+	}
+	l.unfollow()
+	l.wrapped.Remove()
 }
 
 func (l *listener) startResyncLocked() {
@@ -101,22 +137,13 @@ func (l *listener) startResyncLocked() {
 		return
 	}
 	l.resync = time.AfterFunc(l.period, func() {
-		for _, s := range l.informer.allStores() {
-			s.resync(l)
-		}
+		l.resyncAll()
 		l.informer.cache.mu.Lock()
 		defer l.informer.cache.mu.Unlock()
 		if l.resync != nil {
 			l.resync.Reset(l.period)
 		}
 	})
-}
-
-func (l *listener) stopResyncLocked() {
-	if l.resync != nil {
-		l.resync.Stop()
-		l.resync = nil
-	}
 }
 
 // latch is a toolscache.DoneChecker.

@@ -31,6 +31,9 @@ type Namespace struct {
 	ctx     context.Context
 	owner   Owner
 	leaving atomic.Bool
+	dormant atomic.Bool // written under Cache.mu
+	// changedQuietly is whether a change has raised no event since the last RemindControllers.
+	changedQuietly atomic.Bool
 
 	// Cache.mu guards these.
 	departure seam.Departure
@@ -38,11 +41,12 @@ type Namespace struct {
 }
 
 // Open starts a store for each informer, present and future, in a namespace that is not open. The
-// Sources run under ctx. A departure other than NotDeparted opens it as draining.
-func (c *Cache) Open(ctx context.Context, name string, departure seam.Departure, owner Owner) *Namespace {
+// Sources run under ctx. A departure other than NotDeparted opens it as draining, or as dormant.
+func (c *Cache) Open(ctx context.Context, name string, departure seam.Departure, dormant bool, owner Owner) *Namespace {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	ns := &Namespace{cache: c, name: name, ctx: ctx, owner: owner, departure: departure, stores: map[*Informer]*namespaceStore{}}
+	ns.dormant.Store(dormant)
 	c.openLocked(ns)
 	return ns
 }
@@ -134,6 +138,12 @@ func (ns *Namespace) HasCached(kind schema.GroupKind) bool {
 	})
 }
 
+// MayWatch reports whether the kind has an informer, or none has been started yet.
+func (ns *Namespace) MayWatch(kind schema.GroupKind) bool {
+	stores := ns.allStores()
+	return len(stores) == 0 || slices.ContainsFunc(stores, func(s *namespaceStore) bool { return s.informer.kind.GVK.GroupKind() == kind })
+}
+
 // Survey is what the cache shows of a namespace.
 type Survey struct {
 	Findings
@@ -157,12 +167,15 @@ func (s *namespaceStore) survey(all Holds, into *Survey) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	into.Objects += s.objects.len()
-	for _, obj := range s.objects.all {
+	for name, obj := range s.objects.all {
 		if isHold {
 			into.Add(hold, obj)
 		}
-		if _, held := hold.FinalizerOf(obj); held || into.Unfinished.Empty() && isFinalizing(obj) {
+		// A dormant namespace may wait for years, and needs no access until an object is deleted.
+		drains := hold.Names(obj) && (s.dormancy == nil || !s.dormancy.released.Has(name) && !s.hidden.Has(name))
+		if drains || into.Unfinished.Empty() && isFinalizing(obj) {
 			into.Unfinished = gvk
 		}
+		into.Drains = into.Drains || drains
 	}
 }

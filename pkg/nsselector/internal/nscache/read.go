@@ -30,16 +30,18 @@ const (
 	WaitUntilComplete
 )
 
-// Get is client.Reader's.
-func (i *Informer) Get(ctx context.Context, name client.ObjectKey, out client.Object, opts ...client.GetOption) error {
-	s, err := i.awaitStore(ctx, name.Namespace)
+// Get is client.Reader's. isRequest is the result of [Cache.IsRequest].
+func (i *Informer) Get(ctx context.Context, name client.ObjectKey, out client.Object, isRequest bool, opts ...client.GetOption) error {
+	s, err := i.awaitStore(ctx, name.Namespace, isRequest)
 	if err != nil {
-		return err
+		return UnavailableError{err}
 	}
-
-	s.mu.RLock()
-	cached := s.objects.get(name.Name)
-	s.mu.RUnlock()
+	cached := s.get(name.Name)
+	if isRequest && s.namespace.dormant.Load() {
+		if err := i.admitRequest(ctx, cached); err != nil {
+			return err
+		}
+	}
 	if cached == nil {
 		return NotFound(i.kind.GVK, name.Name)
 	}
@@ -68,24 +70,30 @@ func (i *Informer) List(ctx context.Context, out client.ObjectList, options *cli
 	}
 
 	stores := make([]*namespaceStore, 1)
+	// Of a dormant namespace, a List has more than the objects being deleted only if it is for that namespace.
+	whole := options.Namespace
+	if whole == "" {
+		whole = i.cache.cleansUpIn(ctx)
+	}
+	isWhole := func(s *namespaceStore) bool { return !s.namespace.dormant.Load() || s.namespace.name == whole }
 	switch {
 	case options.Namespace != "":
-		stores[0], err = i.awaitStore(ctx, options.Namespace)
+		stores[0], err = i.awaitStore(ctx, options.Namespace, false)
 		if err != nil {
-			return err
+			return UnavailableError{err}
 		}
 	case completeness == WaitUntilComplete:
-		stores, err = i.awaitComplete(ctx, terms)
+		stores, err = i.awaitComplete(ctx, terms, isWhole)
 	default:
-		stores, err = i.awaitSettled(ctx, terms, completeness == AllowPartial)
+		stores, err = i.awaitSettled(ctx, terms, completeness == AllowPartial, isWhole)
 	}
 	if err != nil {
-		return fmt.Errorf("nsselector: %w: %w", ErrIncomplete, err)
+		return UnavailableError{fmt.Errorf("nsselector: %w: %w", ErrIncomplete, err)}
 	}
 
 	var items []runtime.Object
 	for _, s := range stores {
-		items = s.appendMatches(items, terms, options.LabelSelector)
+		items = s.appendMatches(items, terms, options.LabelSelector, !isWhole(s))
 		if options.Limit > 0 && int64(len(items)) >= options.Limit {
 			items = items[:options.Limit]
 			break
@@ -121,7 +129,7 @@ func (i *Informer) termsOf(selector fields.Selector) ([]term, error) {
 	if selector == nil {
 		return nil, nil
 	}
-	requirements, indexes := selector.Requirements(), *i.indexes.Load()
+	requirements := selector.Requirements()
 	inexact := func(r fields.Requirement) bool {
 		return r.Operator != operators.Equals && r.Operator != operators.DoubleEquals
 	}
@@ -130,7 +138,7 @@ func (i *Informer) termsOf(selector fields.Selector) ([]term, error) {
 	}
 	terms := make([]term, len(requirements))
 	for n, requirement := range requirements {
-		position := slices.IndexFunc(indexes, func(x fieldIndex) bool { return x.field == requirement.Field })
+		position := i.positionOf(fieldPrefix + requirement.Field)
 		if position < 0 {
 			return nil, fmt.Errorf("index with name %s%s does not exist; add it with IndexField", fieldPrefix, requirement.Field)
 		}
@@ -140,18 +148,19 @@ func (i *Informer) termsOf(selector fields.Selector) ([]term, error) {
 }
 
 // appendMatches appends the cached objects, not copies, that meet all terms and the selector, if any.
-func (s *namespaceStore) appendMatches(items []runtime.Object, terms []term, selector labels.Selector) []runtime.Object {
+func (s *namespaceStore) appendMatches(items []runtime.Object, terms []term, selector labels.Selector, onlyDeleting bool) []runtime.Object {
 	for _, t := range terms {
 		s.buildIndexes(t.position + 1)
 	}
 	before := len(items)
 	items = s.appendIndexed(items, terms)
-	if selector == nil {
+	if selector == nil && !onlyDeleting {
 		return items
 	}
 	// The selector may be the adopter's code, so it runs after the lock is released.
 	kept := slices.DeleteFunc(items[before:], func(item runtime.Object) bool {
-		return !selector.Matches(labels.Set(item.(client.Object).GetLabels()))
+		obj := item.(client.Object)
+		return onlyDeleting && !awaitsOperator(obj) || selector != nil && !selector.Matches(labels.Set(obj.GetLabels()))
 	})
 	return items[:before+len(kept)]
 }

@@ -21,6 +21,7 @@ type Source interface {
 	Watcher() *listwatch.ListWatcher
 
 	// These are as for a listwatch.ListWatcher.
+	Version() string
 	IsOpen() bool
 	OutdateLists()
 	CheckList() error

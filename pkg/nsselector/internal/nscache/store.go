@@ -39,6 +39,7 @@ type namespaceStore struct {
 	listeners []*listener
 	draining  bool
 	hidden    sets.Set[string] // objects of a Hold kind that came during a drain, and raise no events
+	dormancy  *dormancy        // nil unless the namespace is dormant
 	closed    bool
 	unindexed bool // it has left the informer's valueIndex
 }
@@ -50,6 +51,20 @@ type change struct {
 	oldValues, nextValues [][]string
 	// last is the final state of a deleted object, if the watch saw it go.
 	last client.Object
+}
+
+// deletion is the event for an object that has gone, or that a namesake has replaced.
+func (c change) deletion() event {
+	if c.last != nil {
+		return event{kind: deleted, object: c.last}
+	}
+	return event{kind: vanished, object: c.old}
+}
+
+func (s *namespaceStore) get(name string) client.Object {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.objects.get(name)
 }
 
 // Put implements listwatch.Sink.
@@ -136,6 +151,13 @@ func (s *namespaceStore) commit(changes []change) error {
 	if err != nil {
 		return err
 	}
+	s.informer.noteFinalizers(changes)
+	isQuiet := func(c change) bool {
+		return (c.old == nil || !awaitsOperator(c.old)) && (c.next == nil || !awaitsOperator(c.next))
+	}
+	if s.namespace.dormant.Load() && slices.ContainsFunc(changes, isQuiet) {
+		s.namespace.changedQuietly.Store(true)
+	}
 	finalizing := slices.ContainsFunc(changes, func(c change) bool { return c.next != nil && isFinalizing(c.next) })
 	s.namespace.owner.OnObjectsChanged(finalizing)
 	return nil
@@ -167,6 +189,9 @@ func (s *namespaceStore) tryCommit(changes []change) error {
 		for _, c := range changes {
 			s.storeLocked(c)
 			s.announceLocked(c, initial)
+			if s.dormancy != nil {
+				s.announceDeletingLocked(c)
+			}
 		}
 	}
 	return nil
@@ -200,23 +225,22 @@ func (s *namespaceStore) storeLocked(c change) {
 func (s *namespaceStore) announceLocked(c change, initial bool) {
 	seen := c.old != nil && !s.hidden.Has(c.name)
 	if seen && c.next != nil && c.old.GetUID() == c.next.GetUID() {
-		s.sendLocked(event{kind: updated, old: c.old, object: c.next})
+		if !s.isReleasedLocked(c) {
+			s.sendLocked(event{kind: updated, old: c.old, object: c.next})
+		}
 		return
 	}
-	switch {
-	case seen && c.last != nil:
-		s.sendLocked(event{kind: deleted, object: c.last})
-	case seen:
-		s.sendLocked(event{kind: vanished, object: c.old})
+	if seen {
+		s.sendLocked(c.deletion())
+	}
+	if s.dormancy != nil {
+		s.dormancy.released.Delete(c.name)
 	}
 	switch {
 	case c.next == nil:
 		s.hidden.Delete(c.name)
 	case s.hidesLocked(c.next, initial):
-		if s.hidden == nil {
-			s.hidden = sets.New[string]()
-		}
-		s.hidden.Insert(c.name)
+		s.hidden = insert(s.hidden, c.name)
 	default:
 		s.hidden.Delete(c.name)
 		s.sendLocked(event{kind: added, object: c.next, initial: initial})
@@ -283,13 +307,28 @@ func (s *namespaceStore) close(why seam.Departure) {
 	if s.namespace.name != fanout.Rest {
 		s.sendLocked(event{kind: dropped, namespace: s.namespace.name, why: why})
 	}
+	if s.dormancy != nil && len(s.dormancy.deleting) > 0 {
+		s.sendToOthersLocked(event{kind: dropped, namespace: s.namespace.name})
+	}
 	s.closed, s.listeners = true, nil
 	s.filled.close()
 }
 
+// sendLocked tells all listeners, but in a dormant namespace only the timers.
 func (s *namespaceStore) sendLocked(e event) {
+	s.sendToLocked(e, func(l *listener) bool { return s.dormancy == nil || isTimer(l) })
+}
+
+// sendToOthersLocked tells the listeners that are no timers.
+func (s *namespaceStore) sendToOthersLocked(e event) {
+	s.sendToLocked(e, func(l *listener) bool { return !isTimer(l) })
+}
+
+func (s *namespaceStore) sendToLocked(e event, wants func(*listener) bool) {
 	for _, l := range s.listeners {
-		l.queue.Post(e)
+		if wants(l) {
+			l.queue.Post(e)
+		}
 	}
 }
 
@@ -299,7 +338,7 @@ func (s *namespaceStore) setListeners(listeners []*listener, newcomer *listener)
 	defer s.mu.Unlock()
 	s.listeners = listeners
 	if newcomer != nil {
-		s.eachSeenLocked(func(obj client.Object) { newcomer.queue.Post(event{kind: added, object: obj, initial: true}) })
+		s.eachSeenLocked(isTimer(newcomer), func(obj client.Object) { newcomer.queue.Post(event{kind: added, object: obj, initial: true}) })
 	}
 }
 
@@ -307,22 +346,22 @@ func (s *namespaceStore) resync(l *listener) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if !s.closed {
-		s.eachSeenLocked(func(obj client.Object) { l.queue.Post(event{kind: updated, old: obj, object: obj}) })
+		s.eachSeenLocked(isTimer(l), func(obj client.Object) { l.queue.Post(event{kind: updated, old: obj, object: obj}) })
 	}
 }
 
-// seen returns the objects that a new listener would be told of.
+// seen returns the objects that a new controller would be told of.
 func (s *namespaceStore) seen() []client.Object {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	objects := make([]client.Object, 0, s.objects.len())
-	s.eachSeenLocked(func(obj client.Object) { objects = append(objects, obj) })
+	s.eachSeenLocked(false, func(obj client.Object) { objects = append(objects, obj) })
 	return objects
 }
 
-func (s *namespaceStore) eachSeenLocked(visit func(client.Object)) {
+func (s *namespaceStore) eachSeenLocked(byTimer bool, visit func(client.Object)) {
 	for name, obj := range s.objects.all {
-		if !s.hidden.Has(name) {
+		if !s.hidden.Has(name) && (s.dormancy == nil || byTimer || s.dormancy.deleting.Has(name)) {
 			visit(obj)
 		}
 	}

@@ -21,11 +21,24 @@ func (i *Informer) WaitForSync(ctx context.Context) bool {
 	return channels.WaitFor(ctx, i.synced.done, i.stopped)
 }
 
-// awaitStore returns the namespace's store once it has contents, or why it has none.
-func (i *Informer) awaitStore(ctx context.Context, namespace string) (*namespaceStore, error) {
+// CanRead reports whether a read would have an answer at once. namespace is empty for a List across them.
+func (i *Informer) CanRead(namespace string) bool {
+	if namespace != "" {
+		s := i.storeFor(namespace)
+		return s != nil && s.synced.Load() && !s.namespace.IsAsleep()
+	}
+	_, pending := i.storesFor(nil, func(s *namespaceStore) bool { return !s.namespace.dormant.Load() })
+	return len(pending) == 0 && channels.IsClosed(i.cache.known) && i.cache.config.Selection.WhyUnknown() == nil
+}
+
+// awaitStore returns the namespace's store once it has contents, or why it has none. The Get of a request
+// may learn that its object is gone even while the namespace is asleep.
+func (i *Informer) awaitStore(ctx context.Context, namespace string, isRequest bool) (*namespaceStore, error) {
 	for {
 		s := i.storeFor(namespace)
 		switch {
+		case s != nil && (!isRequest || !s.synced.Load()) && s.namespace.IsAsleep():
+			return nil, NotSelected(i.kind.GVK.Kind, namespace)
 		case s != nil && s.synced.Load():
 			return s, nil
 		case s == nil && !channels.WaitFor(ctx, i.cache.known, i.stopped):
@@ -70,7 +83,7 @@ func (i *Informer) awaitContents(ctx context.Context, s *namespaceStore) error {
 }
 
 // awaitSettled returns the stores for a List across namespaces. Unless partial, it fails if one has no contents.
-func (i *Informer) awaitSettled(ctx context.Context, terms []term, partial bool) ([]*namespaceStore, error) {
+func (i *Informer) awaitSettled(ctx context.Context, terms []term, partial bool, matters func(*namespaceStore) bool) ([]*namespaceStore, error) {
 	// Even a partial list waits for a new informer's first round, or it would always be empty.
 	first := i.cache.known
 	if partial {
@@ -86,7 +99,7 @@ func (i *Informer) awaitSettled(ctx context.Context, terms []term, partial bool)
 	}
 
 	// A namespace that joins from here on joined after this list, so flapping cannot prolong it.
-	mustWait := func(*namespaceStore) bool { return !partial }
+	mustWait := func(s *namespaceStore) bool { return !partial && matters(s) }
 	for {
 		stores, pending := i.storesFor(terms, mustWait)
 		if len(pending) == 0 {
@@ -99,14 +112,14 @@ func (i *Informer) awaitSettled(ctx context.Context, terms []term, partial bool)
 		}
 		// The wait for the rest of the cluster ends after the namespaces that it has found were opened.
 		if !slices.ContainsFunc(pending, func(s *namespaceStore) bool { return s.namespace.name == fanout.Rest }) {
-			mustWait = func(s *namespaceStore) bool { return s.isReplacement }
+			mustWait = func(s *namespaceStore) bool { return s.isReplacement && matters(s) }
 		}
 	}
 }
 
 // awaitComplete returns the stores for a List across namespaces once each has contents. The wait may
 // be long, so it starts again until one look finds nothing missing.
-func (i *Informer) awaitComplete(ctx context.Context, terms []term) ([]*namespaceStore, error) {
+func (i *Informer) awaitComplete(ctx context.Context, terms []term, matters func(*namespaceStore) bool) ([]*namespaceStore, error) {
 	if !channels.WaitFor(ctx, i.cache.known, i.stopped) {
 		return nil, i.whyWaitEnded(ctx)
 	}
@@ -117,7 +130,7 @@ func (i *Informer) awaitComplete(ctx context.Context, terms []term) ([]*namespac
 			}
 			continue
 		}
-		stores, pending := i.storesFor(terms, func(*namespaceStore) bool { return true })
+		stores, pending := i.storesFor(terms, matters)
 		if len(pending) == 0 {
 			return stores, nil
 		}

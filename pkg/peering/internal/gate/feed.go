@@ -10,6 +10,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/internal/unexported"
 )
 
 // feedSet has the feed of each controller of one manager. The zero value is ready.
@@ -48,7 +50,11 @@ func (f *feed) bind(queue reflect.Value) {
 
 // follow is a catchup.FollowFunc. It leaves a handler alone unless that belongs to a feed.
 func (all *feedSet) follow(handler toolscache.ResourceEventHandler, objects func() []client.Object) (followed toolscache.ResourceEventHandler, unfollow func()) {
-	found, ok := all.byQueue.Load(queueFedBy(handler))
+	inner := handler
+	if wrapper, ok := handler.(seam.HandlerWrapper); ok {
+		inner = wrapper.Unwrap()
+	}
+	found, ok := all.byQueue.Load(queueFedBy(inner))
 	if !ok {
 		return handler, func() {}
 	}
@@ -56,8 +62,8 @@ func (all *feedSet) follow(handler toolscache.ResourceEventHandler, objects func
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	added := &follower{
-		handler: handler, next: handler, objects: objects, termOver: f.termOver,
-		enqueuesOwnKey: enqueuesOwnKey(handler), onlyEnqueues: onlyEnqueues(handler),
+		handler: inner, next: handler, objects: objects, termOver: f.termOver,
+		enqueuesOwnKey: unexported.EnqueuesOwnKey(inner), onlyEnqueues: onlyEnqueues(inner),
 	}
 	if added.enqueuesOwnKey && f.keyObserver != nil {
 		added.next = observedHandler{next: handler, observer: f.keyObserver}
