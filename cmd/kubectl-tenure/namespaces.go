@@ -32,7 +32,8 @@ func (p *plugin) namespacesCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "namespaces PATTERNS [-l SELECTOR]",
 		Short: "Show what a selection matches, and what holds up Terminating namespaces",
-		Long: "Show what a selection matches, and what holds up Terminating namespaces.\n\n" +
+		Long: "Show what a selection matches, and what holds up Terminating namespaces. It also shows those that are\n" +
+			"dormant: deselected, and served only so that their objects can be finalized.\n\n" +
 			"PATTERNS are names and globs, as for an operator's --namespaces: a leading ! excludes, and the last match decides.",
 		Example: `  kubectl tenure namespaces 'team-*,!team-legacy'
   kubectl tenure namespaces -l tier=production`,
@@ -80,7 +81,7 @@ func (c selection) match(namespace *corev1.Namespace) bool {
 }
 
 func (p *plugin) namespaces(ctx context.Context, wanted selection) error {
-	cfg, _, err := p.connect(ctx)
+	cfg, own, err := p.connect(ctx)
 	if err != nil {
 		return err
 	}
@@ -93,7 +94,12 @@ func (p *plugin) namespaces(ctx context.Context, wanted selection) error {
 		return explain(err, "list on namespaces; for literal names, get on each is enough")
 	}
 
-	report := namespacesReport{Items: selectNamespaces(existing, wanted), now: time.Now()}
+	dormant, err := readDormant(ctx, client, own, wanted)
+	if err != nil {
+		return err
+	}
+
+	report := namespacesReport{Items: selectNamespaces(existing, wanted, dormant), now: time.Now()}
 	if err := findHolders(ctx, cfg, report.Items); err != nil {
 		return err
 	}
@@ -133,13 +139,13 @@ func readNamespaces(ctx context.Context, client coreclient.NamespaceInterface, w
 	return found, nil
 }
 
-func selectNamespaces(existing []corev1.Namespace, wanted selection) []namespaceStatus {
+func selectNamespaces(existing []corev1.Namespace, wanted selection, dormant dormancies) []namespaceStatus {
 	selected := []namespaceStatus{}
 	missing, _ := wanted.patterns.Names()
 	for i := range existing {
 		missing = slices.DeleteFunc(missing, func(name string) bool { return name == existing[i].Name })
-		if wanted.match(&existing[i]) {
-			selected = append(selected, namespaceStatusOf(&existing[i]))
+		if records := dormant.records[existing[i].Name]; wanted.match(&existing[i]) || dormant.ofSelection && len(records) > 0 {
+			selected = append(selected, namespaceStatusOf(&existing[i]).dormantIn(records))
 		}
 	}
 	// A literal name that does not exist is a typo, or a namespace that will be created later.

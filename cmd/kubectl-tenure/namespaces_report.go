@@ -11,6 +11,7 @@ import (
 
 const (
 	namespaceMissing corev1.NamespacePhase = "Missing"
+	namespaceDormant corev1.NamespacePhase = "Dormant"
 	// shownHolders is how many objects of one namespace are listed without -o wide.
 	shownHolders = 20
 )
@@ -27,6 +28,8 @@ type namespaceStatus struct {
 	Created  time.Time             `json:"created,omitzero"`
 	Labels   labels.Set            `json:"labels,omitempty"`
 	Deletion *deletion             `json:"deletion,omitempty"`
+	// DormantIn are the records, as namespace/name, of the operators for which it is dormant.
+	DormantIn []string `json:"dormantIn,omitempty"`
 }
 
 // deletion is what is known of why a namespace is still Terminating.
@@ -84,6 +87,14 @@ func namespaceStatusOf(namespace *corev1.Namespace) namespaceStatus {
 	return status
 }
 
+func (n namespaceStatus) dormantIn(records []string) namespaceStatus {
+	n.DormantIn = records
+	if len(records) > 0 && n.Deletion == nil {
+		n.Status = namespaceDormant
+	}
+	return n
+}
+
 func (r namespacesReport) describe(to *page) {
 	if len(r.Items) == 0 {
 		return
@@ -100,6 +111,10 @@ func (r namespacesReport) describe(to *page) {
 	to.table("", rows)
 
 	for _, namespace := range r.Items {
+		if len(namespace.DormantIn) > 0 {
+			to.line("")
+			to.line("%s is deselected, and served for deletions only. ConfigMap %s says so.", namespace.Name, listSome(namespace.DormantIn, to.wide))
+		}
 		if d := namespace.Deletion; d != nil {
 			to.line("")
 			to.line("%s has been Terminating for %s.", namespace.Name, age(d.Since, r.now))

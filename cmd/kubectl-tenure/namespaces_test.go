@@ -13,10 +13,12 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
+	"github.com/tenure-operator/tenure/pkg/nsselector"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )
 
@@ -65,6 +67,31 @@ var _ = Describe("namespaces", Ordered, ContinueOnFailure, func() {
 		Expect(lines(stdout)).To(HaveExactElements("NAME STATUS AGE LABELS", HaveSuffix(",tier=gold"), "team-z Missing -"))
 		_, stderr := sh.run(exitDenied, "namespaces", "team-*")
 		Expect(stderr).To(ContainSubstring("You need list on namespaces"))
+	})
+
+	It("shows those that an operator keeps dormant", func(ctx SpecContext) {
+		create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop-old"}})
+		create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "shop-old", Name: "held", Finalizers: []string{"example.com/cleanup"}}})
+		selector, err := nsselector.New(nsselector.Options{Patterns: []string{"shop-old"}, Record: client.ObjectKey{Namespace: "default", Name: "shops"}})
+		Expect(err).To(Succeed())
+		operator, err := selector.NewCache(cluster.Config(), cache.Options{})
+		Expect(err).To(Succeed())
+		DeferCleanup(testkit.Run(operator))
+		Expect(operator.WaitForCacheSync(ctx)).To(BeTrue())
+		Expect(operator.List(ctx, &corev1.ConfigMapList{})).To(Succeed())
+		Expect(selector.Select([]string{"shop-*,!shop-old"}, nil)).To(Succeed())
+
+		records := mayList(corev1.Resource("configmaps"))
+		records.Namespace = "default"
+		sh := shellWith(ctx, role("namespace-viewer", ""), records)
+		show := func(patterns string) []string {
+			stdout, _ := sh.run(exitOK, "namespaces", patterns, "-n", "default")
+			return lines(stdout)
+		}
+		isShown := ContainElements(HavePrefix("shop-old Dormant "), HaveSuffix("ConfigMap default/shops says so."))
+		Eventually(show, "20s").WithArguments("shop-*,!shop-old").Should(isShown, "for the operator's own selection")
+		Expect(show("shop-*")).To(isShown, "for any that matches it")
+		Expect(show("other")).NotTo(ContainElement(ContainSubstring("shop-old")))
 	})
 
 	Describe("that are Terminating", func() {
