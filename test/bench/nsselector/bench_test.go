@@ -49,10 +49,7 @@ func (s *site) join(b *testing.B) {
 
 // joinLatency alternates between labelling a spare namespace and creating an object for a stock cache.
 func (s *site) joinLatency(b *testing.B) (label, create float64) {
-	spare := &corev1.Namespace{ObjectMeta: in("", fmt.Sprint("spare-", s.tenants))}
-	s.create(b, 0, 1, func(int) []client.Object {
-		return []client.Object{spare, &testapi.Widget{ObjectMeta: in(spare.Name, "main")}}
-	})
+	spares := s.addSpares(b)
 	// The stock cache watches Gadgets, so that neither write wakes the other side. One namespace is its best case.
 	tenure, stock := s.newOperator(b, withTenure, s.tenants, &testapi.Widget{}), s.newOperator(b, withStock, 1, &testapi.Gadget{})
 	tenure.start()
@@ -65,10 +62,10 @@ func (s *site) joinLatency(b *testing.B) (label, create float64) {
 
 	const quiet = 10 * time.Millisecond
 	var labels, creates []float64
-	for range 100 {
+	for _, spare := range spares {
 		time.Sleep(quiet)
 		began := time.Now()
-		check(b, s.setNumber(spare.Name, `"0"`))
+		check(b, s.setNumber(spare, `"0"`))
 		labels = append(labels, report.Millis(tenure.await(b, 1).Sub(began)))
 
 		time.Sleep(quiet)
@@ -77,11 +74,27 @@ func (s *site) joinLatency(b *testing.B) (label, create float64) {
 		check(b, s.Client().Create(ctx, gadget))
 		creates = append(creates, report.Millis(stock.await(b, 1).Sub(began)))
 
-		check(b, s.setNumber(spare.Name, "null"))
 		check(b, s.Client().Delete(ctx, gadget))
 		stock.await(b, 1)
 	}
+	s.unlabel(b, spares)
 	return median(labels), median(creates)
+}
+
+// addSpares makes 100 namespaces that are not selected. Each joins once, since one that has just left is still watched.
+func (s *site) addSpares(b *testing.B) []string {
+	names := make([]string, 100)
+	s.create(b, 0, len(names), func(n int) []client.Object {
+		names[n] = fmt.Sprint("spare-", s.tenants, "-", n)
+		return []client.Object{&corev1.Namespace{ObjectMeta: in("", names[n])}, &testapi.Widget{ObjectMeta: in(names[n], "main")}}
+	})
+	return names
+}
+
+func (s *site) unlabel(b *testing.B, names []string) {
+	for _, name := range names {
+		check(b, s.setNumber(name, "null"))
+	}
 }
 
 // starts holds one sample of each measure for each start.

@@ -160,10 +160,8 @@ func (s *site) setNumber(name, value string) error {
 
 // sharedJoin alternates between labelling a spare namespace and creating an object for a stock cache.
 func (s *site) sharedJoin(b *testing.B) {
-	const spare, rounds, quiet = "spare", 100, 20 * time.Millisecond
-	s.create(b, 0, 1, func(int) []client.Object {
-		return []client.Object{&corev1.Namespace{ObjectMeta: in("", spare)}, &testapi.Widget{ObjectMeta: in(spare, "main")}}
-	})
+	const quiet = 20 * time.Millisecond
+	spares := s.addSpares(b)
 	// The stock side reconciles only the Gadget in a namespace that the other does not select.
 	tenure, stock := s.newOperator(b, withSharedWatches, s.tenants, startKinds...), s.newOperator(b, withClusterWide, 0)
 	stock.reconcileAll(b, []client.Object{&testapi.Gadget{}}, predicate.NewPredicateFuncs(func(obj client.Object) bool { return obj.GetName() == "extra" }))
@@ -177,7 +175,7 @@ func (s *site) sharedJoin(b *testing.B) {
 
 	var joins, creates []float64
 	lists := tenure.lists.Load()
-	for range rounds {
+	for _, spare := range spares {
 		time.Sleep(quiet)
 		began := time.Now()
 		check(b, s.setNumber(spare, `"0"`))
@@ -189,14 +187,14 @@ func (s *site) sharedJoin(b *testing.B) {
 		check(b, s.Client().Create(ctx, extra))
 		creates = append(creates, report.Millis(stock.await(b, 1).Sub(began)))
 
-		check(b, s.setNumber(spare, "null"))
 		check(b, s.Client().Delete(ctx, extra))
 		stock.await(b, 1)
 	}
 	table := report.New(fmt.Sprintf("From labelling a namespace to its first reconcile, among %d (median of 100)", s.tenants), "stock create-to-reconcile")
 	table.Ratio("time", "ms", median(joins), median(creates), 2)
-	table.Alone("lists for each kind", "", float64(tenure.lists.Load()-lists)/rounds/float64(len(startKinds)), 1)
+	table.Alone("lists for each kind", "", float64(tenure.lists.Load()-lists)/float64(len(spares)*len(startKinds)), 1)
 	table.Print()
+	s.unlabel(b, spares)
 }
 
 func (s *site) sharedRelabel(b *testing.B) {

@@ -2,9 +2,7 @@ package peering_test
 
 import (
 	"fmt"
-	"os"
 	"strconv"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -16,13 +14,6 @@ import (
 )
 
 const wholeSecrets, strippedSecrets = "whole", "stripped"
-
-func stripSecret(obj any) (any, error) {
-	if secret, ok := obj.(*corev1.Secret); ok {
-		secret.Data = nil
-	}
-	return obj, nil
-}
 
 // BenchmarkPeakMemory measures replicas that watch 98 MiB of Secrets. It needs Linux.
 func BenchmarkPeakMemory(b *testing.B) {
@@ -78,7 +69,5 @@ func (a *arena) peaksAroundAStop() (first, second float64) {
 func (r *replica) peakOnceItWorks() float64 {
 	r.first("begin", time.Now())
 	time.Sleep(settle)
-	status := string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", r.Pid))))
-	_, peak, _ := strings.Cut(status, "VmHWM:")
-	return must(strconv.ParseFloat(strings.Fields(peak)[0], 64)) / 1024
+	return must(report.PeakResident(r.Pid))
 }

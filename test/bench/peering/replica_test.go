@@ -32,6 +32,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/peering"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
+	"github.com/tenure-operator/tenure/test/bench/report"
 )
 
 const (
@@ -86,7 +87,7 @@ func runReplica(kubeconfig string) {
 	mgrOpts.LeaderElection, mgrOpts.LeaderElectionID, mgrOpts.LeaderElectionNamespace = true, opts.Name, opts.Namespace
 	mgrOpts.LeaderElectionReleaseOnCancel = true
 	if *secrets == strippedSecrets {
-		mgrOpts.Cache.DefaultTransform = stripSecret
+		mgrOpts.Cache.DefaultTransform = report.StripSecret
 	}
 	var mgr ctrl.Manager
 	if *kind == stock {

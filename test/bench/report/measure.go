@@ -2,11 +2,16 @@ package report
 
 import (
 	"cmp"
+	"fmt"
 	"math"
+	"os"
 	"runtime"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 )
 
 // CPU returns the user and system time that this process has used.
@@ -25,6 +30,26 @@ func Memory() float64 {
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
 	return float64(stats.HeapAlloc + stats.StackInuse)
+}
+
+// PeakResident returns the most memory that a process has had resident, in MiB. It needs Linux.
+func PeakResident(pid int) (float64, error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if err != nil {
+		return 0, err
+	}
+	_, line, _ := strings.Cut(string(status), "VmHWM:")
+	var kib float64
+	_, err = fmt.Sscan(line, &kib)
+	return kib / 1024, err
+}
+
+// StripSecret is a cache's transform that drops the data of a Secret.
+func StripSecret(obj any) (any, error) {
+	if secret, ok := obj.(*corev1.Secret); ok {
+		secret.Data = nil
+	}
+	return obj, nil
 }
 
 // Quantile returns the smallest sample that a share q of samples does not exceed. It sorts samples.
