@@ -65,6 +65,11 @@ test-newest: control-plane $(GINKGO) ## Compile everything with the newest suppo
 	go list -modfile=$(NEWEST) -export -test ./... >/dev/null
 	hack/test.sh $(GINKGO) "--modfile=$(CURDIR)/$(NEWEST)" $(LIBRARY)
 
+.PHONY: test-oldest-server
+test-oldest-server: control-plane $(GINKGO) ## Test how nsselector lists and watches on a server that emulates Kubernetes 1.31 with an old etcd.
+	TENURE_TEST_EMULATED_VERSION=1.31 $(GINKGO) --race --ldflags=-w --vet=off --procs=8 --succinct --label-filter='!slow && !new-server' \
+	  --focus-file='(differential|dormant|faults|floor|freshness|shared|succession)_test' ./pkg/nsselector -- -test.run=TestNSSelector
+
 .PHONY: test-vault
 test-vault: ## Test tokensource against a real Vault, which it installs.
 	vault="$(VAULT)"; TENURE_TEST_VAULT="$$vault" go test -race -ldflags=-w -count 1 -v -run '^TestVault$$' ./pkg/tokensource
