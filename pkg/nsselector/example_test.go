@@ -3,7 +3,6 @@ package nsselector_test
 import (
 	"cmp"
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -21,8 +20,26 @@ import (
 	"github.com/tenure-operator/tenure/pkg/nsselector"
 )
 
-// This manager serves the team namespaces, and cleans up in those that leave.
+// This manager serves the team namespaces. In one that leaves, it still finalizes what is deleted.
 func Example() {
+	namespaces, err := nsselector.New(nsselector.Options{Patterns: []string{"team-*,!team-legacy"}, Watch: nsselector.WatchAuto})
+	if err != nil {
+		log.Fatal(err)
+	}
+	mgr, err := ctrl.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{NewCache: namespaces.NewCache})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := mgr.AddReadyzCheck("namespaces", namespaces.ReadinessCheck()); err != nil {
+		log.Fatal(err)
+	}
+	if err := mgr.Start(ctrl.SetupSignalHandler()); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// This manager cleans up in a namespace as soon as that leaves.
+func ExampleHold() {
 	namespaces, err := nsselector.New(nsselector.Options{
 		Patterns: []string{"team-*,!team-legacy"},
 		Hold:     []nsselector.Hold{{Object: &corev1.Service{}, Finalizer: "example.com/cleanup"}},
@@ -36,9 +53,6 @@ func Example() {
 		log.Fatal(err)
 	}
 	if err := namespaces.SetupWithManager(mgr); err != nil {
-		log.Fatal(err)
-	}
-	if err := mgr.AddReadyzCheck("namespaces", namespaces.ReadinessCheck()); err != nil {
 		log.Fatal(err)
 	}
 
@@ -88,20 +102,6 @@ func servicesIn(reader client.Reader) func(context.Context, nsselector.Namespace
 		}
 		return requests
 	}
-}
-
-// A request may have been queued before its namespace left. The reconciler can end it.
-func ExampleErrNotSelected() {
-	var r serviceReconciler
-	_ = reconcile.Func(func(ctx context.Context, req reconcile.Request) (ctrl.Result, error) {
-		service := &corev1.Service{}
-		if err := r.Get(ctx, req.NamespacedName, service); errors.Is(err, nsselector.ErrNotSelected) {
-			return ctrl.Result{}, nil
-		} else if err != nil {
-			return ctrl.Result{}, client.IgnoreNotFound(err)
-		}
-		return r.Reconcile(ctx, service)
-	})
 }
 
 func ExampleNew() {

@@ -37,7 +37,7 @@ func Example_everything() {
 	creds := must(tokensource.New(tokensource.File("/var/run/secrets/tokens/api"), tokensource.Options{}))
 	cfg := must(creds.Config(ctrl.GetConfigOrDie()))
 
-	namespaces := must(nsselector.New(nsselector.Options{Patterns: []string{"team-*,!team-legacy"}}))
+	namespaces := must(nsselector.New(nsselector.Options{Patterns: []string{"team-*,!team-legacy"}, Watch: nsselector.WatchAuto}))
 
 	mgr := must(peering.NewManager(cfg, ctrl.Options{ // was ctrl.NewManager
 		Scheme: scheme, NewCache: namespaces.NewCache,

@@ -119,7 +119,8 @@ var _ = Describe("The manual", func() {
 	})
 
 	It("names the versions that are built", func() {
-		pinned := read(root+"/go.mod") + read(root+"/hack/newest.mod") + read(root+"/hack/tools/go.mod") + read(root+"/internal/controlplane/kubernetes.go")
+		pinned := read(root+"/go.mod") + read(root+"/hack/newest.mod") + read(root+"/hack/tools/go.mod") + read(root+"/internal/controlplane/kubernetes.go") +
+			read(root+"/Makefile")
 		versions := regexp.MustCompile(`v?\d+\.\d+(\.\d+)?`).FindAllString(read(root+"/docs/compatibility.md"), -1)
 		Expect(versions).NotTo(BeEmpty())
 		for _, version := range versions {
