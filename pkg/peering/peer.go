@@ -10,10 +10,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tenure-operator/tenure/internal/home"
-
-	"github.com/tenure-operator/tenure/internal/unexported"
-
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
@@ -22,10 +18,12 @@ import (
 	"github.com/tenure-operator/tenure/internal/catchup"
 	"github.com/tenure-operator/tenure/internal/conversion"
 	"github.com/tenure-operator/tenure/internal/election"
+	"github.com/tenure-operator/tenure/internal/home"
 	"github.com/tenure-operator/tenure/internal/lease"
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/shard"
 	"github.com/tenure-operator/tenure/internal/term"
+	"github.com/tenure-operator/tenure/internal/unexported"
 	"github.com/tenure-operator/tenure/pkg/peering/internal/campaign"
 	"github.com/tenure-operator/tenure/pkg/peering/internal/gate"
 )

@@ -3,9 +3,9 @@ package peering
 import (
 	"time"
 
-	"github.com/tenure-operator/tenure/pkg/peering/internal/campaign"
-
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/tenure-operator/tenure/pkg/peering/internal/campaign"
 )
 
 type shardMetrics struct {

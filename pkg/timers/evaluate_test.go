@@ -4,12 +4,11 @@ import (
 	"errors"
 	"testing"
 
-	"k8s.io/utils/lru"
-
 	. "github.com/onsi/gomega"
 	"golang.org/x/time/rate"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/lru"
 
 	"github.com/tenure-operator/tenure/internal/controls"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"

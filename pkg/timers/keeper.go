@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
-
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -19,6 +17,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/home"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/checkpoint"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
 )
 
 const (

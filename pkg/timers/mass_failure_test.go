@@ -9,11 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tenure-operator/tenure/internal/testing/memapi"
-
 	. "github.com/onsi/gomega"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/tenure-operator/tenure/internal/testing/memapi"
 	"github.com/tenure-operator/tenure/pkg/timers"
 )
 

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"k8s.io/utils/ptr"
-
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/channels"

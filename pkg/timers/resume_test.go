@@ -6,14 +6,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tenure-operator/tenure/internal/seam"
-
 	. "github.com/onsi/gomega"
 	"golang.org/x/time/rate"
 	toolscache "k8s.io/client-go/tools/cache"
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/tenure-operator/tenure/internal/controls"
+	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/pkg/timers"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/feed"
 )

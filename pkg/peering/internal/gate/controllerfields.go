@@ -9,13 +9,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tenure-operator/tenure/internal/unexported"
-
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/tenure-operator/tenure/internal/unexported"
 )
 
 // The builder hands its controller straight to the manager, and the type is internal, so its fields are

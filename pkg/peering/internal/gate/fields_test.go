@@ -6,8 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tenure-operator/tenure/internal/unexported"
-
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/cache/informertest"
@@ -15,6 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/tenure-operator/tenure/internal/unexported"
 )
 
 // These fail first when a version of controller-runtime has moved a field. Those of a manager are

@@ -4,12 +4,11 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/tenure-operator/tenure/internal/kinds"
-
 	"k8s.io/apimachinery/pkg/types"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/kinds"
 	"github.com/tenure-operator/tenure/internal/usercode"
 )
 

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
-
 	robfig "github.com/robfig/cron/v3"
 )
 

@@ -1,8 +1,6 @@
 package schedule
 
-import (
-	"time"
-)
+import "time"
 
 // Fingerprint tells schedules apart across processes. All of the adopter's own have the same.
 func Fingerprint(s Schedule) uint64 {
