@@ -7,11 +7,23 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/home"
 	"github.com/tenure-operator/tenure/internal/seam"
 )
 
-var _ seam.ElectionMember = (*selectorCache)(nil)
+var (
+	_ seam.ElectionMember = (*selectorCache)(nil)
+	_ seam.Selecting      = (*selectorCache)(nil)
+)
+
+// Selection implements seam.Selecting. Once the cache has started it is the selection of that moment.
+func (c *selectorCache) Selection() string {
+	if channels.IsClosed(c.started) {
+		return c.selectionID
+	}
+	return c.s.set.SelectionID()
+}
 
 // JoinElection implements seam.ElectionMember.
 func (c *selectorCache) JoinElection(lock types.NamespacedName) []manager.Runnable {

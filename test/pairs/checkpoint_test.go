@@ -13,8 +13,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clocktesting "k8s.io/utils/clock/testing"
+	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
+	"github.com/tenure-operator/tenure/pkg/nsselector"
 	"github.com/tenure-operator/tenure/pkg/timers"
 )
 
@@ -112,6 +114,25 @@ var _ = Describe("A nightly slot that is being worked off", func() {
 			Eventually(b.counts).Should(HaveLen(backedUp/4 + 10*(i+1)))
 		}
 		expectOneRunEach()
+	})
+})
+
+var _ = Describe("Two deployments with one ServiceAccount and no election", func() {
+	It("do not share a checkpoint if they select different namespaces", func(ctx SpecContext) {
+		clock := clocktesting.NewFakeClock(time.Now().Add(time.Hour))
+		alone := func(_ *nsselector.Options, o *ctrl.Options) { o.LeaderElection = false }
+		s, other := newScene(ctx), newScene(ctx)
+		b := s.newBackups(ctx)
+		runAndStop := func(o *operator) {
+			Eventually(b.startOn(o, clock).Status).Should(HaveField("State", timers.StateActive))
+			Expect(o.stop()).To(Succeed())
+		}
+		runAndStop(s.newOperator("first", 0, alone))
+		clock.Step(24 * time.Hour)
+		runAndStop(other.newOperator("other", 0, alone))
+		b.permit(backedUp)
+		b.startOn(s.newOperator("again", 0, alone), clock)
+		Eventually(b.counts).Should(HaveLen(backedUp))
 	})
 })
 
