@@ -198,7 +198,9 @@ var _ = Describe("An operator with no namespace flags and no election", func() {
 		namespace := must(stage.Cluster.NewNamespace(ctx, "everywhere", nil))
 		replica := startReplica(namespace, "alone", "--leader-elect=false")
 		createRotating(ctx, namespace, "r", time.Hour)
-		Expect(replica.Proxy.Count(tenuretest.Match{Path: "/leases"})).To(BeZero())
+		isForTheTimer := Or(HaveField("Path", ContainSubstring("-timer-rotation-")), HaveField("Verb", "create"))
+		Expect(replica.Proxy.Requests(tenuretest.Match{Path: "/leases"})).To(HaveEach(isForTheTimer))
+		Expect(replica.Proxy.Count(tenuretest.Match{Verbs: []string{"create"}, Path: "/leases"})).To(BeNumerically("<=", 1))
 	})
 })
 

@@ -43,7 +43,8 @@ var _ = Describe("A project that kubebuilder did not just make", func() {
 		before := p.files()
 		Expect(p.pluginOfOldKubebuilder(ctx, everything...)).To(ContainSubstring("WidgetTimer has no spec: the suite in controllers never assigns"))
 		Expect(p.changedSince(before)).To(ConsistOf("main.go", "controllers/widget_timer.go",
-			"config/rbac/kustomization.yaml", "config/rbac/tenure_peering_role.yaml", "config/rbac/tenure_namespaces_role.yaml"))
+			"config/rbac/kustomization.yaml", "config/rbac/tenure_peering_role.yaml", "config/rbac/tenure_namespaces_role.yaml",
+			"config/rbac/tenure_namespace_record_role.yaml"))
 		p.expectNothingLeftToDo(ctx)
 
 		p.deploy(ctx)
@@ -76,7 +77,7 @@ var _ = Describe("A project that kubebuilder did not just make", func() {
 		Expect(p.test(ctx)).To(ranTheSpec)
 		p.build(ctx, widgetTimer)
 		p.installChart(ctx)
-		Expect(p.grantPrinted(ctx, output)).To(Equal(3), output)
+		Expect(p.grantPrinted(ctx, output)).To(Equal(4), output)
 		p.expectEveryFeatureToWork(ctx)
 	})
 

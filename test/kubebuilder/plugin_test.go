@@ -64,6 +64,7 @@ var _ = Describe("The default scaffold", Ordered, func() {
 		Expect(p.changedSince(before)).To(ConsistOf(
 			"cmd/main.go", "internal/controller/widget_timer.go", "internal/controller/widget_timer_test.go",
 			"config/rbac/kustomization.yaml", "config/rbac/tenure_peering_role.yaml", "config/rbac/tenure_namespaces_role.yaml",
+			"config/rbac/tenure_namespace_record_role.yaml",
 		))
 		Expect(commentsOf(p.files()["cmd/main.go"])).To(ContainElements(commentsOf(before["cmd/main.go"])))
 	})

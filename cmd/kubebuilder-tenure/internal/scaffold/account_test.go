@@ -115,9 +115,13 @@ func TestKustomizeBindsTheRolesToTheAccountThatTheOperatorRunsAs(t *testing.T) {
 			f.Expect(operator.Namespace).To(Equal(c.namespace))
 			f.Expect(operator.Spec.Template.Spec.ServiceAccountName).To(Or(Equal(c.account), BeEmpty()))
 			subject := ConsistOf(rbacv1.Subject{Kind: "ServiceAccount", Namespace: c.namespace, Name: c.account})
-			f.Expect(rendered[rbacv1.Role](f, "Role")).To(ConsistOf(And(HaveField("Name", "shop-tenure-peering-role"), HaveField("Namespace", c.namespace))))
-			f.Expect(rendered[rbacv1.RoleBinding](f, "RoleBinding")).To(ConsistOf(And(
-				HaveField("Namespace", c.namespace), HaveField("RoleRef.Name", "shop-tenure-peering-role"), HaveField("Subjects", subject))))
+			var roles, bindings []any
+			for _, name := range []string{"shop-tenure-peering-role", "shop-tenure-namespace-record-role"} {
+				roles = append(roles, And(HaveField("Name", name), HaveField("Namespace", c.namespace)))
+				bindings = append(bindings, And(HaveField("Namespace", c.namespace), HaveField("RoleRef.Name", name), HaveField("Subjects", subject)))
+			}
+			f.Expect(rendered[rbacv1.Role](f, "Role")).To(ConsistOf(roles))
+			f.Expect(rendered[rbacv1.RoleBinding](f, "RoleBinding")).To(ConsistOf(bindings))
 			f.Expect(rendered[rbacv1.ClusterRoleBinding](f, "ClusterRoleBinding")).To(ConsistOf(And(
 				HaveField("RoleRef.Name", "shop-tenure-namespaces-role"), HaveField("Subjects", subject))))
 		})
@@ -145,18 +149,18 @@ func TestAnAccountThatIsNotCertainGetsPrintedRulesAndNoRole(t *testing.T) {
 			result := f.apply(bothRoles)
 			f.Expect(result.Files).To(And(HaveLen(1), HaveKey(mainPath)))
 			f.Expect(result.Notes).To(ContainElement(ContainSubstring(reason)))
-			f.Expect(result.Grants).To(ConsistOf(peeringRole.grant(), namespacesRole.grant()))
+			f.Expect(result.Grants).To(ConsistOf(peeringRole.grant(), recordRole.grant(), namespacesRole.grant()))
 			f.Expect(f.try(bothRoles)).To(HaveField("Grants", result.Grants), "a second run prints them again")
 		})
 	}
 }
 
-func TestWithNoNamespaceAnywhereOnlyTheRoleIsWritten(t *testing.T) {
+func TestWithNoNamespaceAnywhereOnlyTheRolesAreWritten(t *testing.T) {
 	f := newDeployedFixture(t, map[string]string{
 		defaultPath: bothFolders, accountPath: serviceAccount("name: robot"), managerPath: deployment("name: operator", "serviceAccountName: robot"),
 	})
 	f.Expect(f.apply(bothRoles).Grants).To(ConsistOf(namespacesRole.grant()))
-	f.Expect(rendered[rbacv1.RoleBinding](f, "RoleBinding")).To(ConsistOf(HaveField("Subjects", ConsistOf(rbacv1.Subject{Kind: "ServiceAccount", Name: "robot"}))))
+	f.Expect(rendered[rbacv1.RoleBinding](f, "RoleBinding")).To(And(HaveLen(2), HaveEach(HaveField("Subjects", ConsistOf(rbacv1.Subject{Kind: "ServiceAccount", Name: "robot"})))))
 }
 
 func TestAChartGetsTheRulesBesideTheKustomization(t *testing.T) {
@@ -164,7 +168,7 @@ func TestAChartGetsTheRulesBesideTheKustomization(t *testing.T) {
 	result := f.apply(everything)
 	f.Expect(result.Files).To(HaveKey(rbacDir + peeringRole.file))
 	f.Expect(result.Notes).To(And(ContainElement(ContainSubstring("The chart in charts/shop")), Not(ContainElement(ContainSubstring("vendor")))))
-	f.Expect(result.Grants).To(ConsistOf(peeringRole.grant(), namespacesRole.grant(), HaveField("Rules", MatchYAML(`[
+	f.Expect(result.Grants).To(ConsistOf(peeringRole.grant(), recordRole.grant(), namespacesRole.grant(), HaveField("Rules", MatchYAML(`[
 		{apiGroups: [apps.example.com], resources: [widgets], verbs: [get, list, watch]},
 		{apiGroups: [apps.example.com], resources: [widgets/status], verbs: [get, patch]},
 		{apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}]`))))

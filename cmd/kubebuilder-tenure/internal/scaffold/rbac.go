@@ -37,6 +37,10 @@ var (
 		name: "tenure-timers", file: "tenure_timers_role.yaml", purpose: "The checkpoints of Tenure's timers.",
 		rules: rules{{"coordination.k8s.io", "leases", "get, create, update"}},
 	}
+	recordRole = role{
+		name: "tenure-namespace-record", file: "tenure_namespace_record_role.yaml", purpose: "Remembering namespaces with finalizers across restarts.",
+		rules: rules{{"", "configmaps", "get, list, watch, create, update"}},
+	}
 	namespacesRole = role{
 		name: "tenure-namespaces", file: "tenure_namespaces_role.yaml", purpose: "Selecting namespaces by glob or label. Names alone do not need it.",
 		clusterWide: true, rules: rules{{"", "namespaces", "list, watch"}},

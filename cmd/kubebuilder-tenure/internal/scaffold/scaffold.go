@@ -69,7 +69,7 @@ func (w *workspace) add(project Project, features Features) error {
 	}
 	if features.Namespaces {
 		parts = append(parts, namespacesPart.beside(converts))
-		if err := w.addRole(namespacesRole, project); err != nil {
+		if err := cmp.Or(w.addRole(recordRole, project), w.addRole(namespacesRole, project)); err != nil {
 			return err
 		}
 	}
