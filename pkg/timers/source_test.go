@@ -43,8 +43,8 @@ func (w *world) wrapped(mgr manager.Manager, opts options, fn func(context.Conte
 	return s
 }
 
-func (s *wrapped) reconcile(name string) error {
-	_, err := s.inner.Reconcile(context.Background(), reconcile.Request{NamespacedName: key(name)})
+func (s *wrapped) reconcile() error {
+	_, err := s.inner.Reconcile(context.Background(), reconcile.Request{NamespacedName: key("a")})
 	return err
 }
 
@@ -67,11 +67,11 @@ func TestASourceThatWarmedUpStartsFromTheLeadersLastCheckpoint(t *testing.T) {
 		mgr := standby{w.mgr, make(chan struct{})}
 		next := w.wrapped(mgr, atOne, succeed)
 		w.until(2 * hour)
-		w.Expect(leader.reconcile("a")).To(Succeed())
+		w.Expect(leader.reconcile()).To(Succeed())
 		leader.stop()
 		close(mgr.elected)
 		w.sleep(time.Minute)
-		w.Expect(next.reconcile("a")).To(Succeed())
+		w.Expect(next.reconcile()).To(Succeed())
 		w.Expect(next.runs.all()).To(HaveExactElements(BeZero()), "the leader has run that slot")
 		w.Expect(next.Task(key("a"))).To(HaveField("NextRun", BeTemporally("==", w.began.Add(5*hour))))
 	})
@@ -88,8 +88,8 @@ func TestTheRetryOfATicksReconcileStillServesItsSlot(t *testing.T) {
 			return timers.SetNextRun(ctx, w.began.Add(5*hour))
 		})
 		w.until(hour)
-		w.Expect(src.reconcile("a")).To(MatchError(errBroken))
-		w.Expect(src.reconcile("a")).To(Succeed())
+		w.Expect(src.reconcile()).To(MatchError(errBroken))
+		w.Expect(src.reconcile()).To(Succeed())
 		w.Expect(src.runs.all()).To(HaveEach(HaveField("Scheduled", BeTemporally("==", w.began.Add(hour)))))
 	})
 }
@@ -100,7 +100,7 @@ func TestALongReconcileIsNotReportedAsStuck(t *testing.T) {
 		w.create("a", stamped)
 		src := w.wrapped(w.mgr, atOne, func(ctx context.Context) error { return taking(2*time.Minute)(ctx, nil) })
 		w.until(hour)
-		w.Expect(src.reconcile("a")).To(Succeed())
+		w.Expect(src.reconcile()).To(Succeed())
 		w.Expect(w.events.all()).To(BeEmpty())
 		w.Expect(src.Status().LastError).NotTo(HaveOccurred())
 	})
@@ -112,7 +112,7 @@ func TestASourceTicksOnAStandbyAndLeavesTheCheckpointAlone(t *testing.T) {
 		w.create("a", stamped)
 		src := w.wrapped(standby{w.mgr, make(chan struct{})}, atOne, succeed)
 		w.until(2 * hour)
-		w.Expect(src.reconcile("a")).To(Succeed())
+		w.Expect(src.reconcile()).To(Succeed())
 		w.Expect(src.runs.all()).To(HaveExactElements(HaveField("Scheduled", BeTemporally("==", w.began.Add(hour)))))
 		w.Expect(w.leases.all()).To(BeEmpty())
 	})
@@ -124,7 +124,7 @@ func TestATerminalErrorOfAReconcileDoesNotEndItsTicks(t *testing.T) {
 		src := w.wrapped(w.mgr, atOne, func(context.Context) error { return reconcile.TerminalError(errBroken) })
 		for _, at := range hours(1, 25) {
 			w.until(at)
-			w.Expect(src.reconcile("a")).To(MatchError(errBroken))
+			w.Expect(src.reconcile()).To(MatchError(errBroken))
 		}
 		w.Expect(w.runs("terminal")).To(BeEquivalentTo(2))
 	})
