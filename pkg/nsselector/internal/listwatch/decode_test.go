@@ -49,3 +49,25 @@ func TestWhatIsNoListDoesNotPassForAnEmptyOne(t *testing.T) {
 		NewWithT(t).Expect(readSecrets([]byte(body))).Error().To(HaveOccurred(), body)
 	}
 }
+
+// verbatim keeps the bytes that it is given. That is common in API types, and works with client-go.
+type verbatim struct{ raw []byte }
+
+func (v *verbatim) UnmarshalJSON(data []byte) error {
+	v.raw = data
+	return nil
+}
+
+type chart struct {
+	metav1.PartialObjectMetadata
+	Values verbatim `json:"values"`
+}
+
+func TestAnItemMayKeepTheBytesThatItWasDecodedFrom(t *testing.T) {
+	g := NewWithT(t)
+	var charts []*chart
+	d := &decoder{example: &chart{}}
+	body := strings.NewReader(`{"items":[{"values":"first"},{"values":"other"}],"unknown":"overwrites them"}`)
+	g.Expect(d.readList(body, func(obj client.Object) { charts = append(charts, obj.(*chart)) })).Error().NotTo(HaveOccurred())
+	g.Expect([]string{string(charts[0].Values.raw), string(charts[1].Values.raw)}).To(HaveExactElements(`"first"`, `"other"`))
+}

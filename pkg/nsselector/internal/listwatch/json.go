@@ -21,9 +21,9 @@ func (d *decoder) readJSONList(body io.Reader, visit func(client.Object)) (list 
 	var (
 		stream = json.NewDecoder(body)
 		kind   string
-		raw    json.RawMessage
 	)
 	readItem := func() error {
+		var raw json.RawMessage // Each item has its own, since an adopter's UnmarshalJSON may keep a part of it.
 		if err := stream.Decode(&raw); err != nil {
 			return err
 		}
@@ -44,7 +44,7 @@ func (d *decoder) readJSONList(body io.Reader, visit func(client.Object)) (list 
 		case key == "kind":
 			return stream.Decode(&kind)
 		default:
-			return stream.Decode(&raw)
+			return stream.Decode(&json.RawMessage{})
 		}
 	})
 	return list, cmp.Or(unexpectedEOF(err), checkListKind(kind))
