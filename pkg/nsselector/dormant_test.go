@@ -208,6 +208,39 @@ var _ = inBothModes("With no option set, a deselected namespace", func() {
 		Eventually(isGone(widget)).Should(BeTrue())
 	})
 
+	DescribeTable("has no live object worked on while another is being deleted", func(first func(string, reconcile.Request) client.ObjectKey, ends bool) {
+		home, live, stuck := newNamespace(), newWidget(name, "live"), newWidget(name, "stuck", foreignFinalizer)
+		newWidget(home, "settings")
+		Expect(admin.Delete(ctx, stuck)).To(Succeed())
+		op := newOperator(everywhere.Config(), opts)
+		op.reconcile(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+			if request.Name != live.Name {
+				return reconcile.Result{}, nil
+			}
+			worked.add("called")
+			_ = op.cache.Get(ctx, first(home, request), &testapi.Widget{})
+			if err := op.cache.Get(ctx, request.NamespacedName, &testapi.Widget{}); err != nil {
+				return reconcile.Result{}, err
+			}
+			worked.add("live")
+			return reconcile.Result{RequeueAfter: 50 * time.Millisecond}, nil
+		}).start()
+		Eventually(worked.all).Should(ContainElement("live"))
+		unlabel(name)
+		Eventually(op.statusOf(name), "20s").Should(dormant)
+		time.Sleep(moment)
+		worked.reset()
+		Consistently(worked.all, pastSettling).ShouldNot(ContainElement("live"))
+		if ends {
+			Expect(worked.all()).To(BeEmpty())
+		}
+	},
+		Entry("if a wrapper of the reconciler reads it first", func(_ string, request reconcile.Request) client.ObjectKey { return request.NamespacedName }, true),
+		Entry("if the reconciler reads its settings first", func(home string, _ reconcile.Request) client.ObjectKey {
+			return client.ObjectKey{Namespace: home, Name: "settings"}
+		}, false),
+	)
+
 	It("finishes being deleted", func() {
 		widget := newWidget(name, "a")
 		op := newOperator(everywhere.Config(), opts).naive(worked).start()

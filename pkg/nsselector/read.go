@@ -55,7 +55,7 @@ func (c *selectorCache) Get(ctx context.Context, name client.ObjectKey, out clie
 	if err != nil {
 		return err
 	}
-	isRequest := c.stores.IsRequest(ctx, key.GVK.GroupKind())
+	isRequest := c.stores.IsRequest(ctx, key.GVK.GroupKind(), name)
 	switch err := c.get(ctx, key, name, out, isRequest, opts); {
 	case err == nil:
 		return nil

@@ -109,7 +109,7 @@ type Cache struct {
 	informerList atomic.Pointer[[]*Informer]
 	// reconciled has each schema.GroupKind that a controller is for.
 	reconciled sync.Map
-	// begun has the IDs of the reconciles that have read their object. cleanUps maps those that finalize it
+	// begun maps the IDs of the reconciles that have read their object to its request. cleanUps maps those that finalize it
 	// in a dormant namespace to that namespace.
 	begun, cleanUps *lru.Cache
 

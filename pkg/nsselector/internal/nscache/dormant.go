@@ -142,10 +142,10 @@ func (ns *Namespace) RemindControllers() {
 	}
 }
 
-// admitRequest decides about the Get with which a reconcile in a dormant namespace begins. obj may be nil.
+// admitRequest decides about a Get with which a reconcile in a dormant namespace may begin. obj may be nil.
 func (i *Informer) admitRequest(ctx context.Context, obj client.Object) error {
 	switch {
-	case obj == nil:
+	case obj == nil, i.cache.cleansUpIn(ctx) == obj.GetNamespace():
 		return nil
 	case !awaitsOperator(obj):
 		return NotSelected(i.kind.GVK.Kind, obj.GetNamespace())

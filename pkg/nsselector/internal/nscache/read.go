@@ -37,7 +37,7 @@ func (i *Informer) Get(ctx context.Context, name client.ObjectKey, out client.Ob
 		return UnavailableError{err}
 	}
 	cached := s.get(name.Name)
-	if isRequest && s.namespace.dormant.Load() {
+	if s.namespace.dormant.Load() && i.cache.mayBeRequest(ctx, i.kind.GVK.GroupKind()) {
 		if err := i.admitRequest(ctx, cached); err != nil {
 			return err
 		}

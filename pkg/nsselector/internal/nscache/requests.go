@@ -5,6 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 
 	"github.com/tenure-operator/tenure/internal/unexported"
@@ -23,20 +24,35 @@ func (c *Cache) NoteHandler(kind schema.GroupKind, handler toolscache.ResourceEv
 	return isFor
 }
 
-// IsRequest must be told of every Get. It reports whether that is a reconcile's first of any kind that a
-// controller is for, and so reads the object of its request.
-func (c *Cache) IsRequest(ctx context.Context, kind schema.GroupKind) bool {
-	id := controller.ReconcileIDFromContext(ctx)
-	if id == "" {
+// request is the object that a reconcile is taken to be for.
+type request struct {
+	kind schema.GroupKind
+	name client.ObjectKey
+}
+
+// mayBeRequest reports whether a reconcile reads a kind that a controller is for.
+func (c *Cache) mayBeRequest(ctx context.Context, kind schema.GroupKind) bool {
+	if controller.ReconcileIDFromContext(ctx) == "" {
 		return false
 	}
-	if _, isReconciled := c.reconciled.Load(kind); !isReconciled {
+	_, isReconciled := c.reconciled.Load(kind)
+	return isReconciled
+}
+
+// IsRequest must be told of every Get. It reports whether that reads the object of a reconcile's request, which
+// is its first of any kind that a controller is for. A wrapper of the reconciler may have read it already.
+func (c *Cache) IsRequest(ctx context.Context, kind schema.GroupKind, name client.ObjectKey) bool {
+	if !c.mayBeRequest(ctx, kind) {
 		return false
 	}
-	if _, hasBegun := c.begun.Get(id); hasBegun || c.cleansUpIn(ctx) != "" {
+	id, asked := controller.ReconcileIDFromContext(ctx), request{kind, name}
+	if first, hasBegun := c.begun.Get(id); hasBegun {
+		return first == asked
+	}
+	if c.cleansUpIn(ctx) != "" {
 		return false
 	}
-	c.begun.Add(id, nil)
+	c.begun.Add(id, asked)
 	return true
 }
 
