@@ -2,6 +2,7 @@ package nsselector_test
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -240,6 +241,30 @@ var _ = inBothModes("With no option set, a deselected namespace", func() {
 			return client.ObjectKey{Namespace: home, Name: "settings"}
 		}, false),
 	)
+
+	It("stays whole in the Lists of a clean-up that was under way", func() {
+		parent, proceed := newWidget(name, "parent", cleanupFinalizer), make(chan struct{})
+		newWidget(name, "child")
+		Expect(admin.Delete(ctx, parent)).To(Succeed())
+		op := newOperator(everywhere.Config(), opts)
+		op.reconcile(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+			if err := op.cache.Get(ctx, request.NamespacedName, &testapi.Widget{}); err != nil || request.Name != parent.Name {
+				return reconcile.Result{}, err
+			}
+			worked.add("began")
+			until(proceed)(ctx)
+			var all testapi.WidgetList
+			err := op.cache.List(ctx, &all)
+			worked.add(fmt.Sprint("listed ", len(all.Items)))
+			return reconcile.Result{}, err
+		}).start()
+		Eventually(worked.all).Should(ConsistOf("began"))
+		unlabel(name)
+		Eventually(op.statusOf(name), "20s").Should(dormant)
+		close(proceed)
+		Eventually(worked.all).Should(ContainElement(HavePrefix("listed")))
+		Expect(worked.all()[1]).To(Equal("listed 2"))
+	})
 
 	It("finishes being deleted", func() {
 		widget := newWidget(name, "a")

@@ -73,7 +73,7 @@ func (i *Informer) List(ctx context.Context, out client.ObjectList, options *cli
 	// Of a dormant namespace, a List has more than the objects being deleted only if it is for that namespace.
 	whole := options.Namespace
 	if whole == "" {
-		whole = i.cache.cleansUpIn(ctx)
+		whole = i.cache.worksIn(ctx)
 	}
 	isWhole := func(s *namespaceStore) bool { return !s.namespace.dormant.Load() || s.namespace.name == whole }
 	switch {

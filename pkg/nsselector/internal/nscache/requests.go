@@ -1,6 +1,7 @@
 package nscache
 
 import (
+	"cmp"
 	"context"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -54,6 +55,17 @@ func (c *Cache) IsRequest(ctx context.Context, kind schema.GroupKind, name clien
 	}
 	c.begun.Add(id, asked)
 	return true
+}
+
+// worksIn returns the namespace of the caller's reconcile, if that is known. It may have turned dormant since that began.
+func (c *Cache) worksIn(ctx context.Context) string {
+	id := controller.ReconcileIDFromContext(ctx)
+	if id == "" {
+		return ""
+	}
+	first, _ := c.begun.Get(id)
+	asked, _ := first.(request)
+	return cmp.Or(c.cleansUpIn(ctx), asked.name.Namespace)
 }
 
 // ResyncControllers has each controller reconcile all its objects, as at the end of a SyncPeriod.
