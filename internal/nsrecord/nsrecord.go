@@ -24,7 +24,7 @@ type Notes struct {
 	// Kinds are those on which the operator has seen finalizers. A replica that has yet to start its
 	// controllers would not know where to look.
 	Kinds []metav1.GroupVersionKind `json:"kinds"`
-	// Dormant are sorted names. They are only for people to see.
+	// Dormant are sorted names. Timers have taken their finalizers off there, and a later process does not do so again.
 	Dormant []string `json:"dormant,omitempty"`
 }
 

@@ -317,6 +317,22 @@ var _ = inBothModes("With no option set, a deselected namespace", func() {
 		Expect(recordsOf(user)()).To(HaveLen(2))
 	})
 
+	It("keeps the next deployment's timer finalizers through a restart of the one that it left", func() {
+		user, widget := userWithHome(), newWidget(name, "moved", cleanupFinalizer)
+		blue := newStandby(user.Config(), opts).timed().start()
+		Eventually(finalizersOf(widget)).Should(ContainElement(timerFinalizer))
+		unlabel(name)
+		Eventually(finalizersOf(widget)).Should(ConsistOf(cleanupFinalizer))
+		Eventually(recordsOf(user)).Should(ConsistOf(ContainSubstring(`"dormant":[%q]`, name)))
+		Expect(blue.stop()).To(Succeed())
+		patch(widget, `{"metadata":{"finalizers":[%q]}}`, timerFinalizer)
+
+		blue = newStandby(user.Config(), opts).timed().start()
+		Consistently(finalizersOf(widget), 2*pastSettling).Should(ConsistOf(timerFinalizer))
+		Eventually(blue.statusOf(name), "20s").Should(dormant)
+		expectFinalized(widget)
+	})
+
 	DescribeTable("is still finalized if it lost its label during a restart", func(add func(*operator)) {
 		user, widget, foreign := userWithHome(), newWidget(name, "a"), newWidget(newUnselectedNamespace(), "foreign", cleanupFinalizer)
 		first := newStandby(user.Config(), opts)

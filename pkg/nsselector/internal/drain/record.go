@@ -99,6 +99,7 @@ func (r *record) read(stored *corev1.ConfigMap) {
 	for _, kind := range notes.Kinds {
 		r.Set.AddFinalizedKind(schema.GroupVersionKind(kind))
 	}
+	r.Set.SetRecordedDormant(notes.Dormant)
 	// The entries go first, or the membership would be ready for a moment without them.
 	r.Set.SetRecord(entries)
 	r.setError(&r.formatErr, nil)

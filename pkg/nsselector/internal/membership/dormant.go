@@ -84,12 +84,31 @@ func (s *Set) UpdateNotes(stored nsrecord.Notes) (notes nsrecord.Notes, changed 
 		switch {
 		case m.selectedLocked():
 			dormant.Delete(name)
-		case m.dormant && m.state != StateDropped:
+		case m.isOnlyDormantLocked() && m.state != StateDropped:
 			dormant.Insert(name)
 		}
 	}
 	notes.Selection, notes.Dormant = s.selection.id, slices.Sorted(maps.Keys(dormant))
 	return notes, len(notes.Kinds) != len(stored.Kinds) || !slices.Equal(notes.Dormant, stored.Dormant)
+}
+
+// SetRecordedDormant takes the names in the record's notes. Call it before SetRecord.
+func (s *Set) SetRecordedDormant(names []string) {
+	sorted := slices.Sorted(slices.Values(names))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.record.dormant = sorted
+}
+
+func (s *Set) modeOfLocked(m *Namespace) nscache.Mode {
+	switch _, noted := slices.BinarySearch(s.record.dormant, m.name); {
+	case !m.dormant:
+		return nscache.Awake
+	case noted && m.fromRecord:
+		return nscache.StillDormant
+	default:
+		return nscache.Dormant
+	}
 }
 
 // isOnlyDormantLocked is false while timers take their finalizers off, which is a drain.

@@ -22,6 +22,8 @@ type recordView struct {
 	released sets.Set[string]
 	// owed are namespaces that left this replica's share before they were recorded.
 	owed Entries
+	// dormant are the sorted names of its notes.
+	dormant []string
 }
 
 // lists reports whether the record says that this very namespace may have work left.

@@ -139,7 +139,7 @@ func (s *Set) admitLocked(name string, found entry, plan Plan, why seam.Departur
 	if why != seam.NotDeparted {
 		s.cache.RequireFresh() // A drain announces only the held objects of its first list.
 	}
-	m.cached = s.cache.Open(m.ctx, name, why, m.dormant, owner{m})
+	m.cached = s.cache.Open(m.ctx, name, why, s.modeOfLocked(m), owner{m})
 	s.applyLocked(m, found, plan, why)
 	channels.Signal(s.changed)
 }

@@ -64,7 +64,7 @@ func newFixture(t *testing.T) *fixture {
 }
 
 func (f *fixture) open(name string, pods ...client.Object) *Namespace {
-	ns := f.cache.Open(context.Background(), name, seam.NotDeparted, false, f)
+	ns := f.cache.Open(context.Background(), name, seam.NotDeparted, Awake, f)
 	f.Expect(f.stores[name].Replace(pods, false)).To(Succeed())
 	return ns
 }
@@ -102,7 +102,7 @@ func TestAStoreThatFailsIsNeverTakenForAnEmptyOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f, broken := newFixture(t), errors.New("broken")
 		f.open("a", pod("a", "a", ""))
-		ns := f.cache.Open(t.Context(), "b", seam.NotDeparted, false, f)
+		ns := f.cache.Open(t.Context(), "b", seam.NotDeparted, Awake, f)
 		f.stores["b"].Report(broken)
 		f.Expect(ns.Health().Failure).To(MatchError(broken))
 		f.Expect(f.list(FailIfIncomplete)).Error().To(And(MatchError(ErrIncomplete), MatchError(broken)))

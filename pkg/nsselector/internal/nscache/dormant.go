@@ -23,7 +23,21 @@ type dormancy struct {
 	deleting sets.Set[string]
 	// released have lost a timer's finalizer. If one gets it again, that is another deployment's doing.
 	released sets.Set[string]
+	// inherited is whether the store began in mode [StillDormant].
+	inherited bool
 }
+
+// Mode is how a namespace is opened.
+type Mode int
+
+const (
+	// Awake is served in full, or drains.
+	Awake Mode = iota
+	// Dormant has yet to lose the finalizers of timers.
+	Dormant
+	// StillDormant lost those in an earlier process, so any that it has are another deployment's.
+	StillDormant
+)
 
 // SetDormant starts or ends dormancy. The namespace must have departed to start it, and be selected to end it.
 func (ns *Namespace) SetDormant(dormant bool) {
@@ -32,6 +46,7 @@ func (ns *Namespace) SetDormant(dormant bool) {
 	if ns.dormant.Swap(dormant) == dormant {
 		return
 	}
+	ns.stillDormant = false
 	for _, s := range ns.stores {
 		switch {
 		case s.namespace != ns: // It is only lent.

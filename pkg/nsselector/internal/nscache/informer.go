@@ -122,7 +122,7 @@ func (i *Informer) openLocked(ns *Namespace) {
 		informer: i, namespace: ns, listeners: i.listeners, draining: ns.departure != seam.NotDeparted, isReplacement: ns.stores[i] != nil,
 	}
 	if ns.dormant.Load() {
-		s.dormancy = &dormancy{}
+		s.dormancy = &dormancy{inherited: ns.stillDormant}
 	}
 	s.source = i.kind.NewSource(ns.name, s)
 	ns.stores[i] = s

@@ -36,17 +36,19 @@ type Namespace struct {
 	changedQuietly atomic.Bool
 
 	// Cache.mu guards these.
-	departure seam.Departure
-	stores    map[*Informer]*namespaceStore
+	departure    seam.Departure
+	stillDormant bool
+	stores       map[*Informer]*namespaceStore
 }
 
 // Open starts a store for each informer, present and future, in a namespace that is not open. The
 // Sources run under ctx. A departure other than NotDeparted opens it as draining, or as dormant.
-func (c *Cache) Open(ctx context.Context, name string, departure seam.Departure, dormant bool, owner Owner) *Namespace {
+func (c *Cache) Open(ctx context.Context, name string, departure seam.Departure, mode Mode, owner Owner) *Namespace {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	ns := &Namespace{cache: c, name: name, ctx: ctx, owner: owner, departure: departure, stores: map[*Informer]*namespaceStore{}}
-	ns.dormant.Store(dormant)
+	ns.dormant.Store(mode != Awake)
+	ns.stillDormant = mode == StillDormant
 	c.openLocked(ns)
 	return ns
 }

@@ -256,7 +256,8 @@ func (s *namespaceStore) hidesLocked(obj client.Object, initial bool) bool {
 	}
 	hold, isHold := s.informer.cache.config.Holds.Current()[s.informer.kind.GVK.GroupKind()]
 	_, held := hold.FinalizerOf(obj)
-	return isHold && (!held || !initial)
+	isOldWork := held && initial && (s.dormancy == nil || !s.dormancy.inherited)
+	return isHold && !isOldWork
 }
 
 // revealHeld announces the hidden objects that a new hold covers.
