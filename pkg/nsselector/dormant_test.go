@@ -15,8 +15,12 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
@@ -434,5 +438,38 @@ var _ = inBothModes("With no option set, a deselected namespace", func() {
 
 		label(name)
 		Eventually(calls.Load).Should(BeNumerically(">", before+5))
+	})
+
+	It("shares one resync of the others with those that return beside it", func() {
+		const returning = 12
+		var resyncs, ended atomic.Int32
+		bystander := newWidget(name, "bystander")
+		for range returning {
+			newWidget(newNamespace(), "a")
+		}
+		op := newOperator(everywhere.Config(), opts)
+		counting := predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+			if e.ObjectNew.GetName() == bystander.Name {
+				resyncs.Add(1)
+			}
+			return true
+		}}
+		Expect(builder.ControllerManagedBy(op.mgr).For(&testapi.Widget{}, builder.WithPredicates(counting)).
+			Complete(reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+				if err := op.cache.Get(ctx, request.NamespacedName, &testapi.Widget{}); err != nil {
+					ended.Add(1)
+					return reconcile.Result{}, err
+				}
+				worked.add(request.Namespace)
+				return reconcile.Result{RequeueAfter: 100 * time.Millisecond}, nil
+			}))).To(Succeed())
+		op.start()
+		Eventually(func() int { return sets.New(worked.all()...).Len() }).Should(Equal(returning + 1))
+		Expect(op.Select([]string{name}, nil)).To(Succeed())
+		Eventually(ended.Load).Should(BeNumerically(">=", returning))
+
+		Expect(op.Select(nil, inGroup())).To(Succeed())
+		Eventually(resyncs.Load).ShouldNot(BeZero())
+		Consistently(resyncs.Load, pastSettling).Should(BeNumerically("<=", 2))
 	})
 })

@@ -3,10 +3,12 @@ package nsselector
 import (
 	"context"
 	"errors"
+	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/pkg/nsselector/internal/nscache"
 )
@@ -57,9 +59,17 @@ func (c *core) endRequest(namespace string, err error) error {
 	}
 	// The namespace's own objects are announced when it returns. This is for a reconcile that was another object's after all.
 	c.s.redelivery.AfterRecovery(c.ctx, endedRequest{c, namespace}, func() {
-		if c.s.Selected(namespace) {
-			c.stores.ResyncControllers()
+		if c.s.Selected(namespace) && !c.resyncDue.Swap(true) {
+			c.s.group.Go(c.resyncSoon)
 		}
 	})
 	return reconcile.TerminalError(err)
+}
+
+// resyncSoon waits first, so that the namespaces which return together share one resync of all objects.
+func (c *core) resyncSoon() {
+	if backoff.Sleep(c.ctx, time.Second) {
+		c.resyncDue.Store(false)
+		c.stores.ResyncControllers()
+	}
 }

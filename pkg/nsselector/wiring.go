@@ -40,6 +40,8 @@ type core struct {
 
 	// joins paces the lists of joining namespaces, and absences the reads of isAbsent.
 	joins, absences *rate.Limiter
+	// resyncDue is set while resyncSoon waits.
+	resyncDue atomic.Bool
 
 	started, stopped chan struct{}
 	// These are set before started is closed.
