@@ -24,8 +24,8 @@ type failedRead struct {
 func (r failedRead) Recovered() bool {
 	set := r.core.s.set
 	switch inf := r.core.stores.Informer(r.key); {
-	case set.Departure(r.namespace) == seam.Deleted:
-		return true
+	case r.namespace != "" && !set.MayExist(r.namespace) && errors.Is(set.WhyNotWatched(r.key.GVK.Kind, r.namespace), ErrNotSelected):
+		return true // The read now finds nothing.
 	case inf == nil:
 		return set.WhyNotWatched(r.key.GVK.Kind, r.namespace) == nil
 	default:

@@ -100,6 +100,26 @@ var _ = inBothModes("An event whose map function fails to list, because one tena
 	})
 })
 
+var _ = Describe("An event whose map function reads a namespace that is not selected", func() {
+	It("is delivered again once that has been deleted", func() {
+		other := newUnselectedNamespace()
+		newWidget(newNamespace(), "a")
+		op := newOperator(everywhere.Config(), nsselector.Options{Labels: inGroup()})
+		var outcomes journal
+		read := func(ctx context.Context, _ client.Object) []reconcile.Request {
+			outcomes.add(fmt.Sprint("listed ", op.cache.List(ctx, &testapi.WidgetList{}, client.InNamespace(other)) == nil))
+			return nil
+		}
+		Expect(builder.ControllerManagedBy(op.mgr).Named(group).Watches(&testapi.Widget{}, handler.EnqueueRequestsFromMapFunc(read)).
+			Complete(reconcile.Func(nil))).To(Succeed())
+		op.start()
+		Eventually(outcomes.all).Should(ConsistOf("listed false"))
+		Expect(admin.Delete(ctx, namespace(other))).To(Succeed())
+		Eventually(isGone(namespace(other))).Should(BeTrue())
+		Eventually(outcomes.all, "10s").Should(HaveExactElements("listed false", "listed true"))
+	})
+})
+
 var _ = Describe("A client that reads its own writes", func() {
 	var (
 		selector *nsselector.Selector
