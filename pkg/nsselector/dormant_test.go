@@ -2,6 +2,7 @@ package nsselector_test
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -14,8 +15,12 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
@@ -208,6 +213,63 @@ var _ = inBothModes("With no option set, a deselected namespace", func() {
 		Eventually(isGone(widget)).Should(BeTrue())
 	})
 
+	DescribeTable("has no live object worked on while another is being deleted", func(first func(string, reconcile.Request) client.ObjectKey, ends bool) {
+		home, live, stuck := newNamespace(), newWidget(name, "live"), newWidget(name, "stuck", foreignFinalizer)
+		newWidget(home, "settings")
+		Expect(admin.Delete(ctx, stuck)).To(Succeed())
+		op := newOperator(everywhere.Config(), opts)
+		op.reconcile(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+			if request.Name != live.Name {
+				return reconcile.Result{}, nil
+			}
+			worked.add("called")
+			_ = op.cache.Get(ctx, first(home, request), &testapi.Widget{})
+			if err := op.cache.Get(ctx, request.NamespacedName, &testapi.Widget{}); err != nil {
+				return reconcile.Result{}, err
+			}
+			worked.add("live")
+			return reconcile.Result{RequeueAfter: 50 * time.Millisecond}, nil
+		}).start()
+		Eventually(worked.all).Should(ContainElement("live"))
+		unlabel(name)
+		Eventually(op.statusOf(name), "20s").Should(dormant)
+		time.Sleep(moment)
+		worked.reset()
+		Consistently(worked.all, pastSettling).ShouldNot(ContainElement("live"))
+		if ends {
+			Expect(worked.all()).To(BeEmpty())
+		}
+	},
+		Entry("if a wrapper of the reconciler reads it first", func(_ string, request reconcile.Request) client.ObjectKey { return request.NamespacedName }, true),
+		Entry("if the reconciler reads its settings first", func(home string, _ reconcile.Request) client.ObjectKey {
+			return client.ObjectKey{Namespace: home, Name: "settings"}
+		}, false),
+	)
+
+	It("stays whole in the Lists of a clean-up that was under way", func() {
+		parent, proceed := newWidget(name, "parent", cleanupFinalizer), make(chan struct{})
+		newWidget(name, "child")
+		Expect(admin.Delete(ctx, parent)).To(Succeed())
+		op := newOperator(everywhere.Config(), opts)
+		op.reconcile(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+			if err := op.cache.Get(ctx, request.NamespacedName, &testapi.Widget{}); err != nil || request.Name != parent.Name {
+				return reconcile.Result{}, err
+			}
+			worked.add("began")
+			until(proceed)(ctx)
+			var all testapi.WidgetList
+			err := op.cache.List(ctx, &all)
+			worked.add(fmt.Sprint("listed ", len(all.Items)))
+			return reconcile.Result{}, err
+		}).start()
+		Eventually(worked.all).Should(ConsistOf("began"))
+		unlabel(name)
+		Eventually(op.statusOf(name), "20s").Should(dormant)
+		close(proceed)
+		Eventually(worked.all).Should(ContainElement(HavePrefix("listed")))
+		Expect(worked.all()[1]).To(Equal("listed 2"))
+	})
+
 	It("finishes being deleted", func() {
 		widget := newWidget(name, "a")
 		op := newOperator(everywhere.Config(), opts).naive(worked).start()
@@ -257,6 +319,22 @@ var _ = inBothModes("With no option set, a deselected namespace", func() {
 		Consistently(writes, pastSettling).Should(Equal(before))
 		Expect(worked.all()).To(BeEmpty())
 		Expect(recordsOf(user)()).To(HaveLen(2))
+	})
+
+	It("keeps the next deployment's timer finalizers through a restart of the one that it left", func() {
+		user, widget := userWithHome(), newWidget(name, "moved", cleanupFinalizer)
+		blue := newStandby(user.Config(), opts).timed().start()
+		Eventually(finalizersOf(widget)).Should(ContainElement(timerFinalizer))
+		unlabel(name)
+		Eventually(finalizersOf(widget)).Should(ConsistOf(cleanupFinalizer))
+		Eventually(recordsOf(user)).Should(ConsistOf(ContainSubstring(`"dormant":[%q]`, name)))
+		Expect(blue.stop()).To(Succeed())
+		patch(widget, `{"metadata":{"finalizers":[%q]}}`, timerFinalizer)
+
+		blue = newStandby(user.Config(), opts).timed().start()
+		Consistently(finalizersOf(widget), 2*pastSettling).Should(ConsistOf(timerFinalizer))
+		Eventually(blue.statusOf(name), "20s").Should(dormant)
+		expectFinalized(widget)
 	})
 
 	DescribeTable("is still finalized if it lost its label during a restart", func(add func(*operator)) {
@@ -360,5 +438,38 @@ var _ = inBothModes("With no option set, a deselected namespace", func() {
 
 		label(name)
 		Eventually(calls.Load).Should(BeNumerically(">", before+5))
+	})
+
+	It("shares one resync of the others with those that return beside it", func() {
+		const returning = 12
+		var resyncs, ended atomic.Int32
+		bystander := newWidget(name, "bystander")
+		for range returning {
+			newWidget(newNamespace(), "a")
+		}
+		op := newOperator(everywhere.Config(), opts)
+		counting := predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+			if e.ObjectNew.GetName() == bystander.Name {
+				resyncs.Add(1)
+			}
+			return true
+		}}
+		Expect(builder.ControllerManagedBy(op.mgr).For(&testapi.Widget{}, builder.WithPredicates(counting)).
+			Complete(reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+				if err := op.cache.Get(ctx, request.NamespacedName, &testapi.Widget{}); err != nil {
+					ended.Add(1)
+					return reconcile.Result{}, err
+				}
+				worked.add(request.Namespace)
+				return reconcile.Result{RequeueAfter: 100 * time.Millisecond}, nil
+			}))).To(Succeed())
+		op.start()
+		Eventually(func() int { return sets.New(worked.all()...).Len() }).Should(Equal(returning + 1))
+		Expect(op.Select([]string{name}, nil)).To(Succeed())
+		Eventually(ended.Load).Should(BeNumerically(">=", returning))
+
+		Expect(op.Select(nil, inGroup())).To(Succeed())
+		Eventually(resyncs.Load).ShouldNot(BeZero())
+		Consistently(resyncs.Load, pastSettling).Should(BeNumerically("<=", 2))
 	})
 })
