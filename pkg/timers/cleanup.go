@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
@@ -71,7 +72,7 @@ func (s *scheduler[T]) cleanUp(r *run[T], obj T) error {
 	if r.uncached && s.api.HasLost(&r.ctx, obj, s.opts.Finalizer) {
 		return nil // somebody has removed the finalizer, and no event will end the retries
 	}
-	return s.opts.OnDelete(&r.ctx, obj)
+	return s.opts.OnDelete(seam.WithCleanUpIn(&r.ctx, obj.GetNamespace()), obj)
 }
 
 // finishCleanupLocked retries any failure, without limit: giving up would hold the object for ever, in silence.

@@ -15,6 +15,7 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 	ctrl "sigs.k8s.io/controller-runtime"
 
+	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/pkg/nsselector"
 	"github.com/tenure-operator/tenure/pkg/timers"
@@ -155,5 +156,33 @@ var _ = Describe("OnDelete", func() {
 			return err
 		}).Should(MatchError(apierrors.IsNotFound, "IsNotFound"))
 		Expect(cleaned.read()).To(ConsistOf(s.widget.Name))
+	})
+})
+
+var _ = Describe("OnDelete in a dormant namespace", func() {
+	It("finds the live objects there in a List across namespaces", func(ctx SpecContext) {
+		s := newScene(ctx)
+		s.widget.Finalizers = []string{"example.com/other"}
+		Expect(admin.Update(ctx, s.widget)).To(Succeed())
+		Expect(admin.Create(ctx, &testapi.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: s.widget.Namespace, Name: "child"}})).To(Succeed())
+		var listed diary
+		dormant := make(chan struct{})
+		o := s.newOperator("only", 0)
+		o.addTimer(func(context.Context, *testapi.Widget) error { return nil }, withFinalizer, func(opts *timers.Options[*testapi.Widget]) {
+			opts.OnDelete = func(ctx context.Context, _ *testapi.Widget) error {
+				channels.WaitFor(ctx, dormant, nil)
+				var widgets testapi.WidgetList
+				err := o.GetClient().List(ctx, &widgets)
+				listed.add(fmt.Sprint(len(widgets.Items), " ", err))
+				return nil
+			}
+		})
+		o.start()
+		Eventually(s.stored).WithContext(ctx).Should(HaveField("Finalizers", HaveLen(2)))
+		Expect(admin.Delete(ctx, s.widget)).To(Succeed())
+		s.label(ctx, "nobody")
+		Eventually(o.namespaces.Selected).WithArguments(s.widget.Namespace).Should(BeFalse())
+		close(dormant)
+		Eventually(listed.read).Should(HaveExactElements("2 <nil>"))
 	})
 })

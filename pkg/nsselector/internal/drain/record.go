@@ -116,7 +116,7 @@ func (r *record) setError(field *error, err error) {
 	*field = err
 	switch log := r.Set.Group.Log; {
 	case isNew && isNotGranted:
-		log.Info(noRecord, "reason", err.Error(), "configMap", r.place().String(), "fix", "grant get, list, watch, create and update on that ConfigMap")
+		log.Info(noRecord, "reason", err.Error(), "configMap", r.place().String(), "fix", "grant get, list, watch, create and update on ConfigMaps in that namespace")
 	case isNew:
 		log.Error(err, "Cannot use the record of namespaces", "configMap", r.place().String())
 	}

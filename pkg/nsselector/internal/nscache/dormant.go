@@ -8,6 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+
+	"github.com/tenure-operator/tenure/internal/seam"
 )
 
 // A dormant namespace is served for deletions only, since its live objects may be another deployment's by now.
@@ -169,14 +171,14 @@ func (i *Informer) admitRequest(ctx context.Context, obj client.Object) error {
 	return nil
 }
 
-// cleansUpIn returns the dormant namespace whose object the caller's reconcile finalizes, if there is one.
+// cleansUpIn returns the dormant namespace whose object the caller finalizes, if there is one.
 func (c *Cache) cleansUpIn(ctx context.Context) string {
 	if id := controller.ReconcileIDFromContext(ctx); id != "" {
 		if namespace, found := c.cleanUps.Get(id); found {
 			return namespace.(string)
 		}
 	}
-	return ""
+	return seam.CleanUpIn(ctx)
 }
 
 // NotSelected is the error of a read in a namespace that is not served.

@@ -61,7 +61,7 @@ func (c *Cache) IsRequest(ctx context.Context, kind schema.GroupKind, name clien
 func (c *Cache) worksIn(ctx context.Context) string {
 	id := controller.ReconcileIDFromContext(ctx)
 	if id == "" {
-		return ""
+		return c.cleansUpIn(ctx)
 	}
 	first, _ := c.begun.Get(id)
 	asked, _ := first.(request)
