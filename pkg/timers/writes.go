@@ -12,7 +12,8 @@ import (
 func (e *engine[T]) newDispatcher() *writeback.Dispatcher[T] {
 	opts := writeback.Options[T]{
 		Finalizer: e.opts.Finalizer, RecordKey: controls.RecordKey(e.opts.Name), Runs: e.opts.Workers, Grace: e.opts.Grace,
-		Matches: func(obj T) bool { return e.evaluate(obj).Unwanted == nil },
+		CleansUp: e.opts.OnDelete != nil,
+		Matches:  func(obj T) bool { return e.evaluate(obj).Unwanted == nil },
 	}
 	if e.writesAnything() {
 		opts.Sharers = &e.siblings.sharers

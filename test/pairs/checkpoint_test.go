@@ -18,6 +18,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/channels"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/pkg/nsselector"
+	"github.com/tenure-operator/tenure/pkg/tenuretest"
 	"github.com/tenure-operator/tenure/pkg/timers"
 )
 
@@ -160,6 +161,29 @@ var _ = Describe("OnDelete", func() {
 })
 
 var _ = Describe("OnDelete in a dormant namespace", func() {
+	It("runs for an object whose deletion the cache shows only after the deselection", func(ctx SpecContext) {
+		s := newScene(ctx)
+		var cleaned diary
+		o := s.newOperator("only", 0)
+		o.addTimer(func(context.Context, *testapi.Widget) error { return nil }, withFinalizer, func(opts *timers.Options[*testapi.Widget]) {
+			opts.OnDelete = func(_ context.Context, widget *testapi.Widget) error {
+				cleaned.add(widget.Name)
+				return nil
+			}
+		})
+		o.start()
+		Eventually(s.stored).WithContext(ctx).Should(HaveField("Finalizers", HaveLen(1)))
+		lag := o.proxy.Lag(tenuretest.Match{Verbs: []string{"watch"}, Path: "/widgets"}, 3*time.Second)
+		Expect(admin.Delete(ctx, s.widget)).To(Succeed())
+		s.label(ctx, "nobody")
+		Eventually(func() error {
+			_, err := s.stored(ctx)
+			return err
+		}).Should(MatchError(apierrors.IsNotFound, "IsNotFound"))
+		Expect(cleaned.read()).To(ConsistOf(s.widget.Name))
+		Expect(lag.Hits()).NotTo(BeZero())
+	})
+
 	It("finds the live objects there in a List across namespaces", func(ctx SpecContext) {
 		s := newScene(ctx)
 		s.widget.Finalizers = []string{"example.com/other"}

@@ -44,7 +44,7 @@ func (w *Writer[T]) tryFinalizer(ctx context.Context, o *Object[T]) error {
 	}
 	if add := write == Add; add != w.HasFinalizer(obj) {
 		var err error
-		obj, err = w.patch(ctx, obj, finalizerPatch(obj, w.opts.Finalizer, add), false)
+		obj, err = w.patch(ctx, obj, w.finalizerPatch(obj, add), false)
 		if err != nil {
 			return err
 		}
@@ -114,11 +114,15 @@ func (o *Object[T]) endFinalizerWrite(write Goal, reply T) error {
 }
 
 // finalizerPatch adds or removes one finalizer, and touches no other.
-func finalizerPatch(obj client.Object, finalizer string, add bool) client.Patch {
+func (w *Writer[T]) finalizerPatch(obj T, add bool) client.Patch {
 	const path = "/metadata/finalizers"
+	finalizer := w.opts.Finalizer
 	var operations []statusedit.Operation
 	switch finalizers := obj.GetFinalizers(); {
 	case !add:
+		if w.opts.CleansUp && obj.GetDeletionTimestamp() == nil {
+			operations = append(operations, statusedit.Operation{Op: "test", Path: "/metadata/deletionTimestamp"})
+		}
 		for i, stored := range slices.Backward(finalizers) {
 			if stored == finalizer {
 				operations = append(operations, statusedit.Swap(fmt.Sprint(path, "/", i), finalizer, nil)...)

@@ -10,6 +10,8 @@ import (
 type Options[T client.Object] struct {
 	// Finalizer is the one that goals are about. It may be empty if they are all Leave.
 	Finalizer string
+	// CleansUp is true if a deletion changes the goal, so that a removal must not pass one that the cache has yet to show.
+	CleansUp bool
 	// RecordKey is the annotation of [Object.SetRecord].
 	RecordKey string
 	// Runs is how many runs may be under way at once, and Grace how long a stop waits for writes.
