@@ -12,6 +12,7 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -64,8 +65,10 @@ func (l *eventLog) Reconcile(_ context.Context, req reconcile.Request) (reconcil
 	return reconcile.Result{}, nil
 }
 
+// configMapController sees only a spec's own ConfigMaps. The namespace cache keeps its record beside them.
 func configMapController(mgr manager.Manager) *builder.Builder {
-	return builder.ControllerManagedBy(mgr).Named("configmaps").For(&corev1.ConfigMap{})
+	own := predicate.NewPredicateFuncs(func(obj client.Object) bool { return labels.Set(obj.GetLabels()).Has("value") })
+	return builder.ControllerManagedBy(mgr).Named("configmaps").WithEventFilter(own).For(&corev1.ConfigMap{})
 }
 
 func (l *eventLog) addTo(mgr manager.Manager) {
