@@ -65,7 +65,9 @@ var _ = Describe("Writing the status", func() {
 		}
 
 		began := time.Now()
-		for time.Since(began) < time.Minute {
+		// A write on a dead connection fails only at its timeout of 35 s, so three of them outlast the minute.
+		awaitsTimeouts := func() bool { return trials[3].metric("status_write_errors_total") < 3 }
+		for time.Since(began) < time.Minute || awaitsTimeouts() && time.Since(began) < 3*time.Minute {
 			before := make([]int64, len(trials))
 			for i, t := range trials {
 				before[i] = t.runs.Load()
