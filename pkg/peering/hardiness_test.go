@@ -45,6 +45,7 @@ func (a *arena) contend(name string, kind managerKind, prepare func(*tenuretest.
 	c := &contender{proxy: must(cluster.NewProxy(a.user.Config()))}
 	DeferCleanup(c.proxy.Close)
 	opts := managerOptions(a.key)
+	opts.Logger = GinkgoLogr.WithName(name)
 	if prepare != nil {
 		prepare(c.proxy, &opts)
 	}
@@ -95,7 +96,8 @@ var _ = Describe("Beside the built-in election", func() {
 		}
 	}
 
-	It("leads, and releases, while every request for Leases takes seconds", Label("slow"), func(ctx SpecContext) {
+	// Serial, because the server has only the second that the latency leaves of a request's timeout.
+	It("leads, and releases, while every request for Leases takes seconds", Label("slow"), Serial, func(ctx SpecContext) {
 		const latency = 4 * time.Second
 		type run struct {
 			*contender
