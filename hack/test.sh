@@ -10,7 +10,8 @@ build=("$build_flag" --ldflags=-w --vet=off) # make lint vets
 
 export labels='!slow'
 seeds=1000
-left_out='^\./(test/bench/|test/e2e |test/deploy |test/kubebuilder |cmd/demo )'
+with_programs='^\./(test/e2e|test/deploy|test/kubebuilder|cmd/demo)( |$)'
+left_out="^\./test/bench/|$with_programs"
 if [[ -n ${ALL:-} ]]; then
   labels='' seeds=10000 left_out='^\./test/bench/'
 elif [[ $* != *...* ]]; then
@@ -19,12 +20,14 @@ fi
 
 imports='{{.ImportPath}} {{join .TestImports " "}} {{join .XTestImports " "}} '
 packages=$(go list -f "{{if or .TestGoFiles .XTestGoFiles}}$imports{{end}}" "$@" | sed "s|^$(go list -m)|.|" | grep -Ev "$left_out")
-parallel=() plain=() simulation=()
+parallel=() plain=() simulation=() last=()
 while read -r package imported; do
   if [[ $package == ./internal/election ]]; then
     simulation+=("$package")
   elif [[ "$imported " == *'/internal/testing/suite '* ]]; then
     parallel+=("$package")
+  elif [[ $package =~ $with_programs ]]; then
+    last+=("$package")
   elif [[ -n $package ]]; then
     plain+=("$package")
   fi
@@ -50,7 +53,7 @@ run_suite() {
 export -f run_suite
 
 # Everything is compiled first, since a suite with Leases of a few seconds needs the CPU at once.
-go list "$build_flag" -export -test "${parallel[@]}" "${plain[@]}" "${simulation[@]}" >/dev/null
+go list "$build_flag" -export -test "${parallel[@]}" "${plain[@]}" "${simulation[@]}" "${last[@]}" >/dev/null
 
 run_others() {
   local status=0
@@ -72,6 +75,10 @@ others=$!
 status=0
 if ((${#parallel[@]})); then
   printf '%s\n' "${parallel[@]}" | xargs -n 1 -P "${SUITES:-2}" bash -c 'run_suite "$1"' run_suite || status=1
+fi
+# These build and start programs within a timeout, and beside the suites would get next to no CPU.
+if ((${#last[@]})); then
+  go test "${build[@]}" -p 2 -timeout 20m "${last[@]}" || status=1
 fi
 wait "$others" || status=1
 exit "$status"
