@@ -128,7 +128,7 @@ func (m *Machine) Removed(now Instant, outcome Outcome) {
 }
 
 func (m *Machine) stepCandidacy(now Instant) {
-	if m.phase == Active && m.maySend(&m.removals, now) {
+	if (m.phase == Active || len(m.dead) > 0) && m.maySend(&m.removals, now) {
 		m.removeDead(now)
 	}
 	if !m.maySend(&m.ownWrites, now) {
@@ -177,7 +177,7 @@ func (m *Machine) mustWaitForOthers(now, free Instant) bool {
 
 func (m *Machine) removeDead(now Instant) {
 	for _, r := range m.others {
-		if m.due(now, r.expires) {
+		if m.isDead(r.Instance) || m.phase == Active && m.due(now, r.expires) {
 			m.removals.busy, m.removing, m.actions.Remove = true, r.Candidate, r.Candidate
 			return
 		}

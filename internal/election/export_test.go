@@ -44,3 +44,21 @@ func (m *Member) ForgetFinishedTerms() {
 		}
 	}
 }
+
+// AssumeFormerHolds makes the machine go by the lock's annotations, which a stock successor leaves as they were.
+func (m *Machine) AssumeFormerHolds() {
+	if m.lock != nil && m.lock.Former != nil && m.isDead(m.lock.Former.Instance) {
+		misread := *m.lock
+		misread.Instance, misread.Serial = m.lock.Former.Instance, 1
+		m.lock = &misread
+	}
+}
+
+// AssumeHolderWrote makes the machine take a lock that was put back for one that its holder wrote.
+func (m *Machine) AssumeHolderWrote() {
+	if m.lock != nil && m.isDead(m.lock.Instance) {
+		misread := *m.lock
+		misread.Serial = 1
+		m.lock = &misread
+	}
+}

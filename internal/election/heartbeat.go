@@ -24,6 +24,11 @@ type Heartbeat struct {
 	Settings string `json:"settings"`
 	// Fenced is written by another member, once the heartbeat has not changed for its duration.
 	Fenced bool `json:"fenced,omitempty"`
+	// Sharded names the controllers that the member shards.
+	Sharded []string `json:"sharded,omitempty"`
+	// Asks is 0 unless the member has too few shards, and its cache has just caught up. Then it is above the
+	// terms of all its grants, so the next grant ends the request. It is nil from a release that never asks.
+	Asks *int64 `json:"asks,omitempty"`
 	// Draining has the shards that are slow to drain. It is for people; no decision uses it.
 	Draining []int `json:"draining,omitempty"`
 }
@@ -44,6 +49,7 @@ type heartbeats struct {
 	unechoedSince      Instant
 	// announcedDraining is the length of Draining in the last heartbeat.
 	announcedDraining int
+	sharded           []string
 }
 
 type sentHeartbeat struct {
@@ -92,6 +98,20 @@ func (m *Member) HeartbeatWritten(now Instant, outcome Outcome, stored *Candidat
 	if m.unechoedSince == Never {
 		m.unechoed, m.lastEcho, m.unechoedSince = landed.version, m.echoed, now
 	}
+}
+
+// SetSharded names the controllers that this member shards. Call it before the first step.
+func (m *Member) SetSharded(names []string) { m.sharded = names }
+
+// ShardedElsewhere names, in order, the controllers that other live replicas with the same settings shard.
+func (m *Member) ShardedElsewhere(now Instant) (names []string) {
+	for _, r := range m.others {
+		if beat := r.Heartbeat; beat != nil && !beat.Fenced && now < r.expires && beat.Settings == m.settingsText() {
+			names = append(names, beat.Sharded...)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 // Slept says that the member's clock may have stood still for some time, as in a suspended machine. That
@@ -160,7 +180,7 @@ func (m *Member) sendHeartbeat(now Instant) {
 	m.serial++
 	heartbeat := *m.self
 	heartbeat.Version = m.version
-	heartbeat.Heartbeat = &Heartbeat{UID: m.uid, Epoch: m.epoch, Serial: m.serial, Settings: m.settingsText()}
+	heartbeat.Heartbeat = &Heartbeat{UID: m.uid, Epoch: m.epoch, Serial: m.serial, Settings: m.settingsText(), Sharded: m.sharded, Asks: new(m.asks)}
 	if m.draining > 0 && now >= m.drainBegan+m.timing.briefly() {
 		heartbeat.Heartbeat.Draining = m.inPhase(Draining)
 	}

@@ -1,10 +1,6 @@
 package election
 
 import (
-	"cmp"
-	"slices"
-	"time"
-
 	"github.com/tenure-operator/tenure/internal/shard"
 )
 
@@ -23,12 +19,6 @@ type holdings struct {
 	rescan bool
 	// finished has the shards that are still granted to this member for a term that is over.
 	finished []int
-
-	// balanced is true from finding no surplus until something changes.
-	balanced bool
-	// moves counts the steps of the current rebalancing, of which the last was at movedAt.
-	moves   int
-	movedAt Instant
 }
 
 // holding is one term. The same grant never begins a second, because a write that gives it up may still land.
@@ -38,15 +28,11 @@ type holding struct {
 	phase Phase
 	// aborted is true if the member did not choose to end the term.
 	aborted bool
+	// caughtUp is true once work has started in the term.
+	caughtUp bool
+	// taker is the member for which the term is ending, if it ends to even out the shares.
+	taker string
 }
-
-// settleTime is how long the members must stay the same before shares are evened out. A rollout ends an
-// old replica about one readiness probe after a new one is up, and its shards then go straight there.
-func (t Timing) settleTime() time.Duration {
-	return min(max(t.LeaseDuration*2/3, 4*time.Second), 10*time.Second)
-}
-
-func (t Timing) moveEvery() time.Duration { return t.settleTime() / 10 }
 
 func (m *Member) holding(number int) *holding { return &m.held[number-shard.Leader] }
 
@@ -111,11 +97,19 @@ func (m *Member) abortAll(now Instant) {
 	}
 }
 
-func (m *Member) drain(now Instant, number int) {
+// endGently lets nothing new start in a term.
+func (m *Member) endGently(now Instant, h *holding) {
 	if m.draining == 0 {
 		m.drainBegan = now
 	}
-	m.setPhase(m.holding(number), Draining)
+	m.setPhase(h, Draining)
+}
+
+// drain also begins the grace of a term that was only retiring.
+func (m *Member) drain(now Instant, number int) {
+	h := m.holding(number)
+	m.endGently(now, h)
+	h.taker = ""
 	m.orders.Drain = append(m.orders.Drain, number)
 }
 
@@ -126,7 +120,7 @@ func (m *Member) stepHoldings(now Instant) {
 	if m.rescan {
 		m.followGrants(now)
 	}
-	m.rebalance(now)
+	m.stepBalance(now)
 	if m.working > 0 {
 		m.due(now, m.deadline)
 	}
@@ -145,7 +139,7 @@ func (m *Member) followGrants(now Instant) {
 		switch {
 		case (h.phase == Active || h.phase == Draining) && (!granted || !known):
 			m.abortAll(now) // only a person can have done this
-		case h.phase == Active && m.yielding:
+		case m.yielding && (h.phase == Active || h.phase == Draining && h.taker != ""):
 			m.drain(now, number)
 		case h.phase != Standby || !granted:
 		case known:
@@ -161,28 +155,4 @@ func (m *Member) followGrants(now Instant) {
 			m.orders.Begin = append(m.orders.Begin, ShardTerm{Shard: number, Number: grant.Term})
 		}
 	}
-}
-
-// rebalance drains a few shards if this member has too many. The steps start small, in case a
-// replica is about to leave, and grow to a sixteenth of all shards.
-func (m *Member) rebalance(now Instant) {
-	if m.balanced || m.own == nil || m.yielding || len(m.finished)+len(m.unowned) > 0 ||
-		!m.due(now, max(m.stableSince+m.timing.settleTime(), m.movedAt+m.timing.moveEvery())) {
-		return
-	}
-	surplus := m.joinedPlan.Surplus(m.self.Instance, m.recipients)
-	m.balanced = surplus == 0
-	// A shard that is slow to drain holds up no other.
-	surplus -= m.draining
-	if surplus <= 0 {
-		return
-	}
-	// Those that have been here longest go, so that no shard moves again before the others have.
-	numbers := slices.DeleteFunc(m.inPhase(Active), func(number int) bool { return number == shard.Leader })
-	slices.SortStableFunc(numbers, func(a, b int) int { return cmp.Compare(m.holding(a).term, m.holding(b).term) })
-	step := (m.settings.Count + 63) / 64 << min(m.moves, 2)
-	for _, number := range numbers[:min(surplus, step, len(numbers))] {
-		m.drain(now, number)
-	}
-	m.moves, m.movedAt = m.moves+1, now
 }

@@ -189,6 +189,8 @@ func (m *Machine) stepLock(now Instant) {
 	case m.owns() && m.mustYield(now):
 		m.send(now, tidy, m.lock.Released())
 	case m.stopping:
+	case m.deadHoldsLock():
+		m.send(now, tidy, m.lock.Released())
 	case !m.lock.Exists() && m.existed != nil:
 		m.send(now, tidy, m.restored())
 	case m.owns() || m.mayTake(now):

@@ -100,6 +100,8 @@ type Machine struct {
 	resigned bool
 	// keepsLock is true if the peer leaves without releasing the lock.
 	keepsLock bool
+	// dead has the instances that are known to have ended.
+	dead []string
 
 	lockState
 	lockReads
@@ -183,6 +185,7 @@ func (m *Machine) Fence(now Instant) {
 // Step decides what to do now.
 func (m *Machine) Step(now Instant) Actions {
 	m.actions.Wake = Never
+	m.expireDead(now)
 	m.stepPhase(now)
 	m.stepLock(now)
 	m.stepReads(now)

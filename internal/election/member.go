@@ -2,6 +2,7 @@ package election
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/tenure-operator/tenure/internal/shard"
 )
@@ -27,6 +28,7 @@ type Member struct {
 	heartbeats
 	roster
 	holdings
+	balance
 	planner
 }
 
@@ -41,10 +43,15 @@ type MemberActions struct {
 	// WriteAssignment is created if it has no Version, else updated. Answer with [Member.AssignmentWritten].
 	WriteAssignment *AssignmentLease
 
-	// Begin has terms that may start, and work until [Member.Deadline]. Answer each with one call of [Member.Drained].
+	// Begin has terms that may start, and work until [Member.Deadline]. Answer each with one call of [Member.Drained],
+	// and before that with [Member.CaughtUp] if work does start.
 	Begin []ShardTerm
 	// Drain names terms in which nothing new may start, and Abort terms that must stop at once. Both apply after Begin.
 	Drain, Abort []int
+	// Retire is Drain with no grace: the work under way is left to finish. Drain may follow.
+	Retire []int
+	// Rehearse asks that the cache catch up, although no term begins. Answer with [Member.CaughtUp] once it has.
+	Rehearse bool
 }
 
 // ShardTerm is one term of a shard, or of [shard.Leader].
@@ -53,18 +60,21 @@ type ShardTerm struct {
 	Number int64
 }
 
-// NewMember returns the machine of a sharded replica, which is ready unless self says otherwise.
-func NewMember(self Candidate, timing Timing, settings shard.Settings) *Member {
+// NewMember returns the machine of a sharded replica, which is ready unless self says otherwise. busyFor gives
+// the age of the oldest work under way in a shard, or 0.
+func NewMember(self Candidate, timing Timing, settings shard.Settings, busyFor func(shard int) time.Duration) *Member {
 	m := &Member{Machine: New(self, timing), settings: settings}
 	m.self.Duration, m.holdFor = timing.LeaseDuration, timing.groupLeaseDuration()
 	m.held = make([]holding, settings.Count+1)
 	m.covered, m.deadline, m.repairSince, m.unechoedSince = longAgo, longAgo, Never, Never
+	m.balance = balance{busyFor: busyFor, caughtUpAt: longAgo, sparingSince: Never}
 	return m
 }
 
 // Step decides what to do now.
 func (m *Member) Step(now Instant) MemberActions {
 	m.actions.Wake = Never
+	m.expireDead(now)
 	m.stepStanding(now)
 	m.stepRoster(now)
 	m.stepHoldings(now)
@@ -169,6 +179,10 @@ func (m *Member) View(now Instant) View {
 	case plan.Settings != m.settings:
 		view.Why = whySettingsDiffer(plan.String(), m.settings.String())
 	case m.self.NotReady != "":
+	case m.own == nil && m.isFull(now):
+		view.Why = whyFull
+	case keepsCrashing(plan, m.self.Identity):
+		view.Why = whyCrashing
 	case now >= m.deadline:
 		view.Why = "waiting for a heartbeat and a renewal of the lock"
 	default:
@@ -180,7 +194,10 @@ func (m *Member) View(now Instant) View {
 const (
 	whyNoAssignment = "the lock is held for shards whose assignment is missing or unreadable; waiting for that, or for the lock to expire"
 	whyNoShare      = "waiting for a share of the shards"
+	whyCrashing     = "its Pod keeps crashing, so it gets no shards until it has run for four lease durations"
 )
+
+var whyFull = fmt.Sprintf("%d replicas share the work, which is the limit; this one stands by", shard.MaxMembers)
 
 func whySettingsDiffer(inForce, own string) string {
 	return fmt.Sprintf("the replicas at work have %q, and this one has %q; it takes over when they have all left", inForce, own)

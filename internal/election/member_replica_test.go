@@ -2,6 +2,7 @@ package election_test
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tenure-operator/tenure/internal/election"
@@ -13,11 +14,18 @@ type memberState struct {
 	member *election.Member
 	// tasks has the work under way, by shard.
 	tasks map[int]*task
+	// longWork has the work that takes long, by shard.
+	longWork map[int]struct{ began, ends time.Duration }
+	// failsUntil is when its cache can catch up again. barriers counts its attempts, of which the last begins at lastBarrier.
+	failsUntil, lastBarrier time.Duration
+	barriers                int
 }
 
 // task is the work of one shard's term.
 type task struct {
 	ending, aborted bool
+	// began is true once the cache has caught up.
+	began bool
 }
 
 func settingsOf(count int) shard.Settings {
@@ -25,7 +33,8 @@ func settingsOf(count int) shard.Settings {
 }
 
 func (r *replica) becomeMember(timing election.Timing) {
-	r.member, r.tasks = election.NewMember(r.self, timing, settingsOf(r.shards)), map[int]*task{}
+	r.member, r.tasks = election.NewMember(r.self, timing, settingsOf(r.shards), r.busyFor), map[int]*task{}
+	r.longWork = map[int]struct{ began, ends time.Duration }{}
 	r.machine = r.member.Machine
 }
 
@@ -35,6 +44,20 @@ func (r *replica) stepMember() {
 	for _, term := range actions.Begin {
 		r.tasks[term.Shard] = &task{}
 		r.beginTerm(r, term)
+	}
+	if len(actions.Begin) > 0 || actions.Rehearse {
+		r.catchUp(actions.Begin)
+	}
+	if len(actions.Retire) > 0 {
+		r.drains++
+		r.logf("retires %v", actions.Retire)
+		r.retire(actions.Retire)
+	}
+	for _, number := range slices.Concat(actions.Abort, actions.Drain) {
+		if r.busyFor(number) > 0 {
+			r.cancellations++
+			delete(r.longWork, number)
+		}
 	}
 	for _, number := range actions.Abort {
 		r.tasks[number].aborted = true
@@ -60,6 +83,82 @@ func (r *replica) stepMember() {
 		r.sendAssignment(actions.WriteAssignment)
 	}
 	r.perform(actions.Actions)
+}
+
+// catchUp is the barrier. One that fails gives its terms up after a lease duration, and goes on trying.
+func (r *replica) catchUp(terms []election.ShardTerm) {
+	// One barrier runs at a time, and serves every wait that came before it began.
+	if r.lastBarrier < r.now || r.barriers == 0 {
+		r.lastBarrier = max(r.now, r.lastBarrier+r.barrier)
+		r.barriers++
+	}
+	r.slowBarriers += min(int(r.barrier), 1)
+	waiting := map[int]*task{}
+	for _, term := range terms {
+		waiting[term.Shard] = r.tasks[term.Shard]
+	}
+	stillWaiting := func() (numbers []int) {
+		for _, term := range terms {
+			if task := waiting[term.Shard]; r.tasks[term.Shard] == task && !task.ending {
+				numbers = append(numbers, term.Shard)
+			}
+		}
+		return numbers
+	}
+	stalls := r.failsUntil > r.now+lease
+	if stalls {
+		r.tell(r.now+lease, func(election.Instant) {
+			r.stalls++
+			r.member.SetNotReady("the cache cannot catch up")
+			r.member.SetStalled(true)
+			r.drainShards(stillWaiting())
+		})
+	}
+	r.tell(max(r.lastBarrier+r.barrier, r.failsUntil), func(now election.Instant) {
+		if stalls {
+			r.member.SetNotReady("")
+			r.member.SetStalled(false)
+		}
+		numbers := stillWaiting()
+		for _, number := range numbers {
+			waiting[number].began = true
+			if r.chance(0.1) && r.now < calm {
+				r.workUntil(number, r.faultEnd(3*lease))
+			}
+		}
+		if len(numbers) > 0 || len(terms) == 0 {
+			r.member.CaughtUp(now, numbers)
+		}
+	})
+}
+
+func (r *replica) workUntil(number int, ends time.Duration) {
+	r.longWork[number] = struct{ began, ends time.Duration }{r.now, ends}
+}
+
+func (r *replica) busyFor(number int) time.Duration {
+	if work := r.longWork[number]; r.now < work.ends {
+		return r.now - work.began + 1
+	}
+	return 0
+}
+
+// retire waits for long work.
+func (r *replica) retire(numbers []int) {
+	var idle []int
+	for _, number := range numbers {
+		if r.busyFor(number) == 0 {
+			idle = append(idle, number)
+			continue
+		}
+		retiring := r.tasks[number]
+		r.tell(r.longWork[number].ends, func(election.Instant) {
+			if r.tasks[number] == retiring {
+				r.drainShards([]int{number})
+			}
+		})
+	}
+	r.drainShards(idle)
 }
 
 func (r *replica) logf(format string, args ...any) {

@@ -40,6 +40,8 @@ func TestNoKeyHasTwoOwnersAndEachHasOneSoonAfterTheFaultsEnd(t *testing.T) {
 		"deleted locks": total.deletedLocks, "deleted assignments": total.deletedAssignments, "deleted heartbeats": total.deletedHeartbeats,
 		"rollouts": total.rollouts, "changes of settings": total.changesOfSettings, "rollbacks": total.rollbacks,
 		"wrongful releases": total.evictions, "checks of balance": total.balances,
+		"restarts in a Pod": total.restartsInPlace, "proofs of death": total.proofs, "crash loops": total.crashLoops,
+		"slow barriers": total.slowBarriers, "failing barriers": total.stalls, "long work": total.cancellations,
 	} {
 		if count == 0 {
 			t.Errorf("the simulation had no %s", what)
@@ -60,6 +62,8 @@ func TestTheSimulationCatchesAShardProtocolWithout(t *testing.T) {
 		"preconditions":                       noPreconditions,
 		"a memory of the lock":                noMemory,
 		"a wait for an evicted group":         noEvictionWait,
+		"a proof of death":                    noProof,
+		"a pause after a death":               noPauseAfterDeath,
 	} {
 		t.Run(name, func(t *testing.T) {
 			for seed := range uint64(5000) {

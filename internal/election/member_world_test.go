@@ -71,6 +71,10 @@ func (w *world) otherCount(count int) int { return (count + 1) * (w.rng.IntN(3) 
 
 func (w *world) slotLike(count, i int) slot {
 	s := slot{identity: "peer" + strconv.Itoa(i), duration: lease, shards: count, stock: count == 0 && w.hasStock && w.chance(0.6)}
+	s.proves = w.chance(0.6)
+	if w.chance(0.3) {
+		s.barrier = w.upTo(lease / 3)
+	}
 	if !s.stock && w.chance(0.1) {
 		s.priority = 1
 	}
@@ -99,6 +103,14 @@ func (w *world) injectShardFault(count int) {
 		} else if len(w.candidates) > 0 {
 			w.deletedHeartbeats++
 			w.deleteCandidate(w.candidates[w.rng.IntN(len(w.candidates))].Name, "")
+		}
+	case 3:
+		// They can still write their heartbeats, and a replica of another kind can take the lock.
+		until := w.faultEnd(6 * lease)
+		for _, r := range w.replicas {
+			if r.shards == count {
+				r.forbiddenUntil = until
+			}
 		}
 	default:
 		w.injectFault()

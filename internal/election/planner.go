@@ -82,8 +82,10 @@ func (m *Member) stepAssignment(now Instant) {
 	if m.assignment == nil || m.lock == nil {
 		return
 	}
-	if m.own != nil && !m.stopping {
+	if !m.stopping {
 		m.fenceSilent(now)
+	}
+	if m.own != nil && !m.stopping {
 		m.removeDeadCandidates(now)
 	}
 	if !m.maySend(&m.assignmentWrites, now) {
@@ -100,10 +102,13 @@ func (m *Member) stepAssignment(now Instant) {
 func (m *Member) fenceSilent(now Instant) {
 	for i := range m.members {
 		c := &m.members[i]
-		if beat := c.heartbeat(); beat == nil || beat.Fenced || !m.due(now, c.peer.expires+m.turn()) {
+		if beat := c.heartbeat(); beat == nil || beat.Fenced {
 			continue
 		}
-		if !m.isSteady(now) || !m.maySend(&m.fences, now) {
+		if !m.isDead(c.Instance) && (m.own == nil || !m.due(now, c.peer.expires+m.turn()) || !m.isSteady(now)) {
+			continue
+		}
+		if !m.maySend(&m.fences, now) {
 			return
 		}
 		m.fenced = slices.DeleteFunc(m.fenced, func(old *Candidate) bool {
@@ -158,7 +163,7 @@ func (m *Member) nextPlan(now Instant) *shard.Assignment {
 		plan.LockUID = m.lock.UID
 		return plan
 	case m.own == nil:
-		if !m.available || !m.hasHeartbeat(now) || now >= m.coveredUntil() {
+		if !m.available || !m.hasHeartbeat(now) || now >= m.coveredUntil() || m.isFull(now) {
 			return nil
 		}
 		plan := old.Clone()
@@ -167,6 +172,17 @@ func (m *Member) nextPlan(now Instant) *shard.Assignment {
 	default:
 		return m.editedPlan(now)
 	}
+}
+
+// isFull counts only lively members, since nobody else may be left to drop the others.
+func (m *Member) isFull(now Instant) bool {
+	lively := 0
+	for _, c := range m.members {
+		if c.peer.isLively(now) {
+			lively++
+		}
+	}
+	return lively >= shard.MaxMembers
 }
 
 func (m *Member) entry() shard.Member {
@@ -190,15 +206,19 @@ func (m *Member) firstPlan(firstTerm int64) *shard.Assignment {
 func (m *Member) editedPlan(now Instant) *shard.Assignment {
 	old, entry := m.joinedPlan, m.entry()
 	mayGrant := m.termsLeft() > 0
-	handsOver := mayGrant && len(m.finished) > 0 && (m.yielding || now < m.deadline)
+	handsOver := mayGrant && len(m.finished) > 0 && (m.yielding || now < m.deadline) && m.batchIsWhole(now)
 	repairs := m.repairsAreDue(now) && mayGrant && !handsOver
 	mayLeave := !m.available && m.running == 0 && len(m.finished) == 0 && len(old.Owned(m.self.Instance)) == 0
-	if entry == *m.own && !handsOver && !repairs && !mayLeave {
+	hasLasted := m.hasLasted(now)
+	if entry == *m.own && !handsOver && !repairs && !mayLeave && !hasLasted {
 		return nil
 	}
 
 	plan := old.Clone()
 	*plan.Member(m.self.Instance) = entry
+	if hasLasted {
+		plan.Crashed = slices.DeleteFunc(plan.Crashed, func(host string) bool { return host == hostOf(m.self.Identity) })
+	}
 	if handsOver {
 		m.handOver(plan)
 	} else if repairs {
@@ -216,9 +236,12 @@ func (m *Member) handOver(plan *shard.Assignment) {
 	plan.NextTerm()
 	var leaving []int
 	for _, number := range m.finished {
-		if m.holding(number).aborted && !m.yielding {
+		switch h := m.holding(number); {
+		case h.aborted && !m.yielding:
 			plan.GrantTo(m.self.Instance, number)
-		} else {
+		case slices.Contains(m.recipients, h.taker):
+			plan.GrantTo(h.taker, number)
+		default:
 			leaving = append(leaving, number)
 		}
 	}
@@ -263,19 +286,25 @@ func (m *Member) takesAsLastResort(now Instant) bool {
 
 func (m *Member) repair(now Instant, plan *shard.Assignment) {
 	plan.NextTerm()
-	for i := range m.members {
-		if c := &m.members[i]; m.isGone(now, c) {
-			numbers := plan.Remove(c.Instance)
-			// A replica that has restarted gets its shards back.
-			if heir := slices.IndexFunc(m.recipients, func(instance string) bool {
-				return hostOf(plan.Member(instance).Identity) == hostOf(c.Identity) && len(plan.Owned(instance)) == 0
-			}); heir >= 0 {
-				plan.GrantTo(m.recipients[heir], numbers...)
-			}
+	gone := slices.DeleteFunc(slices.Clone(m.members), func(c assignedMember) bool { return !m.isGone(now, &c) })
+	for _, c := range gone {
+		noteCrash(plan, c.Identity)
+	}
+	recipients := withoutCrashing(plan, m.recipients, func(c shard.Member) bool {
+		return keepsCrashing(plan, c.Identity) || plan.NewestTerm(c.Instance) == 0 && m.restartIsSilent(now, hostOf(c.Identity))
+	})
+	for _, c := range gone {
+		numbers := plan.Remove(c.Instance)
+		// A replica that has restarted gets its shards back.
+		heir := slices.IndexFunc(recipients, func(instance string) bool {
+			return hostOf(plan.Member(instance).Identity) == hostOf(c.Identity) && len(plan.Owned(instance)) == 0
+		})
+		if heir >= 0 {
+			plan.GrantTo(recipients[heir], numbers...)
 		}
 	}
-	if len(m.recipients) == 0 && m.takesAsLastResort(now) {
+	if len(recipients) == 0 && m.takesAsLastResort(now) {
 		plan.GrantTo(m.self.Instance, plan.Owned("")...)
 	}
-	plan.Spread(plan.Owned(""), m.recipients)
+	plan.Spread(plan.Owned(""), recipients)
 }

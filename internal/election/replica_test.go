@@ -23,6 +23,10 @@ type slot struct {
 	essential bool
 	// shards is the count of a sharded replica.
 	shards int
+	// proves is true if its processes can tell that earlier ones of their Pod have ended.
+	proves bool
+	// barrier is how long its cache takes to catch up, besides faults.
+	barrier time.Duration
 }
 
 const (
@@ -38,6 +42,8 @@ type replica struct {
 	born     time.Duration
 	rate     float64
 	dead     bool
+	// lingers is how long its requests go on landing after it has ended.
+	lingers time.Duration
 	// replaced is true if the process is not restarted.
 	replaced bool
 
@@ -63,7 +69,7 @@ func (r *replica) String() string {
 	return fmt.Sprintf("%s#%s(priority %d)", r.identity, r.instance, r.priority)
 }
 
-func (w *world) start(s slot) {
+func (w *world) start(s slot) *replica {
 	r := &replica{slot: s, world: w, instance: w.next(), born: w.now, rate: 1 + drift*(2*w.rng.Float64()-1), wake: election.Never}
 	r.timing = election.Timing{LeaseDuration: s.duration, RenewInterval: s.interval}.WithDefaults()
 	if w.chance(0.5) || s.shards > 0 && w.trouble == 0 {
@@ -74,7 +80,7 @@ func (w *world) start(s slot) {
 	if s.stock {
 		r.identity = "stock" + r.instance
 		r.poll()
-		return
+		return r
 	}
 
 	r.self = election.Candidate{Name: r.instance, Identity: s.identity, Instance: r.instance, Priority: s.priority}
@@ -103,6 +109,8 @@ func (w *world) start(s slot) {
 	}
 	r.list(lockWatch)
 	r.list(candidateWatch)
+	r.lookForTheDead()
+	return r
 }
 
 func (r *replica) clock() election.Instant { return election.Instant(float64(r.now-r.born) * r.rate) }
@@ -117,11 +125,14 @@ func (r *replica) exit() {
 		return
 	}
 	r.dead = true
-	r.endWork(r)
+	r.at(r.now+r.lingers, func() { r.endWork(r) })
+	if r.lingers == 0 {
+		r.endWork(r)
+	}
 	r.log(r, "exits")
 	r.replicas = slices.DeleteFunc(r.replicas, func(other *replica) bool { return other == r })
 	if r.essential || r.freeze == 0 && !r.replaced && r.chance(0.7) {
-		r.at(r.faultEnd(lease), func() { r.start(r.slot) })
+		r.at(r.faultEnd(lease>>(r.rng.IntN(2)*6)), func() { r.start(r.slot) })
 	}
 }
 
@@ -151,6 +162,7 @@ func (r *replica) resign() {
 		}
 		if r.member != nil {
 			r.decline()
+			r.failsUntil = r.faultEnd(3 * lease)
 		}
 		r.machine.Resign()
 		r.machine.SetNotReady("the cache is behind")
@@ -329,6 +341,7 @@ func (r *replica) get() {
 // read applies the run's flaw to a reading of the lock, which give passes to the machine.
 func (r *replica) read(lock *election.Lock, give func()) {
 	r.seen = r.seen || lock.Exists()
+	r.misread(lock)
 	give()
 	if r.flaw == noMemory && !lock.Exists() && r.phase == election.Standby {
 		r.machine.ForgetLock()

@@ -65,7 +65,8 @@ func (m *Member) stepRoster(now Instant) {
 	if m.joined != (groupID{}) {
 		plan = m.assignment.Plan
 	}
-	if plan != m.joinedPlan || m.othersVersion != m.joinedOthersVersion {
+	planChanged := plan != m.joinedPlan
+	if planChanged || m.othersVersion != m.joinedOthersVersion {
 		m.joinRoster(plan)
 	}
 
@@ -81,13 +82,13 @@ func (m *Member) stepRoster(now Instant) {
 		best = m.self
 	}
 
-	recipients, stable, rank := 0, true, len(m.members)
-	alive := 0
+	recipients, stable, alive := make([]string, 0, len(m.members)), true, 0
+	m.rank = len(m.members)
 	for i := range m.members {
 		c := &m.members[i]
 		receives := m.available
 		if c.Member == m.own {
-			rank = alive
+			m.rank = alive
 		} else {
 			if c.heartbeat() != nil {
 				c.missingSince = Never
@@ -101,24 +102,28 @@ func (m *Member) stepRoster(now Instant) {
 			receives = c.Available && c.peer.NotReady == "" && (best == nil || !best.Outranks(c.peer.Candidate))
 		}
 		alive++
-		if !receives {
-			continue
+		if receives {
+			recipients = append(recipients, c.Instance)
 		}
-		if recipients == len(m.recipients) || m.recipients[recipients] != c.Instance {
-			m.recipients, stable = append(m.recipients[:recipients], c.Instance), false
-		}
-		recipients++
 	}
-	if !stable || recipients != len(m.recipients) {
-		m.recipients, m.stableSince, m.moves, m.balanced = m.recipients[:recipients], now, 0, false
+	if plan != nil && len(plan.Crashed) > 0 {
+		recipients = withoutCrashing(plan, recipients, func(c shard.Member) bool { return keepsCrashing(plan, c.Identity) })
 	}
-	m.rank = rank
+	changed := !slices.Equal(recipients, m.recipients)
+	if changed || !stable {
+		m.recipients, m.stableSince = recipients, now
+	}
+	if plan == nil {
+		m.moves = nil
+	} else if changed || planChanged {
+		m.moves = plan.Moves(recipients)
+	}
 }
 
 func (m *Member) joinRoster(plan *shard.Assignment) {
 	old := m.members
 	if plan != m.joinedPlan {
-		m.own, m.unowned, m.rescan, m.balanced = nil, nil, true, false
+		m.own, m.unowned, m.rescan = nil, nil, true
 		if plan != nil {
 			m.own, m.unowned = plan.Member(m.self.Instance), plan.Owned("")
 		}

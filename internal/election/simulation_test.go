@@ -33,7 +33,7 @@ func TestNeverTwoAtWorkAndOneSoonAfterTheFaultsEnd(t *testing.T) {
 		"abandoned processes": total.abandoned, "crashes": total.crashes, "partitions": total.partitions,
 		"pauses": total.pauses, "lost replies": total.lostReplies, "late writes": total.lateWrites,
 		"freezes": total.freezes, "deleted locks": total.deletedLocks, "silent watches": total.silences,
-		"resignations": total.resignations,
+		"resignations": total.resignations, "restarts in a Pod": total.restartsInPlace, "proofs of death": total.proofs, "crash loops": total.crashLoops,
 		"slow replies": total.slowReplies, "resent writes": total.resentWrites, "polls": total.polls,
 		"terms of pollers": total.pollerTerms, "wrongful releases": total.evictions,
 	} {
@@ -52,6 +52,10 @@ func TestTheSimulationCatchesAProtocolWithout(t *testing.T) {
 		"instances":                    noInstances,
 		"a memory of the lock":         noMemory,
 		"a wait for an evicted holder": noEvictionWait,
+		"a proof of death":             noProof,
+		"a pause after a death":        noPauseAfterDeath,
+		"a look at who holds the lock": noCheckOfTheHolder,
+		"a look at who wrote the lock": noCheckOfTheWriter,
 	} {
 		t.Run(name, func(t *testing.T) {
 			for seed := range uint64(3000) {

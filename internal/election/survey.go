@@ -107,6 +107,10 @@ func (e *Election) Why(c *Candidate) string {
 		return whyNoAssignment
 	case c.Heartbeat.Settings != e.Assignment.String():
 		return whySettingsDiffer(e.Assignment.String(), c.Heartbeat.Settings)
+	case e.Assignment.Member(c.Instance) == nil && len(e.Assignment.Members) >= shard.MaxMembers:
+		return whyFull
+	case keepsCrashing(e.Assignment, c.Identity):
+		return whyCrashing
 	default:
 		return whyNoShare
 	}

@@ -46,6 +46,10 @@ const (
 	noHeartbeatFence
 	noWaitForMissing
 	noTermMemory
+	noProof
+	noPauseAfterDeath
+	noCheckOfTheHolder
+	noCheckOfTheWriter
 )
 
 // tally proves that the faults happened.
@@ -55,6 +59,7 @@ type tally struct {
 	slowReplies, resentWrites, polls, pollerTerms, evictions                   int
 	shardTerms, moves, fencedHeartbeats, deletedAssignments, deletedHeartbeats int
 	rollouts, rollbacks, changesOfSettings, balances                           int
+	restartsInPlace, proofs, slowBarriers, stalls, crashLoops, cancellations   int
 	requests, events, assignmentWrites, failures                               int
 }
 
@@ -89,6 +94,7 @@ type world struct {
 	recovered bool
 
 	shardState
+	podState
 }
 
 type event struct {
@@ -106,6 +112,7 @@ func newWorld(seed uint64, flaw flaw, tally *tally) *world {
 		if !s.stock && !w.deletesLock && w.chance(0.1) {
 			s.duration = 10 * time.Second
 		}
+		s.proves = w.chance(0.6)
 		s.poller = !s.stock && w.chance(0.15)
 		w.at(w.upTo(lease), func() { w.start(s) })
 	}
@@ -218,12 +225,17 @@ func (w *world) injectFault() {
 	if w.worker != nil && w.chance(0.5) {
 		r = w.worker
 	}
-	switch w.rng.IntN(14) {
+	switch w.rng.IntN(16) {
 	case 0:
-		w.crashes++
-		r.exit()
+		r.crash()
 	case 1:
-		r.stop()
+		if w.chance(0.3) && r.freeze == 0 {
+			second := r.slot // in the same Pod, while the first lives
+			second.essential = false
+			w.start(second)
+		} else {
+			r.stop()
+		}
 	case 2, 3:
 		r.partition(w.faultEnd(3 * lease))
 	case 4:
@@ -247,6 +259,11 @@ func (w *world) injectFault() {
 		w.slowDown(w.faultEnd(3*lease), w.upTo(stockRequestTimeout))
 	case 11:
 		w.releaseWrongly()
+	case 12:
+		w.crashInALoop(r, w.upTo(lease/3), w.upTo(lease/2), w.faultEnd(3*lease))
+	case 13:
+		r.stop()
+		w.at(w.faultEnd(100*time.Millisecond), r.crash) // during its release, perhaps
 	default:
 		w.deleteLease()
 	}

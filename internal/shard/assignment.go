@@ -22,6 +22,9 @@ func (s Settings) String() string {
 	return text
 }
 
+// MaxMembers is the most replicas that share the work. Each of them sees every heartbeat.
+const MaxMembers = 64
+
 // Member is a replica that has shards or wants some.
 type Member struct {
 	Instance, Identity string
@@ -51,6 +54,9 @@ type Assignment struct {
 	Term int64
 	// Members are in the order in which they joined.
 	Members []Member
+	// Crashed has the host of each member that was dropped without leaving, oldest first. A later member
+	// of that host clears its entries once it has lasted.
+	Crashed []string
 
 	// grants has the leader's first.
 	grants []Grant
@@ -65,6 +71,7 @@ func NewAssignment(settings Settings) *Assignment {
 func (a *Assignment) Clone() *Assignment {
 	clone := *a
 	clone.Members, clone.grants = slices.Clone(a.Members), slices.Clone(a.grants)
+	clone.Crashed = slices.Clone(a.Crashed)
 	return &clone
 }
 
@@ -128,4 +135,14 @@ func (a *Assignment) GrantTo(instance string, numbers ...int) {
 	for _, number := range numbers {
 		a.grants[number-Leader] = Grant{Owner: instance, Term: a.Term}
 	}
+}
+
+// NewestTerm returns the highest term among a member's grants, or 0.
+func (a *Assignment) NewestTerm(instance string) (term int64) {
+	for _, grant := range a.grants {
+		if grant.Owner == instance {
+			term = max(term, grant.Term)
+		}
+	}
+	return term
 }

@@ -54,13 +54,25 @@ func TestGivingUpEverySurplusEvensTheSharesWithTheFewestMoves(t *testing.T) {
 			a.GrantTo(members[random.IntN(1+random.IntN(len(members)))], number)
 		}
 		needed, moved := 0, 0
-		for _, member := range members {
-			needed += a.Surplus(member, members)
+		above, fuller := a.Count/len(members), 0
+		for _, share := range a.Shares(members) {
+			needed += max(share-above, 0)
+			fuller += min(max(share-above, 0), 1)
 		}
-		for _, i := range slices.Concat(random.Perm(len(members)), random.Perm(len(members))) {
-			surplus := a.Surplus(members[i], members)
-			a.Spread(a.Owned(members[i])[:surplus], members)
-			moved += surplus
+		needed -= min(fuller, a.Count%len(members))
+		// Each member acts on what it saw at the start, in any order.
+		moves := a.Moves(members)
+		for len(moves) > 0 {
+			i := random.IntN(len(moves))
+			move := &moves[i]
+			count := 1 + random.IntN(move.Count)
+			a.GrantTo(move.To, a.Owned(move.From)[:count]...)
+			moved += count
+			move.Count -= count
+			moves = slices.DeleteFunc(moves, func(m shard.Move) bool { return m.Count == 0 })
+			if !slices.EqualFunc(moves, a.Moves(members), func(x, y shard.Move) bool { return x.From == y.From && x.To == y.To && x.Count == y.Count }) {
+				t.Fatalf("seed %d: the moves that remain are %v, and were %v", seed, a.Moves(members), moves)
+			}
 		}
 		if shares := a.Shares(members); slices.Max(shares)-slices.Min(shares) > 1 || moved != needed {
 			t.Fatalf("seed %d: after %d moves, where %d were needed, the shares are %v", seed, moved, needed, shares)

@@ -40,25 +40,49 @@ func (a *Assignment) Spread(numbers []int, recipients []string) {
 	}
 }
 
-// Surplus returns how many shards a member must give up for the shares of the recipients to differ
-// by at most one. Those who have most keep the odd shards. A member that is no recipient keeps none.
-func (a *Assignment) Surplus(instance string, recipients []string) int {
-	if len(recipients) == 0 {
-		return 0
-	}
-	own := slices.Index(recipients, instance)
-	if own < 0 {
-		return a.Shares([]string{instance})[0]
-	}
-	shares, fuller := a.Shares(recipients), 0
-	for i, share := range shares {
-		if share > shares[own] || share == shares[own] && i > own {
-			fuller++
+// Move is a number of shards that one member should give to another.
+type Move struct {
+	From, To string
+	Count    int
+	// First is true while the taker has less than half of its share.
+	First bool
+}
+
+// Moves returns the fewest moves after which the shares of the recipients differ by at most one. Making some
+// of them leaves the others as they are, so members that act at the same time never overfill a taker.
+func (a *Assignment) Moves(recipients []string) (moves []Move) {
+	shares := a.Shares(recipients)
+	quotas := quotasFor(shares)
+	left, from := slices.Clone(shares), 0
+	for to := range recipients {
+		for left[to] < quotas[to] {
+			for left[from] <= quotas[from] {
+				from++
+			}
+			count := min(quotas[to]-left[to], left[from]-quotas[from])
+			moves = append(moves, Move{From: recipients[from], To: recipients[to], Count: count, First: 2*shares[to] < quotas[to]})
+			left[from] -= count
+			left[to] += count
 		}
 	}
-	quota := a.Count / len(recipients)
-	if fuller < a.Count%len(recipients) {
-		quota++
+	return moves
+}
+
+// quotasFor divides the sum of the shares evenly. The odd shards go first to those who can keep them.
+func quotasFor(shares []int) []int {
+	total := 0
+	for _, share := range shares {
+		total += share
 	}
-	return max(shares[own]-quota, 0)
+	even := total / max(len(shares), 1)
+	quotas, odd := slices.Repeat([]int{even}, len(shares)), total-even*len(shares)
+	for _, keeps := range []bool{true, false} {
+		for i, share := range shares {
+			if odd > 0 && keeps == (share > even) {
+				quotas[i]++
+				odd--
+			}
+		}
+	}
+	return quotas
 }

@@ -23,6 +23,7 @@ type storedAssignment struct {
 	Closed     bool           `json:"closed,omitempty"`
 	Term       int64          `json:"term"`
 	Members    []storedMember `json:"members,omitempty"`
+	Crashed    []string       `json:"crashed,omitempty"`
 }
 
 type storedMember struct {
@@ -46,7 +47,7 @@ func (a *Assignment) Encode() string {
 	}
 	stored := storedAssignment{
 		Version: formatVersion, Count: a.Count, By: a.By, Hash: Hash, Singletons: a.Singletons,
-		Group: a.Group, LockUID: a.LockUID, Closed: a.Closed, Term: a.Term,
+		Group: a.Group, LockUID: a.LockUID, Closed: a.Closed, Term: a.Term, Crashed: a.Crashed,
 	}
 	for _, m := range a.Members {
 		stored.Members = append(stored.Members, storedMember{
@@ -76,6 +77,7 @@ func DecodeAssignment(text string) (*Assignment, error) {
 
 	a := NewAssignment(Settings{Layout: Layout{Count: stored.Count, By: stored.By}, Singletons: stored.Singletons})
 	a.Group, a.LockUID, a.Closed, a.Term = stored.Group, stored.LockUID, stored.Closed, stored.Term
+	a.Crashed = stored.Crashed
 	for _, m := range stored.Members {
 		if err := a.addStored(m); err != nil {
 			return nil, err
