@@ -41,7 +41,7 @@ var _ = Describe("shards", func() {
 		options := testkit.ManagerOptions(testapi.Scheme())
 		options.LeaderElection, options.LeaderElectionID, options.LeaderElectionNamespace = true, lease, namespace
 		mgr := must(peering.NewManager(cluster.Config(), options, peering.Options{
-			Identity: identity, Shards: shards, ShardBy: peering.ShardByObject, LeaseDuration: 6 * time.Second, Grace: time.Hour, OnTermEnd: peering.TermEndPause,
+			Identity: identity, Shards: shards, ShardBy: peering.ShardByObject, Sharded: "widget", LeaseDuration: 6 * time.Second, Grace: time.Hour, OnTermEnd: peering.TermEndPause,
 		}))
 		Expect(builder.ControllerManagedBy(mgr).For(&testapi.Widget{}).Complete(reconcile.Func(func(_ context.Context, req reconcile.Request) (reconcile.Result, error) {
 			work(req)

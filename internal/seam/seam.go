@@ -33,6 +33,12 @@ type NamespaceScope interface {
 	AddHold(kind client.Object, finalizer string) error
 }
 
+// Leaver is a cache that namespaces can leave.
+type Leaver interface {
+	// HasLeft reports whether a namespace was served, and is now neither selected nor draining. It never blocks.
+	HasLeft(namespace string) bool
+}
+
 // NamespaceHandler is nsselector.NamespaceHandler, which documents the calls.
 type NamespaceHandler interface {
 	OnNamespaceDeselected(namespace string)

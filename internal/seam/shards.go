@@ -3,7 +3,8 @@ package seam
 import "context"
 
 // Sharded is a Runnable that divides its work by key. Under shards, peering starts it once on every
-// replica, with a context for which term.ShardsFrom succeeds. That context ends when the peer stops.
+// replica, with a context for which term.ShardsFrom succeeds. That context ends when the peer stops. As a
+// controller's source, it yields each key on the replica that owns it.
 type Sharded interface {
 	Sharded() bool
 }

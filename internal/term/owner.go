@@ -11,7 +11,7 @@ import (
 // Owner admits work on the keys that this replica owns. Its methods never block. After one has
 // returned true the caller must call leave, and until then no other replica gets the key.
 type Owner interface {
-	// Enter admits new work. The context ends a grace after the key's term does, or at once if
+	// Enter admits new work that will end by itself. The context ends a grace after the key's term does, or at once if
 	// the Lease is lost.
 	Enter(key types.NamespacedName) (work context.Context, leave func(), ok bool)
 	// Join admits a write. If ctx belongs to a term of this Owner, that succeeds until the term has
@@ -76,10 +76,11 @@ func (s *Sequence) Current() *Term { return s.current.Load() }
 // Enter implements [Owner].
 func (s *Sequence) Enter(types.NamespacedName) (context.Context, func(), bool) {
 	t := s.Current()
-	if !t.Enter() {
+	leave, ok := t.enterPiece()
+	if !ok {
 		return nil, nil, false
 	}
-	return t.work, t.leave, true
+	return t.work, leave, true
 }
 
 // Join implements [Owner].

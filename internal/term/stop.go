@@ -38,9 +38,9 @@ type (
 	workKey  struct{}
 )
 
-// WithGrace returns a context for work under way. It has ctx's values, and ends with [Cause] a
-// grace after ctx does. If ctx belongs to a [Term] it also ends as soon as that is aborted.
-// The caller must call cancel.
+// WithGrace returns a context for work under way. It has ctx's values, and ends with [Cause] a grace after
+// ctx does. If ctx belongs to a [Term], it also ends as soon as that is aborted, and the grace of a term that
+// retires begins later. The caller must call cancel.
 func WithGrace(ctx context.Context, grace time.Duration) (work context.Context, cancel context.CancelCauseFunc) {
 	work, cancel = context.WithCancelCause(context.WithValue(context.WithoutCancel(ctx), graceKey{}, grace))
 	work = context.WithValue(work, workKey{}, work)
@@ -53,24 +53,22 @@ func WithGrace(ctx context.Context, grace time.Duration) (work context.Context, 
 		return work, cancel
 	}
 
-	go func() {
-		stopping := ctx.Done()
-		var graceOver <-chan time.Time
-		for {
-			select {
-			case <-stopping:
-				stopping, graceOver = nil, time.After(grace)
-			case <-graceOver:
-				cancel(Cause(ctx))
-				return
-			case <-abort.Done():
-				cancel(context.Cause(abort))
-				return
-			case <-work.Done():
-				return
-			}
+	// No goroutine waits until ctx has ended, since each shard has several such contexts.
+	unhookAbort := context.AfterFunc(abort, func() { cancel(context.Cause(abort)) })
+	unhookStop := context.AfterFunc(ctx, func() {
+		if t, ok := ctx.Value(termKey{}).(*Term); ok && t.open.Err() != nil {
+			<-t.graceBegins
 		}
-	}()
+		select {
+		case <-time.After(grace):
+			cancel(Cause(ctx))
+		case <-work.Done():
+		}
+	})
+	context.AfterFunc(work, func() {
+		unhookAbort()
+		unhookStop()
+	})
 	return work, cancel
 }
 

@@ -34,20 +34,30 @@ type Term struct {
 	alarm    *time.Timer
 	// drained closes when the last work has returned, and replaced when the next term begins.
 	drained, replaced chan struct{}
+	// graceBegins closes with open, unless the term retires.
+	graceBegins chan struct{}
 	// leave is the method value of Leave, so that admitting work allocates nothing.
 	leave func()
 	// lifetimes maps a controller's Done channel to the context that its reconciles share.
 	lifetimes sync.Map
 
-	mu       sync.Mutex
-	running  int
-	closedAt time.Time
+	mu      sync.Mutex
+	running int
+	// pieces is the part of running that will end by itself.
+	pieces               pieces
+	closedAt, graceBegan time.Time
+	// impatience ends a retirement that takes too long.
+	impatience *time.Timer
 }
 
 // NewTerm returns an open term, which the Sequence does not use until it is passed to Begin.
 func (s *Sequence) NewTerm(cfg Config) *Term {
 	t := &Term{number: cfg.Number, onChange: cfg.OnChange, drained: make(chan struct{}), replaced: make(chan struct{})}
+	t.graceBegins = make(chan struct{})
 	t.leave = t.Leave
+	for i := range t.pieces.cohorts {
+		t.pieces.cohorts[i].leave = func() { t.leavePiece(i) }
+	}
 	if t.onChange == nil {
 		t.onChange = func() {}
 	}
@@ -111,7 +121,7 @@ func (t *Term) Held() bool {
 	return false
 }
 
-// Enter admits new work, which must call Leave.
+// Enter admits work that goes on until the term closes, and then must call Leave.
 func (t *Term) Enter() bool {
 	if !t.Held() {
 		return false
@@ -152,6 +162,24 @@ func (t *Term) Leave() {
 
 // Close lets nothing new start, and begins the grace.
 func (t *Term) Close(cause error) {
+	t.close(cause)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.beginGraceLocked()
+}
+
+func (t *Term) beginGraceLocked() {
+	if !t.graceBegan.IsZero() {
+		return
+	}
+	t.graceBegan = time.Now()
+	close(t.graceBegins)
+	if t.impatience != nil {
+		t.impatience.Stop()
+	}
+}
+
+func (t *Term) close(cause error) {
 	t.mu.Lock()
 	if !t.closedAt.IsZero() {
 		t.mu.Unlock()
@@ -182,11 +210,16 @@ func (t *Term) finish() {
 }
 
 // ClosedFor returns the time since the term closed, and zero while it is open.
-func (t *Term) ClosedFor() time.Duration {
+func (t *Term) ClosedFor() time.Duration { return t.since(&t.closedAt) }
+
+// InGraceFor returns the time since the grace began, and zero before.
+func (t *Term) InGraceFor() time.Duration { return t.since(&t.graceBegan) }
+
+func (t *Term) since(guarded *time.Time) time.Duration {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.closedAt.IsZero() {
+	if guarded.IsZero() {
 		return 0
 	}
-	return time.Since(t.closedAt)
+	return time.Since(*guarded)
 }

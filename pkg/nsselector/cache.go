@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -43,6 +44,7 @@ type selectorCache struct {
 
 var (
 	_ seam.NamespaceScope   = (*selectorCache)(nil)
+	_ seam.Leaver           = (*selectorCache)(nil)
 	_ seam.Filter           = (*selectorCache)(nil)
 	_ seam.Server           = (*selectorCache)(nil)
 	_ seam.NamespaceHandler = NamespaceHandler(nil)
@@ -114,6 +116,15 @@ func (c *selectorCache) Selected(namespace string) bool { return c.s.Selected(na
 // Departure implements seam.NamespaceScope.
 func (c *selectorCache) Departure(namespace string) seam.Departure {
 	return c.s.set.Departure(namespace)
+}
+
+// HasLeft implements seam.Leaver.
+func (c *selectorCache) HasLeft(namespace string) bool {
+	if why := c.Departure(namespace); why == seam.NotDeparted || why == seam.CacheStopped {
+		return false
+	}
+	watched := c.s.set.Get(namespace)
+	return watched == nil || slices.Contains([]State{StateDormant, StateDropped}, State(watched.Status().State))
 }
 
 // Exempts implements seam.NamespaceScope.

@@ -142,7 +142,7 @@ func Example_standalone() {
 }
 
 func ExampleOptions_shards() {
-	opts := peering.Options{Singletons: "address-allocator"}
+	opts := peering.Options{Sharded: "widget", Singletons: "address-allocator"}
 	opts.BindFlags(flag.CommandLine)
 	flag.Parse() // with --peering-shards=64
 

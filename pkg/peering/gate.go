@@ -20,8 +20,9 @@ import (
 // peer outranks nobody until it has returned. An error from either method stops the peer.
 // Do not add r to the manager as well.
 //
-// With Options.Shards, controllers and timers run on every replica that has a shard. Controllers that
-// are Options.Singletons or have their own request type, and all other Runnables, run on the leader.
+// With Options.Shards, controllers and timers run on every replica that has a shard. The rest runs on the leader:
+// Options.Singletons, controllers with their own request type, those that are added after the start and not named
+// in Options.Sharded, and all other Runnables.
 func (p *Peer) Add(r manager.Runnable) error { return p.work.Add(r) }
 
 // Gate returns a reconciler that calls r only during a term. Outside one it parks its worker, so

@@ -158,6 +158,7 @@ func (m *Manager) Start(ctx context.Context) error {
 	if m.started.Swap(true) {
 		return errors.New("peering: the manager was started twice")
 	}
+	m.peer.work.ManagerStarts()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(ErrShuttingDown)
 	stopped := make(chan error, 1)

@@ -52,7 +52,12 @@ type Options struct {
 	Shards int
 	// ShardBy says what part of a key decides its shard. It has no effect without Shards.
 	ShardBy ShardBy
-	// Singletons names the controllers that run only on the leader, for every key, although there are
+	// Sharded names the controllers that may be sharded, as in "widget,gadget", or is "*" for all but the
+	// Singletons. The manager refuses to start if a controller with one worker, or with a source outside its cache,
+	// is in neither. A controller that is added after the start is sharded only if it is named here, and
+	// then every replica must add it.
+	Sharded string
+	// Singletons names the controllers and timers that run only on the leader, for every key, although there are
 	// Shards, as in "ipam,quota". A builder names a controller after its kind, in lower case, unless
 	// Named is called.
 	Singletons string
@@ -96,7 +101,8 @@ func (o *Options) BindFlags(fs *flag.FlagSet) {
 	fs.Var((*termEndFlag)(&o.OnTermEnd), "peering-on-term-end", "What the end of a term does: `exit` stops the process as the built-in election does, and pause keeps it as a standby. If empty, exit.")
 	fs.IntVar(&o.Shards, "peering-shards", o.Shards, "Divide the keys into this many shards, and have every replica work on its share. If 0, one replica is active.")
 	fs.Var((*shardByFlag)(&o.ShardBy), "peering-shard-by", "What decides a key's shard: its `namespace`, or for object also its name.")
-	fs.Var((*singletonsFlag)(&o.Singletons), "peering-singletons", "Further controllers that run only on the leader although there are shards: `names` with commas between.")
+	fs.Var((*namesFlag)(&o.Sharded), "peering-sharded", "Further controllers that may be sharded: `names` with commas between, or * for all but the singletons.")
+	fs.Var((*namesFlag)(&o.Singletons), "peering-singletons", "Further controllers and timers that run only on the leader although there are shards: `names` with commas between.")
 	fs.DurationVar(&o.LeaseDuration, "peering-lease-duration", o.LeaseDuration, "How long others wait for a silent holder. If 0, the manager's, else 15s.")
 	fs.DurationVar(&o.RenewDeadline, "peering-renew-deadline", o.RenewDeadline, "How long the holder works on without a renewal. If 0, the manager's, else 2/3 of the lease duration.")
 	fs.DurationVar(&o.RenewInterval, "peering-renew-interval", o.RenewInterval, "Time between renewals. If 0, the manager's retry period, else 3/8 of the renew deadline.")

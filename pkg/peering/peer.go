@@ -116,7 +116,8 @@ func newPeer(mgr manager.Manager, mgrOpts manager.Options, tracker *catchup.Trac
 	}
 
 	replica := gate.Config{
-		Log: p.log, Terms: term.NewSequence(), Singletons: opts.singletons(), Cache: mgr.GetCache(), Tracker: tracker,
+		Log: p.log, Terms: term.NewSequence(), Singletons: namesIn(opts.Singletons), Sharded: namesIn(opts.Sharded),
+		Cache: mgr.GetCache(), Tracker: tracker,
 		Standalone: opts.Standalone, Pauses: opts.pauses(), StaysCold: !ptr.Deref(mgrOpts.Controller.EnableWarmup, true), FollowsShards: follower != nil,
 	}
 	replica.Quitting, replica.Quit = context.WithCancelCause(context.Background())

@@ -33,6 +33,7 @@ func runChild() int {
 	var opts peering.Options
 	flags := flag.NewFlagSet("child", flag.ExitOnError)
 	opts.BindFlags(flags)
+	flags.BoolVar(&opts.ReleaseOnCancel, "release", false, "")
 	_ = flags.Parse(os.Args[1:]) // it exits on an error
 
 	ctx, cancel := context.WithCancel(ctrl.SetupSignalHandler())
@@ -60,17 +61,21 @@ func runChild() int {
 
 func (a *arena) spawn(name string, priority int) *gexec.Session {
 	GinkgoHelper()
+	child := a.spawnWith("--peering-identity", name, "--peering-priority", strconv.Itoa(priority), "--peering-lease-duration", shortLease.String(),
+		"--peering-on-term-end=pause", "--peering-renew-deadline=3s", "--peering-renew-interval=200ms")
+	Eventually(child).Should(gbytes.Say("Active"))
+	return child
+}
+
+func (a *arena) spawnWith(args ...string) *gexec.Session {
+	GinkgoHelper()
 	kubeconfig := filepath.Join(GinkgoT().TempDir(), "kubeconfig")
 	Expect(tenuretest.WriteKubeconfig(kubeconfig, a.user.Config())).To(Succeed())
-	cmd := exec.Command(must(os.Executable()),
-		"--peering-name", a.key.Name, "--peering-namespace", a.key.Namespace, "--peering-identity", name,
-		"--peering-priority", strconv.Itoa(priority), "--peering-lease-duration", shortLease.String(),
-		"--peering-on-term-end=pause", "--peering-renew-deadline=3s", "--peering-renew-interval=200ms")
+	cmd := exec.Command(must(os.Executable()), append(args, "--peering-name", a.key.Name, "--peering-namespace", a.key.Namespace)...)
 	cmd.Env = append(os.Environ(), childVariable+"="+kubeconfig)
 	must(cmd.StdinPipe())
 	child := must(gexec.Start(cmd, GinkgoWriter, GinkgoWriter))
 	DeferCleanup(func() { Eventually(child.Kill()).Should(gexec.Exit()) })
-	Eventually(child).Should(gbytes.Say("Active"))
 	return child
 }
 

@@ -39,16 +39,16 @@ func (o *Options) layout() shard.Layout {
 	return shard.Layout{Count: o.Shards, By: shardKeys[o.ShardBy]}
 }
 
-// singletons returns the names in order, each once.
-func (o *Options) singletons() []string {
-	names := strings.FieldsFunc(o.Singletons, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+// namesIn returns the names of a list in order, each once.
+func namesIn(list string) []string {
+	names := strings.FieldsFunc(list, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 	slices.Sort(names)
 	return slices.Compact(names)
 }
 
 // completeSharding also gives Singletons one spelling, since replicas compare it.
 func (o *Options) completeSharding() error {
-	o.Singletons = strings.Join(o.singletons(), ",")
+	o.Singletons = strings.Join(namesIn(o.Singletons), ",")
 	switch {
 	case o.Shards < 0 || o.Shards > shard.MaxCount:
 		return fmt.Errorf("peering: Options.Shards (--peering-shards) is %d; set it from 1 to %d, or to 0 for one active replica", o.Shards, shard.MaxCount)
@@ -96,12 +96,12 @@ func (f *shardByFlag) Set(text string) error {
 	return errors.New(`use "namespace" or "object"`)
 }
 
-// singletonsFlag only adds, so that a deployment cannot shard what the program knows must not be.
-type singletonsFlag string
+// namesFlag only adds, so that a deployment cannot shard what the program knows must not be.
+type namesFlag string
 
-func (f *singletonsFlag) String() string { return string(*f) }
+func (f *namesFlag) String() string { return string(*f) }
 
-func (f *singletonsFlag) Set(text string) error {
-	*f = singletonsFlag(strings.Trim(string(*f)+","+text, ","))
+func (f *namesFlag) Set(text string) error {
+	*f = namesFlag(strings.Trim(string(*f)+","+text, ","))
 	return nil
 }

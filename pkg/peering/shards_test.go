@@ -39,6 +39,7 @@ var byObject = shard.Layout{Count: shardCount, By: shard.ByObject}
 // sharded has timings with which shards move soon, and a loaded machine costs no Lease.
 func sharded(r *replica) {
 	r.opts.Shards, r.opts.ShardBy = shardCount, peering.ShardByObject
+	r.opts.Sharded = "others"
 	r.opts.LeaseDuration, r.opts.RenewDeadline, r.opts.RenewInterval = 8*time.Second, 6*time.Second, 300*time.Millisecond
 	r.mgrOpts.Controller.MaxConcurrentReconciles = shardCount
 }

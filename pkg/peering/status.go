@@ -143,7 +143,7 @@ func (p *Peer) LivenessCheck() healthz.Checker {
 	patience := 3 * p.opts.LeaseDuration
 	return func(*http.Request) error {
 		for t := range p.latestTerms {
-			if waited := t.ClosedFor(); waited > p.opts.Grace+patience && !channels.IsClosed(t.Drained()) {
+			if waited := t.InGraceFor(); waited > p.opts.Grace+patience && !channels.IsClosed(t.Drained()) {
 				return fmt.Errorf("peering: work of term %d still runs %s after it was told to stop", t.Number(), waited.Round(time.Second))
 			}
 		}

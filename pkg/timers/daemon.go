@@ -77,6 +77,9 @@ func (d *Daemon[T]) Restartable() bool { return true }
 // Sharded is true: under peering's shards, each replica runs the daemons of its own objects.
 func (d *Daemon[T]) Sharded() bool { return true }
 
+// Name returns DaemonOptions.Name, by which peering's Options.Singletons may name the daemon.
+func (d *Daemon[T]) Name() string { return d.engine.opts.Name }
+
 // Task returns the state of one object's daemon. It fails with [ErrNotActive] or [ErrNoTask].
 func (d *Daemon[T]) Task(key types.NamespacedName) (TaskStatus, error) { return d.engine.task(key) }
 

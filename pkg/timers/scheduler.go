@@ -1,6 +1,7 @@
 package timers
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync/atomic"
@@ -74,7 +75,7 @@ type scheduler[T client.Object] struct {
 	cleanups     map[*taskEntry[T]]*cleanup
 	// resting has the objects of a source whose reconciles a pause has dropped.
 	resting map[types.NamespacedName]struct{}
-	// writer is nil until serve has begun.
+	// writer is nil until begin.
 	writer *writeback.Writer[T]
 	counts counts
 	// clockBaseline is a reading of the clock from after its last jump.
@@ -121,7 +122,12 @@ func (s *scheduler[T]) mayStart() bool { return s.ctx.Err() == nil && s.work.Err
 // admit asks the owner whether a run may start for obj. If so, no other replica gets the object until
 // the caller has called leave. Runs do not use the owner's context, since Options.Grace sets their grace.
 func (s *scheduler[T]) admit(obj T) (leave func(), ok bool) {
-	_, leave, ok = s.owner.Enter(client.ObjectKeyFromObject(obj))
+	key := client.ObjectKeyFromObject(obj)
+	if s.daemon != nil && obj.GetDeletionTimestamp() == nil {
+		leave, ok = s.owner.Join(context.Background(), key) // it would keep its shard busy for ever
+	} else {
+		_, leave, ok = s.owner.Enter(key)
+	}
 	if !ok {
 		return nil, false
 	}
@@ -142,23 +148,26 @@ func (s *scheduler[T]) wouldAdmit(obj T) bool {
 	return ok
 }
 
-// serve runs the tasks of the objects that follow announces, until the scheduler's context ends.
-func (s *scheduler[T]) serve(follow func(context.Context) (unwatch func())) error {
+// begin runs the tasks of the objects that follow announces. Call finish once the scheduler's context has ended.
+func (s *scheduler[T]) begin(follow func(context.Context) (unwatch func())) (finish func() error) {
 	work, endWork := term.WithGrace(s.ctx, s.opts.Grace)
-	defer endWork(ErrShuttingDown)
 	flush, endFlush := term.WithGrace(logr.NewContext(s.ctx, s.log), s.opts.Grace+returnTimeout)
-	defer endFlush(ErrShuttingDown)
 	writer := s.dispatcher.NewWriter(flush, s.written)
 	s.mu.Lock()
 	s.work, s.flush, s.writer = work, flush, writer
 	s.contexts = newContextFactory(work, s.log, s.gvk.Kind, s.realClock, s.opts.Timeout)
 	s.mu.Unlock()
-	defer s.close()
+	release := func() error {
+		s.close()
+		endFlush(ErrShuttingDown)
+		endWork(ErrShuttingDown)
+		return nil
+	}
 
 	// Runs that the last scheduler gave up on must not overlap new ones.
 	for ; s.previous != nil; s.previous = s.previous.previous {
 		if !s.previous.await(s.ctx.Done(), s.previous.runsReturnedLocked) {
-			return nil
+			return release
 		}
 	}
 
@@ -166,6 +175,10 @@ func (s *scheduler[T]) serve(follow func(context.Context) (unwatch func())) erro
 
 	// The handler stays through the grace, so that a deletion still cancels its run.
 	unwatch := follow(s.ctx)
+	return func() error { return cmp.Or(s.stop(unwatch), release()) }
+}
+
+func (s *scheduler[T]) stop(unwatch func()) error {
 	if s.division.Len() == 1 { // peering logs the shards that move
 		s.log.Info("Stopping tasks", "cause", term.Cause(s.ctx).Error())
 	}

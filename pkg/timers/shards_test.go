@@ -3,6 +3,7 @@ package timers_test
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -310,5 +311,44 @@ func TestManyShardsShareTheWorkersAndLookAtEachObjectOnce(t *testing.T) {
 		w.Expect([]int64{int64(w.calls.count()), evaluations.Load(), w.cache.reads.Load()}).To(HaveEach(BeEquivalentTo(objects)))
 		w.Expect(most.Load()).To(BeZero(), "more runs than workers")
 		w.Expect(w.store.handlers.count()).To(Equal(1))
+	})
+}
+
+func TestIdleShardsNeedNoGoroutines(t *testing.T) {
+	simulate(t, func(w *world) {
+		s := newShare(shard.MaxCount)
+		s.gain(0)
+		w.start(s.runnable(w.newTimer(options{Schedule: timers.Every(time.Hour)}, nil)))
+		w.sleep(time.Minute)
+		before := runtime.NumGoroutine()
+		for number := 1; number < shard.MaxCount; number++ {
+			s.gain(number)
+		}
+		w.sleep(time.Minute)
+		w.Expect(runtime.NumGoroutine() - before).To(BeNumerically("<", shard.MaxCount/10))
+	})
+}
+
+func TestAShardThatRetiresLetsARunFinishAndStopsItsDaemons(t *testing.T) {
+	simulate(t, func(w *world) {
+		s, _, _ := w.twoShards()
+		s.gain(0)
+		retiring := s.Sequence(0).Current()
+		w.start(s.runnable(w.newDaemon(daemonOptions{}, w.block)))
+		w.sleep(time.Minute)
+		w.Expect(w.calls.count()).To(Equal(1))
+		w.Expect(retiring.BusyFor()).To(BeZero(), "a daemon would keep every shard from moving")
+
+		var ended journal[error]
+		w.start(s.runnable(w.newTimer(options{Name: uniqueName(), Schedule: timers.Every(time.Hour)}, func(ctx context.Context, _ *widget) error {
+			time.Sleep(2 * time.Minute)
+			ended.add(ctx.Err())
+			return nil
+		})))
+		w.sleep(second)
+		w.Expect(retiring.BusyFor()).To(Equal(second))
+		retiring.Retire()
+		<-retiring.Drained()
+		w.Expect(ended.all()).To(HaveExactElements(Succeed()))
 	})
 }

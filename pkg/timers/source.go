@@ -204,6 +204,9 @@ func (v *supervisor[T]) isIdle() bool {
 	return v.summarize().State == StateActive && v.pool.IsIdle()
 }
 
+// Sharded is true: under peering's shards, the source ticks wherever its controller works on the object.
+func (t *TickSource[T]) Sharded() bool { return true }
+
 // String names the source in the controller's log.
 func (t *TickSource[T]) String() string {
 	return fmt.Sprintf("timer source %q: %s", t.engine.opts.Name, t.engine.gvk.Kind)

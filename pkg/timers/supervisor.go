@@ -111,16 +111,17 @@ func (v *supervisor[T]) supervise() error {
 		v.finished.Store(true)
 	}()
 	if v.division == nil {
-		return v.schedulers[0].Load().serve(v.follower.Run)
+		return v.schedulers[0].Load().begin(v.follower.Run)()
 	}
 
 	unwatch := make(chan func(), 1)
 	go func() { unwatch <- v.follower.Run(v.life) }()
-	v.division.EachTerm(v.life, func(ctx context.Context, shard int) {
+	v.division.EachTerm(v.life, func(ctx context.Context, shard int) func() {
 		s := newScheduler(ctx, v, shard)
 		s.subscription = v.router.Subscribe(shard, handler[T]{s})
 		v.schedulers[shard].Store(s)
-		_ = s.serve(s.subscription.Run) // in a term it does not fail
+		finish := s.begin(s.subscription.Start)
+		return func() { _ = finish() } // in a term it does not fail
 	})
 	(<-unwatch)()
 	return nil

@@ -60,6 +60,9 @@ func (t *Timer[T]) Restartable() bool { return true }
 // Sharded is true: under peering's shards, each replica runs the timer for its own objects.
 func (t *Timer[T]) Sharded() bool { return true }
 
+// Name returns Options.Name, by which peering's Options.Singletons may name the timer.
+func (t *Timer[T]) Name() string { return t.engine.opts.Name }
+
 // RunNow asks for one run of an object as soon as a worker is free, or after the run under way, even if
 // the object is parked, not idle or outside its windows. For a paused object the run waits until the pause
 // ends. It moves no slot, except that [FixedDelay] counts from every run.

@@ -55,7 +55,7 @@ func (s scene) startFollower(identity string, mode nsselector.WatchMode) *follow
 	DeferCleanup(f.proxy.Close)
 	var opts ctrl.Options
 	f.namespaces, opts = s.followerOptions(mode)
-	f.Manager = must(peering.NewManager(f.proxy.Config(), opts, peering.Options{Identity: identity, Shards: 4, LeaseDuration: leaseDuration, Grace: -1}))
+	f.Manager = must(peering.NewManager(f.proxy.Config(), opts, peering.Options{Identity: identity, Shards: 4, Sharded: "widget", LeaseDuration: leaseDuration, Grace: -1}))
 	Expect(f.namespaces.SetupWithManager(f)).To(Succeed())
 	Expect(ctrl.NewControllerManagedBy(f).For(&testapi.Widget{}).Complete(f)).To(Succeed())
 	f.addTimer(func(context.Context, *testapi.Widget) error { return nil }, withFinalizer, func(o *timers.Options[*testapi.Widget]) {

@@ -80,13 +80,14 @@ type scene struct {
 	election string
 	widget   *testapi.Widget
 	// shards is zero for one active replica. Otherwise the keys are divided by object.
-	shards int
+	shards              int
+	sharded, singletons string
 }
 
 func newScene(ctx context.Context) scene {
 	GinkgoHelper()
 	namespace := must(cluster.NewNamespace(ctx, "pair", nil))
-	s := scene{election: namespace, widget: &testapi.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "w"}}}
+	s := scene{election: namespace, sharded: "*", widget: &testapi.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "w"}}}
 	s.label(ctx, s.election)
 	Expect(admin.Create(ctx, s.widget)).To(Succeed())
 	return s
@@ -150,7 +151,10 @@ func (s scene) newOperator(identity string, priority int32, adjust ...func(*nsse
 	o.namespaces = must(nsselector.New(selection))
 	opts.NewCache = o.namespaces.NewCache
 	o.Manager = must(peering.NewManager(must(credentials.Config(o.proxy.Config())), opts,
-		peering.Options{Identity: identity, Priority: priority, LeaseDuration: leaseDuration, Shards: s.shards, ShardBy: peering.ShardByObject, OnTermEnd: peering.TermEndPause}))
+		peering.Options{
+			Identity: identity, Priority: priority, LeaseDuration: leaseDuration, OnTermEnd: peering.TermEndPause,
+			Shards: s.shards, ShardBy: peering.ShardByObject, Sharded: s.sharded, Singletons: s.singletons,
+		}))
 	Expect(o.Add(credentials)).To(Succeed())
 	o.waiter = must(await.New(o))
 	return o

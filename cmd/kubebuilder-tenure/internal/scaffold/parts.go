@@ -26,7 +26,7 @@ var (
 		flags: []string{
 			"peering-dev", "peering-grace", "peering-identity", "peering-lease-duration", "peering-name", "peering-namespace",
 			"peering-on-term-end", "peering-priority", "peering-renew-deadline", "peering-renew-interval",
-			"peering-shard-by", "peering-shards", "peering-shutdown-timeout", "peering-singletons", "peering-standalone",
+			"peering-shard-by", "peering-sharded", "peering-shards", "peering-shutdown-timeout", "peering-singletons", "peering-standalone",
 		},
 		note: "--leader-elect now runs Tenure's election, on the same Lease. Rank replicas with --peering-priority. One that loses its term exits, as before.",
 	}

@@ -28,6 +28,7 @@ type cacheWait struct {
 	// stalls counts the waits in a row before this one that stalled, and firstAttempt is when those began.
 	stalls       int
 	firstAttempt time.Time
+	reported     bool
 
 	progress atomic.Pointer[catchup.Progress]
 	// cancel has no effect once caughtUp is closed.
@@ -66,14 +67,25 @@ func (w *cacheWait) whyNotReady() string {
 	return "the cache cannot catch up: " + w.state().Reason
 }
 
-// giveUp reports a stall. It stops the peer if that has tried in vain more than once, and for as long as
-// a stock leader waits for its cache. A restart may help, as when a kind that was once read is now forbidden.
-func (w *cacheWait) giveUp() {
-	l, progress := w.loop, w.state()
-	why := errors.Join(errors.New(progress.Reason), progress.Err)
-	l.Observer.GaveUp(why)
-	if w.stalls > 0 && time.Since(w.firstAttempt) > l.CacheSyncTimeout {
-		l.Work.Quit(fmt.Errorf("peering: the cache has not caught up within the CacheSyncTimeout of %s: %w", l.CacheSyncTimeout, why))
+// report tells the observer of a stall, once.
+func (w *cacheWait) report() {
+	if !w.reported {
+		w.reported = true
+		w.loop.Observer.GaveUp(w.whyStalled())
+	}
+}
+
+func (w *cacheWait) whyStalled() error {
+	progress := w.state()
+	return errors.Join(errors.New(progress.Reason), progress.Err)
+}
+
+// giveUp stops a peer that has no other work if it has tried in vain more than once, and for as long as a stock
+// leader waits for its cache. A restart may help, as when a kind that was once read is now forbidden.
+func (w *cacheWait) giveUp(hasOtherWork bool) {
+	w.report()
+	if l := w.loop; !hasOtherWork && w.stalls > 0 && time.Since(w.firstAttempt) > l.CacheSyncTimeout {
+		l.Work.Quit(fmt.Errorf("peering: the cache has not caught up within the CacheSyncTimeout of %s: %w", l.CacheSyncTimeout, w.whyStalled()))
 	}
 }
 

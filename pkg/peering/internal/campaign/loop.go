@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"github.com/tenure-operator/tenure/pkg/peering/internal/lifeline"
 	"maps"
 	"slices"
 	"sync/atomic"
@@ -79,8 +80,11 @@ type Loop struct {
 	// arrivals have not caught up yet. stalled is the last wait that could not, or nil.
 	arrivals []*arrival
 	stalled  *cacheWait
+	// rehearsal is a wait for no term, which shows whether this replica could begin more shards. It may be nil.
+	rehearsal *cacheWait
 
-	managerStuck bool
+	shardedElsewhere []string
+	managerStuck     bool
 	// exit is set when the process must exit without waiting for anything.
 	exit error
 }
@@ -123,12 +127,18 @@ func (l *Loop) Run(ctx context.Context) error {
 		l.campaign = startCampaign(ctx, l.Store, election.New(l.Self, l.Store.Timing), l.Self)
 		l.protocol = &solo{Machine: l.machine, campaign: l.campaign}
 	} else {
-		group := startGroup(ctx, l.Store, election.NewMember(l.Self, l.Store.Timing, l.Settings), l.Self)
+		group := startGroup(ctx, l.Store, election.NewMember(l.Self, l.Store.Timing, l.Settings, l.busyFor), l.Self)
+		group.SetSharded(l.Work.ShardedControllers())
 		l.campaign, l.protocol = group.campaign, group
 	}
 	defer l.lastTurn.Store(nil)
 	defer l.close()
 	l.problems.observe = l.Observer.Failed
+	leaveNoTrace := func() {}
+	if !l.KeepsLock {
+		leaveNoTrace = lifeline.Hold(l.Self.Instance)
+		l.reportDead()
+	}
 
 	for {
 		l.lastTurn.Store(new(time.Now()))
@@ -143,7 +153,9 @@ func (l *Loop) Run(ctx context.Context) error {
 		case actions.Abandon:
 			return errAbandoned
 		case actions.Done:
-			if !l.protocol.Left() {
+			if l.protocol.Left() {
+				leaveNoTrace()
+			} else {
 				l.Observer.CouldNotLeave(l.problems.last())
 			}
 			return nil
@@ -153,6 +165,14 @@ func (l *Loop) Run(ctx context.Context) error {
 		l.wait(actions.Wake, l.poked)
 	}
 }
+
+// reportDead tells the protocol of the earlier processes in this Pod that have ended.
+func (l *Loop) reportDead() {
+	dead := lifeline.Dead()
+	time.AfterFunc(election.AfterDeath, func() { l.post(func() { l.machine.KnowDead(dead...) }) })
+}
+
+func (l *Loop) busyFor(number int) time.Duration { return l.terms[number].BusyFor() }
 
 // workRuns reports whether any term still waits for work or for the manager.
 func (l *Loop) workRuns() bool {
@@ -173,24 +193,53 @@ func (l *Loop) inform() {
 			break
 		}
 	}
+	if names := l.protocol.ShardedElsewhere(l.now()); !slices.Equal(names, l.shardedElsewhere) {
+		l.shardedElsewhere = names
+		l.Work.SetShardedElsewhere(names)
+	}
 	if l.Work.Quitting.Err() != nil {
 		l.protocol.Stop()
 	}
 
 	for _, a := range l.arrivals {
 		if a.stalled() && a.closeAll() {
-			a.giveUp()
+			a.giveUp(l.worksOnAny())
 			if l.stalled != nil {
 				l.stalled.cancel()
 			}
 			l.stalled = a.cacheWait
 		}
 	}
-	notReady := l.Process.WhyNotReady()
-	if l.stalled.stalled() {
-		notReady = l.stalled.whyNotReady()
+	if l.rehearsal != nil && channels.IsClosed(l.rehearsal.caughtUp) {
+		l.rehearsal = nil
+		l.protocol.CaughtUp(l.now(), nil)
+	}
+	notReady, stall := l.Process.WhyNotReady(), l.stall()
+	l.protocol.SetStalled(stall != nil && notReady == "")
+	if stall != nil {
+		stall.report()
+		notReady = stall.whyNotReady()
 	}
 	l.protocol.SetNotReady(text.Clip(notReady, MaxText))
+}
+
+// stall returns the wait that keeps this replica from beginning terms, or nil.
+func (l *Loop) stall() *cacheWait {
+	for _, w := range []*cacheWait{l.stalled, l.rehearsal} {
+		if w.stalled() {
+			return w
+		}
+	}
+	return nil
+}
+
+func (l *Loop) worksOnAny() bool {
+	for _, t := range l.terms {
+		if t.began && !t.closed {
+			return true
+		}
+	}
+	return false
 }
 
 // closeAll ends the terms before they begin, and reports whether any was still open.
@@ -207,6 +256,13 @@ func (l *Loop) obey(actions election.MemberActions) {
 	l.receive(actions.Begin)
 	l.abort(actions.Abort)
 	l.drain(actions.Drain)
+	for _, number := range actions.Retire {
+		l.terms[number].closed = true
+		l.terms[number].Retire()
+	}
+	if actions.Rehearse {
+		l.rehearsal = l.waitForCache(l.ctx, nil, nil)
+	}
 	for _, t := range l.terms {
 		if !t.aborted && !channels.IsClosed(t.Over()) {
 			t.Extend(l.protocol.deadline())
@@ -267,6 +323,8 @@ func (l *Loop) beginIfCaughtUp(a *arrival) bool {
 		l.machine.KeepLock()
 	}
 	l.Work.BeginTerms(open)
+	l.protocol.CaughtUp(l.now(), slices.Collect(maps.Keys(open)))
+	l.Poke()
 	return true
 }
 

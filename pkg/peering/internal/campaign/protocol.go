@@ -14,10 +14,12 @@ type protocol interface {
 	// deadline is when every term must be aborted, with a reading of the wall clock.
 	deadline() time.Time
 
+	CaughtUp(now election.Instant, numbers []int)
 	Drained(numbers []int)
 	Abort(now election.Instant)
 	Stop()
 	SetNotReady(reason string)
+	SetStalled(stalled bool)
 
 	Stopping() bool
 	Yields() bool
@@ -25,6 +27,7 @@ type protocol interface {
 	HasListed() bool
 	View(now election.Instant) election.View
 	Unowned(now election.Instant) int
+	ShardedElsewhere(now election.Instant) []string
 }
 
 // solo is the protocol of one active replica. It grants only the leader's term.
@@ -65,7 +68,10 @@ func (s *solo) Drained([]int) {
 	s.reported = election.Standby
 }
 
-func (s *solo) Abort(now election.Instant) { s.Fence(now) }
-func (*solo) Yields() bool                 { return true }
-func (*solo) HasListed() bool              { return true }
-func (*solo) Unowned(election.Instant) int { return 0 }
+func (s *solo) Abort(now election.Instant)               { s.Fence(now) }
+func (*solo) CaughtUp(election.Instant, []int)           {}
+func (*solo) SetStalled(bool)                            {}
+func (*solo) Yields() bool                               { return true }
+func (*solo) HasListed() bool                            { return true }
+func (*solo) Unowned(election.Instant) int               { return 0 }
+func (*solo) ShardedElsewhere(election.Instant) []string { return nil }

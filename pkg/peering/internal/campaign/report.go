@@ -61,8 +61,8 @@ func (l *Loop) report() Report {
 	}
 	slices.Sort(r.Active)
 
-	if l.stalled.stalled() {
-		progress := l.stalled.state()
+	if stall := l.stall(); stall != nil {
+		progress := stall.state()
 		r.Stalled, r.LastError = progress.Reason, cmp.Or(progress.Err, r.LastError)
 	}
 	if len(l.arrivals) > 0 {

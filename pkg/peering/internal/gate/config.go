@@ -17,8 +17,9 @@ type Config struct {
 	// Terms are the leader's. Shards is nil if one replica is active.
 	Terms  *term.Sequence
 	Shards *term.Shards
-	// Singletons names the controllers that only the leader runs, although there are Shards.
-	Singletons []string
+	// Singletons names the controllers and timers that only the leader runs, although there are Shards.
+	// Sharded names the controllers that the adopter has said may be sharded.
+	Singletons, Sharded []string
 	// Cache is the manager's. Tracker is nil unless it can check that before a term.
 	Cache   cache.Cache
 	Tracker *catchup.Tracker

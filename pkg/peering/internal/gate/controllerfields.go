@@ -3,8 +3,12 @@ package gate
 import (
 	"context"
 	"fmt"
+	"github.com/tenure-operator/tenure/internal/seam"
+	"iter"
 	"reflect"
 	"runtime"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -88,20 +92,50 @@ func asKindSource(entry reflect.Value) (found kindSource, ok bool) {
 	return found, ok
 }
 
-// waitingKindSources returns none if the controller is busy starting them, or its fields have moved. It then
-// starts cold, as on stock.
-func waitingKindSources(r manager.Runnable) (sources []kindSource) {
-	mu := unexported.Pointer[sync.Mutex](controllerField(r, "mu"))
-	if mu == nil || !mu.TryLock() {
-		return nil
+// waitingSources yields none if the controller is busy starting them, or its fields have moved.
+func waitingSources(r manager.Runnable) iter.Seq[reflect.Value] {
+	return func(yield func(reflect.Value) bool) {
+		mu := unexported.Pointer[sync.Mutex](controllerField(r, "mu"))
+		if mu == nil || !mu.TryLock() {
+			return
+		}
+		defer mu.Unlock()
+		slices.Values(waitingSourcesLocked(r))(yield)
 	}
-	defer mu.Unlock()
-	for _, entry := range waitingSourcesLocked(r) {
+}
+
+// waitingKindSources returns those that can be warmed up. With none, the controller starts cold, as on stock.
+func waitingKindSources(r manager.Runnable) (sources []kindSource) {
+	for entry := range waitingSources(r) {
 		if each, ok := asKindSource(entry); ok {
 			sources = append(sources, each)
 		}
 	}
 	return sources
+}
+
+// hasForeignSource reports whether a controller has a source that may yield a key on one replica only.
+func (w *Workload) hasForeignSource(r manager.Runnable) bool {
+	for entry := range waitingSources(r) {
+		each, isKind := asKindSource(entry)
+		_, followsShards := reflect.TypeAssert[seam.Sharded](entry)
+		if !followsShards && (!isKind || !w.checks(each.cache)) {
+			return true
+		}
+	}
+	return false
+}
+
+func hasOneWorker(r manager.Runnable) bool {
+	return controllerField(r, "MaxConcurrentReconciles").Int() <= 1
+}
+
+// hidesController reports whether r acts as a controller, but lacks a field that sharding needs.
+func hidesController(r manager.Runnable) bool {
+	_, isController := r.(controller.Controller)
+	return isController && slices.ContainsFunc([]string{"Name", "Do", "NewQueue", "MaxConcurrentReconciles", "startWatches", "mu"}, func(name string) bool {
+		return !controllerField(r, name).IsValid()
+	})
 }
 
 // prepareSourcesLocked adapts the sources that a controller is about to start, and returns their number.

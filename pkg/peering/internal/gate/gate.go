@@ -3,6 +3,7 @@ package gate
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -31,7 +32,7 @@ func (w *Workload) needsColdStart() bool { return w.Tracker == nil && !w.Standal
 
 // checkGates finds the usual case of errBareGate before any object comes to be reconciled.
 func (w *Workload) checkGates() error {
-	if w.needsColdStart() && w.madeGate.Load() && len(w.controllerNames()) == 0 {
+	if w.needsColdStart() && w.madeGate.Load() && !slices.ContainsFunc(w.currentJobs(), (*job).isController) {
 		return errBareGate
 	}
 	return nil

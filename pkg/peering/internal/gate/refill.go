@@ -40,13 +40,13 @@ type startedController struct {
 }
 
 // newRefiller returns nil if r is no controller, or its queue cannot be reached.
-func (w *Workload) newRefiller(r manager.Runnable) *refiller {
+func (w *Workload) newRefiller(r manager.Runnable, sharded bool) *refiller {
 	f := &refiller{workload: w, name: describe(r), syncTimeout: cacheSyncTimeoutOf(r)}
 	if w.Tracker != nil {
 		f.feed = w.feeds.newFeed()
 	}
-	if w.isSharded(r) {
-		f.filter = newShardFilter(w.Shards)
+	if sharded {
+		f.filter = newShardFilter(w.Shards, w.hasLeft)
 		f.feed.keyObserver = f.filter
 	}
 	found := onNewQueue(r, func(queue reflect.Value) reflect.Value {
@@ -102,7 +102,7 @@ func (f *refiller) begin(over <-chan struct{}, numbers []int) (fill func()) {
 			if f.sharded() {
 				enqueue(started.queue, f.filter.beginFill(numbers).end())
 			} else if f.memory != nil {
-				f.memory.requeue(started.queue)
+				f.memory.requeue(f.workload, started.queue)
 			}
 			return pending.deliver(mayReconcile)
 		})
@@ -117,6 +117,7 @@ func (f *refiller) gain(numbers []int) (fill func()) {
 			defer func() {
 				// Only a queue that has been made can have had requests.
 				if requests := collected.end(); len(requests) > 0 {
+					f.filter.awaitTurnsOf(requests)
 					enqueue(f.started.Load().queue, requests)
 				}
 			}()

@@ -1,7 +1,9 @@
 package gate
 
 import (
+	"github.com/tenure-operator/tenure/internal/seam"
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -18,7 +20,7 @@ const maxRemembered = 100_000
 // requestMemory is a [rememberedRequests], whatever its request type.
 type requestMemory interface {
 	// requeue adds the requests to the controller's queue, and forgets them.
-	requeue(queue reflect.Value)
+	requeue(w *Workload, queue reflect.Value)
 	// overflowed reports whether requeue would miss some.
 	overflowed() bool
 }
@@ -48,12 +50,18 @@ func (r *rememberedRequests[request]) add(req request) {
 	}
 }
 
-func (r *rememberedRequests[request]) requeue(queue reflect.Value) {
+func (r *rememberedRequests[request]) requeue(w *Workload, queue reflect.Value) {
 	r.mu.Lock()
 	requests := r.requests.UnsortedList()
 	r.requests.Clear()
 	r.mu.Unlock()
-	enqueue(queue, requests)
+	enqueue(queue, slices.DeleteFunc(requests, func(req request) bool { return w.hasLeft(keyOfRequest(req).Namespace) }))
+}
+
+// hasLeft reports whether a namespace has left the cache. A restart would know of no request there.
+func (w *Workload) hasLeft(namespace string) bool {
+	leaver, ok := w.Cache.(seam.Leaver)
+	return ok && leaver.HasLeft(namespace)
 }
 
 // enqueue adds the requests that a term begins with to a controller's queue.

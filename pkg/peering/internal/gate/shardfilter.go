@@ -20,16 +20,20 @@ import (
 // remembers those requests, and all recent ones.
 type shardFilter struct {
 	shards *term.Shards
+	// hasLeft reports whether a namespace has left the cache.
+	hasLeft func(namespace string) bool
 
 	mu     sync.Mutex
 	memory keyMemory
 	// filling has the shards whose keys are being collected.
 	filling map[int]*shardFill
+	// gained has the keys of new shards that have yet to reach a worker. It is nil for a queue with no priorities.
+	gained sets.Set[reconcile.Request]
 }
 
 // newShardFilter returns a shardFilter that admits the keys whose term in shards is open.
-func newShardFilter(shards *term.Shards) *shardFilter {
-	return &shardFilter{shards: shards, filling: map[int]*shardFill{}}
+func newShardFilter(shards *term.Shards, hasLeft func(namespace string) bool) *shardFilter {
+	return &shardFilter{shards: shards, hasLeft: hasLeft, filling: map[int]*shardFill{}}
 }
 
 // admit reports whether a request goes into the queue now. Remembering it comes first, so that a
@@ -73,6 +77,27 @@ func (f *shardFilter) forgot() bool {
 	return f.memory.forgot
 }
 
+// awaitTurnsOf must be called before the requests are queued.
+func (f *shardFilter) awaitTurnsOf(requests []reconcile.Request) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.gained != nil {
+		f.gained.Insert(requests...)
+	}
+}
+
+func (f *shardFilter) gainedKeysWait() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.gained.Len() > 0
+}
+
+func (f *shardFilter) hadTurn(req reconcile.Request) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.gained.Delete(req)
+}
+
 // shardFill collects the requests for shards whose terms are beginning, so that each key is queued once.
 type shardFill struct {
 	filter  *shardFilter
@@ -107,12 +132,12 @@ func (fill *shardFill) addLocked(req reconcile.Request) {
 
 // end returns the requests that were collected, and then those that are remembered.
 func (fill *shardFill) end() []reconcile.Request {
+	var remembered []reconcile.Request
 	f := fill.filter
 	f.mu.Lock()
-	defer f.mu.Unlock()
 	for key := range f.memory.keys(time.Now()) {
-		if fill.matches(key) {
-			fill.addLocked(reconcile.Request{NamespacedName: key})
+		if req := (reconcile.Request{NamespacedName: key}); fill.matches(key) && !fill.has.Has(req) {
+			remembered = append(remembered, req)
 		}
 	}
 	for number := range fill.numbers {
@@ -120,5 +145,6 @@ func (fill *shardFill) end() []reconcile.Request {
 			delete(f.filling, number)
 		}
 	}
-	return slices.Clip(fill.requests)
+	f.mu.Unlock()
+	return slices.Concat(fill.requests, slices.DeleteFunc(remembered, func(req reconcile.Request) bool { return f.hasLeft(req.Namespace) }))
 }

@@ -2,38 +2,141 @@ package gate
 
 import (
 	"fmt"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"slices"
+	"strings"
 
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/seam"
 )
 
-// isSharded reports whether r works on every replica, each on its own keys.
+// AllControllers in Config.Sharded stands for every controller that is there at the start, but the Singletons.
+const AllControllers = "*"
+
+// nameOf returns the name of a controller or a timer, or "".
+func nameOf(r manager.Runnable) string {
+	if timer, ok := r.(interface {
+		seam.Sharded
+		Name() string
+	}); ok {
+		return timer.Name()
+	}
+	name, _ := controllerName(r)
+	return name
+}
+
+// isSharded reports whether r, which is being added, works on every replica, each on its own keys.
 func (w *Workload) isSharded(r manager.Runnable) bool {
-	if w.Shards == nil {
+	if w.Shards == nil || slices.Contains(w.Singletons, nameOf(r)) {
 		return false
 	}
 	if name, isController := controllerName(r); isController {
-		return takesObjectKeys(r) && !slices.Contains(w.Singletons, name)
+		// Once the manager runs, it may be that only the leader adds the controller.
+		return takesObjectKeys(r) && (!w.managerRuns.Load() || slices.Contains(w.Sharded, name))
 	}
 	sharded, ok := r.(seam.Sharded)
 	return ok && sharded.Sharded()
 }
 
+// checkPlace says why r, which would run on the leader alone, cannot.
+func (w *Workload) checkPlace(r manager.Runnable) error {
+	switch {
+	case w.Shards != nil && hidesController(r):
+		return fmt.Errorf("peering: %s is a controller whose fields cannot be reached, so it cannot be sharded; add the controller itself and not "+
+			"a wrapper, or else upgrade Tenure for this version of controller-runtime; to run it on the leader, add manager.RunnableFunc(c.Start)", describe(r))
+	case !w.FollowsShards || nameOf(r) == "":
+		return nil
+	case takesObjectKeys(r):
+		return fmt.Errorf("peering: %s is added after the start and so runs only on the leader, whose cache has only its own namespaces; "+
+			"add it on every replica and name it in Options.Sharded (--peering-sharded), or unset FollowShards", describe(r))
+	default:
+		return fmt.Errorf("peering: %s has its own request type and so runs only on the leader, whose cache has only its own namespaces; unset FollowShards", describe(r))
+	}
+}
+
+func (w *Workload) names() (names []string) {
+	for _, j := range w.currentJobs() {
+		if name := nameOf(j.Runnable); name != "" {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 // checkSingletons catches a misspelt name, which would leave its controller running on every replica.
 func (w *Workload) checkSingletons() error {
-	if w.Shards == nil {
-		return nil
-	}
-	names := w.controllerNames()
+	names := w.names()
 	for _, name := range w.Singletons {
-		if !slices.Contains(names, name) {
+		if w.Shards != nil && !slices.Contains(names, name) {
 			return fmt.Errorf("peering: Options.Singletons (--peering-singletons) has %.400q, but the controllers are %q; "+
-				"use those names, and add each such controller before the manager starts; a timer cannot be a singleton", name, names)
+				"use those names; a controller that is added after the start runs on the leader without being named", name, names)
 		}
 	}
 	return nil
+}
+
+// checkSharded refuses to shard, unasked, a controller that shows signs of needing to be alone.
+func (w *Workload) checkSharded() error {
+	var names, losses []string
+	for _, j := range w.currentJobs() {
+		name := nameOf(j.Runnable)
+		if !j.refiller.sharded() || slices.Contains(w.Sharded, name) || slices.Contains(w.Sharded, AllControllers) {
+			continue
+		}
+		var loses []string
+		if hasOneWorker(j.Runnable) {
+			loses = append(loses, "has one worker, and would lose that no two of its reconciles run at once")
+		}
+		if w.hasForeignSource(j.Runnable) {
+			loses = append(loses, "has a source outside the manager's cache, and would lose each request that reaches only a replica which does not own its key")
+		}
+		if len(loses) > 0 {
+			names = append(names, name)
+			losses = append(losses, fmt.Sprintf("controller %q %s", name, strings.Join(loses, ", and ")))
+		}
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return fmt.Errorf("peering: Options.Shards is set, but %s. To shard them all the same, pass --peering-sharded=%[2]s (Options.Sharded). "+
+		"To run them on the leader alone, pass --peering-singletons=%[2]s (Options.Singletons)", strings.Join(losses, "; "), strings.Join(names, ","))
+}
+
+// ManagerStarts says that whatever is added from now on may be added by the leader alone.
+func (w *Workload) ManagerStarts() { w.managerRuns.Store(true) }
+
+// ShardedControllers names those that this replica shards, or will when they are added.
+func (w *Workload) ShardedControllers() []string {
+	names := sets.New(w.Sharded...).Delete(AllControllers).Delete(w.Singletons...)
+	for _, j := range w.currentJobs() {
+		if j.refiller.sharded() {
+			names.Insert(nameOf(j.Runnable))
+		}
+	}
+	return sets.List(names)
+}
+
+// SetShardedElsewhere names the controllers that other replicas shard. A program that adds a controller at the
+// start if its CRD exists, and otherwise later, has replicas that differ.
+func (w *Workload) SetShardedElsewhere(names []string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.shardedElsewhere = names
+	for _, j := range w.jobs {
+		if j.late && w.Terms.Current().IsOpen() {
+			w.quitIfShardedElsewhereLocked(j)
+		}
+	}
+}
+
+func (w *Workload) quitIfShardedElsewhereLocked(j *job) (quits bool) {
+	quits = j.late && slices.Contains(w.shardedElsewhere, nameOf(j.Runnable))
+	if quits {
+		w.Quit(fmt.Errorf("peering: %s was added after the start and so runs here for all keys, but another replica shards it; "+
+			"add it on every replica, and name it in Options.Sharded (--peering-sharded)", j.name))
+	}
+	return quits
 }
 
 // NeedsQueueOf reports whether r is a controller with one of this Workload's gates, which must reach its

@@ -1,6 +1,9 @@
 package gate
 
 import (
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"time"
 
 	"k8s.io/client-go/util/workqueue"
@@ -15,6 +18,9 @@ type requestQueue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 func (f *shardFilter) wrap(inner requestQueue) requestQueue {
 	plain := plainQueue{requestQueue: inner, filter: f}
 	if prioritized, ok := inner.(priorityqueue.PriorityQueue[reconcile.Request]); ok {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.gained = sets.New[reconcile.Request]()
 		return &priorityQueue{plainQueue: plain, inner: prioritized}
 	}
 	return &plain
@@ -57,6 +63,11 @@ type priorityQueue struct {
 }
 
 func (q *priorityQueue) AddWithOpts(opts priorityqueue.AddOpts, requests ...reconcile.Request) {
+	// A key keeps its priority from one RequeueAfter to the next, and a busy queue never reaches its lower ones.
+	// So while gained keys wait, the replica's own line up with them, as they all would after a restart.
+	if opts.After > 0 && ptr.Deref(opts.Priority, 0) == 0 && q.filter.gainedKeysWait() {
+		opts.Priority = new(handler.LowPriority)
+	}
 	for _, req := range requests {
 		if q.admit(req, opts) {
 			q.inner.AddWithOpts(opts, req)
@@ -65,5 +76,7 @@ func (q *priorityQueue) AddWithOpts(opts priorityqueue.AddOpts, requests ...reco
 }
 
 func (q *priorityQueue) GetWithPriority() (req reconcile.Request, priority int, shutdown bool) {
-	return q.inner.GetWithPriority()
+	req, priority, shutdown = q.inner.GetWithPriority()
+	q.filter.hadTurn(req)
+	return req, priority, shutdown
 }

@@ -51,7 +51,7 @@ func withShardZero(t *testing.T, test func(fixture)) {
 				owned := shards.Sequence(0).NewTerm(term.Config{})
 				shards.Sequence(0).Begin(owned)
 				defer owned.Abort(context.Canceled)
-				f, inner := newShardFilter(shards), newQueue()
+				f, inner := newShardFilter(shards, func(string) bool { return false }), newQueue()
 				defer inner.ShutDown()
 				queue := f.wrap(inner)
 				_, hasPriorities := queue.(priorityqueue.PriorityQueue[reconcile.Request])

@@ -42,6 +42,8 @@ type job struct {
 	name    string
 	kind    kind
 	started bool
+	// late is true for a controller that is the leader's only because it was added after the start.
+	late bool
 	// refiller is set for a controller.
 	refiller *refiller
 	// endWarmup is nil unless the Runnable is a controller that has been warmed up.
@@ -50,14 +52,19 @@ type job struct {
 
 func (j *job) sharded() bool { return j.kind == perKey || j.refiller.sharded() }
 
+func (j *job) isController() bool {
+	_, ok := controllerName(j.Runnable)
+	return ok
+}
+
 // Workload is the Runnables of a peer. Its methods are safe for concurrent use.
 type Workload struct {
 	Config
 	feeds feedSet
 	// elected closes when the leader's first term begins, and warmed is signalled when the result of IsWarm may have changed.
 	elected, warmed chan struct{}
-	// madeGate is true once Wrap has been called.
-	madeGate atomic.Bool
+	// madeGate is true once Wrap has been called, and managerRuns once ManagerStarts has.
+	madeGate, managerRuns atomic.Bool
 
 	mu sync.Mutex
 	// jobs has those that run, or may yet.
@@ -70,6 +77,8 @@ type Workload struct {
 	// background counts what no term waits for: controllers and warm-ups.
 	background sync.WaitGroup
 	period     workPeriod
+	// shardedElsewhere names the controllers that other replicas shard.
+	shardedElsewhere []string
 }
 
 // New returns an empty Workload.
@@ -85,7 +94,9 @@ func New(cfg Config) *Workload {
 func (w *Workload) Elected() <-chan struct{} { return w.elected }
 
 // Check says what is wrong with the way in which the Runnables were added. Call it before Start.
-func (w *Workload) Check() error { return cmp.Or(w.checkSingletons(), w.checkGates()) }
+func (w *Workload) Check() error {
+	return cmp.Or(w.checkSingletons(), w.checkSharded(), w.checkGates())
+}
 
 // Add runs r only during terms.
 func (w *Workload) Add(r manager.Runnable) error {
@@ -94,21 +105,28 @@ func (w *Workload) Add(r manager.Runnable) error {
 	}
 	j := &job{Runnable: r, name: describe(r), kind: singleUse}
 	_, isController := controllerName(r)
-	if isController && w.FollowsShards && !w.isSharded(r) {
-		return fmt.Errorf("peering: %s has its own request type and so runs only on the leader, whose cache has only its own namespaces; unset FollowShards", j.name)
+	sharded := w.isSharded(r) && !hidesController(r)
+	if !sharded {
+		if err := w.checkPlace(r); err != nil {
+			return err
+		}
 	}
-	if !isController && w.isSharded(r) {
+	if !isController && sharded {
 		j.kind = perKey
 	} else if again, ok := r.(seam.Restartable); ok && again.Restartable() {
 		j.kind = restartable
 	} else {
-		j.refiller = w.newRefiller(r)
+		j.refiller = w.newRefiller(r, sharded)
 		if j.refiller != nil && w.gateInPlace(r, j.refiller) {
 			j.kind = gated
 		}
 	}
-	if isController && w.Shards != nil && (j.refiller == nil || !controllerField(r, "Do").IsValid()) {
+	if isController && w.Shards != nil && j.refiller == nil {
 		return fmt.Errorf("peering: %s cannot be sharded, because this version of controller-runtime has moved its fields; upgrade Tenure", j.name)
+	}
+	j.late = w.Shards != nil && !sharded && takesObjectKeys(r) && !slices.Contains(w.Singletons, nameOf(r))
+	if j.late {
+		w.Log.Info("A controller that is added after the start runs on the leader, for all keys; if every replica adds it, Options.Sharded may name it", "runnable", j.name)
 	}
 	if j.kind == singleUse && w.Pauses {
 		w.Log.Info("Runnable cannot be paused, so the end of its term will stop the manager", "runnable", j.name)
@@ -220,7 +238,7 @@ func (w *Workload) lifeOfLocked(j *job) context.Context {
 }
 
 func (w *Workload) launchLocked(j *job) {
-	if j.started && j.kind != restartable || w.workingUntil(j) == nil {
+	if w.workingUntil(j) == nil || w.quitIfShardedElsewhereLocked(j) || j.started && j.kind != restartable {
 		return
 	}
 	run := func(ctx context.Context) {
@@ -308,15 +326,10 @@ func (w *Workload) hasGated() bool {
 	return slices.ContainsFunc(w.jobs, func(j *job) bool { return j.kind == gated })
 }
 
-func (w *Workload) controllerNames() (names []string) {
+func (w *Workload) currentJobs() []*job {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, j := range w.jobs {
-		if name, isController := controllerName(j.Runnable); isController {
-			names = append(names, name)
-		}
-	}
-	return names
+	return slices.Clone(w.jobs)
 }
 
 // ReturnedAll closes when the controllers and warm-ups have. The peer must be quitting.

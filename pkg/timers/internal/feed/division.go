@@ -75,19 +75,20 @@ func (d *Division) Held(key types.NamespacedName) bool {
 	return d.sequences[d.Of(key)].Current().Held()
 }
 
-// EachTerm calls serve on a goroutine of its own for each term of each shard, with a context that ends when
-// that term closes or ctx ends. The shard does not move until serve has returned, and calls for one shard
-// never overlap. EachTerm returns once ctx has ended and every call has returned.
-func (d *Division) EachTerm(ctx context.Context, serve func(ctx context.Context, number int)) {
+// EachTerm calls serve for each term of each shard, with a context that ends when that term closes or ctx ends.
+// It then calls the function that serve has returned, and the shard does not move until that returns. No goroutine
+// waits in between. Calls for one shard never overlap. EachTerm returns once ctx has ended and every call has returned.
+func (d *Division) EachTerm(ctx context.Context, serve func(ctx context.Context, number int) (finish func())) {
 	var serving sync.WaitGroup
 	defer serving.Wait()
 	busy, returned := make([]bool, d.Len()), make(chan int, d.Len())
 	begin := func(number int) {
 		if t := d.sequences[number].Current(); !busy[number] && ctx.Err() == nil && t.Enter() {
 			busy[number] = true
-			serving.Go(func() {
-				serveTerm(ctx, t, func(ctx context.Context) { serve(ctx, number) })
+			serving.Add(1)
+			go serveTerm(ctx, t, func(ctx context.Context) func() { return serve(ctx, number) }, func() {
 				returned <- number
+				serving.Done()
 			})
 		}
 	}
@@ -113,10 +114,14 @@ func (d *Division) EachTerm(ctx context.Context, serve func(ctx context.Context,
 	}
 }
 
-func serveTerm(life context.Context, t *term.Term, serve func(context.Context)) {
-	defer t.Leave()
+func serveTerm(life context.Context, t *term.Term, serve func(context.Context) (finish func()), done func()) {
 	ctx, cancel := context.WithCancelCause(t.RunnableContext(life))
-	defer cancel(nil)
-	defer context.AfterFunc(life, func() { cancel(term.Cause(life)) })()
-	serve(ctx)
+	unhook := context.AfterFunc(life, func() { cancel(term.Cause(life)) })
+	finish := serve(ctx)
+	context.AfterFunc(ctx, func() {
+		defer done()
+		defer t.Leave()
+		unhook()
+		finish()
+	})
 }

@@ -47,7 +47,7 @@ func objectIn(d *Division, number, version int) client.Object {
 func subscribe(r *Router) (l *listener, end func()) {
 	l = &listener{}
 	ctx, cancel := context.WithCancel(context.Background())
-	go func() { r.Subscribe(0, l).Run(ctx)() }()
+	context.AfterFunc(ctx, r.Subscribe(0, l).Start(ctx))
 	synctest.Wait()
 	return l, func() {
 		cancel()
@@ -99,10 +99,12 @@ func TestAShardDoesNotDrainUntilItsFunctionHasReturned(t *testing.T) {
 		g := NewWithT(t)
 		owner, d := twoShards()
 		cancelled, release := make(chan int, 1), make(chan struct{})
-		go d.EachTerm(t.Context(), func(ctx context.Context, number int) {
-			<-ctx.Done()
-			cancelled <- number
-			<-release
+		go d.EachTerm(t.Context(), func(ctx context.Context, number int) func() {
+			return func() {
+				<-ctx.Done()
+				cancelled <- number
+				<-release
+			}
 		})
 		synctest.Wait()
 

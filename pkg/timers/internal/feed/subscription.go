@@ -29,14 +29,14 @@ type Subscription struct {
 	queue   []*entry
 }
 
-// Subscribe returns a Subscription that does nothing until Run.
+// Subscribe returns a Subscription that does nothing until Start.
 func (r *Router) Subscribe(number int, handler Handler) *Subscription {
 	return &Subscription{shard: &r.shards[number], handler: handler, version: r.version, waiting: map[*entry]string{}}
 }
 
-// Run announces the shard's objects until ctx ends. The handler keeps receiving the events of those that it
+// Start has the shard's objects announced until ctx ends. The handler keeps receiving the events of those that it
 // knows until the caller calls remove. Only then may another subscription to the shard run.
-func (sub *Subscription) Run(ctx context.Context) (remove func()) {
+func (sub *Subscription) Start(ctx context.Context) (remove func()) {
 	sub.ctx = ctx
 	// The lock may be held by a slow handler, which must not keep the term from ending.
 	var removed atomic.Bool
@@ -45,7 +45,6 @@ func (sub *Subscription) Run(ctx context.Context) (remove func()) {
 			sub.lookUpAll()
 		}
 	}()
-	<-ctx.Done()
 	return func() {
 		removed.Store(true)
 		sub.shard.subscription.CompareAndSwap(sub, nil)
