@@ -28,6 +28,7 @@ WATCH ?= per-namespace
 SHARDS ?=
 
 IMG ?= tenure:dev
+BUSYBOX ?= busybox
 CONTAINER_TOOL ?= docker
 KUBECTL ?= kubectl
 
@@ -42,7 +43,7 @@ help: ## Show this list.
 ##@ Try it
 
 .PHONY: demo
-demo: build-demo ## Play seven scenes against real operator processes, and check each.
+demo: build-demo ## Play eight scenes against real operator processes, and check each.
 	@exec bin/demo --operator bin/manager
 
 .PHONY: dev
@@ -80,6 +81,10 @@ test-upgrade: control-plane ## Roll from the reference operator of each commit i
 	  hack/build-released.sh "$$release" bin/released-manager; \
 	  TENURE_TEST_RELEASED_OPERATOR="$(CURDIR)/bin/released-manager" go test -race -ldflags=-w -count 1 ./test/e2e -ginkgo.label-filter upgrade; \
 	done
+
+.PHONY: test-pods
+test-pods: ## Roll, scale and kill the image IMG in real Pods of kubectl's current cluster. It asks first.
+	@go run ./test/pods --image "$(IMG)" --busybox "$(BUSYBOX)" --kubectl "$(KUBECTL)"
 
 .PHONY: bench
 bench: control-plane ## Measure each package beside its peer, and print the ratios.

@@ -63,7 +63,7 @@ var _ = Describe("The demo", func() {
 	It("fails when its cases do", func() {
 		session := start("--operator", "/nonexistent")
 		Eventually(session).Should(gexec.Exit(1))
-		Expect(session).To(gbytes.Say("0 passed, 7 failed"))
+		Expect(session).To(gbytes.Say("0 passed, 8 failed"))
 	})
 
 	It("leaves a fleet running that shares the work", func() {

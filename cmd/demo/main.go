@@ -1,4 +1,4 @@
-// Command demo starts a local control plane and the reference operator. It then plays seven scenes
+// Command demo starts a local control plane and the reference operator. It then plays eight scenes
 // and checks each, or with --dev leaves both running. It never touches another cluster.
 package main
 

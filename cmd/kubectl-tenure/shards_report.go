@@ -72,8 +72,16 @@ func shardsReportOn(namespace string, e *election.Election, keys []types.Namespa
 		}
 		report.Members = append(report.Members, status)
 	}
+	moves := plan.Moves(recipients)
 	for i, member := range plan.Members {
-		report.Members[i].Surplus = plan.Surplus(member.Instance, recipients)
+		if len(recipients) > 0 && !slices.Contains(recipients, member.Instance) {
+			report.Members[i].Surplus = len(report.Members[i].Shards)
+		}
+		for _, move := range moves {
+			if move.From == member.Instance {
+				report.Members[i].Surplus += move.Count
+			}
+		}
 	}
 
 	for _, key := range keys {

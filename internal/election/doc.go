@@ -38,6 +38,10 @@
 // 7. Term numbers grow. Each claim has the highest number that its writer has seen, plus one, and by
 // invariant 1 that writer has seen the version before.
 //
+// 8. A proof of death frees only a lock that the dead peer itself wrote last. A is killed, and stock replica S
+// takes the lock when it expires. A's annotations stay on it. A's successor goes by the holder, and leaves it
+// alone. Nor does it free a lock that someone put back in A's name, since a third peer may be at work.
+//
 // # Invariants of shards
 //
 // 1. A member works only while the group's lock is known to be valid. Any member may renew the lock, so the
@@ -65,4 +69,18 @@
 //
 // 7. No shard's term is above the lock's. The group keeps the lock's number ahead, so whoever takes the lock
 // next, sharded or not, has a higher term than any shard had.
+//
+// 8. A dead member is fenced like a silent one, only sooner. A is killed with a heartbeat on its way. Its
+// successor's fence has a precondition, so it lands after that heartbeat or makes it fail.
+//
+// # Progress of shards
+//
+// 1. A move that only evens out the shares goes to a member that asks. C joins, and its lists fail. It never
+// passes the barrier, so it never asks, and A and B keep all their shards.
+//
+// 2. A grant ends the request. C asks and gets half of its share. It asks again once those shards are at work, 20 s
+// later if a list takes that long. Nothing else is idle meanwhile.
+//
+// 3. A Pod that keeps crashing is passed over. C's shards go to its successor once. When that crashes too, they go
+// to A and B, and stay there until a process of C's Pod has lasted.
 package election

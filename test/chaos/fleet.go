@@ -60,7 +60,7 @@ func startFleet(r *rig.Rig, journal *journal, d deployment) *fleet {
 		f.pods[i] = p
 		f.supervising.Go(func() {
 			for n := 0; ctx.Err() == nil; n++ {
-				name := fmt.Sprintf("%s%d-%04d", d.podPrefix, i, n)
+				name := fmt.Sprintf("%s%d_%04d", d.podPrefix, i, n) // as a default identity, which begins with its Pod's name
 				journal.note("starting %s", name)
 				journal.note("%s ended: %v", name, p.run(ctx, r, d, name))
 				backoff.Sleep(ctx, restartPause)

@@ -74,6 +74,12 @@ func (w *world) sendVisitor(ctx context.Context, f *fleet, s step) (bool, error)
 // playSharded is the rest of play for sharded operators. Its faults leave time for the shares to even out.
 func (w *world) playSharded(ctx context.Context, audit auditLog, opts options) error {
 	before := w.checkBalance(ctx, "Before the faults, the shares are even")
+	baseline, err := w.measureBaseline(ctx)
+	if err != nil {
+		return err
+	}
+	slowLease := w.checkSlowLeaseWrites(ctx)
+	massFailure := w.checkMassFailure(ctx)
 	fmt.Println("The random faults begin")
 	w.inject(ctx, planWith(shardFaults(), 5*time.Second, opts.seed, opts.duration))
 	fmt.Println("The faults have stopped; waiting for the operators to settle")
@@ -85,6 +91,9 @@ func (w *world) playSharded(ctx context.Context, audit auditLog, opts options) e
 	go func() { naiveEnding <- w.endNaive(ctx) }()
 	notTicking := w.checkTicking(ctx, "Once faults stop, every live object ticks again")
 	stranded := w.checkDeletions(ctx)
+	resources := w.checkResources(ctx, baseline)
+	w.reference.leaveToVeteran()
+	veteranNotTicking := w.checkTicking(ctx, "also under the oldest process")
 	end := <-naiveEnding
 	processes, naiveProcesses := w.reference.stop(), w.naive.stop()
 	if ctx.Err() != nil {
@@ -108,11 +117,14 @@ func (w *world) playSharded(ctx context.Context, audit auditLog, opts options) e
 		terms,
 		before.and(after),
 		checkRunsAfterDeletion(processes),
-		notTicking.and(checkSlots(history)),
+		notTicking.and(veteranNotTicking).and(checkSlots(history)),
 		stranded,
 		checkExits(all),
+		resources,
 		checkChildren(naiveProcesses, history.naive).and(checkRepeatedRuns(naiveProcesses, history.naive)),
 		end.unfinished.and(checkDailySlots(naiveProcesses, end)),
+		slowLease,
+		massFailure,
 		checkElectedCodeIfAny(naiveProcesses, grantsOf(history.assignments[naiveLock.Name], shard.Leader)),
 	)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"runtime"
 	"strings"
 	"time"
 
@@ -80,6 +81,30 @@ func handOverWithExpiredToken(ctx context.Context, s *scene) error {
 	}
 	s.say("a, which was restarted as a standby, rotates again; their work never overlapped")
 	return nil
+}
+
+func crashCostsASecond(ctx context.Context, s *scene) error {
+	if runtime.GOOS != "linux" {
+		s.say("skipped: only Linux gives proof that a process has ended")
+		return nil
+	}
+	killed, rotation, err := s.startRotating(ctx)
+	if err != nil {
+		return err
+	}
+	crash := time.Now()
+	killed.Kill()
+	s.say("SIGKILL: its Lease has %s to run", 2*rig.Patience)
+	restarted, err := s.startReplica("next", time.Hour)
+	if err != nil {
+		return err
+	}
+	if err := waitForWork(ctx, restarted, rig.Run, rotation); err != nil {
+		return err
+	}
+	gap := restarted.Log.Work()[0].Time.Sub(crash).Round(time.Millisecond)
+	s.say("the next process found proof of that in /dev/shm, released the Lease, and worked after %s", gap)
+	return errors.Join(s.expectNoLeaseOf(ctx, killed), rig.CheckNoOverlap(rotation.UID, killed, restarted))
 }
 
 func (s *scene) expectRefused(ctx context.Context, token tenuretest.Token) error {

@@ -1,4 +1,4 @@
-// Package scenarios plays six failures that Tenure exists to prevent, and a fleet that shares its work, against real operator
+// Package scenarios plays seven failures that Tenure exists to prevent, and a fleet that shares its work, against real operator
 // processes. The demo prints them and the end-to-end suite runs them as tests.
 package scenarios
 
@@ -26,6 +26,7 @@ func Cases() []Case {
 		{"A timer outlives failing status writes", "outage", timerOutlivesFailedWrites},
 		{"A rollout falls on a slot, which gets one run all the same", "rollout", rolloutFallsOnASlot},
 		{"A higher priority takes over, and leaves cleanly with an expired token", "handover", handOverWithExpiredToken},
+		{"A process is killed, and the next in its Pod works without waiting for the Lease", "crash", crashCostsASecond},
 		{"A deleted namespace with a finalized object really goes", "leaving", namespaceReallyGoes},
 		{"A wait survives a 410 and a token expiry, and returns when its waiter closes", "waiting", waitSurvives},
 		{"Three replicas share the work, and one leaves", "shards", replicasShareTheWork},

@@ -36,7 +36,7 @@ func BenchmarkForeignKeys(b *testing.B) {
 	cluster, events := newCluster(b), watch.NewFakeWithOptions(watch.FakeOptions{ChannelSize: 100})
 	opts := testkit.ManagerOptions(testapi.Scheme())
 	opts.LeaderElection, opts.LeaderElectionID, opts.LeaderElectionNamespace = true, lockName, "default"
-	settings := peering.Options{Shards: 64, ShardBy: peering.ShardByObject}
+	settings := peering.Options{Shards: 64, ShardBy: peering.ShardByObject, Sharded: "widget"}
 	other := must(peering.NewManager(cluster.Config(), opts, settings))
 	opts.Cache.NewInformer = func(given toolscache.ListerWatcher, obj runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
 		return toolscache.NewSharedIndexInformer(scriptedWatch{given, events}, obj, resync, indexers)

@@ -42,7 +42,7 @@ func BenchmarkPeakMemory(b *testing.B) {
 
 			first, second := election(tenure, "one").peaksAroundAStop()
 			atStart, atTakeOver = append(atStart, first), append(atTakeOver, second)
-			_, second = election(tenure, "sharded", "--peering-shards=8").peaksAroundAStop()
+			_, second = election(tenure, "sharded", "--peering-shards=8", "--peering-sharded=*").peaksAroundAStop()
 			withShards = append(withShards, second)
 		}
 		stockPeak := report.Quantile(theirs, 0.5)

@@ -75,7 +75,7 @@ func (f *fleet) close() {
 }
 
 func (f *fleet) awaitEven() {
-	for range 1200 {
+	for range 2400 {
 		time.Sleep(100 * time.Millisecond)
 		var stored coordinationv1.Lease
 		if f.cluster.Client().Get(f.b.Context(), types.NamespacedName{Namespace: f.namespace, Name: election.AssignmentName(f.lock)}, &stored) != nil {
@@ -144,9 +144,9 @@ func capacity(workers []*replica, objects int) float64 {
 	return rounds * owned
 }
 
-func BenchmarkShardCapacity(b *testing.B) {
-	const objects, shards = 10_000, 256
-	cluster, namespaces := newCluster(b), make([]string, 40)
+// populate spreads Widgets over 40 namespaces.
+func populate(b *testing.B, cluster *tenuretest.Cluster, objects int) (namespaces []string) {
+	namespaces = make([]string, 40)
 	var filling errgroup.Group
 	filling.SetLimit(8)
 	for i := range namespaces {
@@ -158,6 +158,13 @@ func BenchmarkShardCapacity(b *testing.B) {
 		}
 	}
 	check(filling.Wait())
+	return namespaces
+}
+
+func BenchmarkShardCapacity(b *testing.B) {
+	const objects, shards = 10_000, 256
+	cluster := newCluster(b)
+	namespaces := populate(b, cluster, objects)
 
 	work := []string{"--wait=20ms", "--requeue=1ms"}
 	// split runs a stock leader for each equal part of the namespaces.
@@ -177,7 +184,7 @@ func BenchmarkShardCapacity(b *testing.B) {
 	for _, size := range []struct {
 		replicas int
 		target   float64
-	}{{4, 3.7}, {8, 7}} {
+	}{{4, 3.7}, {8, 7.5}} {
 		theirs := split(size.replicas)
 		f.add(size.replicas)
 		f.awaitEven()

@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"strconv"
 	"strings"
@@ -27,16 +28,21 @@ const workerCommand = "worker"
 
 // runWorker is a replica with many objects. With --trace it prints the name of each object that it
 // reconciles, and otherwise once a second how many reconciles it has finished and how many objects it has.
+// With --qualified those names include the namespace.
 func runWorker(kubeconfig string) {
 	var opts peering.Options
 	flags := flag.NewFlagSet(workerCommand, flag.ExitOnError)
 	opts.BindFlags(flags)
 	kind, namespaces := flags.String("kind", tenure, ""), flags.String("namespaces", "", "")
 	wait, requeue, trace := flags.Duration("wait", 0, ""), flags.Duration("requeue", 0, ""), flags.Bool("trace", false, "")
+	qualified := flags.Bool("qualified", false, "")
 	check(flags.Parse(os.Args[2:]))
 	say := func(what string, number int64) { fmt.Println(what, number) }
 
 	cfg, mgrOpts := must(clientcmd.BuildConfigFromFlags("", kubeconfig)), testkit.ManagerOptions(testapi.Scheme())
+	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return listCounter{next, func() { say("list", time.Now().UnixNano()) }}
+	})
 	if *namespaces != "" {
 		mgrOpts.Cache.DefaultNamespaces = map[string]cache.Config{}
 		for name := range strings.SplitSeq(*namespaces, ",") {
@@ -57,7 +63,9 @@ func runWorker(kubeconfig string) {
 
 	var done atomic.Int64
 	check(ctrl.NewControllerManagedBy(mgr).For(&testapi.Widget{}).Complete(reconcile.Func(func(_ context.Context, req ctrl.Request) (ctrl.Result, error) {
-		if *trace {
+		if *qualified {
+			say(req.String(), time.Now().UnixNano())
+		} else if *trace {
 			say(req.Name, time.Now().UnixNano())
 		}
 		time.Sleep(*wait)
@@ -90,6 +98,20 @@ func runWorker(kubeconfig string) {
 		}
 	}()
 	check(mgr.Start(ctx))
+}
+
+// listCounter counts the lists of Widgets, be they streamed or in pages.
+type listCounter struct {
+	http.RoundTripper
+	count func()
+}
+
+func (c listCounter) RoundTrip(req *http.Request) (*http.Response, error) {
+	query := req.URL.Query()
+	if strings.HasSuffix(req.URL.Path, "/widgets") && !query.Has("continue") && (!query.Has("watch") || query.Has("sendInitialEvents")) {
+		c.count()
+	}
+	return c.RoundTripper.RoundTrip(req)
 }
 
 // spawnWorker starts a replica of runWorker. With shards at 0 it has the built-in election.
