@@ -147,7 +147,9 @@ func (m *Member) give(now Instant) {
 func (m *Member) spareShards(waited time.Duration) []int {
 	busyFor := map[int]time.Duration{}
 	numbers := slices.DeleteFunc(m.activeShards(), func(number int) bool {
-		busyFor[number] = m.busyFor(number)
+		if m.holding(number).caughtUp {
+			busyFor[number] = m.busyFor(number)
+		}
 		return busyFor[number] > waited
 	})
 	// Of equals, those that have been here longest go, so that no shard moves again before the others have.

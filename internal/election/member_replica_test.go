@@ -33,7 +33,7 @@ func settingsOf(count int) shard.Settings {
 }
 
 func (r *replica) becomeMember(timing election.Timing) {
-	r.member, r.tasks = election.NewMember(r.self, timing, settingsOf(r.shards), r.busyFor), map[int]*task{}
+	r.member, r.tasks = election.NewMember(r.self, timing, settingsOf(r.shards), r.askedBusyFor), map[int]*task{}
 	r.longWork = map[int]struct{ began, ends time.Duration }{}
 	r.machine = r.member.Machine
 }
@@ -134,6 +134,13 @@ func (r *replica) catchUp(terms []election.ShardTerm) {
 
 func (r *replica) workUntil(number int, ends time.Duration) {
 	r.longWork[number] = struct{ began, ends time.Duration }{r.now, ends}
+}
+
+func (r *replica) askedBusyFor(number int) time.Duration {
+	if r.tasks[number] == nil {
+		r.fail("%s was asked about the work in shard %d, before it was told of the term", r, number)
+	}
+	return r.busyFor(number)
 }
 
 func (r *replica) busyFor(number int) time.Duration {

@@ -75,10 +75,13 @@ func (w *world) runTrial(ctx context.Context, promise string, fault func(*findin
 }
 
 // awaitUsualLeaders waits until no hand-over is due: the reference operator's pods are equals, and
-// the naive operator's second pod outranks the others.
+// the naive operator's second pod outranks the others unless they are sharded.
 func (w *world) awaitUsualLeaders(ctx context.Context) error {
 	if err := w.awaitLeader(ctx, w.reference, w.reference.pods...); err != nil {
 		return err
+	}
+	if w.naive.sharded {
+		return w.awaitLeader(ctx, w.naive, w.naive.pods...)
 	}
 	return w.awaitLeader(ctx, w.naive, w.naive.pods[1])
 }
