@@ -6,9 +6,9 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/checkpoint"
 	"github.com/tenure-operator/tenure/internal/kinds"
 	"github.com/tenure-operator/tenure/internal/seam"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/checkpoint"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 )
 

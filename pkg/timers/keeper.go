@@ -15,8 +15,8 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/checkpoint"
 	"github.com/tenure-operator/tenure/internal/home"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/checkpoint"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
 )
 

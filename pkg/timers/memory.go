@@ -7,7 +7,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/channels"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/checkpoint"
+	"github.com/tenure-operator/tenure/internal/checkpoint"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 )
 

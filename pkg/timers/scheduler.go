@@ -11,9 +11,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/channels"
+	"github.com/tenure-operator/tenure/internal/checkpoint"
 	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/internal/text"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/checkpoint"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/feed"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"

@@ -5,7 +5,7 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/tenure-operator/tenure/pkg/timers/internal/checkpoint"
+	"github.com/tenure-operator/tenure/internal/checkpoint"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
+	"github.com/tenure-operator/tenure/internal/checkpoint"
 	"github.com/tenure-operator/tenure/internal/controls"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/checkpoint"
 )
 
 // maxAnswers is how many of an object's requests are remembered, in case a tool brings an old one back.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/tenure-operator/tenure/pkg/timers/internal/checkpoint"
+	"github.com/tenure-operator/tenure/internal/checkpoint"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/schedule"
 )
