@@ -106,7 +106,7 @@ var _ = Describe("An object's timers", func() {
 		proxy := must(cluster.NewProxy(cluster.Config()))
 		DeferCleanup(proxy.Close)
 		stall := proxy.Stall(tenuretest.Match{Verbs: []string{"patch"}})
-		first := shellFor(proxy.Config()).start("pause", "widget/a", "--timer=backup", "-n", namespace)
+		first := shellFor(proxy.Config()).start("pause", "widget/a", "--timer=backup", "--force", "-n", namespace)
 		Eventually(stall.Hits).ShouldNot(BeZero())
 		sh.run(exitOK, "pause", "widget/a", "--timer=verify", "-n", namespace)
 		stall.Heal()

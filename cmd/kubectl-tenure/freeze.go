@@ -55,10 +55,11 @@ func (p *plugin) freezeCommand() *cobra.Command {
 	var opts peering.FreezeOptions
 	var timeout time.Duration
 	command := &cobra.Command{
-		Use:   "freeze NAME --for DURATION [--reason TEXT]",
+		Use:   "freeze [NAME] --for DURATION [--reason TEXT]",
 		Short: "Stop the work of every replica for a while",
 		Long: "Stop the work of every replica for a while.\n\n" +
-			"It returns once the active replica has drained. The freeze outlives this command, and replaces one that is in force.",
+			"It returns once the active replica has drained. The freeze outlives this command, and replaces one that is in force.\n" +
+			"NAME may be left out if the namespace has one election.",
 		Example: `  kubectl tenure freeze rotation.tenure.dev -n tenure-system --for 30m --reason "restoring a backup"`,
 		RunE: func(command *cobra.Command, args []string) error {
 			name, err := electionName(args)
@@ -69,8 +70,9 @@ func (p *plugin) freezeCommand() *cobra.Command {
 				return errors.New("set --for to how long the work must stay stopped, such as 30m")
 			case timeout <= 0:
 				return errors.New("set --timeout above zero, such as 2m")
-			case len(opts.Reason) > maxReason || !utf8.ValidString(opts.Reason) || strings.ContainsFunc(opts.Reason, unicode.IsControl):
-				return fmt.Errorf("set --reason to one line of text, of at most %d bytes", maxReason)
+			}
+			if err := checkReason(opts.Reason); err != nil {
+				return err
 			}
 			return p.freeze(command.Context(), name, opts, timeout)
 		},
@@ -81,12 +83,49 @@ func (p *plugin) freezeCommand() *cobra.Command {
 	return command
 }
 
+func checkReason(reason string) error {
+	if len(reason) > maxReason || !utf8.ValidString(reason) || strings.ContainsFunc(reason, unicode.IsControl) {
+		return fmt.Errorf("set --reason to one line of text, of at most %d bytes", maxReason)
+	}
+	return nil
+}
+
+// connectToElection takes an empty name for the namespace's only election.
+func (p *plugin) connectToElection(ctx context.Context, command, name string) (cfg *rest.Config, key types.NamespacedName, err error) {
+	key.Name = name
+	cfg, key.Namespace, err = p.connect(ctx)
+	if err != nil || name != "" {
+		return cfg, key, err
+	}
+	client, err := coordinationclient.NewForConfig(cfg)
+	if err != nil {
+		return nil, key, err
+	}
+	list, err := client.Leases(key.Namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, key, explain(err, "list on leases.coordination.k8s.io in namespace "+key.Namespace+", or to name the election")
+	}
+	var names []string
+	for _, found := range election.Survey(list.Items) {
+		names = append(names, found.Name)
+	}
+	switch len(names) {
+	case 0:
+		err = fmt.Errorf("namespace %s has no Tenure election; choose another with -n, or name the election; `kubectl tenure peers -A` lists them", key.Namespace)
+	case 1:
+		key.Name = names[0]
+		return cfg, key, nil
+	default:
+		err = fmt.Errorf("name the election, since namespace %s has %d: %s", key.Namespace, len(names), listSome(names, false))
+	}
+	return nil, key, failure{err, exitUsage, fmt.Sprintf("See `kubectl tenure %s --help`.", command)}
+}
+
 func (p *plugin) freeze(ctx context.Context, name string, opts peering.FreezeOptions, timeout time.Duration) error {
-	cfg, namespace, err := p.connect(ctx)
+	cfg, key, err := p.connectToElection(ctx, "freeze", name)
 	if err != nil {
 		return err
 	}
-	key := types.NamespacedName{Namespace: namespace, Name: name}
 	const verbs = "get, list, watch, create, update and delete"
 
 	// Freeze would retry a wrong address or a refused login until the timeout.
@@ -111,12 +150,12 @@ func (p *plugin) freeze(ctx context.Context, name string, opts peering.FreezeOpt
 	defer cancel()
 	if err := peering.Freeze(waiting, cfg, key, opts); errors.Is(err, gaveUp) {
 		return failure{err, exitNotFrozen, fmt.Sprintf(
-			"Do not count on the work having stopped. See `kubectl tenure peers %s -n %s`, or raise --timeout.", name, namespace)}
+			"Do not count on the work having stopped. See `kubectl tenure peers %s -n %s`, or raise --timeout.", key.Name, key.Namespace)}
 	} else if err != nil {
 		return explainLease(err, key, verbs)
 	}
 	freeze := &freezeStatus{Reason: opts.Reason, Until: timestamp(time.Now().Add(opts.Duration))}
-	return p.print(freezeReport{Namespace: namespace, Name: name, Result: resultFrozen, Freeze: freeze})
+	return p.print(freezeReport{Namespace: key.Namespace, Name: key.Name, Result: resultFrozen, Freeze: freeze})
 }
 
 func readLock(ctx context.Context, cfg *rest.Config, key types.NamespacedName) (*election.Lock, error) {
@@ -134,7 +173,7 @@ func readLock(ctx context.Context, cfg *rest.Config, key types.NamespacedName) (
 
 func (p *plugin) resumeCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:     "resume NAME",
+		Use:     "resume [NAME]",
 		Short:   "End a freeze, whoever made it",
 		Example: "  kubectl tenure resume rotation.tenure.dev -n tenure-system",
 		RunE: func(command *cobra.Command, args []string) error {
@@ -148,17 +187,17 @@ func (p *plugin) resumeCommand() *cobra.Command {
 }
 
 func (p *plugin) resume(ctx context.Context, name string) error {
-	cfg, namespace, err := p.connect(ctx)
+	cfg, key, err := p.connectToElection(ctx, "resume", name)
 	if err != nil {
 		return err
 	}
-	key, result := types.NamespacedName{Namespace: namespace, Name: name}, resultResumed
+	result := resultResumed
 	if err := peering.Resume(ctx, cfg, key); errors.Is(err, peering.ErrNotFrozen) {
 		result = resultNotFrozen
 	} else if err != nil {
 		return explainLease(err, key, "get and update")
 	}
-	return p.print(freezeReport{Namespace: namespace, Name: name, Result: result})
+	return p.print(freezeReport{Namespace: key.Namespace, Name: key.Name, Result: result})
 }
 
 func explainLease(err error, key types.NamespacedName, verbs string) error {

@@ -1,6 +1,6 @@
 // Command kubectl-tenure is a kubectl plugin for operators built with Tenure. It shows their leader
-// elections, freezes and resumes their work, pauses and runs an object's timers, and finds what blocks the
-// deletion of a namespace. docs/kubectl.md is its manual.
+// elections, freezes and resumes their work, explains, pauses and runs an object's timers, and finds what blocks
+// the deletion of a namespace. docs/kubectl.md is its manual.
 package main
 
 import (
@@ -28,6 +28,7 @@ type plugin struct {
 	streams genericiooptions.IOStreams
 	kube    *genericclioptions.ConfigFlags
 	format  format
+	manager fieldManager
 	// argsChecked is false while an error can only be about the command line.
 	argsChecked bool
 }
@@ -42,7 +43,7 @@ func main() {
 }
 
 func newPlugin(stdout, stderr io.Writer) *plugin {
-	return &plugin{streams: genericiooptions.IOStreams{Out: stdout, ErrOut: stderr}, kube: genericclioptions.NewConfigFlags(true)}
+	return &plugin{streams: genericiooptions.IOStreams{Out: stdout, ErrOut: stderr}, kube: genericclioptions.NewConfigFlags(true), manager: defaultFieldManager}
 }
 
 func (p *plugin) execute(ctx context.Context, args []string) exitCode {
@@ -68,8 +69,9 @@ func (p *plugin) root() *cobra.Command {
 	timeout := root.PersistentFlags().Lookup("request-timeout")
 	timeout.DefValue, timeout.Usage = requestTimeout.String(), "How long to wait for the answer to one request"
 	root.PersistentFlags().VarP(&p.format, "output", "o", "Output format: json, yaml or wide")
+	root.PersistentFlags().Var(&p.manager, "field-manager", "The name under which the server records what a command writes")
 	root.AddCommand(p.peersCommand(), p.shardsCommand(), p.freezeCommand(), p.resumeCommand(), p.namespacesCommand())
-	root.AddCommand(p.pauseCommand(), p.unpauseCommand(), p.runCommand())
+	root.AddCommand(p.timersCommand(), p.explainCommand(), p.pauseCommand(), p.unpauseCommand(), p.runCommand())
 	return root
 }
 
@@ -84,6 +86,7 @@ func (p *plugin) connect(ctx context.Context) (cfg *rest.Config, namespace strin
 		return nil, "", advise(err, "Check --kubeconfig, --context and KUBECONFIG.")
 	}
 	cfg.UserAgent = "kubectl-tenure/" + version()
+	cfg.Wrap(p.manager.wrap)
 	cfg.QPS, cfg.Burst = 100, 300 // checking a Terminating namespace takes one list for each kind
 	if cfg.Timeout == 0 {
 		cfg.Timeout = requestTimeout

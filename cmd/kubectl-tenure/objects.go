@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -18,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/discovery/cached/memory"
 	"k8s.io/client-go/metadata"
@@ -27,8 +29,8 @@ import (
 	"github.com/tenure-operator/tenure/internal/controls"
 )
 
-// This file finds and annotates the objects of pause, unpause and run. It does not use cli-runtime's
-// resource.Builder, which takes no context and whose errors do not tell which exit code applies.
+// This file finds and annotates the objects of explain, pause, unpause and run. It does not use
+// cli-runtime's resource.Builder, which takes no context and whose errors do not tell which exit code applies.
 
 const (
 	targetUsage = "(TYPE/NAME... | TYPE -l SELECTOR) [--timer NAME]"
@@ -46,11 +48,23 @@ type target struct {
 	allNamespaces bool
 	// timers is empty for all.
 	timers []string
+	// operatorNamespace is empty for any.
+	operatorNamespace string
+	force, readOnly   bool
 }
 
 func (t *target) bindFlags(command *cobra.Command) {
 	command.Flags().StringVarP(&t.selector, "selector", "l", "", "Choose the objects of TYPE by their labels")
 	command.Flags().BoolVarP(&t.allNamespaces, "all-namespaces", "A", false, "With -l, choose objects in every namespace")
+	t.bindTimerFlags(command)
+}
+
+func (t *target) bindForce(command *cobra.Command) {
+	command.Flags().BoolVar(&t.force, "force", false, "Write the annotation although no timer is known that would obey it")
+}
+
+func (t *target) bindTimerFlags(command *cobra.Command) {
+	command.Flags().StringVar(&t.operatorNamespace, "operator-namespace", "", "Look for the timers' Leases only here, and not in every namespace")
 	command.Flags().StringSliceVar(&t.timers, "timer", nil, "Only this timer, or these with commas; the default is all of them")
 }
 
@@ -81,6 +95,8 @@ func (t *target) parse(command *cobra.Command, args []string) error {
 		return errors.New("use --all-namespaces with -l, and -n with a name")
 	case slices.ContainsFunc(t.names, func(name string) bool { return name == "" || len(content.IsPathSegmentName(name)) > 0 }):
 		return errors.New("give each object as TYPE/NAME, and use -n for its namespace")
+	case t.operatorNamespace != "" && len(validation.IsDNS1123Label(t.operatorNamespace)) > 0:
+		return errors.New("set --operator-namespace to the name of one namespace")
 	case command.Flags().Changed("timer") && len(t.timers) == 0: // as from an unset variable, which must not mean all
 		return errors.New("set --timer to a name, or leave it out for all timers")
 	}
@@ -95,10 +111,13 @@ func (t *target) parse(command *cobra.Command, args []string) error {
 // objectSet is a target on a server.
 type objectSet struct {
 	*target
+	cfg     *rest.Config
 	client  metadata.Getter
 	mapping *meta.RESTMapping
 	// namespace is empty for all, and for a kind that has none.
 	namespace string
+	// ownNamespace is that of -n or the kubeconfig.
+	ownNamespace string
 }
 
 // findObjects returns at least one object, or an error.
@@ -117,7 +136,7 @@ func (p *plugin) findObjects(ctx context.Context, t *target) (*objectSet, []*obj
 	if err != nil {
 		return nil, nil, err
 	}
-	set := &objectSet{target: t, client: client.Resource(mapping.Resource), mapping: mapping}
+	set := &objectSet{target: t, cfg: cfg, ownNamespace: namespace, client: client.Resource(mapping.Resource), mapping: mapping}
 	if mapping.Scope.Name() == meta.RESTScopeNameNamespace && !t.allNamespaces {
 		set.namespace = namespace
 	}
@@ -182,27 +201,46 @@ func (s *objectSet) reread(ctx context.Context, obj *objectMeta) (*objectMeta, e
 	return s.client.Namespace(obj.Namespace).Get(ctx, obj.Name, metav1.GetOptions{})
 }
 
-// annotate sets an annotation, or removes it if value is empty. If ifUnchanged, a newer object gives a conflict.
-func (s *objectSet) annotate(ctx context.Context, obj *objectMeta, key, value string, ifUnchanged bool) (*objectMeta, error) {
+// annotate sets annotations, and removes those whose value is empty. If ifUnchanged, a newer object gives a conflict.
+func (s *objectSet) annotate(ctx context.Context, obj *objectMeta, values map[string]string, ifUnchanged bool) (*objectMeta, error) {
 	var patch struct {
 		Metadata struct {
 			ResourceVersion string             `json:"resourceVersion,omitempty"`
 			Annotations     map[string]*string `json:"annotations"`
 		} `json:"metadata"`
 	}
-	patch.Metadata.Annotations = map[string]*string{key: nil}
-	if value != "" {
-		patch.Metadata.Annotations[key] = &value
+	patch.Metadata.Annotations = map[string]*string{}
+	for key, value := range values {
+		patch.Metadata.Annotations[key] = nil
+		if value != "" {
+			patch.Metadata.Annotations[key] = &value
+		}
 	}
 	if ifUnchanged {
 		patch.Metadata.ResourceVersion = obj.ResourceVersion
 	}
+	return s.patch(ctx, obj, types.MergePatchType, patch)
+}
+
+// shareAnnotations becomes an owner of annotations that the object has already. Only an apply does that.
+func (s *objectSet) shareAnnotations(ctx context.Context, obj *objectMeta, values map[string]string) error {
+	applied := objectMeta{ObjectMeta: metav1.ObjectMeta{Name: obj.Name, UID: obj.UID, ResourceVersion: obj.ResourceVersion, Annotations: values}}
+	applied.SetGroupVersionKind(s.mapping.GroupVersionKind)
+	maps.DeleteFunc(values, func(_, value string) bool { return value == "" })
+	_, err := s.patch(ctx, obj, types.ApplyPatchType, applied)
+	return err
+}
+
+func (s *objectSet) patch(ctx context.Context, obj *objectMeta, patchType types.PatchType, patch any) (*objectMeta, error) {
 	data, err := json.Marshal(patch)
 	if err != nil {
 		return nil, err
 	}
-	return s.client.Namespace(obj.Namespace).Patch(ctx, obj.Name, types.MergePatchType, data, metav1.PatchOptions{FieldManager: "kubectl-tenure"})
+	return s.client.Namespace(obj.Namespace).Patch(ctx, obj.Name, patchType, data, metav1.PatchOptions{})
 }
+
+// kind is as a timer's Lease has it.
+func (s *objectSet) kind() string { return s.mapping.GroupVersionKind.GroupKind().String() }
 
 // changeEach returns the results for the objects that were changed, and the first error. One object's failure
 // does not keep the others from being changed, and one that was chosen by its labels may be gone.
@@ -244,6 +282,8 @@ func (s *objectSet) explain(err error) error {
 		return err
 	case apierrors.IsNotFound(err):
 		return failure{fmt.Errorf("%w%s", err, s.where()), exitNotFound, "Check its name and -n."}
+	case s.readOnly:
+		return explain(err, "get on "+s.mapping.Resource.GroupResource().String()+s.where())
 	case len(s.names) == 0:
 		return explain(err, "get, list and patch on "+s.mapping.Resource.GroupResource().String()+s.where())
 	default:

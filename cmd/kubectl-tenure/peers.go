@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -34,11 +33,9 @@ func (p *plugin) peersCommand() *cobra.Command {
 		Example: `  kubectl tenure peers --all-namespaces
   kubectl tenure peers rotation.tenure.dev -n tenure-system --watch`,
 		RunE: func(command *cobra.Command, args []string) (err error) {
-			if len(args) > 0 {
-				c.name, err = electionName(args)
-				if err != nil {
-					return err
-				}
+			c.name, err = electionName(args)
+			if err != nil {
+				return err
 			}
 			return c.run(command.Context())
 		},
@@ -48,10 +45,11 @@ func (p *plugin) peersCommand() *cobra.Command {
 	return command
 }
 
+// electionName returns "" if there is no argument.
 func electionName(args []string) (string, error) {
 	switch {
 	case len(args) == 0:
-		return "", errors.New("name the election; `kubectl tenure peers` lists them")
+		return "", nil
 	case len(args) > 1:
 		return "", fmt.Errorf("name one election, not %q", args)
 	case strings.Contains(args[0], "/"):

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -23,6 +24,8 @@ const (
 	minRunPoll = 250 * time.Millisecond
 	// otherTimersWait is how long after an object's first answer its other timers may still give theirs.
 	otherTimersWait = time.Second
+	// maxExplained is for how many objects the operator is asked why it has not answered.
+	maxExplained = 5
 )
 
 // runReport is the result of run.
@@ -37,6 +40,8 @@ type runItem struct {
 	Timers []timerAnswer `json:"timers,omitempty"`
 	// Unanswered has the timers of --timer that have not answered.
 	Unanswered []string `json:"unanswered,omitempty"`
+	// Why says why there is no answer, for the first few objects.
+	Why []string `json:"why,omitempty"`
 
 	obj *objectMeta
 	// firstAnswer is when a timer's answer was first seen.
@@ -54,20 +59,22 @@ type timerAnswer struct {
 type runResult string
 
 const (
-	runRequested  runResult = "Requested"
-	runSucceeded  runResult = "Succeeded"
-	runFailed     runResult = "Failed"
-	runUnanswered runResult = "Unanswered"
-	runUnfinished runResult = "Unfinished"
-	runReplaced   runResult = "Replaced"
-	runDeleted    runResult = "Deleted"
+	runRequested   runResult = "Requested"
+	runSucceeded   runResult = "Succeeded"
+	runFailed      runResult = "Failed"
+	runUnanswered  runResult = "Unanswered"
+	runUnfinished  runResult = "Unfinished"
+	runReplaced    runResult = "Replaced"
+	runDeleted     runResult = "Deleted"
+	runTerminating runResult = "Terminating"
 )
 
 var runRemarks = map[runResult]string{
-	runRequested:  "a run is requested",
-	runUnanswered: "no answer",
-	runReplaced:   "someone replaced or removed the request",
-	runDeleted:    "deleted before there was a result",
+	runRequested:   "a run is requested",
+	runUnanswered:  "no answer",
+	runReplaced:    "someone replaced or removed the request",
+	runDeleted:     "deleted before there was a result",
+	runTerminating: "it is being deleted, so its timers start no run",
 }
 
 func (r runReport) describe(to *page) {
@@ -86,6 +93,9 @@ func (r runReport) describe(to *page) {
 			to.line("%s: no answer from %s", item.short, listSome(item.Unanswered, true))
 		} else if remark, ok := runRemarks[item.Result]; ok {
 			to.line("%s: %s", item.short, remark)
+		}
+		for _, why := range item.Why {
+			to.line("  %s", abridge(why, maxNote))
 		}
 	}
 }
@@ -119,6 +129,7 @@ func (p *plugin) runCommand() *cobra.Command {
 		},
 	}
 	opts.bindFlags(command)
+	opts.bindForce(command)
 	command.Flags().BoolVar(&opts.wait, "wait", false, "Wait for the run, and exit with its result")
 	command.Flags().DurationVar(&opts.timeout, "timeout", 10*time.Minute, "With --wait, how long to wait for the result")
 	command.Flags().DurationVar(&opts.answerTimeout, "answer-timeout", 30*time.Second, "With --wait, how long to wait for an operator to accept the request")
@@ -127,20 +138,65 @@ func (p *plugin) runCommand() *cobra.Command {
 
 func (p *plugin) run(ctx context.Context, opts *runOptions) error {
 	set, objects, err := p.findObjects(ctx, &opts.target)
+	if err == nil {
+		err = p.checkObeyed(ctx, set, false)
+	}
 	if err != nil {
 		return err
 	}
 	text := time.Now().UTC().Format(time.RFC3339) + " " + rand.Text()[:8]
 	report := runReport{Request: controls.Request{Timers: opts.timers, Text: text}.String()}
 	report.Items, err = changeEach(set, objects, func(obj *objectMeta) (*runItem, error) {
-		stored, err := set.annotate(ctx, obj, controls.RunNowKey, report.Request, false)
+		if obj.DeletionTimestamp != nil {
+			return &runItem{objectName: set.nameOf(obj), Result: runTerminating, obj: obj, done: true}, nil
+		}
+		stored, err := set.annotate(ctx, obj, map[string]string{controls.RunNowKey: report.Request}, false)
 		return &runItem{objectName: set.nameOf(obj), Result: runRequested, obj: stored}, err
 	})
 	if err == nil && opts.wait {
 		p.note("Waiting for %s.", count(len(report.Items), "object"))
-		err = cmp.Or(report.await(ctx, set, opts), report.worstError())
+		err = report.await(ctx, set, opts)
+		if err == nil {
+			report.explainSilence(ctx, set)
+		}
+	}
+	// Without --wait, an object that was chosen by its labels may be on its way out.
+	if err == nil && (opts.wait || len(opts.names) > 0) {
+		err = report.worstError()
 	}
 	return cmp.Or(p.print(report), err)
+}
+
+// explainSilence asks about the objects that have had no answer. Without the rights for that it adds nothing.
+func (r runReport) explainSilence(ctx context.Context, set *objectSet) {
+	silent := slices.DeleteFunc(slices.Clone(r.Items), func(item *runItem) bool { return item.Result != runUnanswered })
+	var asking sync.WaitGroup
+	for _, item := range silent[:min(len(silent), maxExplained)] {
+		asking.Go(func() {
+			report, err := set.explainObject(ctx, item.obj, answerTimeout)
+			if cause, ok := errors.AsType[failure](err); ok && cause.code == exitNotFound {
+				item.Why = []string{cause.Error() + ". " + whyNoLease}
+			}
+			for _, e := range report.Timers {
+				answered := slices.ContainsFunc(item.Timers, func(answer timerAnswer) bool { return answer.Name == e.Name })
+				if !answered {
+					item.Why = append(item.Why, e.Name+": "+whyUnanswered(e))
+				}
+			}
+		})
+	}
+	asking.Wait()
+}
+
+func whyUnanswered(e explanation) string {
+	switch {
+	case !e.Controls:
+		return "The operator has not given it the option Controls."
+	case e.Error != "":
+		return e.Message + " Its last error: " + e.Error
+	default:
+		return e.Message
+	}
 }
 
 // await looks at the objects until each has a result or the time is up. It goes on through an outage of the server.
@@ -195,6 +251,9 @@ func (r runReport) refresh(ctx context.Context, set *objectSet) error {
 		switch {
 		case ok || err == nil && obj.UID == item.obj.UID:
 			item.judge(obj.Annotations, r.Request, set.timers, time.Now())
+			if obj.DeletionTimestamp != nil && (item.Result == runUnanswered || item.Result == runUnfinished) {
+				item.Result, item.done = runTerminating, true
+			}
 		case err == nil || apierrors.IsNotFound(err):
 			item.Result, item.done = runDeleted, true
 		default:
@@ -248,13 +307,15 @@ func (r runReport) worstError() error {
 			counts[item.Result]++
 		}
 	}
-	switch rest := len(r.Items) - counts[runSucceeded]; {
+	switch rest := len(r.Items) - counts[runSucceeded] - counts[runRequested]; {
 	case counts[runFailed] > 0:
 		return failure{fmt.Errorf("the run failed for %s", count(counts[runFailed], "object")), exitRunFailed, ""}
 	case counts[runUnanswered] > 0:
 		return failure{fmt.Errorf("no operator answered for %s", count(counts[runUnanswered], "object")), exitUnanswered,
-			"Check that the operator is active and not frozen (`kubectl tenure peers -A`), that it serves the namespace, that it has such a timer with the option Controls, and that it may patch the object. " +
-				"The request stays; to withdraw it, remove the annotation " + controls.RunNowKey + "."}
+			"`kubectl tenure explain TYPE/NAME` says why. The request stays; to withdraw it, remove the annotation " + controls.RunNowKey + "."}
+	case rest > 0 && rest == counts[runTerminating]+counts[runDeleted]:
+		return failure{fmt.Errorf("there is no result for %s, because a deletion ends an object's runs", count(rest, "object")), exitNoResult,
+			"If the deletion does not finish, `kubectl tenure explain TYPE/NAME` says whether a timer holds it up."}
 	case rest > 0:
 		return failure{fmt.Errorf("there is no result for %s", count(rest, "object")), exitNoResult,
 			"A run that was accepted goes on. Its result will be in the annotation " + controls.RecordKey("TIMER") + "."}

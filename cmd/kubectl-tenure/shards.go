@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,8 +21,12 @@ import (
 	"github.com/tenure-operator/tenure/internal/shard"
 )
 
+// The values of --work.
+const shardedWork, singletonWork = "sharded", "singleton"
+
 func (p *plugin) shardsCommand() *cobra.Command {
 	var ownerOf []string
+	var work string
 	command := &cobra.Command{
 		Use:   "shards [NAME]",
 		Short: "Show which replica has which shards, and who owns a namespace or an object",
@@ -29,13 +34,13 @@ func (p *plugin) shardsCommand() *cobra.Command {
 			"NAME is the operator's leader election ID. It may be left out if the namespace has one sharded election.",
 		Example: `  kubectl tenure shards -n tenure-system
   kubectl tenure shards -n tenure-system --owner-of default/example`,
-		RunE: func(command *cobra.Command, args []string) (err error) {
-			var name string
-			if len(args) > 0 {
-				name, err = electionName(args)
-				if err != nil {
-					return err
-				}
+		RunE: func(command *cobra.Command, args []string) error {
+			name, err := electionName(args)
+			if err != nil {
+				return err
+			}
+			if work != "" && (len(ownerOf) == 0 || work != shardedWork && work != singletonWork) {
+				return errors.New("set --work to sharded or singleton, and use it with --owner-of")
 			}
 			keys := make([]types.NamespacedName, len(ownerOf))
 			for i, text := range ownerOf {
@@ -44,10 +49,11 @@ func (p *plugin) shardsCommand() *cobra.Command {
 					return err
 				}
 			}
-			return p.shards(command.Context(), name, keys)
+			return p.shards(command.Context(), name, keys, work)
 		},
 	}
 	command.Flags().StringArrayVar(&ownerOf, "owner-of", nil, "Show only who owns NAMESPACE, NAMESPACE/NAME, or /NAME of a cluster-scoped object; may be repeated")
+	command.Flags().StringVar(&work, "work", "", "With --owner-of, whether you mean sharded or singleton controllers and timers; needed if there are singletons")
 	return command
 }
 
@@ -59,7 +65,7 @@ func parseKey(text string) (types.NamespacedName, error) {
 	return types.NamespacedName{Namespace: namespace, Name: name}, nil
 }
 
-func (p *plugin) shards(ctx context.Context, name string, keys []types.NamespacedName) error {
+func (p *plugin) shards(ctx context.Context, name string, keys []types.NamespacedName, work string) error {
 	cfg, namespace, err := p.connect(ctx)
 	if err != nil {
 		return err
@@ -77,29 +83,42 @@ func (p *plugin) shards(ctx context.Context, name string, keys []types.Namespace
 	if err != nil {
 		return err
 	}
-	if i := slices.IndexFunc(keys, func(key types.NamespacedName) bool { return key.Name == "" }); i >= 0 && found.Assignment.By == shard.ByObject {
+	if i := slices.IndexFunc(keys, func(key types.NamespacedName) bool { return key.Name == "" }); i >= 0 && work != singletonWork && found.Assignment.By == shard.ByObject {
 		return failure{fmt.Errorf("the election is sharded by object, so the namespace %q has no one owner", keys[i].Namespace), exitUsage,
 			"Name an object, as in --owner-of NAMESPACE/NAME."}
 	}
-	p.warnOfMissingNamespaces(ctx, cfg, keys)
-	return p.print(shardsReportOn(namespace, found, keys, time.Now()))
+	for _, key := range keys {
+		if err := p.checkKey(ctx, cfg, key); err != nil {
+			return err
+		}
+	}
+	if singletons := found.Assignment.Singletons; len(keys) > 0 && singletons != "" && work == "" {
+		return failure{fmt.Errorf("an object has two owners: the leader for the singletons (%s), and that of its shard for all other work", abridge(singletons, maxSentence)),
+			exitUsage, "Add --work=singleton or --work=sharded. For an object's timers, use `kubectl tenure explain TYPE/NAME`."}
+	}
+	return p.print(shardsReportOn(namespace, found, keys, work == singletonWork, time.Now()))
 }
 
-// warnOfMissingNamespaces catches TYPE/NAME, which other commands take, and which has a shard like any
-// other text. It says nothing if the user may not read Namespaces.
-func (p *plugin) warnOfMissingNamespaces(ctx context.Context, cfg *rest.Config, keys []types.NamespacedName) {
+// checkKey catches TYPE/NAME, which other commands take, and which has a shard like any other text.
+func (p *plugin) checkKey(ctx context.Context, cfg *rest.Config, key types.NamespacedName) error {
+	const advice = "--owner-of takes NAMESPACE/NAME, not TYPE/NAME. For an object's timers, use `kubectl tenure explain TYPE/NAME`."
 	client, err := coreclient.NewForConfig(cfg)
-	if err != nil {
-		return
+	if err != nil || key.Namespace == "" {
+		return err
 	}
-	for _, key := range keys {
-		if key.Namespace == "" {
-			continue
-		}
-		if _, err := client.Namespaces().Get(ctx, key.Namespace, metav1.GetOptions{}); apierrors.IsNotFound(err) {
-			p.note("Warning: there is no namespace %q. --owner-of takes NAMESPACE/NAME, not TYPE/NAME.", key.Namespace)
+	_, err = client.Namespaces().Get(ctx, key.Namespace, metav1.GetOptions{})
+	switch {
+	case err == nil:
+	case apierrors.IsNotFound(err) && key.Name == "":
+		p.note("Warning: there is no namespace %q yet.", key.Namespace)
+	case apierrors.IsNotFound(err):
+		return failure{fmt.Errorf("there is no namespace %q", key.Namespace), exitUsage, advice}
+	case key.Name != "":
+		if _, unknown := mappingOf(cfg, key.Namespace); unknown == nil {
+			return failure{fmt.Errorf("%q is a type, and may not be a namespace: %w", key.Namespace, err), exitUsage, advice}
 		}
 	}
+	return nil
 }
 
 // chooseSharded returns the one election whose lock sharded replicas hold.

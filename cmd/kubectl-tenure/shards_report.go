@@ -54,7 +54,7 @@ func withoutLeader(numbers []int) []int {
 	return slices.DeleteFunc(append([]int{}, numbers...), func(number int) bool { return number == shard.Leader })
 }
 
-func shardsReportOn(namespace string, e *election.Election, keys []types.NamespacedName, now time.Time) shardsReport {
+func shardsReportOn(namespace string, e *election.Election, keys []types.NamespacedName, ofSingleton bool, now time.Time) shardsReport {
 	plan := e.Assignment
 	report := shardsReport{
 		Namespace: namespace, Name: e.Name, Count: plan.Count, By: plan.By, Hash: shard.Hash,
@@ -78,6 +78,9 @@ func shardsReportOn(namespace string, e *election.Election, keys []types.Namespa
 
 	for _, key := range keys {
 		number := plan.Of(key)
+		if ofSingleton {
+			number = shard.Leader
+		}
 		grant := plan.Grant(number)
 		status := keyStatus{Namespace: key.Namespace, Name: key.Name, Term: grant.Term, State: stateVacant}
 		if number != shard.Leader {

@@ -92,8 +92,10 @@ var _ = Describe("shards", func() {
 		))
 		_, stderr := sh.run(exitUsage, "shards", "-n", namespace, "--owner-of", "team-a")
 		Expect(stderr).To(ContainSubstring("--owner-of NAMESPACE/NAME"))
-		_, stderr = shellFor(cluster.Config()).run(exitOK, "shards", "-n", namespace, "--owner-of", "widget/front-door")
-		Expect(stderr).To(ContainSubstring("not TYPE/NAME"))
+		for _, person := range []shell{sh, shellFor(cluster.Config())} {
+			_, stderr = person.run(exitUsage, "shards", "-n", namespace, "--owner-of", "widget/front-door")
+			Expect(stderr).To(ContainSubstring("not TYPE/NAME"))
+		}
 
 		Expect(cluster.Client().Create(ctx, &testapi.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: key.Name}})).To(Succeed())
 		Eventually(stuck).Should(Receive())
@@ -123,6 +125,23 @@ var _ = Describe("shards", func() {
 
 		Expect(table("shards")).To(ContainElements(`dead\x1b[2J Silent yes 2 1,4`, "<none> Vacant - 3 0,2-3"))
 		Expect(table("shards", "--owner-of", "/node-1")).To(ContainElement(`- node-1 leader dead\x1b[2J 1 Silent`))
+	})
+
+	It("does not guess whether an object is meant for a singleton", func(ctx SpecContext) {
+		key := types.NamespacedName{Namespace: namespace, Name: lease}
+		lock := (&election.Lock{Holder: election.GroupHolder, Instance: "group", Duration: time.Minute}).Encode(key, nil, time.Now())
+		Expect(cluster.Client().Create(ctx, lock)).To(Succeed())
+		plan := shard.NewAssignment(shard.Settings{Layout: shard.Layout{Count: 2, By: shard.ByNamespace}, Singletons: "allocator"})
+		plan.Group, plan.LockUID, plan.Term = "group", string(lock.UID), 1
+		plan.Members = []shard.Member{{Instance: "a", Identity: "chief", Duration: time.Minute}, {Instance: "b", Identity: "worker", Duration: time.Minute}}
+		plan.GrantTo("a", shard.Leader)
+		plan.GrantTo("b", 0, 1)
+		Expect(cluster.Client().Create(ctx, (&election.AssignmentLease{Plan: plan}).Encode(key))).To(Succeed())
+
+		_, stderr := sh.run(exitUsage, "shards", "-n", namespace, "--owner-of", "team-a/x")
+		Expect(stderr).To(And(ContainSubstring("allocator"), ContainSubstring("--work=singleton")))
+		Expect(table("shards", "--owner-of", "team-a/x", "--work=singleton")).To(ContainElement(ContainSubstring("leader chief")))
+		Expect(table("shards", "--owner-of", "team-a/x", "--work=sharded")).To(ContainElement(ContainSubstring("worker")))
 	})
 
 	It("says what is wrong with a key, or with an election that has no shards", func() {

@@ -77,15 +77,21 @@ func (x *Index) For(scope Scope) *Index {
 	return x
 }
 
-// Find says where an object starts in a term that sees it now.
-func (x *Index) Find(o Object, now time.Time) (start Start) {
+// newest returns the entry that speaks for a key.
+func (x *Index) newest(key types.NamespacedName) (_ entry, ok bool) {
 	newest := entry{position: -1}
 	for _, layout := range x.layouts {
-		if e, ok := x.entries[scopeOf(layout, o.Key)]; ok && e.position > newest.position {
+		if e, ok := x.entries[scopeOf(layout, key)]; ok && e.position > newest.position {
 			newest = e
 		}
 	}
-	if newest.position < 0 {
+	return newest, newest.position >= 0
+}
+
+// Find says where an object starts in a term that sees it now.
+func (x *Index) Find(o Object, now time.Time) (start Start) {
+	newest, ok := x.newest(o.Key)
+	if !ok {
 		return start
 	}
 	// A clock that is or was far ahead, be it the server's or a predecessor's, must not silence the timer.

@@ -15,16 +15,15 @@ import (
 
 const (
 	roleLabel, role = "tenure.dev/role", "timer"
-
-	timerKey, kindKey = "tenure.dev/timer", "tenure.dev/kind"
-	recordKey         = "tenure.dev/checkpoints"
+	recordKey       = "tenure.dev/checkpoints"
 )
 
 // Store keeps a timer's Record in a Lease. Only one goroutine at a time may use it.
 type Store struct {
 	Leases coordinationclient.LeaseInterface
-	// Name is the Lease's. Timer and Kind are for whoever reads it.
-	Name, Timer, Kind string
+	// Name is the Lease's.
+	Name  string
+	Owner Owner
 	// OnLoss is told when the Lease has been deleted or cannot be understood. It is then replaced.
 	OnLoss func(error)
 	// OnCreate is told when Load has made the first Lease.
@@ -56,6 +55,18 @@ func (s *Store) Load(ctx context.Context, now time.Time) (Record, error) {
 		return err
 	})
 	return s.record, err
+}
+
+// Describe makes the Lease say what Owner does. It makes no request if that was so at the last one.
+func (s *Store) Describe(ctx context.Context) error {
+	isDescribed := func() bool { return s.lease != nil && OwnerOf(s.lease) == s.Owner }
+	if isDescribed() {
+		return nil
+	}
+	if err := s.read(ctx); err != nil || isDescribed() {
+		return err
+	}
+	return s.write(ctx, s.record)
 }
 
 // Save adds the result of checkpoints to the Record. It calls that before each attempt, and stops if there
@@ -111,8 +122,9 @@ func (s *Store) write(ctx context.Context, record Record) (err error) {
 	}
 	lease.Name = s.Name
 	metav1.SetMetaDataLabel(&lease.ObjectMeta, roleLabel, role)
-	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, timerKey, s.Timer)
-	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, kindKey, s.Kind)
+	for key, value := range s.Owner.annotations() {
+		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, key, value)
+	}
 	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, recordKey, record.encode())
 	if lease.ResourceVersion == "" {
 		lease, err = s.Leases.Create(ctx, lease, metav1.CreateOptions{})

@@ -27,7 +27,9 @@ var (
 )
 
 // IsControl reports whether key is one of this package's annotations.
-func IsControl(key string) bool { return key == PausedKey || key == RunNowKey || IsRecord(key) }
+func IsControl(key string) bool {
+	return key == PausedKey || key == PauseDetailsKey || key == RunNowKey || IsRecord(key)
+}
 
 // CheckName returns an error unless the annotations can name a timer like this.
 func CheckName(name string) error {

@@ -6,11 +6,13 @@
 package home
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"regexp"
 	"strings"
 
@@ -42,6 +44,20 @@ func OfElection(ctx context.Context, mgr manager.Manager) (_ types.NamespacedNam
 	}
 	namespace, name, _ := strings.Cut(unexported.OwnLockOf(mgr), "/")
 	return types.NamespacedName{Namespace: namespace, Name: name}, namespace != "" && name != ""
+}
+
+type replicaKey struct{}
+
+// WithReplica returns the context for the work of the replica with this identity.
+func WithReplica(ctx context.Context, identity string) context.Context {
+	return context.WithValue(ctx, replicaKey{}, identity)
+}
+
+// Replica returns the name under which people know this process: that in its election, or else its host's.
+func Replica(ctx context.Context, mgr manager.Manager) string {
+	identity, _ := ctx.Value(replicaKey{}).(string)
+	host, _ := os.Hostname()
+	return cmp.Or(identity, unexported.OwnIdentityOf(mgr), host)
 }
 
 // OfServiceAccount asks the server who the client is, which needs no permission.

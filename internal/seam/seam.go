@@ -33,6 +33,19 @@ type NamespaceScope interface {
 	AddHold(kind client.Object, finalizer string) error
 }
 
+// NamespaceReporter is a cache that can say how a namespace is doing.
+type NamespaceReporter interface {
+	// ReportOn returns the zero value for a namespace that is not watched. It never blocks on the API server.
+	ReportOn(namespace string) NamespaceReport
+}
+
+// NamespaceReport is the part of nsselector.NamespaceStatus that explains why an object gets no work.
+type NamespaceReport struct {
+	Syncing, Draining bool
+	// Degraded is why the namespace is, or nil.
+	Degraded error
+}
+
 // NamespaceHandler is nsselector.NamespaceHandler, which documents the calls.
 type NamespaceHandler interface {
 	OnNamespaceDeselected(namespace string)

@@ -45,3 +45,11 @@ func OwnLockOf(mgr manager.Manager) string {
 	}
 	return ""
 }
+
+// OwnIdentityOf returns the identity of a manager in its built-in election, or "".
+func OwnIdentityOf(mgr manager.Manager) string {
+	if lock := managerField[resourcelock.Interface](mgr, "resourceLock"); lock != nil && *lock != nil {
+		return (*lock).Identity()
+	}
+	return ""
+}

@@ -42,11 +42,12 @@ type selectorCache struct {
 }
 
 var (
-	_ seam.NamespaceScope   = (*selectorCache)(nil)
-	_ seam.Filter           = (*selectorCache)(nil)
-	_ seam.Server           = (*selectorCache)(nil)
-	_ seam.NamespaceHandler = NamespaceHandler(nil)
-	_ NamespaceHandler      = seam.NamespaceHandler(nil)
+	_ seam.NamespaceScope    = (*selectorCache)(nil)
+	_ seam.NamespaceReporter = (*selectorCache)(nil)
+	_ seam.Filter            = (*selectorCache)(nil)
+	_ seam.Server            = (*selectorCache)(nil)
+	_ seam.NamespaceHandler  = NamespaceHandler(nil)
+	_ NamespaceHandler       = seam.NamespaceHandler(nil)
 )
 
 // NewCache returns the Selector's cache; pass the method itself as manager.Options.NewCache. Until
@@ -114,6 +115,23 @@ func (c *selectorCache) Selected(namespace string) bool { return c.s.Selected(na
 // Departure implements seam.NamespaceScope.
 func (c *selectorCache) Departure(namespace string) seam.Departure {
 	return c.s.set.Departure(namespace)
+}
+
+// ReportOn implements seam.NamespaceReporter.
+func (c *selectorCache) ReportOn(namespace string) (report seam.NamespaceReport) {
+	member := c.s.set.Get(namespace)
+	if member == nil {
+		return report
+	}
+	switch status := member.Status(); State(status.State) {
+	case StateSyncing:
+		report.Syncing = true
+	case StateDraining:
+		report.Draining = true
+	case StateDegraded:
+		report.Degraded = status.Err
+	}
+	return report
 }
 
 // Exempts implements seam.NamespaceScope.

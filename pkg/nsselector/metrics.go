@@ -22,9 +22,9 @@ const (
 
 // collector reports on all running Selectors of the process together, at the time of the scrape.
 type collector struct {
-	namespaces, watches, longestDrain *prometheus.Desc
-	errors                            *prometheus.CounterVec
-	caches                            sync.Map
+	namespaces, watches, longestDrain, followsShards *prometheus.Desc
+	errors                                           *prometheus.CounterVec
+	caches                                           sync.Map
 }
 
 func registerMetrics() (_ *collector, err error) {
@@ -35,6 +35,8 @@ func registerMetrics() (_ *collector, err error) {
 			"Watches that are open. A healthy cache has one for each kind, or without shared watches for each namespace and kind.", nil, nil),
 		longestDrain: prometheus.NewDesc("tenure_nsselector_longest_drain_seconds",
 			"How long the namespace that began to leave first has been draining, or 0.", nil, nil),
+		followsShards: prometheus.NewDesc("tenure_nsselector_follows_shards",
+			"1 if this replica watches only its share of the namespaces, so that the replicas' counts add up, or else 0.", nil, nil),
 		errors: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "tenure_nsselector_errors_total", Help: "Failures, by operation.",
 		}, []string{"operation"}),
@@ -57,6 +59,7 @@ func (c *collector) Describe(out chan<- *prometheus.Desc) {
 	out <- c.namespaces
 	out <- c.watches
 	out <- c.longestDrain
+	out <- c.followsShards
 	c.errors.Describe(out)
 }
 
@@ -66,10 +69,14 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		states  = map[State]int{StateSyncing: 0, StateActive: 0, StateDraining: 0, StateDormant: 0, StateDegraded: 0}
 		watches int
 		longest time.Duration
+		follows float64
 	)
 	for key := range c.caches.Range {
 		running := key.(*core)
 		watches += running.stores.OpenWatches()
+		if running.s.opts.FollowShards {
+			follows = 1
+		}
 		namespaces, _ := running.s.set.Statuses()
 		for _, status := range namespaces {
 			states[State(status.State)]++
@@ -83,5 +90,6 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	}
 	out <- prometheus.MustNewConstMetric(c.watches, prometheus.GaugeValue, float64(watches))
 	out <- prometheus.MustNewConstMetric(c.longestDrain, prometheus.GaugeValue, longest.Seconds())
+	out <- prometheus.MustNewConstMetric(c.followsShards, prometheus.GaugeValue, follows)
 	c.errors.Collect(out)
 }

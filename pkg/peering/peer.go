@@ -220,6 +220,7 @@ func (p *Peer) run(ctx context.Context) {
 	}
 	go p.timeShutdown()
 
+	ctx = home.WithReplica(ctx, p.opts.Identity)
 	if !p.opts.Standalone {
 		ctx = home.WithElection(ctx, types.NamespacedName{Namespace: p.opts.Namespace, Name: p.opts.Name})
 	}

@@ -53,6 +53,7 @@ func (s *scheduler[T]) startRun(t *taskEntry[T], now instant) (r *run[T], view w
 			s.noteChange()
 			s.tokens.PassOn(t.Settings().Limiter)
 			s.metrics.skipped.Inc()
+			t.noteResult(runSkipped, now)
 			s.logAbout(t.obj, nil, "Skipping a slot that is too late", "slot", r.scheduled)
 		}
 	case retry && !forced:

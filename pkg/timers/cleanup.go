@@ -14,6 +14,8 @@ type cleanup struct {
 	failures int32
 	retryAt  time.Duration
 	done     bool
+	// err is that of the last failure.
+	err error
 }
 
 // needsCleanupLocked reports whether OnDelete must succeed before the task's finalizer goes.
@@ -94,7 +96,7 @@ func (s *scheduler[T]) finishCleanupLocked(r *run[T], f *task.Failure, now insta
 			s.countLocked(counts{failing: 1})
 			s.recordEventLocked(r.obj, task.ReasonFailing, err)
 		}
-		c.failures = r.attempt
+		c.failures, c.err = r.attempt, err
 		delay := s.policy.Backoff.Delay(int(r.attempt))
 		if f.RetryAfter > 0 {
 			delay = f.RetryAfter

@@ -39,7 +39,7 @@ func NewDaemon[T client.Object](mgr manager.Manager, kind T, fn Func[T], opts Da
 		Name: opts.Name, When: opts.When, Selector: opts.Selector, Finalizer: opts.Finalizer, OnDelete: opts.OnDelete,
 		InitialDelay: opts.InitialDelay, InitialDelayFor: opts.InitialDelayFor,
 		Controls: opts.Controls, Limiter: opts.Limiter, LimiterFor: opts.LimiterFor,
-		Retry: opts.Retry, Grace: opts.Grace, DisableEvents: opts.DisableEvents, Clock: opts.Clock,
+		Retry: opts.Retry, Grace: opts.Grace, DisableEvents: opts.DisableEvents, Clock: opts.Clock, Home: opts.Home,
 	}
 	if err := cmp.Or(shared.validate(), notNegative("StopTimeout", opts.StopTimeout)); err != nil {
 		return nil, fmt.Errorf("timers: DaemonOptions.%w", err)

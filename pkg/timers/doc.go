@@ -9,7 +9,8 @@
 // leaves the cache or its namespace is deselected; a run that is under way is then cancelled, and [context.Cause] says why.
 //
 // A timer keeps a checkpoint in a Lease, so that a slot which falls in a restart or a hand-over gets its run.
-// That needs get, create and update on Leases in the operator's namespace; see [Options.Home].
+// That needs get, create and update on Leases in the operator's namespace; see [Options.Home]. With watch and
+// delete as well, it answers `kubectl tenure explain`.
 //
 // With [Options.Controls], annotations on an object pause its task or ask for a run. [Options.Windows] and
 // [Options.Limiter] bound when and how often runs start.

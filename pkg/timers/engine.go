@@ -71,7 +71,7 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 	role := "daemon"
 	if daemon == nil {
 		role = "timer"
-		e.checkpoints = &keeper[T]{engine: e, turn: make(chan struct{}, 1)}
+		e.checkpoints = newKeeper(e)
 	}
 	e.log = mgr.GetLogger().WithValues(role, opts.Name)
 	e.siblings = siblingsOf(mgr.GetHTTPClient())

@@ -36,16 +36,24 @@ type keeper[T client.Object] struct {
 	reads atomic.Uint64
 	// stopping has the schedulers that wait for their last write, as keys.
 	stopping sync.Map
+	// loaded is closed once a term has tried to read the checkpoints.
+	loaded chan struct{}
 
 	// turn is a lock that can be waited for with a context. It guards the rest, and is taken before a scheduler's.
 	turn chan struct{}
-	// store is nil until the home is known. homeErr is set if there is none.
-	store   *checkpoint.Store
-	homeErr error
+	// store and leases are nil until the home is known. homeErr is set if there is none.
+	store     *checkpoint.Store
+	leases    coordinationclient.LeasesGetter
+	namespace string
+	homeErr   error
 	// index is from the last read.
 	index *checkpoint.Index
 	// problem is why the last request failed, or nil.
 	problem error
+}
+
+func newKeeper[T client.Object](e *engine[T]) *keeper[T] {
+	return &keeper[T]{engine: e, turn: make(chan struct{}, 1), loaded: make(chan struct{})}
 }
 
 func (k *keeper[T]) takeTurn(ctx context.Context) bool {
@@ -93,6 +101,9 @@ func (k *keeper[T]) load(ctx context.Context, now time.Time) *checkpoint.Index {
 	if ctx.Err() == nil { // otherwise only this caller's term has ended
 		k.index = index
 		k.report(err)
+		if !channels.IsClosed(k.loaded) {
+			close(k.loaded)
+		}
 	}
 	return index
 }
@@ -131,8 +142,9 @@ func (k *keeper[T]) open(ctx context.Context) error {
 		return err
 	}
 	name := home.ObjectName(key.Name+"-timer-"+e.opts.Name, identity...)
+	k.leases, k.namespace = leases, key.Namespace
 	k.store = &checkpoint.Store{
-		Leases: leases.Leases(key.Namespace), Name: name, Timer: e.opts.Name, Kind: e.gvk.GroupKind().String(),
+		Leases: leases.Leases(key.Namespace), Name: name, Owner: e.describe(ctx),
 		OnCreate: func() {
 			if e.opts.ScheduleFor != nil || (schedule.Timing{Schedule: e.opts.Schedule}).WaitsForSlots(e.opts.Spread) {
 				e.log.Info("There was no checkpoint yet, so slots count from LastRun or from now", "lease", key.Namespace+"/"+name)

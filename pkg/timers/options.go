@@ -162,6 +162,8 @@ type DaemonOptions[T client.Object] struct {
 
 	// DisableEvents turns off the Events that mark an object failing, being parked and recovering.
 	DisableEvents bool
+	// Home is as in [Options]. A daemon has no checkpoint, and its Lease only makes it known to `kubectl tenure`.
+	Home types.NamespacedName
 	// Clock drives the initial delay and restarts; tests may set a fake one.
 	Clock clock.WithDelayedExecution
 }

@@ -103,6 +103,9 @@ func (s *scheduler[T]) dueLocked(t *taskEntry[T], now instant) (due time.Duratio
 	if !t.Live() {
 		return s.cleanupDueLocked(t)
 	}
+	if t.Paused() {
+		s.awaitEndOfPauseLocked(t, now)
+	}
 	due, ok = t.Due(&s.policy, now)
 	if ok && due <= now.Elapsed && s.policy.Steers {
 		if opens, closed := t.WindowOpens(now.Time); closed {

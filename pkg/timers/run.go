@@ -143,13 +143,18 @@ func (s *scheduler[T]) finishRunLocked(r *run[T], result *outcome) {
 			s.noteChange()
 		}
 		if current {
+			t.noteResult(runSucceeded, now)
 			s.recordSuccessLocked(t)
 		}
 	case !current || s.work.Err() != nil || (s.daemon != nil || s.ticks != nil) && s.ctx.Err() != nil:
 		s.reportCancelledLocked(r, f)
+		if t.obj.GetUID() == r.obj.GetUID() {
+			t.noteResult(runCancelled, now)
+		}
 		s.takeBackLocked(r, now)
 	default:
 		s.answerLocked(r, controls.Failed, f.Err.Error(), now)
+		t.noteResult(runFailed, now)
 		s.recordFailureLocked(r, f, now)
 		s.noteChange()
 	}

@@ -7,13 +7,15 @@ import (
 	"sync"
 	"weak"
 
+	"github.com/tenure-operator/tenure/internal/inquiry"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/writeback"
 )
 
 // siblings is what the timers, daemons and sources of one manager share. It is safe for concurrent use.
 type siblings struct {
-	events  *eventBucket
-	sharers writeback.Sharers
+	events     *eventBucket
+	sharers    writeback.Sharers
+	responders inquiry.Responders
 	// names has the name of each, and controlled that of each one with Options.Controls.
 	names, controlled sync.Map
 }

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/controls"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
@@ -41,6 +42,30 @@ func (s *scheduler[T]) obeyLocked(t *taskEntry[T], change task.ControlChange, no
 		s.noteChange()
 	}
 	s.countPausedLocked(t)
+}
+
+// awaitEndOfPauseLocked ends a pause whose time is up. Until then the task waits as it would for a window.
+func (s *scheduler[T]) awaitEndOfPauseLocked(t *taskEntry[T], now instant) {
+	if t.EndPauseIfOver(now) {
+		s.obeyLocked(t, task.ControlChange{Unpaused: true}, now)
+		s.wakeLocked(t.obj, false)
+	} else if until := t.PausedUntil(); !until.IsZero() {
+		s.awaitOpeningLocked(t, now.Deadline(t.Slot()), until, now)
+	}
+}
+
+// pauseOf returns the pause that the object's annotations have in force.
+func (e *engine[T]) pauseOf(obj client.Object) (_ controls.PauseEntry, ok bool) {
+	pauses, _ := controls.ReadPauses(obj.GetAnnotations()) // the task reports a bad value
+	pause, ok := pauses.Of(e.opts.Name)
+	return pause, ok && !pause.IsOver(e.now())
+}
+
+func (e *engine[T]) now() time.Time {
+	if e.opts.Clock != nil {
+		return e.opts.Clock.Now()
+	}
+	return time.Now()
 }
 
 // isAnswering reports whether the task's record is about to speak of a run that is under way.

@@ -101,6 +101,7 @@ func (v *supervisor[T]) supervise() error {
 	if v.keeper != nil {
 		keeper.Go(func() { v.keeper.keep(keeping, v) })
 	}
+	keeper.Go(func() { v.answerQuestions(keeping) })
 	defer func() {
 		stopKeeping()
 		keeper.Wait()

@@ -30,6 +30,7 @@ type taskEntry[T client.Object] struct {
 	// awaitsWrites is true while the state of its writes forbids a run, and awaitsToken while it is in a limiter's line.
 	awaitsWrites, awaitsToken bool
 	countedAsPaused           bool
+	lastRun                   lastRun
 }
 
 func (s *scheduler[T]) allTasksLocked(yield func(*taskEntry[T]) bool) {
@@ -126,6 +127,7 @@ func (s *scheduler[T]) noteEditLocked(t *taskEntry[T], c task.Change, ownWrite b
 
 func (s *scheduler[T]) beginTaskLocked(t *taskEntry[T], now instant) {
 	t.Begin(&s.policy, t.obj, now)
+	t.lastRun = 0
 	s.countLocked(counts{tasks: 1})
 	s.countPausedLocked(t)
 }

@@ -12,7 +12,6 @@ import (
 	crhandler "sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/tenure-operator/tenure/internal/controls"
 	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/task"
 )
@@ -107,7 +106,7 @@ func (w tickReconciler[T]) Reconcile(ctx context.Context, req reconcile.Request)
 	case paused && (!known || !w.engine.isPaused(ctx, req.NamespacedName)):
 		return reconcile.Result{RequeueAfter: time.Second}, nil // the source may not see the pause end
 	case paused:
-		return reconcile.Result{}, nil
+		return reconcile.Result{RequeueAfter: w.engine.untilPauseEnds(ctx, req.NamespacedName)}, nil
 	}
 	err = errReconcilePanicked
 	if known {
@@ -137,8 +136,22 @@ func (e *engine[T]) isPaused(ctx context.Context, key types.NamespacedName) bool
 }
 
 func (e *engine[T]) restsWhilePaused(obj client.Object) bool {
-	pause, _ := controls.ParsePause(obj.GetAnnotations()[controls.PausedKey]) // the task reports a bad value
-	return pause.Covers(e.opts.Name) && obj.GetDeletionTimestamp() == nil
+	_, paused := e.pauseOf(obj)
+	return paused && obj.GetDeletionTimestamp() == nil
+}
+
+// untilPauseEnds returns zero for a pause with no end. No event tells of the end of another, and an object that
+// does not match has no task that would wait for it.
+func (e *engine[T]) untilPauseEnds(ctx context.Context, key types.NamespacedName) time.Duration {
+	obj, err := e.cache.Get(ctx, key)
+	if err != nil {
+		return 0
+	}
+	pause, _ := e.pauseOf(obj)
+	if pause.Until.IsZero() {
+		return 0
+	}
+	return min(max(pause.Until.Sub(e.now()), time.Millisecond), farFuture)
 }
 
 // beginReconcile returns the run for the object's tick, if it has one. known is false if s, which may be nil,

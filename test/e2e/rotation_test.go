@@ -198,7 +198,7 @@ var _ = Describe("An operator with no namespace flags and no election", func() {
 		namespace := must(stage.Cluster.NewNamespace(ctx, "everywhere", nil))
 		replica := startReplica(namespace, "alone", "--leader-elect=false")
 		createRotating(ctx, namespace, "r", time.Hour)
-		isForTheTimer := Or(HaveField("Path", ContainSubstring("-timer-rotation-")), HaveField("Verb", "create"))
+		isForTheTimer := Or(HaveField("Path", ContainSubstring("-timer-rotation-")), HaveField("Verb", "create"), HaveField("Verb", "watch"))
 		Expect(replica.Proxy.Requests(tenuretest.Match{Path: "/leases"})).To(HaveEach(isForTheTimer))
 		Expect(replica.Proxy.Count(tenuretest.Match{Verbs: []string{"create"}, Path: "/leases"})).To(BeNumerically("<=", 1))
 	})

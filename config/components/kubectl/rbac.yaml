@@ -18,6 +18,16 @@ rules:
   resources: [leases]
   verbs: [get, list, watch, create, update, delete]
 ---
+# For `explain` and `timers`. Bind it in the operator's namespace, never cluster-wide: it creates and deletes any Lease.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: timer-inquirer
+rules:
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [list, watch, create, delete]
+---
 # For `namespaces`. Bind it cluster-wide. What holds a namespace up shows for the kinds that the user may list.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -87,7 +87,12 @@ spec:
   - name: tenure-nsselector
     rules:
     - alert: TenureNamespaceDegraded
-      expr: max by (namespace, job) (tenure_nsselector_namespaces{state="Degraded"}) > 0
+      # Each replica counts every namespace, unless it follows its shards.
+      expr: |
+        max by (namespace, job) (
+          tenure_nsselector_namespaces{state="Degraded"}
+          or sum by (namespace, job) (tenure_nsselector_namespaces{state="Degraded"} and on (namespace, job, pod) tenure_nsselector_follows_shards == 1)
+        ) > 0
       for: 10m
       labels: {severity: warning}
       annotations:

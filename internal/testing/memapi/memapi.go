@@ -1,7 +1,7 @@
 // Package memapi is an API server in memory, for tests that need thousands of namespaces, synthetic
 // time or a restore of etcd. It is an http.RoundTripper, and opens no socket.
 //
-// It serves lists, watches, gets, creates and updates of a few kinds. As on a real server, a watch
+// It serves lists, watches, gets, creates, updates and deletes of a few kinds. As on a real server, a watch
 // from before a restart gets a 410, and one from a version of the future is accepted and stays silent.
 package memapi
 
@@ -24,6 +24,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
@@ -51,11 +52,12 @@ type Object struct {
 
 // Request is what a request asks for.
 type Request struct {
-	// Verb is list, watch, get, create or update.
+	// Verb is list, watch, get, create, update or delete.
 	Verb                      string
 	Resource, Namespace, Name string
 
 	metadataOnly bool
+	selector     labels.Selector
 }
 
 type scope struct{ resource, namespace string }
@@ -137,7 +139,10 @@ func (s *Server) Get(resource, namespace, name string) Object {
 func (s *Server) Delete(resource, namespace, name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	where := scope{resource, namespace}
+	s.deleteLocked(scope{resource, namespace}, name)
+}
+
+func (s *Server) deleteLocked(where scope, name string) {
 	s.publishLocked(where, "DELETED", s.objects[where][name])
 	delete(s.objects[where], name)
 }
@@ -228,6 +233,9 @@ func (s *Server) RoundTrip(r *http.Request) (*http.Response, error) {
 			return reply(http.StatusOK, request.shape(object))
 		}
 		return failure(apierrors.NewNotFound(corev1.Resource(request.Resource), request.Name))
+	case "delete":
+		s.deleteLocked(scope{request.Resource, request.Namespace}, request.Name)
+		return reply(http.StatusOK, metav1.Status{Status: metav1.StatusSuccess})
 	default:
 		return s.writeLocked(request, r.Body)
 	}
@@ -237,6 +245,7 @@ func parse(r *http.Request) Request {
 	_, path, _ := strings.Cut(r.URL.Path, "/v1/")
 	parts := strings.Split(path, "/")
 	request := Request{metadataOnly: strings.Contains(r.Header.Get("Accept"), "PartialObjectMetadata")}
+	request.selector, _ = labels.Parse(r.URL.Query().Get("labelSelector"))
 	if len(parts) > 2 {
 		request.Namespace, parts = parts[1], parts[2:]
 	}
@@ -245,6 +254,8 @@ func parse(r *http.Request) Request {
 	switch {
 	case r.Method == http.MethodPost:
 		request.Verb = "create"
+	case r.Method == http.MethodDelete:
+		request.Verb, request.Name = "delete", parts[1]
 	case r.Method == http.MethodPut:
 		request.Verb = "update"
 	case len(parts) > 1:
@@ -258,7 +269,8 @@ func parse(r *http.Request) Request {
 }
 
 func (r Request) matches(object Object) bool {
-	return (r.Name == "" || r.Name == object.Name) && (r.Namespace == "" || r.Namespace == object.Namespace)
+	return (r.Name == "" || r.Name == object.Name) && (r.Namespace == "" || r.Namespace == object.Namespace) &&
+		(r.selector == nil || r.selector.Matches(labels.Set(object.Labels)))
 }
 
 func (r Request) shape(object Object) Object {
@@ -298,6 +310,9 @@ func (s *Server) writeLocked(request Request, body io.Reader) (*http.Response, e
 		return nil, err
 	}
 	object.Namespace = request.Namespace
+	if object.Name == "" {
+		object.Name = object.GenerateName + strconv.Itoa(s.version)
+	}
 	size := 0
 	for _, value := range object.Data {
 		size += len(value)

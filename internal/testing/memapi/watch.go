@@ -54,6 +54,12 @@ func (s *Server) watchLocked(request Request, r *http.Request) *stream {
 	w.after, _ = strconv.Atoi(r.URL.Query().Get("resourceVersion"))
 	seconds, _ := strconv.Atoi(r.URL.Query().Get("timeoutSeconds"))
 	w.timeout = time.AfterFunc(time.Duration(seconds)*time.Second, func() { _ = w.Close() })
+	if r.URL.Query().Get("resourceVersion") == "0" {
+		for _, object := range s.listLocked(request).Items {
+			write(w, "ADDED", object)
+		}
+		w.after = s.version
+	}
 	if w.after < s.startAt {
 		write(w, "ERROR", statusOf(apierrors.NewResourceExpired("too old resource version")))
 		w.endLocked()

@@ -99,3 +99,25 @@ tests:
     exp_samples:
     - {labels: '{alertname="TenureNamespaceDegraded", job="degraded"}', value: 1}
     - {labels: '{alertname="TenureNamespaceDrainingTooLong", job="draining"}', value: 1}
+
+- name: degraded namespaces add up only if the replicas follow their shards
+  interval: 1m
+  input_series:
+  - {series: 'tenure_nsselector_namespaces{job="shares", pod="a", state="Degraded"}', values: 2+0x20}
+  - {series: 'tenure_nsselector_namespaces{job="shares", pod="b", state="Degraded"}', values: 3+0x20}
+  - {series: 'tenure_nsselector_follows_shards{job="shares", pod="a"}', values: 1+0x20}
+  - {series: 'tenure_nsselector_follows_shards{job="shares", pod="b"}', values: 1+0x20}
+  - {series: 'tenure_nsselector_namespaces{job="whole", pod="a", state="Degraded"}', values: 3+0x20}
+  - {series: 'tenure_nsselector_namespaces{job="whole", pod="b", state="Degraded"}', values: 3+0x20}
+  - {series: 'tenure_nsselector_follows_shards{job="whole", pod="a"}', values: 0+0x20}
+  - {series: 'tenure_nsselector_follows_shards{job="whole", pod="b"}', values: 0+0x20}
+  alert_rule_test:
+  - alertname: TenureNamespaceDegraded
+    eval_time: 15m
+    exp_alerts:
+    - exp_labels: {job: shares, severity: warning}
+      exp_annotations:
+        summary: shares cannot serve 5 of its namespaces.
+        description: &cause Its log names each one and the cause, most often a missing RoleBinding.
+    - exp_labels: {job: whole, severity: warning}
+      exp_annotations: {summary: whole cannot serve 3 of its namespaces., description: *cause}

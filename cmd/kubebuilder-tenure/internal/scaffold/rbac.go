@@ -34,8 +34,8 @@ var (
 		rules: rules{{"coordination.k8s.io", "leases", "get, list, watch, create, update, delete"}, eventsRule},
 	}
 	timersRole = role{
-		name: "tenure-timers", file: "tenure_timers_role.yaml", purpose: "The checkpoints of Tenure's timers.",
-		rules: rules{{"coordination.k8s.io", "leases", "get, create, update"}},
+		name: "tenure-timers", file: "tenure_timers_role.yaml", purpose: "The checkpoints of Tenure's timers, and their answers to kubectl tenure.",
+		rules: rules{{"coordination.k8s.io", "leases", "get, watch, create, update, delete"}},
 	}
 	recordRole = role{
 		name: "tenure-namespace-record", file: "tenure_namespace_record_role.yaml", purpose: "Remembering namespaces with finalizers across restarts.",

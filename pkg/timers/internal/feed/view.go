@@ -83,6 +83,14 @@ func (v *View) Departure(namespace string) seam.Departure {
 	return v.scope.Departure(namespace)
 }
 
+// ReportOn says how the namespace is doing, if the cache can tell.
+func (v *View) ReportOn(namespace string) seam.NamespaceReport {
+	if reporter, ok := v.scope.(seam.NamespaceReporter); ok && namespace != "" {
+		return reporter.ReportOn(namespace)
+	}
+	return seam.NamespaceReport{}
+}
+
 // AddHold keeps a deselected namespace watched while an object in it has the finalizer. It does nothing if the
 // cache's namespaces are fixed.
 func (v *View) AddHold(finalizer string) error {

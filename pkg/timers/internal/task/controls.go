@@ -9,6 +9,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/checkpoint"
 	"github.com/tenure-operator/tenure/internal/controls"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
 )
 
 // maxAnswers is how many of an object's requests are remembered, in case a tool brings an old one back.
@@ -16,8 +17,10 @@ const maxAnswers = 8
 
 // Controls are what an object's annotations tell one timer.
 type Controls struct {
-	paused  bool
-	request string
+	paused bool
+	// pausedUntil is zero for a pause with no end.
+	pausedUntil time.Time
+	request     string
 	// keepRequest is true if the request is malformed, or for other timers.
 	keepRequest bool
 
@@ -38,9 +41,10 @@ func ReadControls(annotations map[string]string, timer string, exists func(strin
 		}
 		return fmt.Errorf("%s names %.200s, but no timer with Controls has such a name, so it has no effect; this timer is %q", key, fmt.Sprintf("%q", names), timer)
 	}
-	pause, err := controls.ParsePause(annotations[controls.PausedKey])
-	o.paused = pause.Covers(timer)
-	o.pauseProblem = cmp.Or(err, checkNames(controls.PausedKey, pause.Timers))
+	pauses, err := controls.ReadPauses(annotations)
+	pause, paused := pauses.Of(timer)
+	o.paused, o.pausedUntil = paused, pause.Until
+	o.pauseProblem = cmp.Or(err, checkNames(controls.PausedKey, pauses.Pause().Timers))
 
 	o.request = annotations[controls.RunNowKey]
 	request, err := controls.ParseRequest(o.request)
@@ -54,9 +58,18 @@ func ReadControls(annotations map[string]string, timer string, exists func(strin
 	return o
 }
 
+// at returns the controls without a pause that is over.
+func (o Controls) at(now time.Time) Controls {
+	if (controls.PauseEntry{Until: o.pausedUntil}).IsOver(now) {
+		o.paused, o.pausedUntil = false, time.Time{}
+	}
+	return o
+}
+
 // control is what a task has made of its controls.
 type control struct {
-	paused bool
+	paused      bool
+	pausedUntil time.Time
 	// seen is the last request for this timer, and pending the one that waits for its run.
 	seen, pending string
 	// accepted is true once the task has answered pending. From then on it trusts itself over the record.
@@ -128,6 +141,7 @@ func (s *steering) obey(o Controls, now time.Duration) (change ControlChange) {
 	c := s.ensureControl()
 	change.noteProblem(&c.pauseProblem, o.pauseProblem)
 	change.noteProblem(&c.requestProblem, o.requestProblem)
+	c.pausedUntil = o.pausedUntil
 	if o.paused != c.paused {
 		c.paused, s.releasedAt = o.paused, now
 		change.Paused, change.Unpaused = o.paused, !o.paused
@@ -190,6 +204,23 @@ func (c *ControlChange) noteProblem(reported *string, problem error) {
 
 // Paused reports whether only a request may start a run.
 func (s *steering) Paused() bool { return s != nil && s.control != nil && s.control.paused }
+
+// PausedUntil returns when the pause ends by itself, or zero.
+func (s *steering) PausedUntil() time.Time {
+	if !s.Paused() {
+		return time.Time{}
+	}
+	return s.control.pausedUntil
+}
+
+// EndPauseIfOver reports whether it has ended a pause.
+func (s *steering) EndPauseIfOver(now duequeue.Instant) bool {
+	if !(controls.PauseEntry{Until: s.PausedUntil()}).IsOver(now.Time) {
+		return false
+	}
+	s.control.paused, s.releasedAt = false, now.Elapsed
+	return true
+}
 
 // Requested reports whether a request waits for its run.
 func (s *steering) Requested() bool { return s != nil && s.control != nil && s.control.pending != "" }

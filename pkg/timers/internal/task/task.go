@@ -140,7 +140,7 @@ func (t *Task) Evaluated(p *Policy, v *Evaluation, now duequeue.Instant) Control
 	if v.Err == nil {
 		t.readNextRun(v.NextRun, v.LastRun)
 	}
-	return t.obey(v.Controls, now.Elapsed)
+	return t.obey(v.Controls.at(now.Time), now.Elapsed)
 }
 
 // keepDueSlot makes a slot that was due under an earlier schedule outlast it.
