@@ -19,7 +19,8 @@ The operator is running, and serves the namespaces "default" and "team-*". In an
   kubectl get rotations --watch
   kubectl get secret example -o jsonpath='{.data.current}' | base64 -d
   kubectl tenure run rotation/example --wait
-  kubectl tenure pause rotation/example
+  kubectl tenure pause rotation/example --for 1m
+  kubectl tenure explain rotation/example
   kubectl patch rotation example --type merge -p '{"spec":{"suspend":true}}'
   kubectl create namespace team-a
   kubectl apply -n team-a -k %s

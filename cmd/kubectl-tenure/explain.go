@@ -167,7 +167,7 @@ func (r explainReport) describe(to *page) {
 			rows = append(rows, []string{"Last request:", fmt.Sprintf("%s at %s", e.Request.Result, when(e.Request.Time, r.now))})
 		}
 		if !e.Checkpoint.IsZero() {
-			rows = append(rows, []string{"Checkpoint:", when(e.Checkpoint, r.now) + "; later slots are made up for with one run"})
+			rows = append(rows, []string{"Checkpoint:", when(e.Checkpoint, r.now)})
 		}
 		rows = slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" })
 		for _, row := range rows {

@@ -35,7 +35,7 @@ type NamespaceScope interface {
 
 // NamespaceReporter is a cache that can say how a namespace is doing.
 type NamespaceReporter interface {
-	// ReportOn returns the zero value for a namespace that is not watched. It never blocks on the API server.
+	// ReportOn never blocks on the API server. A namespace is also degraded while it is not known whether it is selected.
 	ReportOn(namespace string) NamespaceReport
 }
 

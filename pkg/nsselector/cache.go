@@ -121,6 +121,9 @@ func (c *selectorCache) Departure(namespace string) seam.Departure {
 func (c *selectorCache) ReportOn(namespace string) (report seam.NamespaceReport) {
 	member := c.s.set.Get(namespace)
 	if member == nil {
+		if !c.s.Selected(namespace) {
+			report.Degraded = c.s.set.WhyUnknown()
+		}
 		return report
 	}
 	switch status := member.Status(); State(status.State) {

@@ -182,6 +182,8 @@ func (s *scheduler[T]) explainScheduleLocked(t *taskEntry[T], reason inquiry.Rea
 		return because(reason, "The daemon has returned with no error, so it is not restarted.")
 	case s.opts.Idle > 0 && t.lastRun != 0:
 		return because(reason, "It has had its run for this idle spell, and waits for an edit.")
+	case s.opts.ScheduleFor != nil:
+		return because(reason, "The schedule that the operator derives from it has no slot; see whether its spec suspends it, and its status.")
 	default:
 		return because(reason, "Its schedule has no further slot.")
 	}

@@ -64,7 +64,7 @@ spec:
       labels: {severity: warning}
       annotations:
         summary: Timer {{ $labels.name }} fails for {{ $value }} of its objects.
-        description: Their Warning Events and the log of {{ $labels.job }} have the errors.
+        description: Their Warning Events and the log of {{ $labels.job }} have the errors. `kubectl tenure explain TYPE/NAME` shows one with its next retry.
     - alert: TenureTimerStuck
       expr: sum by (namespace, job, name) (tenure_timers_stuck_runs) > 0
       for: 5m
