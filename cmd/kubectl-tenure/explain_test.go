@@ -94,7 +94,7 @@ var _ = Describe("Asking an operator", func() {
 		Eventually(leases).WithArguments("timer").Should(HaveLen(2))
 		return proxy, stop
 	}
-	startPeer := func(ctx context.Context, opts peering.Options, selector *nsselector.Selector, grants ...tenuretest.Grant) *peering.Peer {
+	startPeer := func(ctx context.Context, opts peering.Options, selector *nsselector.Selector, grants ...tenuretest.Grant) *replica {
 		user := must(cluster.NewUser(ctx, "operator", append(grants, onLeases("get", "list", "watch", "create", "update", "delete"))...))
 		options := testkit.ManagerOptions(testapi.Scheme())
 		options.LeaderElection, options.LeaderElectionID, options.LeaderElectionNamespace = true, lease, home
@@ -106,9 +106,10 @@ var _ = Describe("Asking an operator", func() {
 		opts.OnTermEnd = peering.TermEndPause
 		mgr := must(peering.NewManager(user.Config(), options, opts))
 		addBackup(mgr, timers.Options[*widget]{})
-		DeferCleanup(testkit.Run(mgr))
+		r := &replica{peer: mgr.Peer(), stop: testkit.Run(mgr)}
+		DeferCleanup(r.stop)
 		Eventually(leases).WithArguments("timer").Should(HaveLen(1))
-		return mgr.Peer()
+		return r
 	}
 
 	BeforeEach(func(ctx SpecContext) {
@@ -223,7 +224,7 @@ var _ = Describe("Asking an operator", func() {
 		peers := map[string]*peering.Peer{}
 		for _, identity := range []string{"first", "second"} {
 			peers[identity] = startPeer(ctx, peering.Options{Identity: identity, Shards: 2, ShardBy: peering.ShardByObject, LeaseDuration: 6 * time.Second}, nil,
-				onWidgets(namespace, "list", "watch", "patch"))
+				onWidgets(namespace, "list", "watch", "patch")).peer
 		}
 		for name := range strings.SplitSeq("abcd", "") {
 			create(namespace, name)
@@ -242,7 +243,7 @@ var _ = Describe("Asking an operator", func() {
 		}).Should(HaveExactElements(has(value{"tasks": 4.0, "state": "Active", "replicas": ConsistOf("first", "second")})))
 	})
 
-	It("tells of namespaces that it does not serve, and of a freeze", func(ctx SpecContext) {
+	It("tells of namespaces that it does not serve, of a freeze, and of having stopped", func(ctx SpecContext) {
 		served := map[string]string{"served-by": home}
 		forbidden, leaving := must(cluster.NewNamespace(ctx, "forbidden", served)), must(cluster.NewNamespace(ctx, "leaving", served))
 		for _, name := range []string{namespace, forbidden, leaving} {
@@ -251,7 +252,7 @@ var _ = Describe("Asking an operator", func() {
 		selector := must(nsselector.New(nsselector.Options{
 			Labels: must(metav1.LabelSelectorAsSelector(&metav1.LabelSelector{MatchLabels: served})), Hold: []nsselector.Hold{{Object: &widget{}, Finalizer: "example.com/held"}},
 		}))
-		startPeer(ctx, peering.Options{Identity: "only"}, selector,
+		only := startPeer(ctx, peering.Options{Identity: "only"}, selector,
 			onWidgets(leaving, "list", "watch"), tenuretest.Grant{Rules: []rbacv1.PolicyRule{testkit.Rule(corev1.Resource("namespaces"), "list", "watch")}})
 		expect := func(namespace, reason, says string) {
 			GinkgoHelper()
@@ -270,6 +271,8 @@ var _ = Describe("Asking an operator", func() {
 		stdout, _ := freezer.run(exitOK, "resume", "-n", home)
 		Expect(stdout).To(Equal(lease + " resumed\n"))
 		expect(forbidden, "NamespaceDegraded", "degraded")
+		Expect(only.stop()).To(Succeed())
+		expect(leaving, "NoOperator", "no replica holds the election")
 	})
 
 	// Flux hands the fields of every manager that begins with "kubectl" to its own, and then applies what is in Git.

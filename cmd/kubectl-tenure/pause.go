@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -211,6 +210,6 @@ func (s *objectSet) editPause(ctx context.Context, obj *objectMeta, edit pauseEd
 // isKubectlsPause reports whether the pause belongs to a field manager that Flux takes over and then clears.
 func isKubectlsPause(obj *objectMeta) bool {
 	return slices.ContainsFunc(obj.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
-		return strings.HasPrefix(entry.Manager, "kubectl") && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.Raw, []byte(`"f:`+controls.PausedKey+`"`))
+		return strings.HasPrefix(entry.Manager, "kubectl") && entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.GetRawString(), `"f:`+controls.PausedKey+`"`)
 	})
 }

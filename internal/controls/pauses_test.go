@@ -36,7 +36,7 @@ func TestDetailsLeaveAValueThatTheFirstReleaseObeys(t *testing.T) {
 func TestDetailsEndOnlyThePauseThatTheyCameWith(t *testing.T) {
 	g := NewWithT(t)
 	old := Pauses{{Until: noon}}.Annotations()[PauseDetailsKey]
-	for value, want := range map[string]Pauses{"true": {{}}, "a ": {{Timer: "a"}}, "": nil} {
+	for value, want := range map[string]Pauses{"true": {{}}, "a" + detailedSuffix: {{Timer: "a"}}, "": nil} {
 		g.Expect(ReadPauses(map[string]string{PausedKey: value, PauseDetailsKey: old})).To(Equal(want), value)
 	}
 	for _, details := range []string{"", "{", "[]", "null", `[{"until":"soon"}]`} {

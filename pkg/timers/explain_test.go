@@ -142,13 +142,28 @@ func TestAnObjectThatIsDueSaysWhatHoldsItUp(t *testing.T) {
 	}
 }
 
+func TestAMissingPermissionShowsInTheAnswer(t *testing.T) {
+	remember(t, func(w *remembering) {
+		w.keepRecords().limiter = rate.NewLimiter(0, 0) // every patch fails
+		w.cache.failure.Store(&errBroken)
+		w.run(options{Schedule: atOne.Schedule, Finalizer: finalizer}, nil)
+		w.Expect(w.ask(inquiry.Question{Kind: "Widget.test.tenure.dev", Namespace: "ns", Name: "a"}, 1)).To(HaveExactElements(
+			And(HaveField("Task.Reason", inquiry.Starting), HaveField("Task.Error", ContainSubstring(errBroken.Error()))),
+		))
+		w.create("a")
+		w.cache.failure.Store(nil)
+		w.sleep(time.Minute)
+		w.Expect(w.explain("a")).To(And(HaveField("Reason", inquiry.Writing), HaveField("Error", ContainSubstring("burst"))))
+	})
+}
+
 func TestAFailureIsExplainedAfterARestart(t *testing.T) {
 	remember(t, func(w *remembering) {
 		opts := options{Schedule: atOne.Schedule, Retry: timers.Retry{Delay: hour, MaxDelay: hour}}
 		w.create("a", stamped)
 		w.run(opts, always(errors.New(strings.Repeat("é", 1<<20))))
 		w.until(hour)
-		w.Expect(len(w.explain("a").Error)).To(Equal(inquiry.MaxText))
+		w.Expect(w.explain("a").Error).To(HaveLen(inquiry.MaxText))
 		w.stop()
 		w.Expect(w.ask(w.about("a"), 1)).To(BeEmpty())
 		w.run(opts, nil)
