@@ -144,16 +144,16 @@ func TestAnObjectThatIsDueSaysWhatHoldsItUp(t *testing.T) {
 
 func TestAMissingPermissionShowsInTheAnswer(t *testing.T) {
 	remember(t, func(w *remembering) {
-		w.keepRecords().limiter = rate.NewLimiter(0, 0) // every patch fails
+		w.create("a")
+		w.serve().fail(errForbidden)
 		w.cache.failure.Store(&errBroken)
 		w.run(options{Schedule: atOne.Schedule, Finalizer: finalizer}, nil)
 		w.Expect(w.ask(inquiry.Question{Kind: "Widget.test.tenure.dev", Namespace: "ns", Name: "a"}, 1)).To(HaveExactElements(
 			And(HaveField("Task.Reason", inquiry.Starting), HaveField("Task.Error", ContainSubstring(errBroken.Error()))),
 		))
-		w.create("a")
 		w.cache.failure.Store(nil)
 		w.sleep(time.Minute)
-		w.Expect(w.explain("a")).To(And(HaveField("Reason", inquiry.Writing), HaveField("Error", ContainSubstring("burst"))))
+		w.Expect(w.explain("a")).To(And(HaveField("Reason", inquiry.Writing), HaveField("Error", ContainSubstring("writing the finalizer"))))
 	})
 }
 

@@ -126,6 +126,8 @@ var _ = Describe("A cache that follows shards", func() {
 			versions[each.widget.Namespace] = must(each.stored(ctx)).ResourceVersion
 		}
 
+		Expect(testkit.Metric("tenure_nsselector_follows_shards")).To(Equal(1.0))
+
 		second := s.startFollower("second", mode)
 		for _, f := range []*follower{first, second} {
 			Eventually(f.shards).Should(HaveLen(2))
