@@ -201,6 +201,7 @@ func TestOnlyTheOwnerOfAShardAnswersAlsoIfItArrivesJustThen(t *testing.T) {
 		s, a, b := w.twoShards()
 		w.start(s.runnable(w.newTimer(atOne, nil)))
 		s.gain(0)
+		w.sleep(0)
 		w.Expect(w.explain(a).Reason).To(Equal(inquiry.Scheduled))
 		w.Expect(w.ask(w.about(b), 1)).To(BeEmpty())
 		w.Expect(w.ask(inquiry.Question{}, 1)).To(HaveExactElements(HaveField("Counts", &inquiry.Counts{Tasks: 1, Shards: 1, AllShards: 3})))

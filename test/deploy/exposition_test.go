@@ -11,6 +11,7 @@ var (
 	selectorPattern = regexp.MustCompile(`\b([a-z]\w*_\w+)(\(|\{[^}]*\})?`)
 	matcherPattern  = regexp.MustCompile(`(\w+)(?:=|!=|=~|!~)"([^"]*)"`)
 	groupingPattern = regexp.MustCompile(`\bby \(([^)]*)\)`)
+	filterPattern   = regexp.MustCompile(`\band on \([^)]*\) (\w+)(\{[^}]*\})?`)
 	templatePattern = regexp.MustCompile(`\{\{\s*(?:\$labels\.)?(\w+)\s*\}\}`)
 )
 
@@ -45,6 +46,11 @@ func (e exposition) documents(name string) bool {
 
 // unknownIn returns what a query, and the templates that show its result, name in vain.
 func (e exposition) unknownIn(query string, templates ...string) (unknown []string) {
+	// A series that only filters others need not have the labels by which those are grouped.
+	for _, filter := range filterPattern.FindAllStringSubmatch(query, -1) {
+		unknown = append(unknown, e.unknownInSelector(filter[1], filter[2], nil)...)
+	}
+	query = filterPattern.ReplaceAllString(query, "")
 	var grouped []string
 	for _, grouping := range groupingPattern.FindAllStringSubmatch(query, -1) {
 		grouped = append(grouped, strings.Split(grouping[1], ", ")...)
