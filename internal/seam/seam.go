@@ -33,10 +33,19 @@ type NamespaceScope interface {
 	AddHold(kind client.Object, finalizer string) error
 }
 
-// Leaver is a cache that namespaces can leave.
-type Leaver interface {
-	// HasLeft reports whether a namespace was served, and is now neither selected nor draining. It never blocks.
-	HasLeft(namespace string) bool
+// NamespaceReporter is a cache that can say how a namespace is doing.
+type NamespaceReporter interface {
+	// ReportOn never blocks on the API server. A namespace is also degraded while it is not known whether it is selected.
+	ReportOn(namespace string) NamespaceReport
+}
+
+// NamespaceReport is the part of nsselector.NamespaceStatus that explains why an object gets no work.
+type NamespaceReport struct {
+	Syncing, Draining bool
+	// Left is true if the namespace was served, and is now neither selected nor draining.
+	Left bool
+	// Degraded is why the namespace is, or nil.
+	Degraded error
 }
 
 // NamespaceHandler is nsselector.NamespaceHandler, which documents the calls.

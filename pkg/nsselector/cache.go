@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -43,12 +42,12 @@ type selectorCache struct {
 }
 
 var (
-	_ seam.NamespaceScope   = (*selectorCache)(nil)
-	_ seam.Leaver           = (*selectorCache)(nil)
-	_ seam.Filter           = (*selectorCache)(nil)
-	_ seam.Server           = (*selectorCache)(nil)
-	_ seam.NamespaceHandler = NamespaceHandler(nil)
-	_ NamespaceHandler      = seam.NamespaceHandler(nil)
+	_ seam.NamespaceScope    = (*selectorCache)(nil)
+	_ seam.NamespaceReporter = (*selectorCache)(nil)
+	_ seam.Filter            = (*selectorCache)(nil)
+	_ seam.Server            = (*selectorCache)(nil)
+	_ seam.NamespaceHandler  = NamespaceHandler(nil)
+	_ NamespaceHandler       = seam.NamespaceHandler(nil)
 )
 
 // NewCache returns the Selector's cache; pass the method itself as manager.Options.NewCache. Until
@@ -118,13 +117,28 @@ func (c *selectorCache) Departure(namespace string) seam.Departure {
 	return c.s.set.Departure(namespace)
 }
 
-// HasLeft implements seam.Leaver.
-func (c *selectorCache) HasLeft(namespace string) bool {
-	if why := c.Departure(namespace); why == seam.NotDeparted || why == seam.CacheStopped {
-		return false
+// ReportOn implements seam.NamespaceReporter.
+func (c *selectorCache) ReportOn(namespace string) (report seam.NamespaceReport) {
+	member, why := c.s.set.Get(namespace), c.Departure(namespace)
+	departed := why != seam.NotDeparted && why != seam.CacheStopped
+	if member == nil {
+		report.Left = departed
+		if !c.s.Selected(namespace) {
+			report.Degraded = c.s.set.WhyUnknown()
+		}
+		return report
 	}
-	watched := c.s.set.Get(namespace)
-	return watched == nil || slices.Contains([]State{StateDormant, StateDropped}, State(watched.Status().State))
+	switch status := member.Status(); State(status.State) {
+	case StateSyncing:
+		report.Syncing = true
+	case StateDraining:
+		report.Draining = true
+	case StateDegraded:
+		report.Degraded = status.Err
+	case StateDormant, StateDropped:
+		report.Left = departed
+	}
+	return report
 }
 
 // Exempts implements seam.NamespaceScope.

@@ -64,7 +64,7 @@ spec:
       labels: {severity: warning}
       annotations:
         summary: Timer {{ $labels.name }} fails for {{ $value }} of its objects.
-        description: Their Warning Events and the log of {{ $labels.job }} have the errors.
+        description: Their Warning Events and the log of {{ $labels.job }} have the errors. `kubectl tenure explain TYPE/NAME` shows one with its next retry.
     - alert: TenureTimerStuck
       expr: sum by (namespace, job, name) (tenure_timers_stuck_runs) > 0
       for: 5m
@@ -87,7 +87,12 @@ spec:
   - name: tenure-nsselector
     rules:
     - alert: TenureNamespaceDegraded
-      expr: max by (namespace, job) (tenure_nsselector_namespaces{state="Degraded"}) > 0
+      # Each replica counts every namespace, unless it follows its shards.
+      expr: |
+        max by (namespace, job) (
+          tenure_nsselector_namespaces{state="Degraded"}
+          or sum by (namespace, job) (tenure_nsselector_namespaces{state="Degraded"} and on (namespace, job, pod) tenure_nsselector_follows_shards == 1)
+        ) > 0
       for: 10m
       labels: {severity: warning}
       annotations:

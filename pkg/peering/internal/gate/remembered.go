@@ -60,8 +60,8 @@ func (r *rememberedRequests[request]) requeue(w *Workload, queue reflect.Value) 
 
 // hasLeft reports whether a namespace has left the cache. A restart would know of no request there.
 func (w *Workload) hasLeft(namespace string) bool {
-	leaver, ok := w.Cache.(seam.Leaver)
-	return ok && leaver.HasLeft(namespace)
+	reporter, ok := w.Cache.(seam.NamespaceReporter)
+	return ok && reporter.ReportOn(namespace).Left
 }
 
 // enqueue adds the requests that a term begins with to a controller's queue.
