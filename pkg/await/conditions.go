@@ -3,6 +3,7 @@ package await
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -22,15 +23,28 @@ import (
 // It ignores letter case, and accepts a boolean status, a generation in a string, and conditions in
 // a map. For a Gateway API route or policy, every parent must report the condition.
 //
+// An object that is being deleted is not Ready, ContainersReady, Available, Established, Accepted or
+// Programmed, although its status may go on saying so.
+//
 // As in all ready-made conditions, the first argument only tells Go the type.
 func HasCondition[T client.Object](_ T, conditionType string, status metav1.ConditionStatus) Condition[T] {
 	return func(obj T) (bool, error) {
 		if _, ok := client.Object(obj).(*metav1.PartialObjectMetadata); ok {
 			return false, fmt.Errorf("a metadata-only object has no condition %q; wait on a typed or unstructured one", conditionType)
 		}
+		if obj.GetDeletionTimestamp() != nil && meansUsable(conditionType, status) {
+			return false, nil
+		}
 		have, err := statusOf(obj)
 		return have.has(conditionType, string(status), obj.GetGeneration()), err
 	}
+}
+
+// meansUsable reports whether a condition says that an object can be relied on. Others stay true during
+// a deletion, as Complete does, or are about the deletion itself.
+func meansUsable(conditionType string, status metav1.ConditionStatus) bool {
+	usable := []string{"ready", "containersready", "available", "established", "accepted", "programmed"}
+	return strings.EqualFold(string(status), "true") && slices.Contains(usable, strings.ToLower(conditionType))
 }
 
 // PodFinished is met when a Pod has succeeded or failed.

@@ -104,6 +104,32 @@ func TestDeploymentRolledOut(t *testing.T) {
 	})
 }
 
+func TestADeploymentWaitsForItsTerminatingPods(t *testing.T) {
+	const complete = `observedGeneration: 2, replicas: 1, updatedReplicas: 1, availableReplicas: 1`
+	expectVerdicts(t, &appsv1.Deployment{}, await.DeploymentRolledOut, await.DeploymentRolledOut, map[string]string{
+		`status: {terminatingReplicas: 1, ` + complete + `}`: "waiting",
+		`status: {terminatingReplicas: 0, ` + complete + `}`: "done",
+	})
+}
+
+func TestAnObjectThatIsBeingDeletedIsNotUsable(t *testing.T) {
+	g := NewWithT(t)
+	obj := atGeneration2(`apiVersion: apps/v1, spec: {replicas: 0}, status: {observedGeneration: 2,
+		conditions: [{type: Available, status: "True"}, {type: Complete, status: "True"}, {type: Ready, status: "False"}]}`)
+	for kind, condition := range map[string]await.Condition[*unstructured.Unstructured]{
+		"Deployment": await.DeploymentRolledOut(obj), "StatefulSet": await.StatefulSetRolledOut(obj),
+		"DaemonSet": await.DaemonSetRolledOut(obj), "Widget": await.HasCondition(obj, "available", "true"),
+	} {
+		obj.SetKind(kind)
+		obj.SetDeletionTimestamp(nil)
+		g.Expect(condition(obj)).To(BeTrue(), kind)
+		obj.SetDeletionTimestamp(new(metav1.Now()))
+		g.Expect(condition(obj)).To(BeFalse(), kind)
+	}
+	g.Expect(await.HasCondition(obj, "Complete", metav1.ConditionTrue)(obj)).To(BeTrue())
+	g.Expect(await.HasCondition(obj, "Ready", metav1.ConditionFalse)(obj)).To(BeTrue())
+}
+
 func TestCRDEstablished(t *testing.T) {
 	const taken = `{type: NamesAccepted, status: "False", reason: KindConflict}`
 	expectVerdicts(t, &apiextensionsv1.CustomResourceDefinition{}, await.CRDEstablished, await.CRDEstablished, map[string]string{

@@ -14,7 +14,8 @@ import (
 var deploymentKind = appsv1.SchemeGroupVersion.WithKind("Deployment")
 
 // DeploymentRolledOut is met when all replicas of a Deployment are up to date and available, and no
-// old one is left. It returns [ErrFailed] for a rollout that has passed its progress deadline.
+// old one is left. That includes Terminating Pods where the server reports status.terminatingReplicas.
+// It returns [ErrFailed] for a rollout that has passed its progress deadline.
 //
 // After a rollback, the Deployment controller keeps reporting the timeout of the previous rollout
 // until the rollback makes progress. So if the Deployment has changed since it timed out, the
@@ -25,11 +26,11 @@ func DeploymentRolledOut[T interface {
 }](T) Condition[T] {
 	return typed[T](deploymentKind, func(deployment *appsv1.Deployment) (bool, error) {
 		status, want := deployment.Status, ptr.Deref(deployment.Spec.Replicas, 1)
-		if status.ObservedGeneration < deployment.Generation {
+		if !isObserved(deployment, status.ObservedGeneration) {
 			return false, nil
 		}
 		if status.Replicas == want && status.UpdatedReplicas == want && status.AvailableReplicas >= want {
-			return true, nil
+			return ptr.Deref(status.TerminatingReplicas, 0) == 0, nil
 		}
 		if timeout := timeoutOf(deployment); timeout != nil && !time.Now().Before(failsAt(deployment, timeout)) {
 			return false, failed(timeout.Reason, timeout.Message)

@@ -12,9 +12,9 @@ import (
 // back. The server then accepts a watch from a version that it has lost, and sends nothing on it.
 // This file has the two things that a wait does about that.
 
-// resync is the progress of the read that follows a failed request. A restore breaks every watch,
-// and only a read shows its effect. The watch is resumed first, because only it can deliver the
-// states that came and went during an ordinary outage.
+// resync is the progress of the read that follows a failed request, or a watch that brought nothing.
+// A restore shows as one of those, and only a read shows its effect. A broken watch is resumed first,
+// because only it can deliver the states that came and went during an ordinary outage.
 type resync int
 
 const (

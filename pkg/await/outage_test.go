@@ -112,6 +112,22 @@ var _ = Describe("A wait under faults", func() {
 		Expect(silent()).NotTo(BeZero())
 	})
 
+	It("leaves the other waits alone when one watch falls silent", func(ctx SpecContext) {
+		other := f.untilDone(ctx, f.create(ctx, "other"))
+		f.watching()
+		before := f.proxy.Connections()
+		stall := f.proxy.Stall(tenuretest.Match{Verbs: watches.Verbs, Path: "stalled", Times: 1})
+		f.waiter = f.waiter.With(await.Options{MaxSilence: 2 * time.Second})
+		stalled := f.untilDone(ctx, f.create(ctx, "stalled"))
+		Eventually(stall.Hits).Should(Equal(1))
+		f.set(ctx, "stalled", "done")
+		Eventually(stalled).Should(Receive(Succeed()))
+		f.set(ctx, "other", "done")
+		Eventually(other).Should(Receive(Succeed()))
+		Expect(f.reconnects()).To(HaveExactElements(HaveField("Err", MatchError(ContainSubstring("sent nothing")))))
+		Expect(f.proxy.Connections()).To(Equal(before))
+	})
+
 	It("leaves a connection that has gone dead for a new one", func(ctx SpecContext) {
 		f.waiter = f.waiter.With(await.Options{MaxSilence: 2 * time.Second})
 		result := f.untilDone(ctx, f.create(ctx, "w"))
@@ -126,7 +142,7 @@ var _ = Describe("A wait under faults", func() {
 		Eventually(result).Should(Receive(Succeed()))
 	})
 
-	It("renews a quiet watch without reading again, whatever the config's timeout", func(ctx SpecContext) {
+	It("renews a quiet watch with one read at most, whatever the config's timeout", func(ctx SpecContext) {
 		cfg := f.proxy.Config()
 		cfg.Timeout = time.Nanosecond
 		f.connect(cfg)
@@ -136,7 +152,7 @@ var _ = Describe("A wait under faults", func() {
 		f.set(ctx, "w", "done")
 		Eventually(result).Should(Receive(Succeed()))
 		Expect(f.reconnects()).To(BeEmpty())
-		Expect(f.proxy.Count(lists)).To(Equal(1))
+		Expect(f.proxy.Count(lists)).To(BeNumerically("<=", f.proxy.Count(watches)))
 	})
 
 	DescribeTable("ends with its context or its Waiter, from the first request on", func(ctx SpecContext, inject func() (hits func() int)) {

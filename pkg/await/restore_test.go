@@ -37,6 +37,15 @@ func TestARestoredEtcd(t *testing.T) {
 		}
 	}
 
+	for name, events := range map[string]string{"nothing": "", "an older bookmark": bookmarkJSON(21)} {
+		inBubble(t, "no request fails, and a watch brings "+name, func(g Gomega, s *scripted) {
+			s.list = inTurn(before, always(200, widgetList(20, widgetJSON(20, "done"))))
+			s.watch = func(req *http.Request) reply { return streamFor(req, requestedLength(req), events) }
+			g.Expect(untilDone(s.waiter(), someWidget(), time.Hour)).To(BeNumerically("<", 45*time.Second))
+			g.Expect(s.reconnects()).To(BeEmpty())
+		})
+	}
+
 	inBubble(t, "a wait begins with an object from before the restore", func(g Gomega, s *scripted) {
 		s.watch = doneEvent
 		widget := someWidget()
@@ -112,5 +121,18 @@ var _ = Describe("A wait whose version the real server does not have", func() {
 		cut := f.proxy.Cut(tenuretest.Match{Verbs: watches.Verbs, Times: 1})
 		Eventually(result).Should(Receive(Succeed()))
 		Expect(cut.Hits()).To(Equal(1))
+	})
+
+	It("reads again when its watch ends as planned", func(ctx SpecContext) {
+		f := newFixture(ctx, "list", "watch")
+		cfg := f.proxy.Config()
+		cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return &beforeRestore{next: next} })
+		f.connect(cfg)
+		f.waiter = f.waiter.With(await.Options{MaxSilence: 4 * time.Second})
+		result := f.untilDone(ctx, f.create(ctx, "w"))
+		f.watching()
+		Expect(f.proxy.Requests(watches)[0].Path).To(ContainSubstring("resourceVersion=9000"))
+		f.set(ctx, "w", "done")
+		Eventually(result).Should(Receive(Succeed()))
 	})
 })

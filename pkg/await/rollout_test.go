@@ -18,13 +18,13 @@ import (
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )
 
-// startDeploymentController runs the real one until the current container of specs ends.
-func startDeploymentController(ctx context.Context) {
+// startControllers runs real ones until the current container of specs ends.
+func startControllers(ctx context.Context, names string) {
 	GinkgoHelper()
 	programs := must(must(controlplane.NewInstaller(GinkgoWriter)).Ensure(ctx))
 	kubeconfig := filepath.Join(GinkgoT().TempDir(), "kubeconfig")
 	Expect(tenuretest.WriteKubeconfig(kubeconfig, cluster.Config())).To(Succeed())
-	cmd := exec.Command(programs.ControllerManager, "--kubeconfig="+kubeconfig, "--controllers=deployment", "--leader-elect=false", "--secure-port=0")
+	cmd := exec.Command(programs.ControllerManager, "--kubeconfig="+kubeconfig, "--controllers="+names, "--kube-api-qps=200", "--leader-elect=false", "--secure-port=0")
 	Expect(cmd.Start()).To(Succeed())
 	DeferCleanup(func() {
 		_ = cmd.Process.Kill()
@@ -33,7 +33,7 @@ func startDeploymentController(ctx context.Context) {
 }
 
 var _ = Describe("DeploymentRolledOut, with the real Deployment controller", Ordered, func() {
-	BeforeAll(startDeploymentController)
+	BeforeAll(func(ctx context.Context) { startControllers(ctx, "deployment") })
 
 	DescribeTable("fails for a stuck rollout, and then waits for its rollback", func(ctx SpecContext, breakTemplate func(*corev1.Container)) {
 		f, c, labels := newFixture(ctx), cluster.Client(), map[string]string{"app": "web"}

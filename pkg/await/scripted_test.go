@@ -53,7 +53,7 @@ func newScripted() *scripted {
 		requests: map[string][]*http.Request{},
 		discover: always(200, `{"resources":[{"name":"widgets/status","kind":"Widget"},{"name":"widgets","kind":"Widget","namespaced":true}]}`),
 		list:     always(200, widgetList(10, widgetJSON(10, ""))),
-		watch:    func(req *http.Request) reply { return streamFor(req, requestedLength(req), "") },
+		watch:    func(req *http.Request) reply { return streamFor(req, requestedLength(req), bookmarkJSON(10)) },
 	}
 }
 
@@ -112,6 +112,10 @@ func widgetList(version int, items string) string {
 
 func eventJSON(kind, object string) string {
 	return fmt.Sprintf(`{"type":%q,"object":%s}`+"\n", kind, object)
+}
+
+func bookmarkJSON(version int) string {
+	return eventJSON("BOOKMARK", fmt.Sprintf(`{"metadata":{"resourceVersion":"%d"}}`, version))
 }
 
 func always(code int, body string) handler {

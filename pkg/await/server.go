@@ -80,6 +80,7 @@ type request struct {
 	accept     string
 	maxSilence time.Duration
 	admitted   bool // the rate limiter has already allowed it
+	isProbe    bool // its connection is closed if it gets no answer
 }
 
 // read decodes the whole answer into out. As in client-go, reads are rate limited and watches not.
@@ -107,6 +108,22 @@ func (s *server) read(ctx context.Context, req request, out any) error {
 // tryAdmit reports whether the rate limiter allows a read now, and counts the read if so.
 func (s *server) tryAdmit() bool { return s.limiter == nil || s.limiter.TryAccept() }
 
+// probeTimeout is how long a connection gets to show that it is alive.
+const probeTimeout = 2 * time.Second
+
+// dropDeadConnection follows a request that fell silent. HTTP/2 would send the retry over the same
+// connection, which other waits share, so that is closed only if a probe gets no answer either.
+// Any answer will do. The server exempts this path from its queues.
+func (s *server) dropDeadConnection(ctx context.Context) {
+	if !s.ownsConnections {
+		return
+	}
+	body, err := s.open(ctx, request{path: "/livez", query: url.Values{"exclude": {"etcd"}}, maxSilence: probeTimeout, isProbe: true})
+	if err == nil {
+		body.close()
+	}
+}
+
 // open returns the body of a successful answer, which the caller must close.
 func (s *server) open(wait context.Context, req request) (*stream, error) {
 	release, err := s.waitToStart(wait)
@@ -117,7 +134,7 @@ func (s *server) open(wait context.Context, req request) (*stream, error) {
 
 	ctx, cancel := context.WithCancelCause(context.WithValue(wait, waitKey{}, wait))
 	body := &stream{ctx: ctx, cancel: cancel, maxSilence: req.maxSilence}
-	if s.ownsConnections {
+	if req.isProbe {
 		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 			GotConn: func(info httptrace.GotConnInfo) { body.conn.Store(&info.Conn) },
 		})

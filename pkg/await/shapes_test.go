@@ -97,6 +97,30 @@ func TestHasConditionReadsEveryFormOfConditions(t *testing.T) {
 	NewWithT(t).Expect(await.HasCondition(obj, "Ready", metav1.ConditionFalse)(obj)).To(BeTrue())
 }
 
+func TestHasConditionTellsParentsApart(t *testing.T) {
+	const twoPorts = `{name: a, port: 80}, {name: a, port: 443}`
+	for _, c := range []struct {
+		wanted   string
+		reported []string
+		done     bool
+	}{
+		{twoPorts, []string{`port: 80`}, false},
+		{twoPorts, []string{`port: 80`, `port: 8080`}, false},
+		{twoPorts, []string{`port: 443`, `port: 80`}, true},
+		{twoPorts, []string{``}, false},
+		{twoPorts, []string{``, ``}, true},
+		{`{name: a}`, []string{`port: 80`}, true},
+		{`{name: a, group: networking.istio.io}`, []string{`group: gateway.networking.k8s.io`}, false},
+	} {
+		var parents string
+		for _, fields := range c.reported {
+			parents += `{parentRef: {name: a, ` + fields + `}, conditions: [{type: Ready, status: "True"}]},`
+		}
+		obj := atGeneration2(`spec: {parentRefs: [` + c.wanted + `]}, status: {parents: [` + parents + `]}`)
+		NewWithT(t).Expect(ready(obj)(obj)).To(Equal(c.done), "%+v", c)
+	}
+}
+
 func TestCRDEstablishedIgnoresOutdatedConditions(t *testing.T) {
 	const taken = `{type: NamesAccepted, status: "False", reason: KindConflict, message: '"Widget" is already in use'`
 	expectVerdicts(t, &apiextensionsv1.CustomResourceDefinition{}, await.CRDEstablished, await.CRDEstablished, map[string]string{

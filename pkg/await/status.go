@@ -131,15 +131,22 @@ func parentConditions(spec, status jsonObject, namespace string) [][]statusCondi
 			parents = append(parents, nil)
 		}
 	}
+	if len(reports) < len(wanted) { // one that leaves out the port has matched several parents
+		parents = append(parents, nil)
+	}
 	return parents
 }
 
-// sameParent allows for the fields that a controller fills in when it copies a reference to the status.
+// sameParent allows for the fields that a controller fills in, or leaves out, when it copies a reference to the status.
 func sameParent(wanted, reported jsonObject, namespace string) bool {
 	equal := func(name, fallback string) bool {
 		return cmp.Or(field[string](wanted, name), fallback) == cmp.Or(field[string](reported, name), fallback)
 	}
-	return equal("name", "") && equal("namespace", namespace) && equal("kind", "Gateway") &&
+	agree := func(name string) bool {
+		a, b := cmp.Or[any](wanted[name], ""), cmp.Or[any](reported[name], "")
+		return a == "" || b == "" || fmt.Sprint(a) == fmt.Sprint(b)
+	}
+	return agree("group") && agree("port") && equal("name", "") && equal("namespace", namespace) && equal("kind", "Gateway") &&
 		equal("sectionName", field[string](reported, "sectionName"))
 }
 

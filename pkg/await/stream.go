@@ -18,7 +18,7 @@ type stream struct {
 	cancel     context.CancelCauseFunc
 	maxSilence time.Duration
 	watchdog   *time.Timer
-	conn       atomic.Pointer[net.Conn]
+	conn       atomic.Pointer[net.Conn] // only of a probe
 }
 
 func (s *stream) Read(p []byte) (int, error) {
@@ -31,8 +31,7 @@ func (s *stream) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// abortSilent cancels the request. It also closes the connection, because HTTP/2 would otherwise send
-// the retry over the same dead one.
+// abortSilent cancels the request. For a probe it also closes the connection.
 func (s *stream) abortSilent() {
 	if held := s.conn.Load(); held != nil {
 		conn := *held

@@ -42,6 +42,7 @@ type wait struct {
 	version    string // where a watch resumes; empty if a read must come first
 	readFirst  bool   // read before the next watch; if the read fails, resume from version
 	resync     resync
+	heard      bool // the latest watch has brought an event or a bookmark
 	admitted   bool // the rate limiter has already allowed the next list
 
 	pollUntil time.Time // when to try a denied verb again
@@ -202,6 +203,9 @@ func (w *wait) retry(ctx context.Context, err error) time.Duration {
 	}
 	if classify(err) == failureExpired {
 		w.version = ""
+	}
+	if classify(err) == failureSilent {
+		w.waiter.server.dropDeadConnection(ctx)
 	}
 	w.resync = resyncReplay
 	pause, again := w.retryPolicy.failed(err)

@@ -13,6 +13,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/tenure-operator/tenure/internal/versions"
 )
 
 // steadyAfter is how long a watch with no events must stay open to count as progress.
@@ -45,7 +47,8 @@ func (w *wait) watch(ctx context.Context) error {
 	w.requestAccepted()
 	w.denials = 0
 
-	opened := time.Now()
+	opened, from := time.Now(), w.version
+	w.heard = false
 	err = w.follow(ctx, body)
 	ended := w.result == nil && errors.Is(err, io.EOF)
 	onTime := ended && time.Since(sent) >= length*9/10 // the server's clock may run faster
@@ -54,7 +57,7 @@ func (w *wait) watch(ctx context.Context) error {
 	}
 	switch {
 	case onTime:
-		if w.resync == resyncReplay {
+		if w.resync == resyncReplay || !w.heard || versions.IsOlder(w.version, from) {
 			w.resync = resyncReadNext
 		}
 		return nil
@@ -131,6 +134,7 @@ func (w *wait) handle(next event) error {
 }
 
 func (w *wait) advance(version string) {
+	w.heard = true
 	if version != "" && version != w.version {
 		w.version = version
 		w.retryPolicy.progressed()
