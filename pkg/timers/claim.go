@@ -66,6 +66,7 @@ func (s *scheduler[T]) startRun(t *taskEntry[T], now instant) (r *run[T], view w
 
 	// 4. Hand the run to the controller, to its own goroutine or to the worker.
 	due = max(due, t.Seen(), t.ReleasedAt())
+	r.cause = causeOf(r, forced, retry, now)
 	if s.ticks != nil {
 		s.tickLocked(r, forced, due, now)
 		return nil, view, now
@@ -119,6 +120,7 @@ func (s *scheduler[T]) claimLocked(t *taskEntry[T], now instant) (r *run[T], due
 // beginRunLocked makes r its task's run. leave is from admit.
 func (s *scheduler[T]) beginRunLocked(r *run[T], leave func(), now instant) {
 	r.task.run, r.leave, r.started = r, leave, s.realAt(now)
+	r.id = newRunID()
 	s.running.add(r)
 	r.ctx.begin(s.contexts, r)
 }

@@ -50,7 +50,7 @@ func (s *scheduler[T]) claimCleanupLocked(t *taskEntry[T], now instant) *run[T] 
 		s.pool.Put(t, now.Elapsed+admissionRetry, now)
 		return nil
 	}
-	r := &run[T]{task: t, obj: t.obj, scheduled: now.Time, attempt: s.cleanups[t].failures + 1, cleansUp: true, uncached: !t.presence.IsCached()}
+	r := &run[T]{task: t, obj: t.obj, scheduled: now.Time, attempt: s.cleanups[t].failures + 1, cause: CauseDeletion, cleansUp: true, uncached: !t.presence.IsCached()}
 	s.beginRunLocked(r, leave, now)
 	if s.daemon == nil {
 		return r
@@ -89,7 +89,7 @@ func (s *scheduler[T]) finishCleanupLocked(r *run[T], f *task.Failure, now insta
 		s.countFailure(f)
 		err := fmt.Errorf("OnDelete: %w", f.Err)
 		s.setLastError(err)
-		s.logAbout(r.obj, err, "Clean-up failed, so the finalizer stays", "attempt", r.attempt)
+		s.logAboutRun(r, err, "Clean-up failed, so the finalizer stays", "attempt", r.attempt)
 		if c.failures == 0 {
 			s.countLocked(counts{failing: 1})
 			s.recordEventLocked(r.obj, task.ReasonFailing, err)

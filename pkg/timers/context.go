@@ -10,6 +10,10 @@ import (
 
 // Run describes one call of a [Func].
 type Run struct {
+	// ID is 16 random hexadecimal digits. The run's log lines have it as runID. A retry has a new one.
+	ID string
+	// Cause says why the run was made.
+	Cause Cause
 	// Scheduled is the slot that the run serves: the last one, if several were missed. A retry keeps its
 	// slot. For [Timer.RunNow], a request and a next run that was set, it is the time of the run, unless a slot is due too.
 	// Record it for [Options.LastRun].
@@ -28,8 +32,8 @@ type Run struct {
 
 // RunFrom returns the run that ctx belongs to, or the zero Run outside a [Func] and the reconcile of a tick.
 func RunFrom(ctx context.Context) Run {
-	if r, ok := ctx.Value(runKey{}).(interface{ describe() Run }); ok {
-		return r.describe()
+	if r, ok := ctx.Value(runKey{}).(interface{ Describe() Run }); ok {
+		return r.Describe()
 	}
 	return Run{}
 }
@@ -37,8 +41,8 @@ func RunFrom(ctx context.Context) Run {
 // SetNextRun is [Timer.SetNextRun] for the object of the run that ctx belongs to. It fails with [ErrNoTask]
 // outside a timer's [Func], and once the object's task has ended.
 func SetNextRun(ctx context.Context, at time.Time) error {
-	r, ok := ctx.Value(runKey{}).(interface{ setNextRun(time.Time) bool })
-	if !ok || !r.setNextRun(at) {
+	r, ok := ctx.Value(runKey{}).(interface{ SetNextRun(time.Time) bool })
+	if !ok || !r.SetNextRun(at) {
 		return fmt.Errorf("timers: SetNextRun needs the context of a timer's run that is under way: %w", ErrNoTask)
 	}
 	return nil
@@ -48,10 +52,14 @@ func SetNextRun(ctx context.Context, at time.Time) error {
 // Once the object is gone that is its last known state. It is never a replacement of the same name:
 // once there is one, and outside a Func, it returns obj.
 func Latest[T client.Object](ctx context.Context, obj T) T {
-	r, ok := ctx.Value(runKey{}).(*run[T])
-	if !ok {
-		return obj
+	if r, ok := ctx.Value(runKey{}).(interface{ Latest(T) T }); ok {
+		return r.Latest(obj)
 	}
+	return obj
+}
+
+// Latest implements the function of that name.
+func (r *run[T]) Latest(obj T) T {
 	s := r.task.scheduler
 	s.mu.Lock()
 	state := r.task.viewLocked()

@@ -35,6 +35,7 @@ type engine[T client.Object] struct {
 	// daemon is nil for timers and sources.
 	daemon   *daemonRules
 	log      logr.Logger
+	logKeys  []any // what log adds to the manager's logger
 	recorder events.EventRecorder
 	metrics  *series
 	siblings *siblings
@@ -73,7 +74,8 @@ func newEngine[T client.Object](mgr manager.Manager, kind T, opts Options[T], da
 		role = "timer"
 		e.checkpoints = &keeper[T]{engine: e, turn: make(chan struct{}, 1)}
 	}
-	e.log = mgr.GetLogger().WithValues(role, opts.Name)
+	e.logKeys = []any{role, opts.Name}
+	e.log = mgr.GetLogger().WithValues(e.logKeys...)
 	e.siblings = siblingsOf(mgr.GetHTTPClient())
 	e.warnOfOptions()
 	e.opts.setDefaults()

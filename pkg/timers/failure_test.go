@@ -43,7 +43,7 @@ func TestRetriesBackOffUpToTheCapAndRecover(t *testing.T) {
 		w.sleep(time.Minute)
 
 		w.Expect(w.times("a")).To(Equal(seconds(0, 1, 3, 7, 12, 17, 60)))
-		w.Expect(w.calls.all()[5].Run).To(Equal(timers.Run{Scheduled: w.began, Next: w.began.Add(time.Minute), Attempt: 6}))
+		w.Expect(w.calls.all()[5].Run).To(Equal(timers.Run{ID: w.calls.all()[5].ID, Cause: timers.CauseRetry, Scheduled: w.began, Next: w.began.Add(time.Minute), Attempt: 6}))
 		w.Expect(w.calls.all()[6].Attempt).To(Equal(1))
 		w.Expect(w.events.all()).To(Equal([]string{"a TaskFailing", "a TaskRecovered"}))
 		w.Expect(w.runs("error")).To(Equal(5.0))

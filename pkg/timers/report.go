@@ -69,6 +69,11 @@ func (v *supervisor[T]) logAbout(obj T, err error, message string, keysAndValues
 	v.objectLog.Error(err, message, keysAndValues...)
 }
 
+// logAboutRun is logAbout with the run's ID and cause.
+func (v *supervisor[T]) logAboutRun(r *run[T], err error, message string, keysAndValues ...any) {
+	v.logAbout(r.obj, err, message, append(keysAndValues, runIDKey, r.id.String(), "cause", string(r.cause))...)
+}
+
 // recordEventLocked records a warning, or a recovery if err is nil.
 func (s *scheduler[T]) recordEventLocked(obj T, reason string, err error) {
 	s.mu.afterUnlock(func() { s.events.record(event{obj: obj, reason: reason, err: err}) })
@@ -93,10 +98,10 @@ func (s *scheduler[T]) reportCancelledLocked(r *run[T], f *task.Failure) {
 	s.metrics.cancelled.Inc()
 	switch {
 	case f.Panicked:
-		s.logAbout(r.obj, f.Err, "Run panicked after it was cancelled")
+		s.logAboutRun(r, f.Err, "Run panicked after it was cancelled")
 	case errors.Is(context.Cause(&r.ctx), ErrDeleted) && !errors.Is(f.Err, ErrDeleted) && !errors.Is(f.Err, context.Canceled):
 		s.setLastError(f.Err)
-		s.logAbout(r.obj, f.Err, "Run failed after its object was deleted, and is not retried; to clean up, use OnDelete")
+		s.logAboutRun(r, f.Err, "Run failed after its object was deleted, and is not retried; to clean up, use OnDelete")
 		s.recordEventLocked(r.obj, task.ReasonFailing, f.Err)
 	}
 }
@@ -107,7 +112,7 @@ func (s *scheduler[T]) recordFailureLocked(r *run[T], f *task.Failure, now insta
 	t := r.task
 	change := t.RunFailed(&s.policy, f, r.scheduled, r.outdated, now)
 	s.setLastError(f.Err)
-	s.logAbout(r.obj, f.Err, "Run failed", "attempt", r.attempt, "parked", t.Parked())
+	s.logAboutRun(r, f.Err, "Run failed", "attempt", r.attempt, "parked", t.Parked())
 	s.reportHealthLocked(t, change)
 }
 
@@ -149,7 +154,7 @@ func (s *scheduler[T]) reportStuckLocked(r *run[T], err error) {
 	r.stuck = true
 	s.setLastError(err)
 	s.metrics.stuck.Inc()
-	s.logAbout(r.obj, err, "Run is stuck")
+	s.logAboutRun(r, err, "Run is stuck")
 	s.recordEventLocked(r.obj, "TaskStuck", err)
 }
 

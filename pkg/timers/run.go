@@ -20,6 +20,8 @@ type run[T client.Object] struct {
 	// obj names the object, which the task may since have replaced.
 	obj             T
 	scheduled, next time.Time
+	id              runID
+	cause           Cause
 	// started is on the real clock.
 	started time.Duration
 	ctx     runContext[T]
@@ -47,16 +49,17 @@ type steeredRun struct {
 	windowCloses time.Time
 }
 
-func (r *run[T]) describe() Run {
-	described := Run{Scheduled: r.scheduled, Next: r.next, Attempt: int(r.attempt)}
+// Describe implements [RunFrom].
+func (r *run[T]) Describe() Run {
+	described := Run{ID: r.id.String(), Cause: r.cause, Scheduled: r.scheduled, Next: r.next, Attempt: int(r.attempt)}
 	if r.steered != nil {
 		described.Request, described.WindowCloses = r.steered.request, r.steered.windowCloses
 	}
 	return described
 }
 
-// setNextRun is [SetNextRun].
-func (r *run[T]) setNextRun(at time.Time) bool {
+// SetNextRun implements the function of that name.
+func (r *run[T]) SetNextRun(at time.Time) bool {
 	s := r.task.scheduler
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -117,7 +120,7 @@ func (s *scheduler[T]) call(r *run[T], state writeback.View[T]) (edit *statusedi
 		return nil, s.cleanUp(r, obj)
 	}
 	if s.verbose {
-		r.ctx.logger().V(5).Info("Running", "scheduled", r.scheduled, "attempt", r.attempt)
+		r.ctx.logger().V(5).Info("Running", "cause", string(r.cause), "scheduled", r.scheduled, "attempt", r.attempt)
 	}
 	if !s.opts.PatchStatus {
 		return nil, s.fn(&r.ctx, obj)
@@ -177,7 +180,7 @@ func (s *scheduler[T]) releaseRunLocked(r *run[T], now instant) {
 	}
 	if r.stuck {
 		s.metrics.stuck.Dec()
-		s.logAbout(r.obj, nil, "Stuck run has returned")
+		s.logAboutRun(r, nil, "Stuck run has returned")
 	}
 	if t.run != r {
 		s.abandoned--

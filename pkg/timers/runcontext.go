@@ -9,9 +9,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
+	"github.com/tenure-operator/tenure/pkg/timers/internal/runkey"
 )
 
-type runKey struct{}
+type runKey = runkey.Key
+
+// onlyALogger has a value for logr's private key, and for no other.
+var onlyALogger = logr.NewContext(context.Background(), logr.Discard())
 
 // runContext is the context of one run. It is a field of the run, so that it costs no allocation. After begin
 // it is safe for concurrent use.
@@ -72,13 +76,16 @@ func (c *runContext[T]) Done() <-chan struct{} { return c.cancellable().Done() }
 // Err implements [context.Context].
 func (c *runContext[T]) Err() error { return c.cancellable().Err() }
 
-// Value implements [context.Context]. It replaces the parent's logger with one that names the object.
+// Value implements [context.Context]. It replaces the parent's logger with one that names the run and its object.
 func (c *runContext[T]) Value(key any) any {
 	if key == (runKey{}) {
 		return c.run
 	}
 	switch value := c.parent().Value(key); value.(type) {
 	case logr.Logger:
+		if onlyALogger.Value(key) == nil {
+			return value // the adopter's, under a key of their own
+		}
 		return c.logger()
 	case context.Context: // this is how the standard library finds the cause, and whom to register a child with
 		return c.cancellable().Value(key)
@@ -121,6 +128,8 @@ type contextFactory struct {
 	log    logr.Logger
 	// sink is that of log, set up to be called through an objectSink. It is nil if log discards all.
 	sink logr.LogSink
+	// names are the keys and values that name the timer.
+	names []any
 	// kind is the key under which log lines name the object.
 	kind string
 	// clock is the real clock, and timeout is zero for none.
@@ -134,10 +143,10 @@ type contextFactory struct {
 
 // newContextFactory makes contexts that have parent's values and end with it. The caller must end parent, which
 // stops the last timer.
-func newContextFactory(parent context.Context, log logr.Logger, kind string, clock *duequeue.Clock, timeout time.Duration) *contextFactory {
+func newContextFactory(parent context.Context, log logr.Logger, kind string, clock *duequeue.Clock, timeout time.Duration, names ...any) *contextFactory {
 	return &contextFactory{
 		parent: logr.NewContext(parent, log), log: log, sink: log.WithCallDepth(1).GetSink(),
-		kind: kind, clock: clock, timeout: timeout,
+		names: names, kind: kind, clock: clock, timeout: timeout,
 	}
 }
 

@@ -1,6 +1,8 @@
 package timers
 
 import (
+	"slices"
+
 	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
@@ -14,7 +16,7 @@ func objectKeys(kind string, obj metav1.Object, more ...any) []any {
 	return append(keys, more...)
 }
 
-// logger returns the timer's logger with the keys of the run's object.
+// logger returns the manager's logger with the keys of the run, its timer and its object.
 func (c *runContext[T]) logger() logr.Logger {
 	if c.factory.sink == nil {
 		return c.factory.log
@@ -63,5 +65,6 @@ func (s objectSink[T]) with(keysAndValues []any) logr.Logger {
 }
 
 func (s objectSink[T]) keys(more []any) []any {
-	return objectKeys(s.ctx.factory.kind, s.ctx.run.obj, more...)
+	f, r := s.ctx.factory, s.ctx.run
+	return slices.Concat([]any{runIDKey, r.id.String()}, f.names, objectKeys(f.kind, r.obj, more...))
 }

@@ -57,7 +57,7 @@ func TestAFixedRateDoesNotDrift(t *testing.T) {
 		for i, c := range w.calls.all() {
 			slot := w.began.Add(time.Duration(i) * second)
 			w.Expect(c.at).To(Equal(time.Duration(i) * second))
-			w.Expect(c.Run).To(Equal(timers.Run{Scheduled: slot, Next: slot.Add(second), Attempt: 1}))
+			w.Expect(c.Run).To(Equal(timers.Run{ID: c.ID, Cause: timers.CauseSlot, Scheduled: slot, Next: slot.Add(second), Attempt: 1}))
 		}
 		w.Expect(w.runs("success")).To(Equal(1000.0))
 		w.Expect(w.metric("run_duration_seconds")).To(Equal(1000.0))

@@ -151,7 +151,7 @@ func (s *scheduler[T]) serve(follow func(context.Context) (unwatch func())) erro
 	writer := s.dispatcher.NewWriter(flush, s.written)
 	s.mu.Lock()
 	s.work, s.flush, s.writer = work, flush, writer
-	s.contexts = newContextFactory(work, s.log, s.gvk.Kind, s.realClock, s.opts.Timeout)
+	s.contexts = newContextFactory(work, s.mgr.GetLogger(), s.gvk.Kind, s.realClock, s.opts.Timeout, s.logKeys...)
 	s.mu.Unlock()
 	defer s.close()
 

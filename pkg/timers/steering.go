@@ -85,7 +85,7 @@ func (s *scheduler[T]) answerLocked(r *run[T], result controls.Result, message s
 			result = controls.Enqueued
 		}
 	}
-	s.logAbout(r.obj, nil, "Handled a request for a run", "result", result)
+	s.logAboutRun(r, nil, "Handled a request for a run", "result", result)
 	t.RequestAnswered(r.steered.request)
 	if !t.Requested() { // otherwise the record is about a newer request already
 		t.writes.SetRecord(controls.NewRecord(r.steered.request, result, message, now.Time), delay)

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	crhandler "sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tenure-operator/tenure/internal/controls"
@@ -39,6 +40,7 @@ func (q *tickQueue) add(key types.NamespacedName, asked bool) {
 type tick struct {
 	scheduled, next time.Time
 	steered         steeredRun
+	cause           Cause
 	// due is zero for a retry.
 	due time.Duration
 
@@ -55,6 +57,9 @@ func (s *scheduler[T]) tickLocked(r *run[T], asked bool, due time.Duration, now 
 	}
 	if r.servesSlot || !k.servesSlot {
 		k.scheduled, k.servesSlot = r.scheduled, r.servesSlot
+	}
+	if !k.asked {
+		k.cause = r.cause
 	}
 	k.next, k.asked, k.enqueued = r.next, k.asked || asked, false
 	k.steered.windowCloses = t.WindowCloses(now.Time)
@@ -99,6 +104,7 @@ func (w tickReconciler[T]) Reconcile(ctx context.Context, req reconcile.Request)
 	switch {
 	case r != nil:
 		ctx = context.WithValue(ctx, runKey{}, r)
+		ctx = log.IntoContext(ctx, log.FromContext(ctx, runIDKey, r.id.String()))
 		if _, inTerm := term.InfoFrom(s.ctx); !inTerm {
 			var release func()
 			ctx, release = s.untilStop(ctx)
@@ -166,7 +172,7 @@ func (s *scheduler[T]) beginReconcile(key types.NamespacedName, paused bool) (r 
 	}
 	now := s.clock.Now()
 	delete(s.waitingTicks, t)
-	r = &run[T]{task: t, obj: t.obj, scheduled: k.scheduled, next: k.next, steered: &k.steered, servesSlot: k.servesSlot, attempt: 1 + t.Failures()}
+	r = &run[T]{task: t, obj: t.obj, scheduled: k.scheduled, next: k.next, cause: k.cause, steered: &k.steered, servesSlot: k.servesSlot, attempt: 1 + t.Failures()}
 	s.beginRunLocked(r, leave, now)
 	if k.due != 0 {
 		s.metrics.lateness.Observe(max(now.Elapsed-max(k.due, t.ReleasedAt()), 0).Seconds())
@@ -184,7 +190,7 @@ func (s *scheduler[T]) endReconcile(key types.NamespacedName, r *run[T], err err
 		failure := task.Classify(err, 0)
 		r.outdated = true // so that a terminal error does not park the task: no reconcile may end the schedule
 		if failure != nil && !failure.Terminal && !r.ended && s.state == StateActive && s.waitingTicks[r.task] == nil {
-			s.waitingTicks[r.task] = &tick{scheduled: r.scheduled, next: r.next, servesSlot: r.servesSlot, enqueued: true} // by the controller
+			s.waitingTicks[r.task] = &tick{scheduled: r.scheduled, next: r.next, cause: CauseRetry, servesSlot: r.servesSlot, enqueued: true} // by the controller
 		}
 		s.finishRunLocked(r, &outcome{failure: failure, ended: now})
 	} else if t := s.tasks[key.Namespace][key.Name]; t != nil && err == nil && t.Failures() > 0 {
