@@ -15,7 +15,7 @@ var flags = []flagSpec{
 	{"peering", "bool", "Replace the built-in leader election with Tenure's, and bind the --peering-* flags"},
 	{"namespaces", "bool", "Let the operator's --namespaces and --namespace-labels flags choose what it watches"},
 	{"token-file", "bool", "Let the operator's --token-file flag supply a rotating token"},
-	{"timer", "string", "Write a timer and its spec for this `KIND`, or for several, separated by commas"},
+	{"timer", "string", "Write a timer and its test for this `KIND`, or for several, separated by commas"},
 }
 
 var help = metadata{

@@ -41,14 +41,14 @@ var _ = Describe("A project that kubebuilder did not just make", func() {
 		p := newFixture("older", "older")
 		p.main, p.account.Name = "main.go", "default"
 		before := p.files()
-		Expect(p.pluginOfOldKubebuilder(ctx, everything...)).To(ContainSubstring("WidgetTimer has no spec: the suite in controllers never assigns"))
-		Expect(p.changedSince(before)).To(ConsistOf("main.go", "controllers/widget_timer.go",
+		p.pluginOfOldKubebuilder(ctx, everything...)
+		Expect(p.changedSince(before)).To(ConsistOf("main.go", "controllers/widget_timer.go", "controllers/widget_timer_test.go",
 			"config/rbac/kustomization.yaml", "config/rbac/tenure_peering_role.yaml", "config/rbac/tenure_namespaces_role.yaml",
 			"config/rbac/tenure_namespace_record_role.yaml"))
 		p.expectNothingLeftToDo(ctx)
 
 		p.deploy(ctx)
-		Expect(p.test(ctx)).To(ContainSubstring("1 Passed | 0 Failed"))
+		Expect(p.test(ctx)).To(passedTheTestOf("Widget"))
 		p.build(ctx, "controllers/widget_timer.go")
 		p.expectEveryFeatureToWork(ctx)
 	})
@@ -59,7 +59,7 @@ var _ = Describe("A project that kubebuilder did not just make", func() {
 		Expect(p.plugin(ctx, everything...)).To(ContainSubstring("make manifests test\n  make bundle\n"))
 
 		p.deploy(ctx)
-		Expect(p.test(ctx)).To(ranTheSpec)
+		Expect(p.test(ctx)).To(passedTheTestOf("Widget"))
 		p.build(ctx, widgetTimer)
 		p.expectEveryFeatureToWork(ctx)
 	})
@@ -70,11 +70,11 @@ var _ = Describe("A project that kubebuilder did not just make", func() {
 		p.generate(ctx)
 		before := p.files()
 		output := p.plugin(ctx, everything...)
-		Expect(p.changedSince(before)).To(ConsistOf("cmd/main.go", widgetTimer, "internal/controller/widget_timer_test.go", "internal/controller/suite_test.go"))
+		Expect(p.changedSince(before)).To(ConsistOf("cmd/main.go", widgetTimer, "internal/controller/widget_timer_test.go"))
 
 		By("removing what git ignores, as a clone does")
 		p.remove("config")
-		Expect(p.test(ctx)).To(ranTheSpec)
+		Expect(p.test(ctx)).To(passedTheTestOf("Widget"))
 		p.build(ctx, widgetTimer)
 		p.installChart(ctx)
 		Expect(p.grantPrinted(ctx, output)).To(Equal(4), output)
@@ -92,7 +92,7 @@ var _ = Describe("A project that kubebuilder did not just make", func() {
 			Expect(p.files()[p.main]).To(And(ContainSubstring("Peer().ReadinessCheck()"), ContainSubstring("Selector.ReadinessCheck()")))
 		}
 		p.deploy(ctx)
-		Expect(p.test(ctx)).To(ranTheSpec)
+		Expect(p.test(ctx)).To(passedTheTestOf("Widget"))
 		p.build(ctx, widgetTimer)
 
 		service := p.newWebhookService(ctx)
@@ -112,4 +112,6 @@ var _ = Describe("A project that kubebuilder did not just make", func() {
 	)
 })
 
-var ranTheSpec = And(ContainSubstring("Widget Timer ticks"), ContainSubstring("1 Passed | 0 Failed | 0 Pending | 0 Skipped"))
+func passedTheTestOf(kind string) OmegaMatcher {
+	return ContainSubstring("--- PASS: Test%sTimerTicks", kind)
+}

@@ -83,7 +83,7 @@ var _ = Describe("The default scaffold", Ordered, func() {
 
 	It("passes its own tests", func(ctx context.Context) {
 		p.deploy(ctx)
-		Expect(p.test(ctx)).To(And(ContainSubstring("Widget Timer ticks"), ContainSubstring("Person Timer ticks"), Not(ContainSubstring("[SKIPPED]"))))
+		Expect(p.test(ctx)).To(And(passedTheTestOf("Widget"), passedTheTestOf("Person"), passedTheTestOf("ConfigMap")))
 	})
 
 	It("builds", func(ctx context.Context) { p.build(ctx, "internal/controller/widget_timer.go") })
@@ -125,14 +125,13 @@ var _ = Describe("The namespaced scaffold, with several groups", Ordered, func()
 	It("takes a timer in a group with no controller, and a controller after that", func(ctx context.Context) {
 		p.useCheckout(ctx)
 		p.createAPI(ctx, "sea-life", "Crab", "--resource", "--controller=false")
-		Expect(p.plugin(ctx, "--timer", "crab")).To(ContainSubstring("Created internal/controller/sea-life/suite_test.go"))
+		Expect(p.plugin(ctx, "--timer", "crab")).To(ContainSubstring("Created internal/controller/sea-life/crab_timer_test.go"))
 		p.createAPI(ctx, "sea-life", "Eel", "--resource", "--controller")
 	})
 
 	It("passes its own tests", func(ctx context.Context) {
 		p.deploy(ctx)
-		Expect(p.test(ctx)).To(And(ContainSubstring("Widget Timer ticks"), ContainSubstring("Crab Timer ticks"), ContainSubstring("Eel Controller"),
-			Not(ContainSubstring("[SKIPPED]"))))
+		Expect(p.test(ctx)).To(And(passedTheTestOf("Widget"), passedTheTestOf("Crab"), MatchRegexp(`(?s)sea-life.*1 Passed.*PASS: TestControllers`)))
 	})
 
 	It("has gained no cluster-wide right", func(ctx context.Context) {

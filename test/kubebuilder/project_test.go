@@ -107,7 +107,7 @@ func (p *project) test(ctx context.Context) string {
 	if p.main == "main.go" {
 		controllers = "./controllers/..."
 	}
-	return run(ctx, p.dir, "go", "test", quickLink, "-vet=off", "-p=1", "-timeout=5m", controllers, "-v", "-ginkgo.v", "-ginkgo.no-color")
+	return run(ctx, p.dir, "go", "test", quickLink, "-vet=off", "-p=1", "-timeout=5m", "-v", controllers)
 }
 
 // build fills in the Widget timer as its owner would, and builds the operator as its Makefile does.

@@ -175,7 +175,7 @@ func (c checker) Import(pkg string) (*types.Package, error) {
 
 var libraries = sync.OnceValues(func() (types.Importer, error) {
 	list := exec.Command("go", "list", testkit.RaceFlag(), "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}",
-		controllerRuntime, library("peering"), library("nsselector"), library("tokensource"), library("timers"))
+		controllerRuntime, pflagPackage, library("peering"), library("nsselector"), library("tokensource"), library("timers"))
 	list.Stderr = os.Stderr
 	output, err := list.Output()
 	if err != nil {

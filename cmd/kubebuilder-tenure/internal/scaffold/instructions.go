@@ -3,16 +3,25 @@ package scaffold
 import (
 	"go/format"
 	"slices"
+	"strconv"
 	"strings"
 )
 
 // instructions returns the code of the parts, for the user to add by hand.
-func instructions(parts []part) (string, error) {
-	usual, err := parse(mainPath, `package main; import ("flag"; "os")`)
+func instructions(parts []part, program []*source) (string, error) {
+	flagImport := `"flag"`
+	withPflag := slices.IndexFunc(program, func(s *source) bool { return s.nameOf(pflagPackage) != "" })
+	if withPflag >= 0 {
+		flagImport = program[withPflag].nameOf(pflagPackage) + " " + strconv.Quote(pflagPackage)
+		if name := program[withPflag].nameOf("flag"); name != "" {
+			flagImport += "; " + name + ` "flag"`
+		}
+	}
+	usual, err := parse(mainPath, `package main; import ("os"; `+flagImport+`)`)
 	if err != nil {
 		return "", err
 	}
-	in := scope{names: newNames(usual, nil), Manager: "mgr", Config: "restConfig", Options: "mgrOptions", logger: "setupLog"}
+	in := scope{names: newNames(usual, nil), Manager: "mgr", Config: "restConfig", Options: "mgrOptions", logger: "setupLog", usesPflag: withPflag >= 0}
 	var flags, before, create, after []string
 	for _, p := range parts {
 		c, err := p.code(in)

@@ -1,8 +1,6 @@
 package scaffold
 
 import (
-	"fmt"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -44,54 +42,14 @@ func TestTheProgramAndTheControllersAreFoundWhereTheyAre(t *testing.T) {
 	}
 }
 
-func TestANewSuiteInstallsTheCRDFromWhereItIs(t *testing.T) {
-	crd := fmt.Sprintf(widgetCRD, "widgets")
-	for want, files := range map[string]map[string]string{
-		`"config", "crd", "bases")`: {crdDir + "/w.yaml": crd, "bundle/manifests/w.yaml": crd},
-		`"chart", "crds")`:          {crdDir + "/w.yaml": crd, "chart/crds/w.yaml": crd, ".gitignore": "config/"},
-		`"deploy", "all.yml")`:      {"deploy/all.yml": "kind: Namespace\n---\n" + crd},
-		`"out", "crd")`:             {"Makefile": "manifests:\n\tcontroller-gen crd output:crd:artifacts:config=./out/crd\n"},
-	} {
+func TestATestThatWouldNotCompileIsLeftOutWithTheReason(t *testing.T) {
+	for name, declaration := range map[string]string{"runtime": "var runtime int", "TestWidgetTimerTicks": "func TestWidgetTimerTicks() {}"} {
 		f := newFixture(t)
-		maps.Copy(f.files, files)
-		f.Expect(f.apply(timerOnly).Files[suitePath]).To(ContainSubstring(`filepath.Join("..", "..", ` + want))
+		f.files[suitePath] = "package controller\n" + declaration
+		result := f.apply(timerOnly)
+		f.Expect(result.Files).To(And(HaveKey(timerPath), Not(HaveKey(specPath))), name)
+		f.Expect(result.Notes).To(ContainElement(And(HavePrefix("WidgetTimer has no test"), ContainSubstring("has taken the name "+name))))
 	}
-}
-
-const ginkgoSuite = `package controller
-import (. "github.com/onsi/ginkgo/v2"; "k8s.io/client-go/rest")
-var cfg *rest.Config
-func init() { cfg, err = start(); RunSpecs() }
-`
-
-func TestASpecThatCouldNotPassIsLeftOutWithTheReason(t *testing.T) {
-	crd := fmt.Sprintf(widgetCRD, "widgets")
-	for reason, files := range map[string]map[string]string{
-		"never assigns its package-level variable cfg": {suitePath: strings.Replace(ginkgoSuite, "err =", "err :=", 1)},
-		"does not use Ginkgo v2":                       {suitePath: strings.Replace(ginkgoSuite, "/v2", "", 1)},
-		"has taken the name runtime":                   {suitePath: ginkgoSuite + "var runtime int"},
-		"has taken the name TestControllers":           {crdDir + "/w.yaml": crd, "internal/controller/plain_test.go": "package controller\nfunc TestControllers() {}"},
-		"no plain manifest":                            {"chart/Chart.yaml": "", "chart/templates/crd.yaml": crd},
-		"needs the conversion webhook": {
-			suitePath:       strings.Replace(ginkgoSuite, "import (", `import ("`+repo+`/api/v2"; `, 1),
-			"api/v2/hub.go": "package v2\nfunc (*Widget) Hub() {}",
-		},
-	} {
-		f := newFixture(t)
-		v2 := widget
-		v2.Version, v2.Path = "v2", repo+"/api/v2"
-		f.project.Resources = append(f.project.Resources, v2)
-		maps.Copy(f.files, files)
-		result := f.apply(Features{Timers: []string{"Widget.v1"}})
-		f.Expect(result.Files).To(And(HaveKey(timerPath), Not(HaveKey(specPath)), Not(HaveKey(suitePath))), reason)
-		f.Expect(result.Notes).To(ContainElement(And(HavePrefix("WidgetTimer has no spec"), ContainSubstring(reason))))
-	}
-}
-
-func TestTheSpecHasItsSuitesBuildConstraint(t *testing.T) {
-	f := newFixture(t)
-	f.files[suitePath] = "//go:build integration\n\n" + ginkgoSuite
-	f.Expect(f.apply(timerOnly).Files[specPath]).To(HavePrefix("//go:build integration\n\n"))
 }
 
 func TestAConversionWebhookLeavesOutTheChecksThatWaitForTheCache(t *testing.T) {

@@ -16,7 +16,7 @@ const (
 // managerSite is where main.go creates its manager. These statements must be in one function's body,
 // in this order:
 //
-//	flag.Parse()
+//	flag.Parse() // or pflag's
 //	mgr, err := ctrl.NewManager(config, options)
 //	if err != nil { ... }
 type managerSite struct {
@@ -65,12 +65,9 @@ func (s *source) findManagerSite() (managerSite, error) {
 // index in the body.
 func (s *source) findSurroundingStatements(at managerSite, index int) (managerSite, error) {
 	earlier, later := at.body.List[:index], at.body.List[index+1:]
-	parse := slices.IndexFunc(earlier, func(statement ast.Stmt) bool {
-		call := callIn(statement)
-		return call != nil && s.is(call.Fun, "flag", "Parse")
-	})
+	parse := slices.IndexFunc(earlier, func(statement ast.Stmt) bool { return s.flagParser(statement) != "" })
 	if parse < 0 {
-		return at, errors.New("the function that makes the manager does not call flag.Parse before that")
+		return at, errors.New("the function that makes the manager does not call flag.Parse or pflag.Parse before that")
 	}
 	at.parse = earlier[parse]
 	if len(later) > 0 {
@@ -150,28 +147,4 @@ func (s *source) builder(at managerSite, code string) splice {
 		return insert(marker, code+"\n")
 	}
 	return insert(s.after(at.check), "\n\n"+code)
-}
-
-// definedFlag returns the first of these flags that the file defines itself, or "".
-func (s *source) definedFlag(flags []string) string {
-	for node := range ast.Preorder(s.file) {
-		call, ok := node.(*ast.CallExpr)
-		if !ok || len(call.Args) < 3 {
-			continue
-		}
-		function, ok := call.Fun.(*ast.SelectorExpr)
-		if !ok || !isIdent(function.X, s.nameOf("flag")) && !s.is(function.X, "flag", "CommandLine") {
-			continue
-		}
-		name := call.Args[0] // as in flag.String, or else second, as in flag.StringVar
-		if _, literal := name.(*ast.BasicLit); !literal {
-			name = call.Args[1]
-		}
-		for _, flag := range flags {
-			if s.textOf(name) == `"`+flag+`"` {
-				return flag
-			}
-		}
-	}
-	return ""
 }

@@ -27,10 +27,6 @@ type timer struct {
 	Header      string
 	Scopes      []string // of RBAC markers
 	PatchStatus bool
-	RESTConfig  string // the suite's variable
-	Constraint  string // the suite's go:build line
-	// Sample and CRDs are paths from dir, as arguments of filepath.Join.
-	Sample, CRDs string
 }
 
 func (w *workspace) newTimer(project Project, kind Resource) *timer {
@@ -47,15 +43,6 @@ func (w *workspace) newTimer(project Project, kind Resource) *timer {
 	t.Plural = w.plural(t)
 	t.Scopes, t.PatchStatus = w.markerScopes(t), t.API != nil && w.hasStatus(t)
 	return t
-}
-
-// pathTo returns the way from the timer's folder to a file of the project, as arguments of filepath.Join.
-func (t *timer) pathTo(name string) string {
-	var segments []string
-	for segment := range strings.SplitSeq(strings.Repeat("../", strings.Count(t.dir, "/")+1)+name, "/") {
-		segments = append(segments, strconv.Quote(segment))
-	}
-	return strings.Join(segments, ", ")
 }
 
 func (t *timer) part() part {
@@ -98,7 +85,7 @@ func (w *workspace) addTimer(t *timer) error {
 	}
 	w.changed[file] = s.text
 	w.note("Put the periodic work for each %s into Tick, in %s.", t.Kind, file)
-	return w.addSpec(t)
+	return w.addTest(t)
 }
 
 var yearPlaceholder = regexp.MustCompile(`\bYEAR\b`)

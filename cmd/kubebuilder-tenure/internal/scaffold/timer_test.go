@@ -101,16 +101,9 @@ func TestRegularPlurals(t *testing.T) {
 	}
 }
 
-func TestTheSpecUsesTheSuiteThatIsThere(t *testing.T) {
+func TestTheTestNeedsNoSuite(t *testing.T) {
 	f := newFixture(t)
-	f.files[suitePath] = `package controller; import r "k8s.io/client-go/rest"; var config *r.Config; func init() { config = start(); RunSpecs() }`
-	f.Expect(f.apply(timerOnly).Files).To(And(HaveKeyWithValue(specPath, ContainSubstring("ctrl.NewManager(config, ")), Not(HaveKey(suitePath))))
-
-	f = newFixture(t)
-	f.files[suitePath] = "package controller"
-	result := f.apply(timerOnly)
-	f.Expect(result.Files).NotTo(HaveKey(specPath))
-	f.Expect(result.Notes).To(ContainElement(ContainSubstring("no package-level *rest.Config")))
+	f.Expect(f.apply(timerOnly).Files).To(And(HaveKeyWithValue(specPath, ContainSubstring("timerstest.Call(")), Not(HaveKey(suitePath))))
 }
 
 func TestTheUsersFilesAreNeverOverwritten(t *testing.T) {

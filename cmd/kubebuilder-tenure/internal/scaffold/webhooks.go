@@ -3,7 +3,6 @@ package scaffold
 import (
 	"go/ast"
 	"slices"
-	"strings"
 )
 
 // hasConversionWebhook reports whether PROJECT or the code shows one.
@@ -26,14 +25,4 @@ func showsConversion(node ast.Node) bool {
 	default:
 		return false
 	}
-}
-
-// needsConversion reports whether these tests' API server would call a webhook to serve the timer's
-// version. envtest sets one up if the suite's scheme has several versions of the kind.
-func (w *workspace) needsConversion(t *timer, tests []*source) bool {
-	hasOthers := slices.ContainsFunc(t.project.Resources, func(r Resource) bool {
-		return r.Kind == t.Kind && r.qualifiedGroup() == t.APIGroup && r.Version != t.Version &&
-			slices.ContainsFunc(tests, func(s *source) bool { return s.nameOf(r.Path) != "" })
-	})
-	return hasOthers && !strings.Contains(w.typeMarkers(t), "+kubebuilder:storageversion") && w.hasConversionWebhook(t.project)
 }

@@ -27,7 +27,7 @@ func (w *workspace) wire(parts []part) error {
 		if len(parts) == 0 {
 			return nil
 		}
-		lines, err := instructions(parts)
+		lines, err := instructions(parts, siblings)
 		return cmp.Or[error](err, &UnrecognisedError{Lines: lines, file: main, reason: reason})
 	}
 	w.changed[main] = text
@@ -83,6 +83,7 @@ type scope struct {
 	Timer                    *timer
 	Readiness, ReleasesLease bool
 	logger                   string
+	usesPflag                bool
 }
 
 // Log returns the program's logger.
@@ -143,7 +144,7 @@ func (p part) addTo(main *source, siblings []*source) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	in := scope{names: newNames(main, siblings), Manager: at.manager, logger: main.logger(at)}
+	in := scope{names: newNames(main, siblings), Manager: at.manager, logger: main.logger(at), usesPflag: main.flagParser(at.parse) == pflagPackage}
 	var splices []splice
 	// variable returns the name of an argument of NewManager. If the argument is an expression, it is
 	// first moved into a new variable.

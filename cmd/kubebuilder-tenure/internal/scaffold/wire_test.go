@@ -93,6 +93,11 @@ func TestEditedMainsAreWired(t *testing.T) {
 		want  string
 	}{
 		"renamed imports": {[]string{"ctrl", "cr", `"flag"`, `goflag "flag"`, "flag.", "goflag.", `"os"`, `sys "os"`, "os.", "sys."}, "BindFlags(goflag.CommandLine)"},
+		"pflag as flag":   {[]string{`"flag"`, `flag "` + pflagPackage + `"`}, "peeringOptions.BindFlags(peeringFlags)\n\tflag.CommandLine.AddGoFlagSet(peeringFlags)"},
+		"pflag beside flag": {
+			[]string{`"os"`, "\"os\"\n\"" + pflagPackage + `"`, "flag.Parse()", "pflag.CommandLine.AddGoFlagSet(flag.CommandLine)\npflag.Parse()"},
+			"pflag.CommandLine.AddGoFlagSet(tokenFlags)",
+		},
 		"no import alias": {[]string{`ctrl "`, `"`, "ctrl.", "controllerruntime."}, "restConfig := controllerruntime.GetConfigOrDie()"},
 		"renamed variables": {
 			[]string{"mgr", "m", "setupLog", "logger", "m, err", "m, failure", "err != nil", "failure != nil", "(err,", "(failure,"},
@@ -161,6 +166,7 @@ func TestAnUnrecognisedMainGetsTheLinesToAdd(t *testing.T) {
 		"cmd/main.go:15:":                  {"func main() {", "func main( {"},
 		"defines the flag --namespaces":    {`"leader-elect"`, `"namespaces"`},
 		"defines the flag --token-file":    {"var elect bool", `_ = flag.CommandLine.String("token-file", "", "")`},
+		"defines the flag --peering-dev":   {`"flag"`, `flag "` + pflagPackage + `"`, `"leader-elect"`, `"peering-dev"`},
 		"sets NewCache":                    {"LeaderElection: elect", "NewCache: mine"},
 	} {
 		t.Run(reason, func(t *testing.T) {
@@ -177,8 +183,14 @@ func TestAnUnrecognisedMainGetsTheLinesToAdd(t *testing.T) {
 }
 
 func TestThePrintedLinesCompileAndASecondRunAddsTheRest(t *testing.T) {
+	for _, flagImport := range []string{`"flag"`, `flag "` + pflagPackage + `"`} {
+		t.Run(flagImport, func(t *testing.T) { followThePrintedLines(t, flagImport) })
+	}
+}
+
+func followThePrintedLines(t *testing.T, flagImport string) {
 	f := newFixture(t)
-	f.files[mainPath] = "package main\nfunc main() {}\n"
+	f.files[mainPath] = "package main\nimport " + flagImport + "\nfunc main() { flag.Parse() }\n"
 	_, err := f.try(everything)
 	unrecognised, ok := errors.AsType[*UnrecognisedError](err)
 	f.Expect(ok).To(BeTrue())
@@ -192,7 +204,7 @@ func TestThePrintedLinesCompileAndASecondRunAddsTheRest(t *testing.T) {
 		}
 	}
 	f.Expect(steps).To(HaveLen(5))
-	f.files["internal/app/app.go"] = `package app; import ("flag"; "os"; ctrl "` + controllerRuntime + `";` + steps[0] + `)
+	f.files["internal/app/app.go"] = `package app; import (` + flagImport + `; "os"; ctrl "` + controllerRuntime + `";` + steps[0] + `)
 		func Run() { setupLog, restConfig, mgrOptions := ctrl.Log, ctrl.GetConfigOrDie(), ctrl.Options{}` + strings.Join(steps[1:], "") + "_ = err }"
 	f.files[mainPath] = "package main\n\nimport \"" + repo + "/internal/app\"\n\nfunc main() { app.Run() }\n"
 
