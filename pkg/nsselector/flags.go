@@ -2,7 +2,6 @@ package nsselector
 
 import (
 	"cmp"
-	"errors"
 	"flag"
 	"fmt"
 	"slices"
@@ -25,7 +24,7 @@ func (o *Options) BindFlags(fs *flag.FlagSet) {
 		"Label `selector` that a namespace must match to be watched.")
 	fs.BoolVar(&o.MatchAny, "namespace-match-any", o.MatchAny,
 		"Watch a namespace that matches either --namespaces or --namespace-labels, instead of both.")
-	fs.Var((*watchModeFlag)(&o.Watch), "namespace-watch",
+	fs.TextVar(&o.Watch, "namespace-watch", o.Watch,
 		"The `mode` of watching: per-namespace, shared (one cluster-wide watch for each kind) or auto (shared where that is permitted).")
 	fs.BoolVar(&o.FollowShards, "namespace-follow-shards", o.FollowShards,
 		"Cache only the namespaces of this replica's shards. Needs --peering-shards.")
@@ -130,24 +129,25 @@ func (f *guardFlag) Set(text string) error {
 	return nil
 }
 
-type watchModeFlag WatchMode
-
-func (f *watchModeFlag) String() string {
-	if !WatchMode(*f).isValid() {
-		return ""
+// MarshalText implements [encoding.TextMarshaler].
+func (m WatchMode) MarshalText() ([]byte, error) {
+	if !m.isValid() {
+		return nil, fmt.Errorf("nsselector: Watch is %d; use WatchPerNamespace, WatchShared or WatchAuto", m)
 	}
-	return watchModeNames[*f]
+	return []byte(watchModeNames[m]), nil
 }
 
-func (f *watchModeFlag) Set(text string) error {
-	text = strings.ToLower(strings.TrimSpace(text))
-	if text == "" {
+// UnmarshalText accepts "per-namespace", "shared" and "auto", in any letter case. Empty text keeps the
+// program's choice.
+func (m *WatchMode) UnmarshalText(text []byte) error {
+	name := strings.ToLower(strings.TrimSpace(string(text)))
+	if name == "" {
 		return nil
 	}
-	mode := slices.Index(watchModeNames, text)
+	mode := slices.Index(watchModeNames, name)
 	if mode < 0 {
-		return errors.New(`use "per-namespace", "shared" or "auto"`)
+		return fmt.Errorf(`nsselector: Watch is %q; use "per-namespace", "shared" or "auto"`, text)
 	}
-	*f = watchModeFlag(mode)
+	*m = WatchMode(mode)
 	return nil
 }

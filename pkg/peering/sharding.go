@@ -78,24 +78,6 @@ func shareFollowerOf(mgr manager.Manager, opts Options) (seam.ShareFollower, err
 	return follower, nil
 }
 
-type shardByFlag ShardBy
-
-func (f *shardByFlag) String() string { return string(shardKeys[ShardBy(*f)]) }
-
-func (f *shardByFlag) Set(text string) error {
-	text = strings.ToLower(strings.TrimSpace(text))
-	for by, key := range shardKeys {
-		if text == string(key) {
-			*f = shardByFlag(by)
-			return nil
-		}
-	}
-	if text == "" { // as from an unset variable in a manifest, which must not undo the program's choice
-		return nil
-	}
-	return errors.New(`use "namespace" or "object"`)
-}
-
 // singletonsFlag only adds, so that a deployment cannot shard what the program knows must not be.
 type singletonsFlag string
 

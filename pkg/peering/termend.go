@@ -2,7 +2,6 @@ package peering
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -89,18 +88,3 @@ type handOver string
 
 func (h handOver) Error() string { return string(h) }
 func (handOver) Unwrap() []error { return []error{ErrPaused, ErrLeaseLost} }
-
-type termEndFlag TermEnd
-
-func (f *termEndFlag) String() string { return string(*f) }
-
-func (f *termEndFlag) Set(text string) error {
-	// An empty value, as from an unset variable in a manifest, must not undo the program's choice.
-	switch value := TermEnd(strings.ToLower(strings.TrimSpace(text))); {
-	case !value.isValid():
-		return errors.New(`use "exit" or "pause"`)
-	case value != "":
-		*f = termEndFlag(value)
-	}
-	return nil
-}
