@@ -82,8 +82,9 @@ func (c *Credentials) run(f *fetch, pause time.Duration) {
 	} else {
 		f.result = before.afterSuccess(c.now(), token, c.opts)
 		f.result.token.retired.Store(f.superseded || f.outdated && result == resultUnchanged)
-		c.metrics.track(f.result.token)
 	}
+	// A source that asks to be polled, as a file does, has no say in when its token is replaced.
+	c.metrics.track(f.result.token, result == resultUnchanged && token.RefreshAfter <= 0)
 	f.result.recovering = err != nil || f.refused != nil
 	if result == resultSuccess && (before.token == nil || !before.token.replacesRejected) {
 		c.rejected.Store(false)

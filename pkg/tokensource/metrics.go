@@ -52,25 +52,29 @@ func newCollectors(name string) (*collectors, error) {
 	return c, err
 }
 
-func (c *collectors) track(token *cachedToken) {
+// track takes the token after any call to the source. caching is true if the source has chosen to keep it.
+func (c *collectors) track(token *cachedToken, caching bool) {
 	c.lifetimes.mu.Lock()
 	defer c.lifetimes.mu.Unlock()
-	if token.expiry.IsZero() {
+	if token == nil || token.expiry.IsZero() {
 		delete(c.lifetimes.byName, c.name)
 		return
 	}
-	c.lifetimes.byName[c.name] = lifetime{issued: token.issued, expiry: token.expiry}
+	c.lifetimes.byName[c.name] = lifetime{issued: token.issued, expiry: token.expiry, caching: caching}
 }
 
 // lifetimes computes the time left at each scrape, so that it keeps falling when fetches fail.
 type lifetimes struct {
-	seconds, ratio *prometheus.Desc
+	seconds, ratio, caching *prometheus.Desc
 
 	mu     sync.Mutex
 	byName map[string]lifetime
 }
 
-type lifetime struct{ issued, expiry time.Time }
+type lifetime struct {
+	issued, expiry time.Time
+	caching        bool
+}
 
 func newLifetimes() *lifetimes {
 	return &lifetimes{
@@ -78,6 +82,8 @@ func newLifetimes() *lifetimes {
 			"Time until the cached token expires; negative once it has. Absent if unknown.", []string{"name"}, nil),
 		ratio: prometheus.NewDesc("tenure_tokensource_life_remaining_ratio",
 			"Fraction of its lifetime that the cached token has left, from 1 to 0. Absent if unknown.", []string{"name"}, nil),
+		caching: prometheus.NewDesc("tenure_tokensource_source_caching",
+			"1 while the source works and returns the same unexpired token, as one with a cache of its own does. Absent if the expiry is unknown.", []string{"name"}, nil),
 		byName: map[string]lifetime{},
 	}
 }
@@ -85,6 +91,7 @@ func newLifetimes() *lifetimes {
 func (l *lifetimes) Describe(out chan<- *prometheus.Desc) {
 	out <- l.seconds
 	out <- l.ratio
+	out <- l.caching
 }
 
 func (l *lifetimes) Collect(out chan<- prometheus.Metric) {
@@ -97,5 +104,10 @@ func (l *lifetimes) Collect(out chan<- prometheus.Metric) {
 		}
 		out <- prometheus.MustNewConstMetric(l.seconds, prometheus.GaugeValue, left.Seconds(), name)
 		out <- prometheus.MustNewConstMetric(l.ratio, prometheus.GaugeValue, ratio, name)
+		var caching float64
+		if life.caching && left > 0 {
+			caching = 1
+		}
+		out <- prometheus.MustNewConstMetric(l.caching, prometheus.GaugeValue, caching, name)
 	}
 }

@@ -75,14 +75,17 @@ spec:
 
   - name: tenure-tokensource
     rules:
-    # A share, since lives range from minutes to days. A token is replaced with a fifth of its life left.
+    # A share, since lives range from minutes to days. A token is replaced with a fifth of its life left,
+    # unless its source has a cache: an OAuth2 source keeps its token until ten seconds before the end.
     - alert: TenureTokenNearExpiry
-      expr: min by (namespace, job, pod, name) (tenure_tokensource_life_remaining_ratio) < 0.1
+      expr: |
+        min by (namespace, job, pod, name) (tenure_tokensource_life_remaining_ratio) < 0.1
+        unless min by (namespace, job, pod, name) (tenure_tokensource_source_caching) == 1
       for: 1m
       labels: {severity: critical}
       annotations:
         summary: Token {{ $labels.name }} of {{ $labels.pod }} has under a tenth of its life left.
-        description: Its source fails, or keeps returning the same token. The Pod's log says which.
+        description: Its source fails, its file is not replaced, or it has expired and the source still returns it. The Pod's log says which.
 
   - name: tenure-nsselector
     rules:

@@ -83,6 +83,17 @@ tests:
   - {expr: *firing, eval_time: 1m, exp_samples: []}
   - {expr: *firing, eval_time: 4m, exp_samples: [{labels: '{alertname="TenureTokenNearExpiry", job="op"}', value: 1}]}
 
+- name: a source that keeps its token until the last seconds is quiet, until it fails
+  interval: 1m
+  input_series:
+  - {series: 'tenure_tokensource_life_remaining_ratio{job="fine", pod="a", name="t"}', values: 0.1-0.016x6 1}
+  - {series: 'tenure_tokensource_source_caching{job="fine", pod="a", name="t"}', values: 1+0x6 0}
+  - {series: 'tenure_tokensource_life_remaining_ratio{job="op", pod="b", name="t"}', values: 0.1-0.016x6 0}
+  - {series: 'tenure_tokensource_source_caching{job="op", pod="b", name="t"}', values: 1+0x3 0+0x3}
+  promql_expr_test:
+  - {expr: *firing, eval_time: 3m, exp_samples: []}
+  - {expr: *firing, eval_time: 6m, exp_samples: [{labels: '{alertname="TenureTokenNearExpiry", job="op"}', value: 1}]}
+
 - name: namespaces that stay degraded or go on draining
   interval: 1m
   input_series:
