@@ -24,7 +24,8 @@ func startControllers(ctx context.Context, names string) {
 	programs := must(must(controlplane.NewInstaller(GinkgoWriter)).Ensure(ctx))
 	kubeconfig := filepath.Join(GinkgoT().TempDir(), "kubeconfig")
 	Expect(tenuretest.WriteKubeconfig(kubeconfig, cluster.Config())).To(Succeed())
-	cmd := exec.Command(programs.ControllerManager, "--kubeconfig="+kubeconfig, "--controllers="+names, "--kube-api-qps=200", "--leader-elect=false", "--secure-port=0")
+	cmd := exec.Command(programs.ControllerManager, "--kubeconfig="+kubeconfig, "--controllers="+names, "--kube-api-qps=200",
+		"--feature-gates="+reportTerminatingPods, "--leader-elect=false", "--secure-port=0")
 	Expect(cmd.Start()).To(Succeed())
 	DeferCleanup(func() {
 		_ = cmd.Process.Kill()
@@ -34,6 +35,26 @@ func startControllers(ctx context.Context, names string) {
 
 var _ = Describe("DeploymentRolledOut, with the real Deployment controller", Ordered, func() {
 	BeforeAll(func(ctx context.Context) { startControllers(ctx, "deployment") })
+
+	It("waits while a Pod is Terminating", func(ctx SpecContext) {
+		r := newRollout(ctx, "deployments", &appsv1.Deployment{Spec: appsv1.DeploymentSpec{
+			Selector: &metav1.LabelSelector{MatchLabels: dbLabels}, Template: dbTemplate(),
+		}}, await.DeploymentRolledOut)
+		// report stands in for the ReplicaSet controller.
+		report := func(g Gomega, terminating int32) {
+			var sets appsv1.ReplicaSetList
+			g.Expect(cluster.Client().List(ctx, &sets, client.InNamespace(r.namespace))).To(Succeed())
+			g.Expect(sets.Items).To(HaveLen(1))
+			sets.Items[0].Status = appsv1.ReplicaSetStatus{Replicas: 1, ReadyReplicas: 1, AvailableReplicas: 1, TerminatingReplicas: &terminating}
+			g.Expect(cluster.Client().Status().Update(ctx, &sets.Items[0])).To(Succeed())
+		}
+		Eventually(report).WithArguments(int32(1)).Should(Succeed())
+		Expect(await.Until(ctx, r.waiter, r.workload, await.HasCondition(r.workload, "Available", metav1.ConditionTrue))).To(Succeed())
+		Expect(r.workload.Status.TerminatingReplicas).To(HaveValue(BeEquivalentTo(1)))
+		result := r.wait(ctx)
+		Eventually(report).WithArguments(int32(0)).Should(Succeed())
+		Eventually(result).Should(Receive(Succeed()))
+	})
 
 	DescribeTable("fails for a stuck rollout, and then waits for its rollback", func(ctx SpecContext, breakTemplate func(*corev1.Container)) {
 		f, c, labels := newFixture(ctx), cluster.Client(), map[string]string{"app": "web"}

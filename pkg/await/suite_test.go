@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/tenure-operator/tenure/internal/testing/suite"
@@ -35,6 +36,9 @@ var (
 	gets    = tenuretest.Match{Verbs: []string{"get"}, Path: "/widgets/"}
 )
 
+// reportTerminatingPods adds status.terminatingReplicas to Deployments.
+const reportTerminatingPods = "DeploymentReplicaSetTerminatingReplicas=true"
+
 func TestMain(m *testing.M) {
 	log.SetLogger(logr.Discard())
 	suite.Main(m, "TestAwait")
@@ -49,6 +53,9 @@ func TestAwait(t *testing.T) {
 
 var _ = suite.BeforeSuite(tenuretest.Options{
 	Scheme: scheme, CRDs: testapi.CRDs(), Uncached: []schema.GroupResource{testapi.Widgets},
+	Configure: func(env *envtest.Environment) {
+		env.ControlPlane.GetAPIServer().Configure().Append("feature-gates", reportTerminatingPods)
+	},
 }, func(_ context.Context, started *tenuretest.Cluster) {
 	cluster = started
 })
