@@ -1,5 +1,5 @@
 // Command assets installs the control plane ahead of the tests, where its progress can be seen. With
-// the argument vault or promtool it installs that program instead, and prints its path. Run it from
+// the argument helm, vault or promtool it installs that program instead, and prints its path. Run it from
 // the repository's root.
 package main
 
@@ -34,12 +34,14 @@ func install(program string) error {
 		installer.ToolsModule = "hack/tools"
 		_, err = installer.Ensure(ctx)
 		return err
+	case "helm":
+		path, err = installer.Helm(ctx)
 	case "vault":
 		path, err = installer.Vault(ctx)
 	case "promtool":
 		path, err = installer.Promtool(ctx)
 	default:
-		err = fmt.Errorf("cannot install %q; name vault or promtool, or nothing for the control plane", program)
+		err = fmt.Errorf("cannot install %q; name helm, vault or promtool, or nothing for the control plane", program)
 	}
 	if err == nil {
 		fmt.Println(path)

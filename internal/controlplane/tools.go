@@ -5,16 +5,29 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"strings"
 )
 
-const vaultVersion = "2.0.1"
+const (
+	vaultVersion = "2.0.1"
+	helmVersion  = "4.2.0"
+)
 
 // Vault returns the path of Vault, from conda-forge.
 func (i Installer) Vault(ctx context.Context) (string, error) {
-	dir := filepath.Join(i.Cache, "vault-"+vaultVersion)
-	return i.once(ctx, filepath.Join(dir, "vault"), func() error {
-		if err := i.installFromConda(ctx, dir, []string{"vault=" + vaultVersion}, "vault"); err != nil {
-			return fmt.Errorf("cannot get Vault. Install micromamba, mamba or conda, or set VAULT to its path: %w", err)
+	return i.condaTool(ctx, "vault", "vault", vaultVersion)
+}
+
+// Helm returns the path of Helm, from conda-forge.
+func (i Installer) Helm(ctx context.Context) (string, error) {
+	return i.condaTool(ctx, "helm", "kubernetes-helm", helmVersion)
+}
+
+func (i Installer) condaTool(ctx context.Context, program, pkg, version string) (string, error) {
+	dir := filepath.Join(i.Cache, program+"-"+version)
+	return i.once(ctx, filepath.Join(dir, program), func() error {
+		if err := i.installFromConda(ctx, dir, []string{pkg + "=" + version}, program); err != nil {
+			return fmt.Errorf("cannot get %s. Install micromamba, mamba or conda, or set %s to its path: %w", program, strings.ToUpper(program), err)
 		}
 		return nil
 	})
