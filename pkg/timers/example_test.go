@@ -275,3 +275,30 @@ func ExampleOptions_onDelete() {
 		panic(err)
 	}
 }
+
+// These stand for OpenTelemetry's, which Tenure does not depend on.
+var (
+	tracer interface {
+		Start(context.Context, string) (context.Context, span)
+	}
+	attribute struct{ String func(key, value string) any }
+)
+
+type span interface {
+	SetAttributes(...any)
+	RecordError(error)
+	End()
+}
+
+func ExampleRunFrom_tracing() {
+	traced := func(ctx context.Context, widget *v1.Widget) error {
+		run := timers.RunFrom(ctx)
+		ctx, span := tracer.Start(ctx, "backup")
+		defer span.End()
+		span.SetAttributes(attribute.String("run.id", run.ID), attribute.String("run.cause", string(run.Cause)))
+		err := backUp(ctx, widget)
+		span.RecordError(err)
+		return err
+	}
+	_ = traced
+}
