@@ -108,6 +108,30 @@ func TestAWholeLifeOnTheFakeClient(t *testing.T) {
 	}
 }
 
+func TestTheCausesAfterAPauseAndADeletion(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		paused := named("a")
+		paused.Annotations = map[string]string{timers.PausedAnnotation: "true"}
+		g, c, causes := NewWithT(t), withObjects(paused).Build(), make(chan timers.Cause, 10)
+		note := func(ctx context.Context, _ *v1.Widget) error {
+			causes <- timers.RunFrom(ctx).Cause
+			return nil
+		}
+		mgr := must(timerstest.NewManager(c))
+		start(t, mgr, must(timers.New(mgr, &v1.Widget{}, note, options{
+			Name: "note", Schedule: must(timers.Cron("30 * * * *", time.UTC)), Controls: true, Finalizer: "example.com/note", OnDelete: note,
+		})))
+		time.Sleep(time.Hour)
+		unpaused := must(stored(c, "a"))
+		unpaused.Annotations = nil
+		g.Expect(c.Update(t.Context(), unpaused)).To(Succeed())
+		g.Expect(<-causes).To(Equal(timers.CauseCatchUp))
+		g.Expect(<-causes).To(Equal(timers.CauseSlot))
+		g.Expect(c.Delete(t.Context(), unpaused)).To(Succeed())
+		g.Expect(<-causes).To(Equal(timers.CauseDeletion))
+	})
+}
+
 func TestAnInjectedClockOutsideABubble(t *testing.T) {
 	g, c, clock := NewWithT(t), withObjects(named("a")).Build(), clocktesting.NewFakeClock(time.Now())
 	mgr := must(timerstest.NewManager(c))
