@@ -1,12 +1,10 @@
 package timerstest
 
 import (
-	"context"
 	"errors"
 	"net/http"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/meta/testrestmapper"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -30,7 +28,7 @@ func NewManager(c client.WithWatch) (manager.Manager, error) {
 		return nil, errors.New("timerstest: the client is nil; pass one from fake.NewClientBuilder")
 	}
 	mapper := testrestmapper.TestOnlyStaticRESTMapper(c.Scheme())
-	writer := interceptor.NewClient(c, interceptor.Funcs{SubResourcePatch: patchSubresource})
+	writer := interceptor.NewClient(c, interceptor.Funcs{Patch: patchObject, SubResourcePatch: patchSubresource})
 	mgr, err := manager.New(&rest.Config{Host: "http://timerstest.invalid", Transport: newServer(c.Scheme()), QPS: -1}, manager.Options{
 		Scheme:         c.Scheme(),
 		Metrics:        metricsserver.Options{BindAddress: "0"},
@@ -52,13 +50,3 @@ func NewManager(c client.WithWatch) (manager.Manager, error) {
 type fakeManager struct{ manager.Manager }
 
 func (m fakeManager) GetAPIReader() client.Reader { return reader{m.GetClient()} }
-
-// patchSubresource makes WithStatusSubresource optional. Without that the fake client answers as if the
-// object were gone, and a timer would drop the status in silence.
-func patchSubresource(ctx context.Context, c client.Client, name string, obj client.Object, patch client.Patch, opts ...client.SubResourcePatchOption) error {
-	err := c.SubResource(name).Patch(ctx, obj, patch, opts...)
-	if name == "status" && apierrors.IsNotFound(err) {
-		return c.Patch(ctx, obj, patch, &new(client.SubResourcePatchOptions).ApplyOptions(opts).PatchOptions)
-	}
-	return err
-}

@@ -117,9 +117,6 @@ func (k *Kind[T]) rateLimit() (perSecond float64, limiter schema.GroupVersionKin
 // jsonPatch applies only to the object with this UID. A merge patch cannot promise that:
 // the status subresource ignores metadata.uid.
 func jsonPatch(uid types.UID, operations []statusedit.Operation) client.Patch {
-	if uid == "" { // as in the fake client
-		return encodedPatch{types.JSONPatchType, operations}
-	}
 	return encodedPatch{types.JSONPatchType, append([]statusedit.Operation{{Op: "test", Path: "/metadata/uid", Value: uid}}, operations...)}
 }
 
