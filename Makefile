@@ -10,6 +10,8 @@ GO_APIDIFF := bin/go-apidiff
 # What `make test` and `make bench` run. Narrow them, as in `make test PACKAGES=./pkg/timers`.
 PACKAGES ?= ./...
 BENCH ?= ./test/bench/...
+# How many times `make bench-short` measures each figure.
+COUNT ?= 1
 
 # go.mod has the oldest supported versions, and this file the newest. `make test-newest` runs LIBRARY with it.
 NEWEST := hack/newest.mod
@@ -92,7 +94,7 @@ bench: control-plane ## Measure each package beside its peer, and print the rati
 
 .PHONY: bench-short
 bench-short: control-plane ## Measure only the README's figures.
-	go test -p 1 -run '^$$' -bench '^Benchmark(HandOver|ShardCapacity|Rotation|ConcurrentWaits)$$|^BenchmarkTick$$/^10000$$|^BenchmarkStart$$/^NoLatency$$' -benchtime 1x -timeout 30m $(BENCH)
+	go test -p 1 -run '^$$' -bench '^Benchmark(HandOver|ShardCapacity|Rotation|ConcurrentWaits)$$|^BenchmarkTick$$/^10000$$|^BenchmarkStart$$/^NoLatency$$' -benchtime 1x -count $(COUNT) -timeout 60m $(BENCH)
 
 .PHONY: chaos
 chaos: build control-plane ## Run two operators and POPULATION objects under faults for DURATION, as SEED decides.

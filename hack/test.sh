@@ -8,6 +8,9 @@ export ginkgo=$1 build_flag=$2
 shift 2
 build=("$build_flag" --ldflags=-w --vet=off) # make lint vets
 
+# A test's heap is small, and with the race detector each collection costs much.
+export GOGC=${GOGC:-400}
+
 export labels='!slow'
 seeds=1000
 with_programs='^\./(test/e2e|test/deploy|test/kubebuilder|cmd/demo)( |$)'
@@ -74,7 +77,10 @@ others=$!
 
 status=0
 if ((${#parallel[@]})); then
-  printf '%s\n' "${parallel[@]}" | xargs -n 1 -P "${SUITES:-2}" bash -c 'run_suite "$1"' run_suite || status=1
+  # The largest go first, so that no long suite is left to run alone.
+  for suite in "${parallel[@]}"; do
+    echo "$(cat "$suite"/*_test.go | wc -l) $suite"
+  done | sort -rn | awk '{ print $2 }' | xargs -n 1 -P "${SUITES:-2}" bash -c 'run_suite "$1"' run_suite || status=1
 fi
 # These build and start programs within a timeout, and beside the suites would get next to no CPU.
 if ((${#last[@]})); then

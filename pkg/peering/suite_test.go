@@ -69,6 +69,7 @@ func TestMain(m *testing.M) {
 func TestPeering(t *testing.T) {
 	RegisterFailHandler(Fail)
 	SetDefaultEventuallyTimeout(time.Minute)
+	SetDefaultEventuallyPollingInterval(25 * time.Millisecond)
 	SetDefaultConsistentlyDuration(300 * time.Millisecond)
 	RunSpecs(t, "peering")
 }

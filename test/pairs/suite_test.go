@@ -50,6 +50,7 @@ func TestPairs(t *testing.T) {
 	ctrl.SetLogger(GinkgoLogr)
 	RegisterFailHandler(Fail)
 	SetDefaultEventuallyTimeout(patience)
+	SetDefaultEventuallyPollingInterval(25 * time.Millisecond)
 	RunSpecs(t, "Packages in pairs")
 }
 

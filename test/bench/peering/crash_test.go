@@ -58,6 +58,7 @@ func BenchmarkRestartInPlace(b *testing.B) {
 		f.args = append(f.args, "--kind", tenure)
 		ours, stocks := f.restarts(row.replicas, rounds), theirs[min(row.replicas, 2)-1]
 		table.Ratio(row.name+", median", "ms", report.Quantile(ours, 0.5), report.Quantile(stocks, 0.5), 1.0/7)
+		table.Info(row.name+", best", "ms", slices.Min(ours), slices.Min(stocks))
 		table.Info(row.name+", worst", "ms", report.Quantile(ours, 1), report.Quantile(stocks, 1))
 	}
 	table.Print()
