@@ -22,8 +22,16 @@ var help = metadata{
 	Description: `Add Tenure to this project: wire main.go, bind the flags, add the RBAC and write timers.
 
 Give the flags together or in separate runs. What is already there is left alone.
+
+Only --timer takes a value: kinds of the project, with commas between. Write Widget.apps or Widget.v1.apps where a
+name is ambiguous. Patterns and paths go to the operator's own flags, which the other three add.
+
+If main.go is not recognised, nothing is changed, and the lines to add are printed. Add them and run the command
+again. If the project deploys with a chart, the RBAC rules to grant are printed.
+
+Afterwards run: go mod tidy && make manifests
 `,
-	Examples: `  # Hand over between replicas without a restart
+	Examples: `  # Hand over quickly between replicas
   kubebuilder edit --plugins=tenure/v1-alpha --peering
 
   # Everything, with periodic work for each Widget

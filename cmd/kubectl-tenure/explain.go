@@ -63,10 +63,9 @@ func (p *plugin) explainCommand() *cobra.Command {
 	var t target
 	var timeout time.Duration
 	command := &cobra.Command{
-		Use:   "explain TYPE/NAME [--timer NAME]",
-		Short: "Say when an object's timers ran, when they run next, and what they wait for",
-		Long: "Say when an object's timers ran, when they run next, and what they wait for.\n\n" +
-			"The answer comes from the replica that has the object, or else from what is stored. Nothing is written to the object.",
+		Use:     "explain TYPE/NAME [--timer NAME]",
+		Short:   "Say when an object's timers ran, when they run next, and what they wait for",
+		Long:    explainHelp,
 		Example: "  kubectl tenure explain rotation/example -n team-a",
 		RunE: func(command *cobra.Command, args []string) error {
 			if len(args) == 0 || len(args) == 1 && !strings.Contains(args[0], "/") {

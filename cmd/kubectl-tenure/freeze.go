@@ -55,11 +55,9 @@ func (p *plugin) freezeCommand() *cobra.Command {
 	var opts peering.FreezeOptions
 	var timeout time.Duration
 	command := &cobra.Command{
-		Use:   "freeze [NAME] --for DURATION [--reason TEXT]",
-		Short: "Stop the work of every replica for a while",
-		Long: "Stop the work of every replica for a while.\n\n" +
-			"It returns once the active replica has drained. The freeze outlives this command, and replaces one that is in force.\n" +
-			"NAME may be left out if the namespace has one election.",
+		Use:     "freeze [NAME] --for DURATION [--reason TEXT]",
+		Short:   "Stop the work of every replica for a while",
+		Long:    freezeHelp,
 		Example: `  kubectl tenure freeze rotation.tenure.dev -n tenure-system --for 30m --reason "restoring a backup"`,
 		RunE: func(command *cobra.Command, args []string) error {
 			name, err := electionName(args)
@@ -175,6 +173,7 @@ func (p *plugin) resumeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "resume [NAME]",
 		Short:   "End a freeze, whoever made it",
+		Long:    resumeHelp,
 		Example: "  kubectl tenure resume rotation.tenure.dev -n tenure-system",
 		RunE: func(command *cobra.Command, args []string) error {
 			name, err := electionName(args)

@@ -1,6 +1,6 @@
 // Command kubectl-tenure is a kubectl plugin for operators built with Tenure. It shows their leader
 // elections, freezes and resumes their work, explains, pauses and runs an object's timers, and finds what blocks
-// the deletion of a namespace. docs/kubectl.md is its manual.
+// the deletion of a namespace. help.go has its manual.
 package main
 
 import (
@@ -57,6 +57,7 @@ func (p *plugin) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:               "kubectl-tenure",
 		Short:             "Show and steer operators that are built with Tenure",
+		Long:              rootHelp,
 		Annotations:       map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl tenure"},
 		Version:           version(),
 		SilenceErrors:     true,

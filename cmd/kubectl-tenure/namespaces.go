@@ -32,9 +32,7 @@ func (p *plugin) namespacesCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "namespaces PATTERNS [-l SELECTOR]",
 		Short: "Show what a selection matches, and what holds up Terminating namespaces",
-		Long: "Show what a selection matches, and what holds up Terminating namespaces. It also shows those that are\n" +
-			"dormant: deselected, and served only so that their objects can be finalized.\n\n" +
-			"PATTERNS are names and globs, as for an operator's --namespaces: a leading ! excludes, and the last match decides.",
+		Long:  namespacesHelp,
 		Example: `  kubectl tenure namespaces 'team-*,!team-legacy'
   kubectl tenure namespaces -l tier=production`,
 		RunE: func(command *cobra.Command, args []string) error {

@@ -94,10 +94,9 @@ func (p *plugin) pauseCommand() *cobra.Command {
 	var lasts time.Duration
 	var details controls.PauseEntry
 	command := &cobra.Command{
-		Use:   "pause " + targetUsage + " [--for DURATION] [--reason TEXT]",
-		Short: "Keep an object's timers from starting runs",
-		Long: "Keep an object's timers from starting runs, for a while or until `kubectl tenure unpause`.\n\n" +
-			"A run that is under way goes on. Only timers that the operator has given the option Controls obey.\n" + onlyTicks,
+		Use:     "pause " + targetUsage + " [--for DURATION] [--reason TEXT]",
+		Short:   "Keep an object's timers from starting runs",
+		Long:    pauseHelp,
 		Example: "  kubectl tenure pause rotation/example --for 2h --reason \"restoring a backup\"\n  kubectl tenure pause rotations -l team=a --timer rotation",
 		RunE: func(command *cobra.Command, args []string) error {
 			if command.Flags().Changed("for") && lasts <= 0 {
@@ -138,6 +137,7 @@ func (p *plugin) unpauseCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "unpause " + targetUsage,
 		Short:   "End the pause of an object's timers",
+		Long:    unpauseHelp,
 		Example: "  kubectl tenure unpause rotation/example",
 		RunE: func(command *cobra.Command, args []string) error {
 			if err := t.parse(command, args); err != nil {

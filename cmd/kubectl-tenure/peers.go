@@ -29,7 +29,7 @@ func (p *plugin) peersCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "peers [NAME]",
 		Short: "Show who is active, and why each standby waits",
-		Long:  "Show who is active, and why each standby waits.\n\nNAME is that of the election's Lease: the operator's leader election ID.",
+		Long:  peersHelp,
 		Example: `  kubectl tenure peers --all-namespaces
   kubectl tenure peers rotation.tenure.dev -n tenure-system --watch`,
 		RunE: func(command *cobra.Command, args []string) (err error) {

@@ -109,11 +109,9 @@ type runOptions struct {
 func (p *plugin) runCommand() *cobra.Command {
 	var opts runOptions
 	command := &cobra.Command{
-		Use:   "run " + targetUsage + " [--wait]",
-		Short: "Ask an object's timers for one run now",
-		Long: "Ask an object's timers for one run now, even if they are paused.\n\n" +
-			"The request stays on the object, so an operator that is down handles it later. " +
-			"Only timers that the operator has given the option Controls obey.",
+		Use:     "run " + targetUsage + " [--wait]",
+		Short:   "Ask an object's timers for one run now",
+		Long:    runHelp,
 		Example: "  kubectl tenure run rotation/example --wait\n  kubectl tenure run rotations -l team=a --timer rotation",
 		RunE: func(command *cobra.Command, args []string) error {
 			if opts.timeout <= 0 || opts.answerTimeout <= 0 {

@@ -30,8 +30,7 @@ func (p *plugin) shardsCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "shards [NAME]",
 		Short: "Show which replica has which shards, and who owns a namespace or an object",
-		Long: "Show which replica has which shards, and who owns a namespace or an object.\n\n" +
-			"NAME is the operator's leader election ID. It may be left out if the namespace has one sharded election.",
+		Long:  shardsHelp,
 		Example: `  kubectl tenure shards -n tenure-system
   kubectl tenure shards -n tenure-system --owner-of default/example`,
 		RunE: func(command *cobra.Command, args []string) error {

@@ -35,7 +35,7 @@ func (p *plugin) timersCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "timers",
 		Short: "List the timers, daemons and sources of all operators, with their counts",
-		Long:  "List the timers, daemons and sources of all operators, with their counts.\n\nWith -n, it lists those of the operators in that namespace.",
+		Long:  timersHelp,
 		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if timeout <= 0 || timeout > inquiry.Lifetime {

@@ -8,5 +8,5 @@
 // run, but loses none. So a write that is lost, refused or late needs no repair. Whatever is left out for
 // want of room moves the time back, for the same reason.
 //
-// Only store.go does I/O. docs/timers.md has the stored format, which later releases must go on reading.
+// Only store.go does I/O. docs/design/timers.md has the stored format, which later releases must go on reading.
 package checkpoint

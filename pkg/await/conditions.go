@@ -27,6 +27,7 @@ import (
 // Programmed, although its status may go on saying so.
 //
 // As in all ready-made conditions, the first argument only tells Go the type.
+// A missing entry matches no status, not even False.
 func HasCondition[T client.Object](_ T, conditionType string, status metav1.ConditionStatus) Condition[T] {
 	return func(obj T) (bool, error) {
 		if _, ok := client.Object(obj).(*metav1.PartialObjectMetadata); ok {

@@ -13,6 +13,7 @@ var crdKind = apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinit
 
 // CRDEstablished is met when the server serves a CustomResourceDefinition that is not being deleted.
 // It returns [ErrFailed] if the server cannot serve it because another CRD uses one of its names.
+// A typed CRD needs apiextensionsv1 in the Waiter's scheme.
 func CRDEstablished[T interface {
 	client.Object
 	*apiextensionsv1.CustomResourceDefinition | *unstructured.Unstructured

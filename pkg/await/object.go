@@ -35,6 +35,8 @@ func (c Condition[T]) test(obj client.Object) error {
 // it sees, which need not exist yet. When that object is deleted, its last state is tested, and then
 // the wait ends with [ErrDeleted]. A state older than obj's resourceVersion is not tested, unless the
 // server has lost that version in a restore of etcd.
+//
+// An object that is gone before the wait begins has no state to test. Do not share obj between concurrent waits.
 func Until[T client.Object](ctx context.Context, w *Waiter, obj T, cond Condition[T]) error {
 	q, err := w.queryFor(obj)
 	if err != nil {
@@ -52,6 +54,7 @@ func Until[T client.Object](ctx context.Context, w *Waiter, obj T, cond Conditio
 // Deleted waits until the object with obj's name and namespace does not exist, or has been replaced by
 // one with another UID. If obj has no UID, the first one seen is used. Deleted does not delete the
 // object or change obj.
+// It succeeds at once for a name that never existed.
 func Deleted(ctx context.Context, w *Waiter, obj client.Object) error {
 	q, err := w.queryFor(obj)
 	if err != nil {

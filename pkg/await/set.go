@@ -29,6 +29,8 @@ const AllowEmpty AtLeast = 0
 // Like client.List, it fills the items of list: with the last states seen, even if it returns an
 // error. A state older than list's resourceVersion is not tested, unless the server has lost that
 // version in a restore of etcd.
+//
+// Without client.InNamespace the set spans all namespaces. Field selectors go to the server. Limit and Continue are errors.
 func UntilAll[T client.Object](ctx context.Context, w *Waiter, list client.ObjectList, expect AtLeast, cond Condition[T], opts ...client.ListOption) error {
 	q, g, err := w.newSetGoal(list, expect, opts)
 	if err != nil {

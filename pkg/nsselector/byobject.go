@@ -15,6 +15,7 @@ import (
 
 // SelectedNamespaces is a key for cache.ByObject.Namespaces that stands for the selection. The kind
 // is then cached in the selected namespaces, and always in those that the other keys name.
+// Timers run only in the selected ones.
 const SelectedNamespaces = "(selected)"
 
 // readByObject notes each kind's options. It takes SelectedNamespaces out of a.opts, since the stock

@@ -57,6 +57,10 @@ var (
 // It honours every field of opts except DefaultNamespaces, which is an error, as is NewInformer with
 // [WatchPerNamespace]. Cluster-scoped kinds, and kinds with their own ByObject.Namespaces, are cached
 // as by a stock cache, whatever is selected; but see [SelectedNamespaces].
+//
+// NewInformer is called once for each kind, and its informer is fed from the cache with no request of its own.
+// Nothing reads from that informer, so it cannot filter the cache, and it must not change the objects. It sees a
+// namespace that leaves as deletions. The informers that the cache returns are SharedIndexInformers with read-only stores.
 func (s *Selector) NewCache(cfg *rest.Config, opts cache.Options) (cache.Cache, error) {
 	a, err := newAPI(cfg, opts, s.opts.Watch)
 	if err != nil {

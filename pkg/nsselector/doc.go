@@ -10,7 +10,7 @@
 // operator's own RoleBinding until the work is done.
 //
 // Globs and labels need permission to list and watch Namespaces. The record and the guard need
-// further permissions, where the adopter chooses; docs/nsselector.md has their rules.
+// further permissions, where the adopter chooses; docs/operations.md has their rules.
 package nsselector
 
 // +kubebuilder:rbac:groups="",resources=namespaces,verbs=list;watch

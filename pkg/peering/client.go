@@ -17,6 +17,8 @@ import (
 //
 // With Options.Shards, work may write any object while its own shard's term lasts, and any other
 // context only objects for which [Peer.Owns] is true.
+//
+// Do not give it to a webhook that writes, since webhooks also run on standbys.
 func (p *Peer) FencedClient(c client.Client) client.Client { return &fencedClient{Client: c, peer: p} }
 
 func (p *Peer) fenced(ctx context.Context, key types.NamespacedName, write func() error) error {

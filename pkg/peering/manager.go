@@ -38,6 +38,8 @@ var _ manager.Manager = (*Manager)(nil)
 // Controller.EnableWarmup is false. Its sources start with its first term, unless that option is true.
 // A term still begins as a stock leader's does: the cache is as new as the server was when the Lease was
 // taken, and every object is reconciled. A custom lock is an error.
+//
+// LeaderElectionConfig and LeaderElectionLabels are honoured, but Events always go to the manager's cluster.
 func NewManager(cfg *rest.Config, mgrOpts manager.Options, opts Options) (*Manager, error) {
 	if mgrOpts.LeaderElectionResourceLockInterface != nil {
 		return nil, errors.New("peering: the manager's LeaderElectionResourceLockInterface is set, but the lock is always a Lease; unset it and set LeaderElectionID")

@@ -48,7 +48,7 @@ type Options struct {
 
 	// Shards divides the keys into this many shards, at most 1024, and has every ready replica of the
 	// highest priority work on its share. 0 means one active replica. It needs [NewManager]. Read
-	// docs/sharding.md first: some reconcilers must be Singletons.
+	// docs/peering.md first: some reconcilers must be Singletons.
 	Shards int
 	// ShardBy says what part of a key decides its shard. It has no effect without Shards.
 	ShardBy ShardBy
@@ -60,6 +60,7 @@ type Options struct {
 	// Singletons names the controllers and timers that run only on the leader, for every key, although there are
 	// Shards, as in "ipam,quota". A builder names a controller after its kind, in lower case, unless
 	// Named is called.
+	// It wins over Sharded. With Shards, a name that matches nothing stops the manager.
 	Singletons string
 
 	// LeaseDuration is how long the others wait for a holder that has gone silent. It is rounded up
@@ -72,6 +73,7 @@ type Options struct {
 	RenewDeadline time.Duration
 	// RenewInterval is the time between renewals. It defaults to the manager's RetryPeriod, else
 	// three eighths of RenewDeadline.
+	// At most half of RenewDeadline is used.
 	RenewInterval time.Duration
 
 	// Grace is how long a reconcile that is under way at a hand-over or a shutdown runs before its
@@ -88,6 +90,7 @@ type Options struct {
 	Standalone bool
 	// Dev takes over from the cluster's replicas until this process exits. It sets the highest
 	// Priority, and makes [NewManager] join the election even if LeaderElection is false.
+	// A breakpoint that outlasts RenewDeadline costs the Lease; a longer LeaseDuration prevents that.
 	Dev bool
 }
 

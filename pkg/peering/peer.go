@@ -59,6 +59,8 @@ type Peer struct {
 //
 // Such a peer cannot check the manager's cache. So its controllers start cold, as a stock leader's do, and
 // the process exits with its first term. [NewManager] hands over faster, and can pause and shard.
+//
+// The peer takes no setting from the manager's election, so give the name, the timings and ReleaseOnCancel in opts.
 func New(mgr manager.Manager, opts Options) (*Peer, error) {
 	if mgr == nil {
 		return nil, errors.New("peering: the manager is nil")
@@ -168,6 +170,7 @@ func (p *Peer) Active() bool { return p.work.Terms.Current().IsOpen() }
 // of an election, across replicas, so another system can refuse a write that carries a lower one
 // than it has seen. It is 0 for a standalone replica. With Options.Shards each shard has its own
 // terms, so compare only numbers that were given for the same key.
+// The number can fall back if someone deletes the lock.
 func TermFrom(ctx context.Context) (number int64, ok bool) {
 	current, ok := term.InfoFrom(ctx)
 	return current.Number, ok

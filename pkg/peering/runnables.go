@@ -19,6 +19,7 @@ func EachTerm(fn func(context.Context) error) manager.Runnable { return &termFun
 // Once is [EachTerm] for work that a process does once, such as a migration. It calls fn in the
 // first term, and again in a later one only if its context had ended by the time fn returned.
 // Every process calls its own fn when it first leads.
+// It runs beside the controllers, not before them.
 func Once(fn func(context.Context) error) manager.Runnable { return &termFunc{fn: fn, once: true} }
 
 type termFunc struct {

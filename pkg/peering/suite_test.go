@@ -43,7 +43,7 @@ var (
 	cluster *tenuretest.Cluster
 
 	leases = coordinationv1.Resource("leases")
-	// The rules that docs/peering.md gives.
+	// The rules that docs/operations.md gives.
 	leaseRule  = testkit.Rule(leases, "get", "list", "watch", "create", "update", "delete")
 	eventRule  = testkit.Rule(eventsv1.Resource("events"), "create", "patch")
 	widgetRule = testkit.Rule(testapi.Widgets, "get", "list", "watch")

@@ -41,6 +41,9 @@ type Options struct {
 }
 
 // Cluster is a running control plane that listens on loopback only. It is safe for concurrent use.
+//
+// Its namespace controller waits five seconds before it empties a namespace. ClusterRoles are aggregated.
+// No Pod is started, and no workload's status is written.
 type Cluster struct {
 	programs controlplane.Programs
 	uncached []schema.GroupResource

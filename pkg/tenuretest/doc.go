@@ -9,6 +9,8 @@
 //
 // Each of etcd, kube-apiserver, kube-controller-manager and kubectl is taken from the folder that
 // KUBEBUILDER_ASSETS names. What is not there is installed once, under "tenure" in the user's cache
-// folder. The package needs a Unix system. It never reads a kubeconfig and ignores
+// folder. Kubernetes then comes from conda-forge if micromamba, mamba or conda is on
+// the PATH, and otherwise from its release, whose servers are for Linux only. etcd is built with Go, also if the
+// folder has one older than 3.5.13. The package needs a Unix system. It never reads a kubeconfig and ignores
 // USE_EXISTING_CLUSTER, so it cannot touch a cluster that it did not start.
 package tenuretest

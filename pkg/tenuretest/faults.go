@@ -89,6 +89,7 @@ func (p *Proxy) Fail(m Match, code int) *Fault {
 }
 
 // Throttle is [Proxy.Fail] with a 429 and a Retry-After, which is rounded up to whole seconds.
+// client-go retries that by itself, so a short one shows as a delay.
 func (p *Proxy) Throttle(m Match, retryAfter time.Duration) *Fault {
 	return p.inject(m, effect{action: fail, code: http.StatusTooManyRequests, duration: retryAfter})
 }

@@ -24,6 +24,7 @@ type Request struct {
 }
 
 // Match selects requests. The zero value selects all.
+// Discovery requests match too, and the path of a create has no object name.
 type Match struct {
 	// Verbs, if any, must include [Request.Verb]. A word that is no such verb causes a panic.
 	Verbs []string

@@ -24,6 +24,7 @@ type Token struct {
 //
 // The API server remembers a success for ten seconds, so it may accept a token for that long after
 // its end. Through a [Proxy] it refuses the token on time. An open watch outlives its token.
+// Deleting the ServiceAccount does not end it.
 func (u *User) Token(ttl time.Duration) Token {
 	expiry := time.Now().Add(ttl + time.Second - 1).Truncate(time.Second)
 	return Token{Expiry: expiry, Value: u.cluster.issuer.sign(claims{

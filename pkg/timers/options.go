@@ -43,6 +43,7 @@ type Func[T client.Object] func(ctx context.Context, obj T) error
 // They must be quick and safe for concurrent use, and must not modify it.
 type Options[T client.Object] struct {
 	// Name identifies the timer in logs, metrics and Events. It is required.
+	// Two timers with one name share their metrics and their checkpoint, so give each its own.
 	Name string
 
 	// Schedule is the schedule of every object. Set it, ScheduleFor, NextRun or Idle.
@@ -58,8 +59,10 @@ type Options[T client.Object] struct {
 	// With no schedule, an object that has no such time runs once, so that it can get one.
 	NextRun func(T) time.Time
 	// MaxLateness skips a slot that cannot start within this time of being due. Default: no limit.
+	// It counts from the slot, so it can also skip one that falls in a pause or between windows.
 	MaxLateness time.Duration
 	// InitialDelay holds back an object's first run until this long after it was first seen.
+	// It applies again in each term.
 	InitialDelay time.Duration
 	// InitialDelayFor is InitialDelay from the object. Set at most one of the two.
 	InitialDelayFor func(T) time.Duration
@@ -68,15 +71,20 @@ type Options[T client.Object] struct {
 	Idle time.Duration
 	// Spread shifts each object's slots by a stable hash of its UID, by less than this. For [Every], set
 	// it to the interval or more for an even load; the first run then waits for the object's slot.
+	// The slots of Every then count from the Unix epoch, so all processes agree on them. A run that catches
+	// up after a gap is not spread, and of [FixedDelay] only the first run is.
 	Spread time.Duration
 
 	// Windows limit when runs start: in no Deny window, and in one of the others if there are any. Slots and
 	// retries wait for the next opening. Default: at any time.
+	// What one window leaves over goes first in the next, and with Spread the slots that fall outside are
+	// spread over the next one. Requested runs do not wait. See also [Run.WindowCloses].
 	Windows []Window
 	// WindowsFor is Windows from the object. Set at most one of the two. An error is as one of ScheduleFor.
 	WindowsFor func(T) ([]Window, error)
 	// Limiter gives each run a token, retries too. Objects wait for it in turn, and hold no worker meanwhile.
 	// Several timers may share one. Default: no limit.
+	// A limiter belongs to one process, so under shards divide its rate by the number of replicas.
 	Limiter *rate.Limiter
 	// LimiterFor is Limiter from the object, and may return nil. Set at most one of the two. It must return
 	// a limiter that is kept, and not a new one for each call.
@@ -88,6 +96,7 @@ type Options[T client.Object] struct {
 	// When limits the timer to objects for which it is true. Default: every object.
 	When func(T) bool
 	// Selector limits the timer to objects whose labels match. Default: every object.
+	// Neither it nor When narrows the cache. An object that stops matching loses Finalizer, with no OnDelete.
 	Selector labels.Selector
 
 	// PatchStatus writes back what the function changed in its object's status, also when it failed.
@@ -95,15 +104,19 @@ type Options[T client.Object] struct {
 	PatchStatus bool
 	// Finalizer, if set, holds an object's deletion until its run has returned. The timer adds and
 	// removes it, so nothing else may use the same one.
+	// The first run waits until it is stored. Before you remove this option, ship a version whose When is
+	// false, or the objects keep the finalizer.
 	Finalizer string
 	// OnDelete cleans up after an object that is being deleted, once its last run has returned. It is retried
 	// until it succeeds, also by later terms, and only then does the finalizer go. It may be called again after
 	// a success. It needs Finalizer.
+	// It uses a worker, Timeout and the backoff of Retry, and no pause, window or limiter holds it up.
 	OnDelete func(context.Context, T) error
 
 	// Workers is how many runs may be under way at once. Default: 16.
 	Workers int
 	// Timeout cancels a run after this long, with [ErrTimeout]. Default: no limit.
+	// The run fails only if it then returns an error.
 	Timeout time.Duration
 	// StuckAfter is when a run that has not returned is reported. Default: Timeout plus Grace, or a
 	// minute if there is no Timeout.
@@ -120,6 +133,7 @@ type Options[T client.Object] struct {
 	Home types.NamespacedName
 	// Clock drives schedules, idling and retries; tests may set a fake one. Timeouts, the grace and
 	// API writes stay on real time.
+	// Wait for each run before you step a fake clock again, since slots that pass together give one run.
 	Clock clock.WithDelayedExecution
 }
 

@@ -29,6 +29,8 @@ func FixedDelay(d time.Duration) Schedule { return schedule.Interval{Period: d, 
 //
 // Where clocks change, a schedule that matches every hour follows real time. Any other runs once for
 // each local time: a skipped 02:30 runs at 03:30, and a repeated one at its first occurrence.
+//
+// A TZ= prefix is an error, and so is a date that never comes.
 func Cron(spec string, zone *time.Location) (Schedule, error) {
 	return parseCron(schedule.ParseCron, spec, zone)
 }

@@ -31,6 +31,9 @@ const (
 //
 // Ticks go where a RequeueAfter would: behind new work. The controller's For reconciles a new object, so with
 // [Every] and FixedDelay its first tick comes one interval later.
+//
+// Windows, a limiter and MaxLateness apply until a tick is enqueued. The annotations of Controls also trigger
+// the controller's For, unless that has a GenerationChangedPredicate.
 func NewSource[T client.Object](mgr manager.Manager, kind T, opts Options[T]) (source.Source, error) {
 	src, err := NewTickSource(mgr, kind, opts)
 	if err != nil {

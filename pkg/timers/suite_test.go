@@ -39,7 +39,7 @@ const (
 var (
 	cluster *tenuretest.Cluster
 
-	// The rights that docs/timers.md lists.
+	// The rights that docs/operations.md lists.
 	mayWatch       = testkit.Rule(testapi.Widgets, "list", "watch")
 	mayPatch       = testkit.Rule(testapi.Widgets, "patch")
 	mayPatchStatus = testkit.Rule(schema.GroupResource{Group: testapi.Widgets.Group, Resource: "widgets/status"}, "patch")

@@ -88,6 +88,7 @@ func (t *Timer[T]) Task(key types.NamespacedName) (TaskStatus, error) { return t
 func (t *Timer[T]) Status() Status { return t.engine.status() }
 
 // ReadinessCheck fails while the timer has been started and does not know its objects yet. A standby is ready.
+// A timer that cannot watch its kind keeps trying and does not stop the manager, so add this check to notice that.
 func (t *Timer[T]) ReadinessCheck() healthz.Checker { return t.engine.ready }
 
 // LivenessCheck fails while every worker is held by a stuck run, so that no object can run.

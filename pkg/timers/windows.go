@@ -17,6 +17,9 @@ import (
 const sharedWindows = 1024
 
 // Window is a recurring period in which runs may start or, with Deny, may not.
+//
+// Windows that overlap or touch join. Where clocks change, a start that is skipped comes later, as in [Cron],
+// and a Deny window opens both times that its start occurs.
 type Window struct {
 	// Start is when each period begins, in the form of [Cron] or [CronWithSeconds], but not @every.
 	Start string

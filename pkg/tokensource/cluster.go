@@ -21,6 +21,9 @@ const remoteRefresh = time.Minute
 // the server granted, which may be shorter than the one requested.
 //
 // c needs credentials of its own, with permission to create serviceaccounts/token.
+//
+// The server refuses an ExpirationSeconds below 600. Leave Audiences empty for the API server, which answers a
+// token for another audience with 401.
 func ServiceAccount(c client.Client, account client.ObjectKey, spec authenticationv1.TokenRequestSpec) Source {
 	switch {
 	case c == nil:

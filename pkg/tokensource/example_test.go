@@ -127,6 +127,7 @@ func ExampleCredentials_Transport() {
 }
 
 // vaultRefused tells a revoked token from a denied path. Vault answers both with 403.
+// Only newer versions of Vault say "invalid token", so check what yours answers.
 func vaultRefused(resp *http.Response) bool {
 	if resp.StatusCode != http.StatusForbidden {
 		return false

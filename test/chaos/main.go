@@ -1,6 +1,6 @@
 // Command chaos runs three processes each of the reference operator and of the naive one under a
 // seeded schedule of faults, and checks what they did against their own logs and the API server's
-// audit log. docs/reliability.md describes the checks.
+// audit log. docs/design/verification.md describes the checks.
 package main
 
 import (

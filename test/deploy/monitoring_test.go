@@ -76,7 +76,7 @@ var _ = Describe("Monitoring", Ordered, ContinueOnFailure, func() {
 		for _, group := range groups {
 			for _, rule := range group.Rules {
 				Expect(exposed.unknownIn(rule.Expr, slices.Collect(maps.Values(rule.Annotations))...)).To(BeEmpty(), rule.Alert)
-				Expect(read("docs/deploying.md")).To(ContainSubstring("`%s`", rule.Alert))
+				Expect(read("docs/operations.md")).To(ContainSubstring("`%s`", rule.Alert))
 			}
 		}
 	})
@@ -102,7 +102,7 @@ var _ = Describe("Monitoring", Ordered, ContinueOnFailure, func() {
 
 	It("documents only metrics that a running operator exposes", func() {
 		var named, unknown []string
-		for _, page := range must(filepath.Glob(filepath.Join(root, "docs", "*.md"))) {
+		for _, page := range slices.Concat(must(filepath.Glob(root+"/docs/*.md")), must(filepath.Glob(root+"/docs/design/*.md"))) {
 			for _, name := range regexp.MustCompile(`\btenure_[a-z]+_\w*(\.yaml|\.go)?`).FindAllString(string(must(os.ReadFile(page))), -1) {
 				if isFile := strings.Contains(name, "."); isFile {
 					continue

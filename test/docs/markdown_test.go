@@ -2,10 +2,13 @@
 package docs
 
 import (
+	"flag"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -13,6 +16,9 @@ import (
 	. "github.com/onsi/gomega"
 
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
+	"github.com/tenure-operator/tenure/pkg/nsselector"
+	"github.com/tenure-operator/tenure/pkg/peering"
+	"github.com/tenure-operator/tenure/pkg/tokensource"
 )
 
 const root = "../.."
@@ -31,6 +37,8 @@ var (
 	link    = regexp.MustCompile(`\]\(([^)\s]+)\)`)
 	heading = regexp.MustCompile(`(?m)^#+ (.*)$`)
 	notSlug = regexp.MustCompile(`[^\w -]`)
+	// namedTest is the last cell of a guarantee's row: a link from a test's name to its folder.
+	namedTest = regexp.MustCompile("\\[`([^`]+)`\\]\\(([^)]+)\\) \\|$")
 )
 
 func blocks(text, language string) []string {
@@ -77,7 +85,8 @@ func compiledCode() string {
 
 var _ = Describe("The manual", func() {
 	docs := must(filepath.Glob(root + "/docs/*.md"))
-	pages := append(must(filepath.Glob(root+"/*.md")), docs...)
+	design := must(filepath.Glob(root + "/docs/design/*.md"))
+	pages := slices.Concat(must(filepath.Glob(root+"/*.md")), docs, design, []string{root + "/config/README.md"})
 
 	It("takes its Go snippets from code that is compiled", func() {
 		code, checked := compiledCode(), 0
@@ -118,11 +127,54 @@ var _ = Describe("The manual", func() {
 		}
 	})
 
+	It("has every design note in their table", func() {
+		for _, page := range design {
+			if name := filepath.Base(page); name != "README.md" {
+				Expect(read(root + "/docs/design/README.md")).To(ContainSubstring("](%s) |", name))
+			}
+		}
+	})
+
+	It("is referred to by the code only where it has a page", func() {
+		for _, page := range regexp.MustCompile(`\bdocs/[\w/-]+\.md`).FindAllString(compiledCode(), -1) {
+			Expect(filepath.Join(root, page)).To(BeAnExistingFile())
+		}
+	})
+
+	It("names a test that exists for each guarantee", func() {
+		_, table, _ := strings.Cut(read(root+"/docs/guarantees.md"), "| Guarantee | Limit | Test |\n|---|---|---|\n")
+		table, _, _ = strings.Cut(table, "\n\n")
+		for row := range strings.SplitSeq(table, "\n") {
+			match := namedTest.FindStringSubmatch(row)
+			Expect(match).NotTo(BeNil(), "this row names no test: %s", row)
+			name, folder := match[1], match[2]
+			var tests strings.Builder
+			for _, file := range must(filepath.Glob(filepath.Join(root, "docs", folder, "*_test.go"))) {
+				tests.WriteString(read(file))
+			}
+			declaration := regexp.MustCompile(fmt.Sprintf(`func %[1]s\(|(It|Describe|DescribeTable)\("%[1]s`, regexp.QuoteMeta(name)))
+			Expect(declaration.MatchString(tests.String())).To(BeTrue(), "%s has no test %q", folder, name)
+		}
+	})
+
+	It("has every flag in the table of flags", func() {
+		flags := flag.NewFlagSet("", flag.PanicOnError)
+		new(peering.Options).BindFlags(flags)
+		new(nsselector.Options).BindFlags(flags)
+		new(tokensource.Options).BindFlags(flags)
+		flags.VisitAll(func(f *flag.Flag) {
+			Expect(strings.Contains(read(root+"/docs/operations.md"), "`--"+f.Name+"`")).To(BeTrue(), f.Name)
+		})
+	})
+
 	It("names the versions that are built", func() {
 		pinned := read(root+"/go.mod") + read(root+"/hack/newest.mod") + read(root+"/hack/tools/go.mod") + read(root+"/internal/controlplane/kubernetes.go") +
 			read(root+"/Makefile")
-		versions := regexp.MustCompile(`v?\d+\.\d+(\.\d+)?`).FindAllString(read(root+"/docs/compatibility.md"), -1)
+		versions := regexp.MustCompile(`v?\d+\.\d+(\.\d+)?`).FindAllString(read(root+"/docs/design/compatibility.md"), -1)
 		Expect(versions).NotTo(BeEmpty())
+		for _, page := range append([]string{root + "/README.md"}, docs...) {
+			versions = append(versions, regexp.MustCompile(`\bv0\.\d+`).FindAllString(read(page), -1)...)
+		}
 		for _, version := range versions {
 			Expect(strings.Contains(pinned, version)).To(BeTrue(), "nothing pins %s", version)
 		}

@@ -90,7 +90,7 @@ func (o Options) report(ctx context.Context, e Event) {
 }
 
 // Rules are the permissions that the operator needs, apart from those of its election: what
-// docs/timers.md lists, and what the controller uses. It may not get an object.
+// docs/operations.md lists, and what the controller uses. It may not get an object.
 func Rules() []rbacv1.PolicyRule {
 	return []rbacv1.PolicyRule{
 		testkit.Rule(testapi.Widgets, "list", "watch", "patch"),

@@ -30,7 +30,7 @@ const patience = 30 * time.Second
 var (
 	cluster *tenuretest.Cluster
 	admin   client.WithWatch
-	// stockUser has what the built-in election needs, and tenureUser what docs/peering.md lists.
+	// stockUser has what the built-in election needs, and tenureUser what docs/operations.md lists.
 	stockUser, tenureUser *tenuretest.User
 )
 

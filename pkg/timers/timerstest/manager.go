@@ -23,6 +23,9 @@ import (
 //
 // It opens no port and no connection, so it works in a testing/synctest bubble. It holds no election,
 // keeps no checkpoint and drops Events.
+//
+// The fake client gives objects no UID, generation or creation time, so set those that a test needs. Its watches
+// panic when they are 100 events behind, as after a large DeleteAllOf.
 func NewManager(c client.WithWatch) (manager.Manager, error) {
 	if c == nil {
 		return nil, errors.New("timerstest: the client is nil; pass one from fake.NewClientBuilder")

@@ -19,6 +19,8 @@ import (
 const kib, mib = 1 << 10, 1 << 20
 
 // BenchmarkNamespaces shares one cluster, which grows from step to step.
+// Join compares the time from a label to the first reconcile with a stock cache's from a create. A join needs a
+// consistent list, for which the server may wait for etcd. Read alternates batches of Gets and Lists between the sides.
 func BenchmarkNamespaces(b *testing.B) {
 	s := newSite(b)
 	b.Run("Join", s.join)

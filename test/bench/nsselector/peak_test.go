@@ -28,6 +28,7 @@ type peakTask struct {
 }
 
 // BenchmarkPeakOfAStart measures processes that start beside 10 and then 100 MiB of Secrets. It needs Linux.
+// The figure is peak resident memory. The stock cache ends with the same contents, from one streaming list.
 func BenchmarkPeakOfAStart(b *testing.B) {
 	logf.SetLogger(logr.Discard())
 	klog.SetLogger(logr.Discard())

@@ -16,6 +16,7 @@ import (
 const wholeSecrets, strippedSecrets = "whole", "stripped"
 
 // BenchmarkPeakMemory measures replicas that watch 98 MiB of Secrets. It needs Linux.
+// It compares the peak resident memory of a start, a take-over and a gain of shards with a stock leader's.
 func BenchmarkPeakMemory(b *testing.B) {
 	const rounds = 5
 	cluster := newCluster(b)

@@ -96,6 +96,8 @@ func (a *arena) preemptions(rounds int) (h handOvers) {
 	return h
 }
 
+// BenchmarkHandOver runs real processes with default timings, warm caches and LeaderElectionReleaseOnCancel. The
+// built-in election has no pre-emption, so that row is compared with its hand-over.
 func BenchmarkHandOver(b *testing.B) {
 	const rounds = 15
 	cluster := newCluster(b)
@@ -159,6 +161,7 @@ func (a *arena) idleRequests(cluster *tenuretest.Cluster) float64 {
 	return float64(proxy.Count(leases) - before)
 }
 
+// BenchmarkGate measures what the gate adds to a reconcile, as the median of several batches.
 func BenchmarkGate(b *testing.B) {
 	cluster := newCluster(b)
 	opts := testkit.ManagerOptions(testapi.Scheme())

@@ -104,6 +104,7 @@ func measureScaleOut(b *testing.B, cluster *tenuretest.Cluster, listTakes time.D
 	return result
 }
 
+// BenchmarkScaleOut adds three replicas to a busy one, with prompt and with late lists, and compares with the time before.
 func BenchmarkScaleOut(b *testing.B) {
 	cluster := newCluster(b)
 	populate(b, cluster, 10_000)

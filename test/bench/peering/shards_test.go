@@ -161,6 +161,8 @@ func populate(b *testing.B, cluster *tenuretest.Cluster, objects int) (namespace
 	return namespaces
 }
 
+// BenchmarkShardCapacity measures the rate at which every object gets its turn, so the fullest replica sets it.
+// The unit is one stock leader.
 func BenchmarkShardCapacity(b *testing.B) {
 	const objects, shards = 10_000, 256
 	cluster := newCluster(b)
@@ -195,6 +197,8 @@ func BenchmarkShardCapacity(b *testing.B) {
 	table.Print()
 }
 
+// BenchmarkShardMoves has one object in each shard, which is reconciled every 10 ms. A gap is the time between two
+// reconciles of an object. The peer is a stock leader with a standby and LeaderElectionReleaseOnCancel.
 func BenchmarkShardMoves(b *testing.B) {
 	const every = 10 * time.Millisecond
 	cluster := newCluster(b)
@@ -249,6 +253,8 @@ func BenchmarkShardMoves(b *testing.B) {
 }
 
 // BenchmarkShardRolloutAndIdle mostly waits, so its elections run side by side.
+// It counts the moves of each shard in a rolling update, and an idle replica's requests for Leases. Tenure's are
+// writes, where a stock standby only reads. For larger fleets, run `go test ./internal/election -run IdleTraffic -v`.
 func BenchmarkShardRolloutAndIdle(b *testing.B) {
 	const replicas, shards = 4, 64
 	cluster := newCluster(b)

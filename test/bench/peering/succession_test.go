@@ -19,6 +19,7 @@ import (
 
 // BenchmarkSuccession measures the wait for a fresh cache. Each holder deletes an object, and another kind
 // is written all the while, since a consistent list is ten times quicker on an idle server.
+// The peer does not check its warm cache.
 func BenchmarkSuccession(b *testing.B) {
 	for _, size := range []struct {
 		objects, rounds int

@@ -26,6 +26,8 @@ import (
 )
 
 // BenchmarkMillionTasks ticks each of a million objects every ten seconds.
+// The informer is in memory. The peer is controller-runtime's priority queue with its best number of workers, which
+// neither looks up nor copies an object. Each side is measured over whole cycles of the garbage collector.
 func BenchmarkMillionTasks(b *testing.B) {
 	const (
 		objects = 1_000_000

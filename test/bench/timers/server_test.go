@@ -70,6 +70,7 @@ func (s *tickingServer) measure(setUp func(manager.Manager, *ticks) error) resul
 }
 
 // BenchmarkTenThousandOnAServer compares the CPU and the lateness of ticks, with and without Spread.
+// The peer returns RequeueAfter, with the better of 1 and 16 workers, and its drift does not count as lateness.
 func BenchmarkTenThousandOnAServer(b *testing.B) {
 	s := newTickingServer(b)
 

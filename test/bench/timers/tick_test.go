@@ -63,6 +63,7 @@ func (m *leaseMeter) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 // BenchmarkCheckpoint compares a timer that needs a checkpoint with itself, at ten times the objects.
+// Each object has a spread slot every ten seconds. The objects and the Lease are in memory.
 func BenchmarkCheckpoint(b *testing.B) {
 	type costs struct{ busy, idle, bytes, toStop, toStart, stopMillis float64 }
 	measure := func(objects int) (c costs) {

@@ -346,6 +346,8 @@ func (p *population) measureUrgency() {
 }
 
 // BenchmarkStatusWrites measures timers whose every run changes a status, at 1,000 and 10,000 objects.
+// More runs are due than the server can take writes. The peer uses RequeueAfter and Status().Patch, with the number
+// of workers that did best in a first round. The server is the bottleneck on both sides.
 func BenchmarkStatusWrites(b *testing.B) {
 	cluster := tenuretest.New(b, tenuretest.Options{Scheme: scheme, CRDs: testapi.CRDs()})
 	var ours, peers []writeCost
