@@ -81,7 +81,7 @@ func (m *Member) nextAsk(now Instant) int64 {
 	}
 	if m.due(now, m.caughtUpAt+2*m.timing.LeaseDuration) {
 		m.orders.Rehearse, m.rehearsing = !m.rehearsing, true
-		return 0
+		return m.asks // to take it back would restart the giver's wait for shards with long work
 	}
 	return m.joinedPlan.NewestTerm(m.self.Instance) + 1
 }

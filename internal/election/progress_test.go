@@ -121,6 +121,20 @@ func TestShardsThatAreNeverIdleStillMove(t *testing.T) {
 	}
 }
 
+func TestShardsWhoseLongWorkOverlapsStillMove(t *testing.T) {
+	w := balancedFleet(t, 1, 1, 8)
+	giver := w.replicas[0]
+	w.join(1, 8, time.Second)
+	// The oldest work in each shard is always a minute old.
+	for range 180 {
+		for number := range giver.tasks {
+			giver.longWork[number] = struct{ began, ends time.Duration }{w.now - time.Minute, w.now + 2*time.Second}
+		}
+		w.runFor(t, time.Second)
+	}
+	w.expectEven(t)
+}
+
 func TestAPodThatKeepsCrashingEndsUpWithNoShard(t *testing.T) {
 	for seed := range uint64(100) {
 		w := balancedFleet(t, seed, 3, 24)
