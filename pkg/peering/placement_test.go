@@ -3,6 +3,8 @@ package peering_test
 import (
 	"context"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -110,6 +112,32 @@ var _ = Describe("Under shards, a controller", func() {
 		Eventually(reconcilers).Should(And(HaveLen(shardCount), HaveEach("leader")))
 		Expect(leader.stop()).To(Succeed())
 		Eventually(reconcilers).Should(HaveEach("member"))
+	})
+
+	It("that runs for all keys has returned before its shards go to a replica that shards it", func() {
+		var running, overlaps atomic.Int64
+		addGateway := func(mgr *peering.Manager, work func()) error {
+			return builder.ControllerManagedBy(mgr).Named("gateway").For(&testapi.Widget{}).
+				Complete(reconcile.Func(func(_ context.Context, req reconcile.Request) (reconcile.Result, error) {
+					if req.Name == a.nameIn(0, "widget") {
+						overlaps.Add(running.Add(1) - 1)
+						work()
+						running.Add(-1)
+					}
+					return reconcile.Result{}, nil
+				}))
+		}
+		finished, finish := latch()
+		defer finish()
+		leader := a.lead("leader", sharded)
+		Expect(addGateway(leader.mgr, func() { <-finished })).To(Succeed())
+		Eventually(running.Load).Should(BeEquivalentTo(1))
+		joiner := a.start("joiner", sharded, with(func(mgr *peering.Manager) { Expect(addGateway(mgr, func() {})).To(Succeed()) }))
+		Eventually(leader.shards).Should(BeEmpty())
+		Consistently(overlaps.Load, 3*time.Second).Should(BeZero())
+		finish()
+		Expect(leader.result()).To(MatchError(ContainSubstring("another replica shards it")))
+		awaitEven(joiner)
 	})
 
 	It("is sharded after the start if it is named, and then no leader runs it for all keys", func() {

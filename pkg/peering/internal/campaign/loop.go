@@ -365,6 +365,9 @@ func (l *Loop) endsProcess(numbers []int) bool {
 // settleDrained settles the terms whose work has returned. A leader that must first wait for the manager
 // goes last.
 func (l *Loop) settleDrained() {
+	if t := l.terms[shard.Leader]; t != nil && t.closed && !channels.IsClosed(t.Drained()) && l.Work.HasLate() {
+		return // the leader's work may be on any key, and the next owner of a shard may shard that work
+	}
 	drained, awaitsManager := map[int]*shardTerm{}, false
 	for number, t := range l.terms {
 		if t.settling || !t.closed || !channels.IsClosed(t.Drained()) || !t.aborted && t.Lost() {

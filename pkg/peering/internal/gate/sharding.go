@@ -130,6 +130,11 @@ func (w *Workload) SetShardedElsewhere(names []string) {
 	}
 }
 
+// HasLate reports whether the leader runs anything for all keys that another replica might shard.
+func (w *Workload) HasLate() bool {
+	return slices.ContainsFunc(w.currentJobs(), func(j *job) bool { return j.late })
+}
+
 func (w *Workload) quitIfShardedElsewhereLocked(j *job) (quits bool) {
 	quits = j.late && slices.Contains(w.shardedElsewhere, nameOf(j.Runnable))
 	if quits {
