@@ -24,7 +24,7 @@ type Heartbeat struct {
 	Settings string `json:"settings"`
 	// Fenced is written by another member, once the heartbeat has not changed for its duration.
 	Fenced bool `json:"fenced,omitempty"`
-	// Sharded names the controllers that the member shards.
+	// Sharded names the controllers and timers that the member shards.
 	Sharded []string `json:"sharded,omitempty"`
 	// Asks is 0 unless the member has too few shards, and its cache has just caught up. Then it is above the
 	// terms of all its grants, so the next grant ends the request. It is nil from a release that never asks.

@@ -54,7 +54,7 @@ type Options struct {
 	ShardBy ShardBy
 	// Sharded names the controllers that may be sharded, as in "widget,gadget", or is "*" for all but the
 	// Singletons. The manager refuses to start if a controller with one worker, or with a source outside its cache,
-	// is in neither. A controller that is added after the start is sharded only if it is named here, and
+	// is in neither. A controller or timer that is added after the start is sharded only if it is named here, and
 	// then every replica must add it.
 	Sharded string
 	// Singletons names the controllers and timers that run only on the leader, for every key, although there are

@@ -67,6 +67,20 @@ var _ = Describe("Shards", func() {
 		Eventually(runners.read).Should(Equal(order))
 	})
 
+	It("run a timer that only the leader adds for all objects", func(ctx SpecContext) {
+		for i := range 2 * s.shards {
+			Expect(admin.Create(ctx, &testapi.Widget{ObjectMeta: metav1.ObjectMeta{Namespace: s.widget.Namespace, Name: fmt.Sprint("w", i)}})).To(Succeed())
+		}
+		leader, member := startBoth(func(string, *operator) {})
+		if member.Peer().Active() {
+			leader = member
+		}
+		opts := timers.Options[*testapi.Widget]{Name: "late", Schedule: timers.Every(time.Hour)}
+		late := must(timers.New(leader, &testapi.Widget{}, func(context.Context, *testapi.Widget) error { return nil }, opts))
+		Expect(leader.Add(late)).To(Succeed())
+		Eventually(late.Status).Should(HaveField("Tasks", 2*s.shards+1))
+	})
+
 	It("do not bring back the requests of a namespace that has been deselected", func(ctx SpecContext) {
 		var requested diary
 		first, second := startBoth(func(_ string, o *operator) {

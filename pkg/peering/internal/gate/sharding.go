@@ -26,17 +26,18 @@ func nameOf(r manager.Runnable) string {
 	return name
 }
 
-// isSharded reports whether r, which is being added, works on every replica, each on its own keys.
-func (w *Workload) isSharded(r manager.Runnable) bool {
-	if w.Shards == nil || slices.Contains(w.Singletons, nameOf(r)) {
-		return false
-	}
-	if name, isController := controllerName(r); isController {
-		// Once the manager runs, it may be that only the leader adds the controller.
-		return takesObjectKeys(r) && (!w.managerRuns.Load() || slices.Contains(w.Sharded, name))
-	}
+// dividesByKey reports whether r could work on every replica, each on its own keys.
+func dividesByKey(r manager.Runnable) bool {
 	sharded, ok := r.(seam.Sharded)
-	return ok && sharded.Sharded()
+	return ok && sharded.Sharded() || takesObjectKeys(r)
+}
+
+// isSharded reports whether r, which is being added, will do so.
+func (w *Workload) isSharded(r manager.Runnable) bool {
+	name := nameOf(r)
+	// Once the manager runs, it may be that only the leader adds a controller or a timer.
+	isEverywhere := !w.managerRuns.Load() || name == "" || slices.Contains(w.Sharded, name)
+	return w.Shards != nil && dividesByKey(r) && isEverywhere && !slices.Contains(w.Singletons, name)
 }
 
 // checkPlace says why r, which would run on the leader alone, cannot.
@@ -47,7 +48,7 @@ func (w *Workload) checkPlace(r manager.Runnable) error {
 			"a wrapper, or else upgrade Tenure for this version of controller-runtime; to run it on the leader, add manager.RunnableFunc(c.Start)", describe(r))
 	case !w.FollowsShards || nameOf(r) == "":
 		return nil
-	case takesObjectKeys(r):
+	case dividesByKey(r):
 		return fmt.Errorf("peering: %s is added after the start and so runs only on the leader, whose cache has only its own namespaces; "+
 			"add it on every replica and name it in Options.Sharded (--peering-sharded), or unset FollowShards", describe(r))
 	default:
@@ -106,15 +107,15 @@ func (w *Workload) checkSharded() error {
 // ManagerStarts says that whatever is added from now on may be added by the leader alone.
 func (w *Workload) ManagerStarts() { w.managerRuns.Store(true) }
 
-// ShardedControllers names those that this replica shards, or will when they are added.
+// ShardedControllers names the controllers and timers that this replica shards, or will when they are added.
 func (w *Workload) ShardedControllers() []string {
 	names := sets.New(w.Sharded...).Delete(AllControllers).Delete(w.Singletons...)
 	for _, j := range w.currentJobs() {
-		if j.refiller.sharded() {
+		if j.sharded() {
 			names.Insert(nameOf(j.Runnable))
 		}
 	}
-	return sets.List(names)
+	return sets.List(names.Delete(""))
 }
 
 // SetShardedElsewhere names the controllers that other replicas shard. A program that adds a controller at the
@@ -136,7 +137,10 @@ func (w *Workload) HasLate() bool {
 }
 
 func (w *Workload) quitIfShardedElsewhereLocked(j *job) (quits bool) {
-	quits = j.late && slices.Contains(w.shardedElsewhere, nameOf(j.Runnable))
+	name := nameOf(j.Runnable)
+	// A timer and a controller may have one name.
+	isNamesake := func(other *job) bool { return other.sharded() && nameOf(other.Runnable) == name }
+	quits = j.late && slices.Contains(w.shardedElsewhere, name) && !slices.ContainsFunc(w.jobs, isNamesake)
 	if quits {
 		w.Quit(fmt.Errorf("peering: %s was added after the start and so runs here for all keys, but another replica shards it; "+
 			"add it on every replica, and name it in Options.Sharded (--peering-sharded)", j.name))

@@ -42,7 +42,7 @@ type job struct {
 	name    string
 	kind    kind
 	started bool
-	// late is true for a controller that is the leader's only because it was added after the start.
+	// late is true for a controller or timer that is the leader's only because it was added after the start.
 	late bool
 	// refiller is set for a controller.
 	refiller *refiller
@@ -124,9 +124,9 @@ func (w *Workload) Add(r manager.Runnable) error {
 	if isController && w.Shards != nil && j.refiller == nil {
 		return fmt.Errorf("peering: %s cannot be sharded, because this version of controller-runtime has moved its fields; upgrade Tenure", j.name)
 	}
-	j.late = w.Shards != nil && !sharded && takesObjectKeys(r) && !slices.Contains(w.Singletons, nameOf(r))
+	j.late = w.Shards != nil && !sharded && dividesByKey(r) && !slices.Contains(w.Singletons, nameOf(r))
 	if j.late {
-		w.Log.Info("A controller that is added after the start runs on the leader, for all keys; if every replica adds it, Options.Sharded may name it", "runnable", j.name)
+		w.Log.Info("A controller or timer that is added after the start runs on the leader, for all keys; if every replica adds it, Options.Sharded may name it", "runnable", j.name)
 	}
 	if j.kind == singleUse && w.Pauses {
 		w.Log.Info("Runnable cannot be paused, so the end of its term will stop the manager", "runnable", j.name)
