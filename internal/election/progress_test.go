@@ -157,6 +157,22 @@ func TestAPodThatKeepsCrashingEndsUpWithNoShard(t *testing.T) {
 	}
 }
 
+func TestAPodThatKeepsCrashingHoldsUpNoJoin(t *testing.T) {
+	for seed := range uint64(6) {
+		w := balancedFleet(t, seed, 3, 24)
+		victim := w.replicas[seed%3]
+		victim.proves = seed%2 == 0
+		w.processes = map[string][]*replica{victim.identity: {victim}}
+		w.crashInALoop(victim, 2*time.Second, 6*time.Second, w.now+20*lease)
+		w.runFor(t, 3*lease)
+		joiner := w.join(1, 24, time.Second)[0]
+		w.runFor(t, 3*lease)
+		if share := w.shareOf(joiner); share != 8 {
+			t.Errorf("seed %d: the joiner has %d shards", seed, share)
+		}
+	}
+}
+
 func TestAProofOfDeathEndsTheWaitForTheLease(t *testing.T) {
 	for seed := range uint64(120) {
 		w := emptyWorld(seed, intact, &tally{})

@@ -25,7 +25,7 @@ type roster struct {
 	recipients []string
 	// rank is how many members that seem alive come before this one. The first does what any could do.
 	rank int
-	// stableSince is when recipients last changed, or a member last seemed silent.
+	// stableSince is when recipients last changed, or a member with shards last seemed silent.
 	stableSince Instant
 	ownSettings string
 }
@@ -96,7 +96,7 @@ func (m *Member) stepRoster(now Instant) {
 				c.missingSince = min(c.missingSince, now)
 			}
 			if c.missingSince != Never || !c.peer.isLively(now) {
-				stable = false
+				stable = stable && plan.NewestTerm(c.Instance) == 0
 				continue
 			}
 			receives = c.Available && c.peer.NotReady == "" && (best == nil || !best.Outranks(c.peer.Candidate))
