@@ -121,6 +121,20 @@ func TestShardsThatAreNeverIdleStillMove(t *testing.T) {
 	}
 }
 
+func TestShardsWhoseLongWorkOverlapsStillMove(t *testing.T) {
+	w := balancedFleet(t, 1, 1, 8)
+	giver := w.replicas[0]
+	w.join(1, 8, time.Second)
+	// The oldest work in each shard is always a minute old.
+	for range 180 {
+		for number := range giver.tasks {
+			giver.longWork[number] = struct{ began, ends time.Duration }{w.now - time.Minute, w.now + 2*time.Second}
+		}
+		w.runFor(t, time.Second)
+	}
+	w.expectEven(t)
+}
+
 func TestAPodThatKeepsCrashingEndsUpWithNoShard(t *testing.T) {
 	for seed := range uint64(100) {
 		w := balancedFleet(t, seed, 3, 24)
@@ -140,6 +154,22 @@ func TestAPodThatKeepsCrashingEndsUpWithNoShard(t *testing.T) {
 		}
 		w.runFor(t, 16*lease)
 		w.expectEven(t)
+	}
+}
+
+func TestAPodThatKeepsCrashingHoldsUpNoJoin(t *testing.T) {
+	for seed := range uint64(6) {
+		w := balancedFleet(t, seed, 3, 24)
+		victim := w.replicas[seed%3]
+		victim.proves = seed%2 == 0
+		w.processes = map[string][]*replica{victim.identity: {victim}}
+		w.crashInALoop(victim, 2*time.Second, 6*time.Second, w.now+20*lease)
+		w.runFor(t, 3*lease)
+		joiner := w.join(1, 24, time.Second)[0]
+		w.runFor(t, 3*lease)
+		if share := w.shareOf(joiner); share != 8 {
+			t.Errorf("seed %d: the joiner has %d shards", seed, share)
+		}
 	}
 }
 
