@@ -1,8 +1,6 @@
 package election
 
-import (
-	"github.com/tenure-operator/tenure/internal/shard"
-)
+import "github.com/tenure-operator/tenure/internal/shard"
 
 // holdings is the terms that a Member has begun.
 type holdings struct {

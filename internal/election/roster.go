@@ -82,6 +82,22 @@ func (m *Member) stepRoster(now Instant) {
 		best = m.self
 	}
 
+	recipients, stable := m.findRecipients(now, best)
+	changed := !slices.Equal(recipients, m.recipients)
+	if changed || !stable {
+		m.recipients, m.stableSince = recipients, now
+	}
+	if plan == nil {
+		m.moves = nil
+	} else if changed || planChanged {
+		m.moves = plan.Moves(recipients)
+	}
+}
+
+// findRecipients also notes which heartbeats are missing, and this member's rank. best may be nil. stable
+// is false while a member with shards is silent.
+func (m *Member) findRecipients(now Instant, best *Candidate) (recipients []string, stable bool) {
+	plan := m.joinedPlan
 	recipients, stable, alive := make([]string, 0, len(m.members)), true, 0
 	m.rank = len(m.members)
 	for i := range m.members {
@@ -109,15 +125,7 @@ func (m *Member) stepRoster(now Instant) {
 	if plan != nil && len(plan.Crashed) > 0 {
 		recipients = withoutCrashing(plan, recipients, func(c shard.Member) bool { return keepsCrashing(plan, c.Identity) })
 	}
-	changed := !slices.Equal(recipients, m.recipients)
-	if changed || !stable {
-		m.recipients, m.stableSince = recipients, now
-	}
-	if plan == nil {
-		m.moves = nil
-	} else if changed || planChanged {
-		m.moves = plan.Moves(recipients)
-	}
+	return recipients, stable
 }
 
 func (m *Member) joinRoster(plan *shard.Assignment) {

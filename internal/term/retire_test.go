@@ -41,7 +41,7 @@ func TestTheGraceOfATermThatRetiresBeginsOnly(t *testing.T) {
 				end(retiring, leave)
 				time.Sleep(time.Second - 1)
 				g.Expect([]error{work.Err(), timersWork.Err()}).To(HaveEach(Succeed()))
-				time.Sleep(2)
+				time.Sleep(2 * time.Nanosecond)
 				g.Expect([]error{context.Cause(work), context.Cause(timersWork)}).To(HaveEach(MatchError(ErrPaused)))
 			})
 		})

@@ -17,6 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"github.com/tenure-operator/tenure/internal/election"
+	"github.com/tenure-operator/tenure/internal/shard"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/pkg/peering"
 )
@@ -138,6 +140,27 @@ var _ = Describe("Under shards, a controller", func() {
 		finish()
 		Expect(leader.result()).To(MatchError(ContainSubstring("another replica shards it")))
 		awaitEven(joiner)
+	})
+
+	It("that only the leader adds waits for the replicas of a release that would shard it", func(ctx SpecContext) {
+		installed, install := latch()
+		leader := a.lead("leader", sharded, addedByLeader(installed))
+		// Such a replica says neither what it shards nor whether it asks for shards.
+		older := (&election.Candidate{
+			Name: "older", Identity: "older", Instance: "older", Duration: time.Hour, NotReady: "warming up",
+			Heartbeat: &election.Heartbeat{Epoch: 1, Settings: shard.Settings{Layout: byObject}.String()},
+		}).Encode(a.key, time.Now())
+		Expect(cluster.Client().Create(ctx, older.DeepCopy())).To(Succeed())
+		awaitEven(leader, a.start("member", sharded)) // by then the leader has seen that heartbeat
+		install()
+		Eventually(leader.logged).Should(ContainSubstring("waits until the replicas of an older release"))
+		Consistently(reconcilers).Should(BeEmpty())
+		Expect(cluster.Client().Delete(ctx, older)).To(Succeed())
+		Eventually(reconcilers).Should(HaveLen(shardCount))
+
+		By("rolling back")
+		Expect(cluster.Client().Create(ctx, older)).To(Succeed())
+		Expect(leader.result()).To(MatchError(ContainSubstring("another replica shards it")))
 	})
 
 	It("is sharded after the start if it is named, and then no leader runs it for all keys", func() {

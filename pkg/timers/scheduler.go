@@ -1,7 +1,6 @@
 package timers
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"sync/atomic"
@@ -157,17 +156,17 @@ func (s *scheduler[T]) begin(follow func(context.Context) (unwatch func())) (fin
 	s.work, s.flush, s.writer = work, flush, writer
 	s.contexts = newContextFactory(work, s.mgr.GetLogger(), s.gvk.Kind, s.realClock, s.opts.Timeout, s.logKeys...)
 	s.mu.Unlock()
-	release := func() error {
+	release := func() {
 		s.close()
 		endFlush(ErrShuttingDown)
 		endWork(ErrShuttingDown)
-		return nil
 	}
 
 	// Runs that the last scheduler gave up on must not overlap new ones.
 	for ; s.previous != nil; s.previous = s.previous.previous {
 		if !s.previous.await(s.ctx.Done(), s.previous.runsReturnedLocked) {
-			return release
+			release()
+			return func() error { return nil }
 		}
 	}
 
@@ -175,7 +174,10 @@ func (s *scheduler[T]) begin(follow func(context.Context) (unwatch func())) (fin
 
 	// The handler stays through the grace, so that a deletion still cancels its run.
 	unwatch := follow(s.ctx)
-	return func() error { return cmp.Or(s.stop(unwatch), release()) }
+	return func() error {
+		defer release()
+		return s.stop(unwatch)
+	}
 }
 
 func (s *scheduler[T]) stop(unwatch func()) error {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"github.com/tenure-operator/tenure/pkg/peering/internal/lifeline"
 	"maps"
 	"slices"
 	"sync/atomic"
@@ -18,6 +17,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/term"
 	"github.com/tenure-operator/tenure/internal/text"
 	"github.com/tenure-operator/tenure/pkg/peering/internal/gate"
+	"github.com/tenure-operator/tenure/pkg/peering/internal/lifeline"
 )
 
 // MaxText keeps an identity and a reason together within the note of an Event.
@@ -203,7 +203,7 @@ func (l *Loop) inform() {
 
 	for _, a := range l.arrivals {
 		if a.stalled() && a.closeAll() {
-			a.giveUp(l.worksOnAny())
+			a.giveUp(l.worksOnShards())
 			if l.stalled != nil {
 				l.stalled.cancel()
 			}
@@ -233,9 +233,9 @@ func (l *Loop) stall() *cacheWait {
 	return nil
 }
 
-func (l *Loop) worksOnAny() bool {
-	for _, t := range l.terms {
-		if t.began && !t.closed {
+func (l *Loop) worksOnShards() bool {
+	for number, t := range l.terms {
+		if number != shard.Leader && t.began && !t.closed {
 			return true
 		}
 	}

@@ -3,11 +3,9 @@ package gate
 import (
 	"context"
 	"fmt"
-	"github.com/tenure-operator/tenure/internal/seam"
 	"iter"
 	"reflect"
 	"runtime"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"slices"
 	"strings"
 	"sync"
@@ -15,10 +13,12 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/unexported"
 )
 

@@ -1,7 +1,6 @@
 package gate
 
 import (
-	"github.com/tenure-operator/tenure/internal/seam"
 	"reflect"
 	"slices"
 	"sync"
@@ -11,6 +10,8 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
+
+	"github.com/tenure-operator/tenure/internal/seam"
 )
 
 // maxRemembered bounds the requests that are kept for one controller. Those of deleted objects

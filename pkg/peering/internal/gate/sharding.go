@@ -2,10 +2,10 @@ package gate
 
 import (
 	"fmt"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/seam"
@@ -125,8 +125,8 @@ func (w *Workload) SetShardedElsewhere(names []string) {
 	defer w.mu.Unlock()
 	w.shardedElsewhere = names
 	for _, j := range w.jobs {
-		if j.late && w.Terms.Current().IsOpen() {
-			w.quitIfShardedElsewhereLocked(j)
+		if j.late && w.Terms.Current().IsOpen() && !w.isShardedElsewhereLocked(j) && !j.started {
+			w.launchLocked(j)
 		}
 	}
 }
@@ -136,16 +136,21 @@ func (w *Workload) HasLate() bool {
 	return slices.ContainsFunc(w.currentJobs(), func(j *job) bool { return j.late })
 }
 
-func (w *Workload) quitIfShardedElsewhereLocked(j *job) (quits bool) {
+// isShardedElsewhereLocked reports whether the leader must not run j for all keys. It then stops the peer, unless j can
+// wait for the replicas of an older release to leave.
+func (w *Workload) isShardedElsewhereLocked(j *job) bool {
 	name := nameOf(j.Runnable)
 	// A timer and a controller may have one name.
 	isNamesake := func(other *job) bool { return other.sharded() && nameOf(other.Runnable) == name }
-	quits = j.late && slices.Contains(w.shardedElsewhere, name) && !slices.ContainsFunc(w.jobs, isNamesake)
-	if quits {
+	named := j.late && slices.Contains(w.shardedElsewhere, name) && !slices.ContainsFunc(w.jobs, isNamesake)
+	byOlder := j.late && slices.Contains(w.shardedElsewhere, AllControllers)
+	if named || byOlder && j.started {
 		w.Quit(fmt.Errorf("peering: %s was added after the start and so runs here for all keys, but another replica shards it; "+
 			"add it on every replica, and name it in Options.Sharded (--peering-sharded)", j.name))
+	} else if byOlder {
+		w.Log.Info("Work that was added after the start waits until the replicas of an older release, which may shard it, have left", "runnable", j.name)
 	}
-	return quits
+	return named || byOlder
 }
 
 // NeedsQueueOf reports whether r is a controller with one of this Workload's gates, which must reach its

@@ -238,7 +238,7 @@ func (w *Workload) lifeOfLocked(j *job) context.Context {
 }
 
 func (w *Workload) launchLocked(j *job) {
-	if w.workingUntil(j) == nil || w.quitIfShardedElsewhereLocked(j) || j.started && j.kind != restartable {
+	if w.workingUntil(j) == nil || w.isShardedElsewhereLocked(j) || j.started && j.kind != restartable {
 		return
 	}
 	run := func(ctx context.Context) {

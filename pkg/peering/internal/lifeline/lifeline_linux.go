@@ -79,7 +79,7 @@ func isDead(instance string) bool {
 	if err != nil {
 		return false
 	}
-	defer file.Close()
+	defer func() { _ = file.Close() }()
 	fd := int(file.Fd())
 	want, ok := textFor(instance, fd)
 	text, err := io.ReadAll(io.LimitReader(file, int64(len(want))+1))
