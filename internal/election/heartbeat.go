@@ -24,7 +24,7 @@ type Heartbeat struct {
 	Settings string `json:"settings"`
 	// Fenced is written by another member, once the heartbeat has not changed for its duration.
 	Fenced bool `json:"fenced,omitempty"`
-	// Sharded names the controllers that the member shards.
+	// Sharded names the controllers and timers that the member shards.
 	Sharded []string `json:"sharded,omitempty"`
 	// Asks is 0 unless the member has too few shards, and its cache has just caught up. Then it is above the
 	// terms of all its grants, so the next grant ends the request. It is nil from a release that never asks.
@@ -104,10 +104,14 @@ func (m *Member) HeartbeatWritten(now Instant, outcome Outcome, stored *Candidat
 func (m *Member) SetSharded(names []string) { m.sharded = names }
 
 // ShardedElsewhere names, in order, the controllers that other live replicas with the same settings shard.
+// It has "*" for a replica of a release that does not say, and shards every one.
 func (m *Member) ShardedElsewhere(now Instant) (names []string) {
 	for _, r := range m.others {
 		if beat := r.Heartbeat; beat != nil && !beat.Fenced && now < r.expires && beat.Settings == m.settingsText() {
 			names = append(names, beat.Sharded...)
+			if beat.Asks == nil {
+				names = append(names, "*")
+			}
 		}
 	}
 	slices.Sort(names)

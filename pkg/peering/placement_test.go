@@ -3,6 +3,8 @@ package peering_test
 import (
 	"context"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -15,6 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"github.com/tenure-operator/tenure/internal/election"
+	"github.com/tenure-operator/tenure/internal/shard"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/pkg/peering"
 )
@@ -110,6 +114,53 @@ var _ = Describe("Under shards, a controller", func() {
 		Eventually(reconcilers).Should(And(HaveLen(shardCount), HaveEach("leader")))
 		Expect(leader.stop()).To(Succeed())
 		Eventually(reconcilers).Should(HaveEach("member"))
+	})
+
+	It("that runs for all keys has returned before its shards go to a replica that shards it", func() {
+		var running, overlaps atomic.Int64
+		addGateway := func(mgr *peering.Manager, work func()) error {
+			return builder.ControllerManagedBy(mgr).Named("gateway").For(&testapi.Widget{}).
+				Complete(reconcile.Func(func(_ context.Context, req reconcile.Request) (reconcile.Result, error) {
+					if req.Name == a.nameIn(0, "widget") {
+						overlaps.Add(running.Add(1) - 1)
+						work()
+						running.Add(-1)
+					}
+					return reconcile.Result{}, nil
+				}))
+		}
+		finished, finish := latch()
+		defer finish()
+		leader := a.lead("leader", sharded)
+		Expect(addGateway(leader.mgr, func() { <-finished })).To(Succeed())
+		Eventually(running.Load).Should(BeEquivalentTo(1))
+		joiner := a.start("joiner", sharded, with(func(mgr *peering.Manager) { Expect(addGateway(mgr, func() {})).To(Succeed()) }))
+		Eventually(leader.shards).Should(BeEmpty())
+		Consistently(overlaps.Load, 3*time.Second).Should(BeZero())
+		finish()
+		Expect(leader.result()).To(MatchError(ContainSubstring("another replica shards it")))
+		awaitEven(joiner)
+	})
+
+	It("that only the leader adds waits for the replicas of a release that would shard it", func(ctx SpecContext) {
+		installed, install := latch()
+		leader := a.lead("leader", sharded, addedByLeader(installed))
+		// Such a replica says neither what it shards nor whether it asks for shards.
+		older := (&election.Candidate{
+			Name: "older", Identity: "older", Instance: "older", Duration: time.Hour, NotReady: "warming up",
+			Heartbeat: &election.Heartbeat{Epoch: 1, Settings: shard.Settings{Layout: byObject}.String()},
+		}).Encode(a.key, time.Now())
+		Expect(cluster.Client().Create(ctx, older.DeepCopy())).To(Succeed())
+		awaitEven(leader, a.start("member", sharded)) // by then the leader has seen that heartbeat
+		install()
+		Eventually(leader.logged).Should(ContainSubstring("waits until the replicas of an older release"))
+		Consistently(reconcilers).Should(BeEmpty())
+		Expect(cluster.Client().Delete(ctx, older)).To(Succeed())
+		Eventually(reconcilers).Should(HaveLen(shardCount))
+
+		By("rolling back")
+		Expect(cluster.Client().Create(ctx, older)).To(Succeed())
+		Expect(leader.result()).To(MatchError(ContainSubstring("another replica shards it")))
 	})
 
 	It("is sharded after the start if it is named, and then no leader runs it for all keys", func() {
