@@ -83,7 +83,7 @@ type Run struct {
 // Result is how a run ended.
 type Result string
 
-// The values of Result. docs/kubectl.md says what each means.
+// The values of Result. `kubectl tenure explain --help` says what each means.
 const (
 	Succeeded Result = "Succeeded"
 	Failed    Result = "Failed"
@@ -96,7 +96,7 @@ const (
 // Reason is what a task waits for, in one word.
 type Reason string
 
-// The values of Reason. docs/kubectl.md says what each means.
+// The values of Reason. `kubectl tenure explain --help` says what each means.
 const (
 	Scheduled   Reason = "Scheduled"
 	Running     Reason = "Running"

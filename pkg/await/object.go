@@ -37,6 +37,8 @@ func (c Condition[T]) test(obj client.Object) error {
 // server has lost that version in a restore of etcd.
 //
 // An object that is gone before the wait begins has no state to test. Do not share obj between concurrent waits.
+// A server that keeps refusing gives an error that matches apierrors.IsForbidden or IsUnauthorized. A kind that is
+// not served matches meta.IsNoMatchError, and never counts as a deletion.
 func Until[T client.Object](ctx context.Context, w *Waiter, obj T, cond Condition[T]) error {
 	q, err := w.queryFor(obj)
 	if err != nil {
