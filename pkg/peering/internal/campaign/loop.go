@@ -1,10 +1,8 @@
 package campaign
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -87,13 +85,6 @@ type Loop struct {
 	managerStuck     bool
 	// exit is set when the process must exit without waiting for anything.
 	exit error
-}
-
-// arrival is shards that were granted together, and so wait for the cache together.
-type arrival struct {
-	*cacheWait
-	terms map[int]*shardTerm
-	at    time.Time
 }
 
 type shardTerm struct {
@@ -223,34 +214,6 @@ func (l *Loop) inform() {
 	l.protocol.SetNotReady(text.Clip(notReady, MaxText))
 }
 
-// stall returns the wait that keeps this replica from beginning terms, or nil.
-func (l *Loop) stall() *cacheWait {
-	for _, w := range []*cacheWait{l.stalled, l.rehearsal} {
-		if w.stalled() {
-			return w
-		}
-	}
-	return nil
-}
-
-func (l *Loop) worksOnShards() bool {
-	for number, t := range l.terms {
-		if number != shard.Leader && t.began && !t.closed {
-			return true
-		}
-	}
-	return false
-}
-
-// closeAll ends the terms before they begin, and reports whether any was still open.
-func (a *arrival) closeAll() (wasOpen bool) {
-	for _, t := range a.terms {
-		wasOpen, t.closed = wasOpen || !t.closed, true
-		t.Close(term.ErrPaused)
-	}
-	return wasOpen
-}
-
 // obey brings the work in line with the protocol's decisions.
 func (l *Loop) obey(actions election.MemberActions) {
 	l.receive(actions.Begin)
@@ -270,137 +233,4 @@ func (l *Loop) obey(actions election.MemberActions) {
 	}
 	l.arrivals = slices.DeleteFunc(l.arrivals, l.beginIfCaughtUp)
 	l.settleDrained()
-}
-
-// receive starts one wait for the shards that were granted together.
-func (l *Loop) receive(granted []election.ShardTerm) {
-	if len(granted) == 0 {
-		return
-	}
-	if l.rewound && l.Work.Tracker != nil {
-		l.Work.Tracker.VersionsWentBack()
-	}
-	l.rewound = false
-
-	a := &arrival{terms: map[int]*shardTerm{}, at: time.Now()}
-	for _, grant := range granted {
-		t := &shardTerm{Term: l.Work.Sequence(grant.Shard).NewTerm(term.Config{Number: grant.Number, Grace: l.Grace, OnChange: l.Poke}), arrival: a}
-		l.terms[grant.Shard], a.terms[grant.Shard] = t, t
-	}
-	a.cacheWait = l.waitForCache(l.ctx, shardsAmong(a.terms), l.stalled)
-	l.arrivals, l.stalled = append(l.arrivals, a), nil
-}
-
-// shardsAmong leaves out the leader's term.
-func shardsAmong(terms map[int]*shardTerm) []int {
-	return slices.DeleteFunc(slices.Collect(maps.Keys(terms)), func(number int) bool { return number == shard.Leader })
-}
-
-// beginIfCaughtUp reports whether the arrival needs no more attention.
-func (l *Loop) beginIfCaughtUp(a *arrival) bool {
-	open := map[int]*term.Term{}
-	for number, t := range a.terms {
-		if t.IsOpen() {
-			open[number] = t.Term
-		}
-	}
-	if len(open) == 0 {
-		if a.cacheWait != l.stalled {
-			a.cancel()
-		}
-		return true
-	}
-	if !channels.IsClosed(a.caughtUp) {
-		return false
-	}
-	for number := range open {
-		a.terms[number].began = true
-		if number != shard.Leader {
-			l.Observer.ShardTermBegan()
-		}
-	}
-	if l.KeepsLock {
-		l.machine.KeepLock()
-	}
-	l.Work.BeginTerms(open)
-	l.protocol.CaughtUp(l.now(), slices.Collect(maps.Keys(open)))
-	l.Poke()
-	return true
-}
-
-func (l *Loop) abort(numbers []int) {
-	for _, number := range numbers {
-		t := l.terms[number]
-		t.closed, t.aborted = true, true
-		t.Abort(term.ErrLeaseLost)
-	}
-	if l.endsProcess(numbers) {
-		l.exit = cmp.Or(l.exit, l.Process.AfterLoss())
-	}
-}
-
-func (l *Loop) drain(numbers []int) {
-	cause := term.ErrPaused
-	if l.protocol.Stopping() {
-		cause = term.ErrShuttingDown
-	}
-	for _, number := range numbers {
-		l.terms[number].closed = true
-		l.terms[number].Close(cause)
-	}
-	// A move that evens out the shares is not the end of the replica's term.
-	if !l.protocol.Stopping() && l.protocol.Yields() && l.endsProcess(numbers) {
-		l.Process.AfterPause(l.protocol.View(l.now()).Best)
-	}
-}
-
-// endsProcess reports whether Options.OnTermEnd has a say in the end of these terms. Only the leader
-// runs what cannot be paused, but TermEndExit promises that no process outlives its right to work.
-func (l *Loop) endsProcess(numbers []int) bool {
-	return slices.ContainsFunc(numbers, func(number int) bool {
-		return l.terms[number].began && (number == shard.Leader || !l.Work.Pauses)
-	})
-}
-
-// settleDrained settles the terms whose work has returned. A leader that must first wait for the manager
-// goes last.
-func (l *Loop) settleDrained() {
-	if t := l.terms[shard.Leader]; t != nil && t.closed && !channels.IsClosed(t.Drained()) && l.Work.HasLate() {
-		return // the leader's work may be on any key, and the next owner of a shard may shard that work
-	}
-	drained, awaitsManager := map[int]*shardTerm{}, false
-	for number, t := range l.terms {
-		if t.settling || !t.closed || !channels.IsClosed(t.Drained()) || !t.aborted && t.Lost() {
-			continue
-		}
-		if number == shard.Leader && t.began && l.Work.Quitting.Err() != nil && l.Process.OutlastsManager() {
-			if len(l.terms) > 1 {
-				continue // the cache stops with the manager, and the shards need it
-			}
-			awaitsManager = true
-		}
-		drained[number], t.settling = t, true
-		if t.began {
-			l.Observer.Drained(t.ClosedFor())
-		}
-	}
-	if len(drained) > 0 {
-		go l.settle(drained, awaitsManager)
-	}
-}
-
-// settle does what may block between the end of some terms' work and the hand-over of their shards.
-func (l *Loop) settle(terms map[int]*shardTerm, awaitsManager bool) {
-	for _, t := range terms {
-		<-t.arrival.shareGrown
-	}
-	if awaitsManager && !l.Process.AwaitManager() {
-		l.post(func() { l.managerStuck = true })
-		return
-	}
-	l.share.remove(shardsAmong(terms))
-	l.post(func() {
-		maps.DeleteFunc(l.terms, func(number int, _ *shardTerm) bool { return terms[number] != nil })
-		l.protocol.Drained(slices.Collect(maps.Keys(terms)))
-	})
 }
