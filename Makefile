@@ -93,8 +93,8 @@ bench: control-plane ## Measure each package beside its peer, and print the rati
 	go test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 60m $(BENCH)
 
 .PHONY: bench-short
-bench-short: control-plane ## Measure only the figures of docs/performance.md, COUNT times.
-	go test -p 1 -run '^$$' -bench '^Benchmark(HandOver|RestartInPlace|ShardCapacity|ScaleOut|Rotation|ConcurrentWaits)$$|^BenchmarkTick$$/^10000$$|^BenchmarkStart$$/^NoLatency$$' -benchtime 1x -count $(COUNT) -timeout 60m $(BENCH)
+bench-short: control-plane ## Measure only the README's figures, COUNT times.
+	go test -p 1 -run '^$$' -bench '^Benchmark(HandOver|RestartInPlace|ShardCapacity|Rotation|ConcurrentWaits)$$|^BenchmarkTick$$/^10000$$|^BenchmarkStart$$/^NoLatency$$' -benchtime 1x -count $(COUNT) -timeout 60m $(BENCH)
 
 .PHONY: chaos
 chaos: build control-plane ## Run two operators and POPULATION objects under faults for DURATION, as SEED decides.

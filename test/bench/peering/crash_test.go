@@ -38,28 +38,34 @@ func (f *fleet) restarts(replicas, rounds int) (gaps []float64) {
 	return gaps
 }
 
-// BenchmarkRestartInPlace mostly waits for the built-in election, so those run side by side.
+// BenchmarkRestartInPlace mostly waits, so its elections run side by side.
 func BenchmarkRestartInPlace(b *testing.B) {
 	const rounds, every = 5, 10 * time.Millisecond
 	cluster := newCluster(b)
-	var theirs [2][]float64
 	var wg sync.WaitGroup
+	var theirs [2][]float64
 	for i := range theirs {
 		wg.Go(func() { theirs[i] = newTracingFleet(b, cluster, 0, every).restarts(i+1, rounds) })
+	}
+	rows := []struct {
+		name             string
+		replicas, shards int
+	}{{"one replica", 1, 0}, {"with a standby", 2, 0}, {"one replica with 16 shards", 1, 16}, {"3 replicas with 16 shards", 3, 16}}
+	ours := make([][]float64, len(rows))
+	for i, row := range rows {
+		wg.Go(func() {
+			f := newTracingFleet(b, cluster, row.shards, every)
+			f.args = append(f.args, "--kind", tenure)
+			ours[i] = f.restarts(row.replicas, rounds)
+		})
 	}
 	wg.Wait()
 
 	table := report.New("Peering: the gap in work after SIGKILL and an immediate restart, 5 rounds", builtIn)
-	for _, row := range []struct {
-		name             string
-		replicas, shards int
-	}{{"one replica", 1, 0}, {"with a standby", 2, 0}, {"one replica with 16 shards", 1, 16}, {"3 replicas with 16 shards", 3, 16}} {
-		f := newTracingFleet(b, cluster, row.shards, every)
-		f.args = append(f.args, "--kind", tenure)
-		ours, stocks := f.restarts(row.replicas, rounds), theirs[min(row.replicas, 2)-1]
-		table.Ratio(row.name+", median", "ms", report.Quantile(ours, 0.5), report.Quantile(stocks, 0.5), 1.0/7)
-		table.Info(row.name+", best", "ms", slices.Min(ours), slices.Min(stocks))
-		table.Info(row.name+", worst", "ms", report.Quantile(ours, 1), report.Quantile(stocks, 1))
+	for i, row := range rows {
+		stocks := theirs[min(row.replicas, 2)-1]
+		table.Ratio(row.name+", median", "ms", report.Quantile(ours[i], 0.5), report.Quantile(stocks, 0.5), 1.0/7)
+		table.Info(row.name+", worst", "ms", slices.Max(ours[i]), slices.Max(stocks))
 	}
 	table.Print()
 }
