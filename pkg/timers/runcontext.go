@@ -8,11 +8,11 @@ import (
 	"github.com/go-logr/logr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/duequeue"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/runkey"
 )
 
-type runKey = runkey.Key
+type runKey = seam.RunKey
 
 // onlyALogger has a value for logr's private key, and for no other.
 var onlyALogger = logr.NewContext(context.Background(), logr.Discard())

@@ -11,9 +11,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/kinds"
+	"github.com/tenure-operator/tenure/internal/seam"
 	"github.com/tenure-operator/tenure/internal/usercode"
 	"github.com/tenure-operator/tenure/pkg/timers"
-	"github.com/tenure-operator/tenure/pkg/timers/internal/runkey"
 )
 
 // Result is what a function has left behind.
@@ -37,7 +37,7 @@ func Call[T client.Object](ctx context.Context, fn timers.Func[T], obj T, run ti
 		return Result[T]{}, errors.New("timerstest: obj is nil; pass the object to call fn with")
 	}
 	c := &call[T]{run: run, obj: obj.DeepCopyObject().(T)}
-	ctx, cancel := context.WithCancel(context.WithValue(ctx, runkey.Key{}, c))
+	ctx, cancel := context.WithCancel(context.WithValue(ctx, seam.RunKey{}, c))
 	defer cancel()
 	own := c.Latest(obj)
 	err := usercode.Call(func() error { return fn(ctx, own) })
