@@ -25,10 +25,9 @@ func (t *Term) enterPiece() (leave func(), ok bool) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !t.closedAt.IsZero() {
+	if !t.enterLocked() {
 		return nil, false
 	}
-	t.running++
 	p := &t.pieces
 	if p.cohorts[1-p.younger].count == 0 {
 		p.younger = 1 - p.younger

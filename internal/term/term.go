@@ -128,6 +128,10 @@ func (t *Term) Enter() bool {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	return t.enterLocked()
+}
+
+func (t *Term) enterLocked() bool {
 	if !t.closedAt.IsZero() {
 		return false
 	}
