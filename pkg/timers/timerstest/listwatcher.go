@@ -48,7 +48,18 @@ func (l *listWatcher) Watch(metav1.ListOptions) (watch.Interface, error) {
 	if events == nil {
 		return nil, errors.New("the fake client cannot resume a watch")
 	}
-	return watch.Filter(events, l.convert), nil
+	return drainedWatch{watch.Filter(events, l.convert)}, nil
+}
+
+// drainedWatch takes the events that are under way at a stop. The goroutine of watch.Filter would wait
+// for ever to send them, which fails a test in a synctest bubble.
+type drainedWatch struct{ watch.Interface }
+
+func (w drainedWatch) Stop() {
+	w.Interface.Stop()
+	for open := true; open; {
+		_, open = <-w.ResultChan()
+	}
 }
 
 // convert represents an event's object as the informer does. The fake client sends it as it has stored it.
