@@ -18,6 +18,8 @@ import (
 )
 
 const (
+	// A controller's workers wait this long for its source to read the checkpoint, and then for its first ticks.
+	firstTasksTimeout = 5 * time.Second
 	firstTicksTimeout = 250 * time.Millisecond
 	// electionDelay is how long after its controllers have started a manager may say that it is elected.
 	electionDelay = time.Second
@@ -192,19 +194,19 @@ func (t *TickSource[T]) WaitForSync(ctx context.Context) error {
 	}
 	// Ticks that are enqueued before the workers start merge with the reconciles that begin the term. If there
 	// are too many to wait for, the queue is long enough for most of them to merge anyway.
-	ctx, cancel := context.WithTimeout(ctx, firstTicksTimeout)
-	defer cancel()
-	for v := t.engine.current.Load(); v != nil && !v.isIdle(); {
-		if !backoff.Sleep(ctx, time.Millisecond) {
-			break
-		}
-	}
+	t.await(ctx, firstTasksTimeout, func(v *supervisor[T]) bool { return v.summarize().State == StateActive })
+	t.await(ctx, firstTicksTimeout, func(v *supervisor[T]) bool { return v.pool.IsIdle() })
 	return nil
 }
 
-// isIdle reports whether the tasks are known, and none is due.
-func (v *supervisor[T]) isIdle() bool {
-	return v.summarize().State == StateActive && v.pool.IsIdle()
+func (t *TickSource[T]) await(ctx context.Context, timeout time.Duration, reached func(*supervisor[T]) bool) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	for v := t.engine.current.Load(); v != nil && !reached(v); v = t.engine.current.Load() {
+		if !backoff.Sleep(ctx, time.Millisecond) {
+			return
+		}
+	}
 }
 
 // Sharded is true: under peering's shards, the source ticks wherever its controller works on the object.

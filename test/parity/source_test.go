@@ -1,6 +1,8 @@
 package parity
 
 import (
+	"github.com/tenure-operator/tenure/pkg/tenuretest"
+	"k8s.io/client-go/rest"
 	"context"
 	"fmt"
 	"slices"
@@ -25,6 +27,7 @@ import (
 // periodic is a controller with one worker that reconciles each object now and then, unless its name begins with "quiet".
 type periodic struct {
 	namespace string
+	config    *rest.Config
 	// work is how long a reconcile takes.
 	work time.Duration
 
@@ -57,7 +60,7 @@ const (
 func (p *periodic) start(how way, prioritized bool, period, spread time.Duration) {
 	o := testkit.ManagerOptions(testapi.Scheme())
 	o.Cache.DefaultNamespaces = map[string]cache.Config{p.namespace: {}}
-	mgr := must(ctrl.NewManager(stockUser.Config(), o))
+	mgr := must(ctrl.NewManager(p.config, o))
 	var reconciler reconcile.Reconciler = reconcile.Func(func(_ context.Context, req ctrl.Request) (ctrl.Result, error) {
 		p.mu.Lock()
 		p.reconciled = append(p.reconciled, req.Name)
@@ -89,7 +92,9 @@ func (p *periodic) start(how way, prioritized bool, period, spread time.Duration
 
 var _ = DescribeTableSubtree("Periodic reconciles", func(how way, prioritized bool) {
 	var p *periodic
-	BeforeEach(func(ctx SpecContext) { p = &periodic{namespace: must(cluster.NewNamespace(ctx, "periodic", nil))} })
+	BeforeEach(func(ctx SpecContext) {
+		p = &periodic{namespace: must(cluster.NewNamespace(ctx, "periodic", nil)), config: stockUser.Config()}
+	})
 
 	It("add none to those of a start and of new objects", func(ctx SpecContext) {
 		p.create(ctx, "old-", 20)
@@ -98,6 +103,20 @@ var _ = DescribeTableSubtree("Periodic reconciles", func(how way, prioritized bo
 		p.create(ctx, "new-", 20)
 		Eventually(p.order).Should(HaveLen(40))
 		Consistently(p.order, time.Second).Should(HaveLen(40))
+	})
+
+	It("add none to those of a start on a slow server", func(ctx SpecContext) {
+		proxy := must(cluster.NewProxy(p.config))
+		DeferCleanup(proxy.Close)
+		slow := proxy.Delay(tenuretest.Match{Verbs: []string{"get"}, Path: "/leases/"}, time.Second)
+		p.config = proxy.Config()
+		p.create(ctx, "old-", 20)
+		p.start(how, prioritized, time.Hour, 0)
+		Eventually(p.order).Should(HaveLen(20))
+		Consistently(p.order, 2*time.Second).Should(HaveLen(20))
+		if how != byRequeue {
+			Expect(slow.Hits()).NotTo(BeZero(), "the checkpoint was never read")
+		}
 	})
 
 	It("let every reconcile of the start be made, although they keep the queue full", func(ctx SpecContext) {
