@@ -8,6 +8,13 @@ export ginkgo=$1 build_flag=$2
 shift 2
 build=("$build_flag" --ldflags=-w --vet=off) # make lint vets
 
+# Two threads that fire timers of one synctest bubble at once crash the race detector: https://go.dev/issue/78156.
+# `make test-newest` runs the same tests on all cores.
+threads=()
+if [[ $build_flag == --race ]]; then
+  threads=(-cpu 1)
+fi
+
 # A test's heap is small, and with the race detector each collection costs much.
 export GOGC=${GOGC:-400}
 
@@ -61,7 +68,7 @@ go list "$build_flag" -export -test "${parallel[@]}" "${plain[@]}" "${simulation
 run_others() {
   local status=0
   if ((${#plain[@]})); then
-    nice go test "${build[@]}" -p 2 -timeout 20m "${plain[@]}" || status=1
+    nice go test "${build[@]}" "${threads[@]}" -p 2 -timeout 20m "${plain[@]}" || status=1
   fi
   # Each simulation runs on one goroutine, so the race detector would only make it ten times slower.
   if ((${#simulation[@]})); then

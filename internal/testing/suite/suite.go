@@ -33,6 +33,8 @@ func Main(m *testing.M, specs string, except ...goleak.Option) {
 	config, _ := ginkgo.GinkgoConfiguration()
 	if config.ParallelProcess != config.ParallelTotal {
 		check(flag.Set("test.run", "^"+specs+"$"))
+	} else if testkit.RaceFlag() == "-race=true" {
+		check(flag.Set("test.cpu", "1")) // for the tests in synctest bubbles: see hack/test.sh
 	}
 	if config.ParallelProcess > 1 {
 		// The API server outlives this process, so idle connections to it are still open. In the first

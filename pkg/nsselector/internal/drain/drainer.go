@@ -88,9 +88,6 @@ func (r *run) loop() {
 		if logAt := r.logIfDue(); next.IsZero() || logAt.Before(next) {
 			next = logAt
 		}
-		if !time.Now().Before(next) {
-			continue // A timer that is due at once can crash the race detector under synctest: https://go.dev/issue/78156
-		}
 		select {
 		case <-*r.wake.Load():
 		case <-time.After(time.Until(next)):
