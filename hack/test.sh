@@ -17,22 +17,24 @@ fi
 
 # A test's heap is small, and with the race detector each collection costs much.
 export GOGC=${GOGC:-400}
+# Each process would otherwise sleep for a second at its end. goleak has already waited for its goroutines.
+export GORACE="atexit_sleep_ms=0 ${GORACE:-}"
 
 export labels='!slow'
 seeds=1000
-with_programs='^\./(test/e2e|test/deploy|test/kubebuilder|cmd/demo)( |$)'
-left_out="^\./test/bench/|$with_programs"
+with_programs='^\./(test/e2e|test/deploy|test/kubebuilder|cmd/demo)$'
+left_out="^\./test/(bench/|parity$)|$with_programs"
 if [[ -n ${ALL:-} ]]; then
   labels='' seeds=10000 left_out='^\./test/bench/'
-elif [[ $* != *...* ]]; then
-  left_out='^$' # each package was asked for by name
 fi
 
 imports='{{.ImportPath}} {{join .TestImports " "}} {{join .XTestImports " "}} '
-packages=$(go list -f "{{if or .TestGoFiles .XTestGoFiles}}$imports{{end}}" "$@" | sed "s|^$(go list -m)|.|" | grep -Ev "$left_out")
+packages=$(go list -f "{{if or .TestGoFiles .XTestGoFiles}}$imports{{end}}" "$@" | sed "s|^$(go list -m)|.|")
 parallel=() plain=() simulation=() last=()
 while read -r package imported; do
-  if [[ $package == ./internal/election ]]; then
+  if [[ $package =~ $left_out && " $* " != *" $package "* ]]; then
+    continue # unless it was asked for by name
+  elif [[ $package == ./internal/election ]]; then
     simulation+=("$package")
   elif [[ "$imported " == *'/internal/testing/suite '* ]]; then
     parallel+=("$package")

@@ -40,7 +40,7 @@ func (s *switchboard) RoundTrip(r *http.Request) (*http.Response, error) {
 
 var _ = Describe("After etcd is restored", func() {
 	// A second control plane, which has seen fewer writes, plays the restored one.
-	It("a standby takes the lock, and begins its term with a cache of the restored state", func(ctx SpecContext) {
+	It("a standby takes the lock, and begins its term with a cache of the restored state", Label("slow"), func(ctx SpecContext) {
 		restored := tenuretest.New(GinkgoT(), tenuretest.Options{Scheme: scheme, CRDs: testapi.CRDs()})
 		form := &corev1.ConfigMap{}
 		for _, name := range []string{"the stock cache", "the namespace cache"} {

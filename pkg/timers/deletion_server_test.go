@@ -77,7 +77,7 @@ var _ = Describe("A finalizer", func() {
 	switchedOn := labels.SelectorFromSet(labels.Set{"timer": "on"})
 	BeforeEach(func() { s = newSite(mayWatch, mayPatch, mayPatchStatus) })
 
-	It("holds 500 objects that are deleted mid-run, each until its run has returned", func(ctx context.Context) {
+	It("holds 500 objects that are deleted mid-run, each until its run has returned", Label("slow"), func(ctx context.Context) {
 		forMany(500, func(name string) { s.create(name) })
 		gate, open := newGate()
 		defer open()
