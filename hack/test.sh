@@ -20,12 +20,16 @@ export GOGC=${GOGC:-400}
 # Each process would otherwise sleep for a second at its end. goleak has already waited for its goroutines.
 export GORACE="atexit_sleep_ms=0 ${GORACE:-}"
 
-export labels='!slow'
+export labels='!slow' short=true
 seeds=1000
 with_programs='^\./(test/e2e|test/deploy|test/kubebuilder|cmd/demo)$'
 left_out="^\./test/(bench/|parity$)|$with_programs"
 if [[ -n ${ALL:-} ]]; then
-  labels='' seeds=10000 left_out='^\./test/bench/'
+  labels='' short=false seeds=10000 left_out='^\./test/bench/'
+fi
+
+if [[ $build_flag != --race ]]; then
+  short=false # the long simulations are then quick
 fi
 
 imports='{{.ImportPath}} {{join .TestImports " "}} {{join .XTestImports " "}} '
@@ -51,7 +55,7 @@ run_suite() {
   output=$(mktemp -d)
   mkdir "$output/processes"
   TENURE_TEST_OUTPUT=$output/processes "$ginkgo" "$build_flag" --ldflags=-w --vet=off --procs="${PROCS:-8}" \
-    --label-filter="$labels" --timeout=20m --succinct "$1" >"$output/log" 2>&1 || status=1
+    --label-filter="$labels" --timeout=20m --succinct "$1" -- -test.short="$short" >"$output/log" 2>&1 || status=1
   if ((status == 0)); then
     printf 'ok  \t%s\t%ss\n' "$1" $((SECONDS - began))
   else
@@ -70,7 +74,7 @@ go list "$build_flag" -export -test "${parallel[@]}" "${plain[@]}" "${simulation
 run_others() {
   local status=0
   if ((${#plain[@]})); then
-    nice go test "${build[@]}" "${threads[@]}" -p 2 -timeout 20m "${plain[@]}" || status=1
+    nice go test "${build[@]}" "${threads[@]}" -short="$short" -p 2 -timeout 20m "${plain[@]}" || status=1
   fi
   # Each simulation runs on one goroutine, so the race detector would only make it ten times slower.
   if ((${#simulation[@]})); then

@@ -67,7 +67,7 @@ func Install(opts *manager.Options) *Tracker {
 }
 
 // From returns the Tracker that made these options, or nil, and the NewInformer that the adopter
-// had set in them, if any.
+// had set in them, if any. The cache asks, since Install could not tell its type once an adopter has wrapped it.
 func From(opts cache.Options) (*Tracker, NewInformerFunc) {
 	// Functions cannot be compared, but all values of one method share their code.
 	if reflect.ValueOf(opts.NewInformer).Pointer() != reflect.ValueOf((&informerHook{}).newInformer).Pointer() {

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
+
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -22,6 +24,7 @@ func (s *simulation) recorded() string {
 }
 
 func TestARecordThatIsFullFailsReadinessAndKeepsItsEntries(t *testing.T) {
+	testkit.LongSimulation(t)
 	longName := func(prefix string, n int) string { return fmt.Sprintf("team-%s%057d", prefix, n) }
 	simulate(t, 0, func(s *simulation) {
 		for n := range 9000 {
@@ -84,6 +87,7 @@ func TestARecordThatNobodyNamedKeepsItsNameAndFormat(t *testing.T) {
 }
 
 func TestARecordThatNobodyNamedNeverFailsReadiness(t *testing.T) {
+	testkit.LongSimulation(t)
 	simulate(t, 0, func(s *simulation) {
 		for n := range 9500 {
 			s.server.Put("namespaces", object("", fmt.Sprintf("team-%058d", n)))

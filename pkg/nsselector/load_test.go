@@ -170,6 +170,7 @@ func TestWatchesThatEndAreResumedWithOneRequestEach(t *testing.T) {
 }
 
 func TestARefusedNamespaceJoinsSoonAfterItsGrant(t *testing.T) {
+	testkit.LongSimulation(t)
 	const teams, lucky = 300, "team-123"
 	for name, test := range map[string]struct {
 		sign   func(*memapi.Server)

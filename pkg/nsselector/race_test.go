@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
+
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
@@ -170,6 +172,7 @@ func (r *race) step() {
 }
 
 func TestJoinsAndLeavesThatRaceWithChangesEndInTheServersList(t *testing.T) {
+	testkit.LongSimulation(t)
 	for seed := range *raceSeeds {
 		random := rand.New(rand.NewPCG(seed, 0))
 		teams := []int{3, 3, 8, 120}[seed%4]

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
+
 	. "github.com/onsi/gomega"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -40,6 +42,7 @@ func TestSharedWatchesCostTheSameRequestsAndGoroutinesForAnyNumberOfNamespaces(t
 }
 
 func TestManyNamespacesJoinAtABoundedRateAndDisturbNoOther(t *testing.T) {
+	testkit.LongSimulation(t)
 	const teams = 1000
 	for name, gap := range map[string]time.Duration{"at once": 0, "one after another": 2 * time.Millisecond} {
 		simulate(t, teams+1, func(s *simulation) {

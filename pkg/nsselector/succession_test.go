@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
@@ -247,6 +249,18 @@ var _ = inBothModes("A new term", func() {
 
 		Expect(standby.cache.RemoveInformer(ctx, &testapi.Widget{})).To(Succeed())
 		Expect(unfollowed.Load()).To(BeTrue())
+	})
+
+	It("sees into a cache that the adopter has wrapped", func() {
+		selector, options := newSelector(opts), testkit.ManagerOptions(scheme)
+		options.NewCache = func(cfg *rest.Config, opts cache.Options) (cache.Cache, error) {
+			inner, err := selector.NewCache(cfg, opts)
+			return struct{ cache.Cache }{inner}, err
+		}
+		tracker := catchup.Install(&options)
+		mgr := must(manager.New(everywhere.Config(), options))
+		Expect(tracker.CheckCache(ctx, mgr.GetCache())).To(Succeed())
+		Expect(tracker.CheckKind(&testapi.Widget{})).To(Succeed())
 	})
 
 	itPerNamespace("does not make an adopter's own NewInformer acceptable", func() {

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
+
 	. "github.com/onsi/gomega"
 	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -215,6 +217,7 @@ func TestOnlyTheOwnerOfAShardAnswersAlsoIfItArrivesJustThen(t *testing.T) {
 }
 
 func TestAFloodOfQuestionsIsAnsweredSlowlyAndThenDeleted(t *testing.T) {
+	testkit.LongSimulation(t)
 	remember(t, func(w *remembering) {
 		w.create("a")
 		w.run(atOne, nil)

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
+
 	. "github.com/onsi/gomega"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -235,6 +237,7 @@ func TestAProcessThatWakesWithoutItsLeaseStartsNothing(t *testing.T) {
 }
 
 func TestAHundredTermsLeaveNothingBehind(t *testing.T) {
+	testkit.LongSimulation(t)
 	simulate(t, func(w *world) {
 		w.create("a")
 		timer := w.newTimer(options{Schedule: timers.Every(day)}, nil)

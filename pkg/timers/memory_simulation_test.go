@@ -27,6 +27,7 @@ var (
 
 // Replicas with real timers pass shards among them, stop and crash, while objects fail, pause and change.
 func TestNoSlotIsLostRepeatedOrInvented(t *testing.T) {
+	testkit.LongSimulation(t)
 	var finished, caughtUp int
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {

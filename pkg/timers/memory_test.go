@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
+
 	. "github.com/onsi/gomega"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -388,6 +390,7 @@ func TestACheckpointThatIsLostIsReportedAndCostsNoRun(t *testing.T) {
 }
 
 func TestWithNoCheckpointEachStartRunsTheLatestSlot(t *testing.T) {
+	testkit.LongSimulation(t)
 	for reason, deny := range map[string]func(*remembering){
 		"set Options.Home": func(w *remembering) { w.mgr.Server = nil },
 		"grant get, create and update": func(w *remembering) {

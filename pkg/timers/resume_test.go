@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
+
 	. "github.com/onsi/gomega"
 	"golang.org/x/time/rate"
 	toolscache "k8s.io/client-go/tools/cache"
@@ -231,6 +233,7 @@ func TestACheckpointThatIsLaterThanLastRunCountsForAnAtEverySchedule(t *testing.
 }
 
 func TestManyRetriesMakeNoHealthyObjectRepeatItsSlot(t *testing.T) {
+	testkit.LongSimulation(t)
 	remember(t, func(w *remembering) {
 		for i := range 1500 {
 			w.create(fmt.Sprint(i), stamped, value("broken"))

@@ -9,6 +9,8 @@ import (
 	"time"
 	_ "time/tzdata"
 
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
+
 	. "github.com/onsi/gomega"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/workqueue"
@@ -218,6 +220,7 @@ func TestLastRunKeepsAnIntervalsPhaseAndMaxLatenessSkips(t *testing.T) {
 }
 
 func TestADailyScheduleRunsOnceADayAcrossBothClockChanges(t *testing.T) {
+	testkit.LongSimulation(t)
 	berlin := must(time.LoadLocation("Europe/Berlin"))
 	simulate(t, func(w *world) {
 		w.create("a")

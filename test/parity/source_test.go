@@ -1,14 +1,16 @@
 package parity
 
 import (
-	"github.com/tenure-operator/tenure/pkg/tenuretest"
-	"k8s.io/client-go/rest"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/tenure-operator/tenure/pkg/tenuretest"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"

@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"sync"
+	"testing"
 
 	dto "github.com/prometheus/client_model/go"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -43,6 +44,13 @@ func Run(runnable manager.Runnable) (stop func() error) {
 func RaceFlag() string {
 	info, ok := debug.ReadBuildInfo()
 	return fmt.Sprintf("-race=%t", ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}))
+}
+
+// LongSimulation leaves a test that computes for seconds to `make test-all`.
+func LongSimulation(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a long simulation")
+	}
 }
 
 // Rule allows verbs on one resource.
