@@ -124,8 +124,10 @@ func medianCost(b *testing.B, tenants int, asGlob bool) namesCost {
 func measureInChild(b *testing.B, tenants int, asGlob bool) (cost namesCost) {
 	child := exec.CommandContext(b.Context(), os.Args[0], "-test.run=^$", "-test.bench=Scale/Names", "-test.benchtime=1x")
 	child.Env = append(os.Environ(), fmt.Sprint(namesVariable, "=", tenants, " ", asGlob))
-	output, err := child.Output()
-	check(b, err)
+	output, err := child.CombinedOutput()
+	if err != nil {
+		b.Fatalf("%v: %s", err, output)
+	}
 	_, figures, _ := strings.Cut(string(output), namesVariable)
 	_, err = fmt.Sscan(figures, &cost.start, &cost.memory, &cost.relabel)
 	check(b, err)
@@ -144,7 +146,7 @@ func measureNames(b *testing.B, tenants int, asGlob bool) (cost namesCost) {
 	selector := newSelector(b, nsselector.Options{Patterns: patterns, Labels: notPaused})
 	_, stop := runCache(b, server, selector.NewCache)
 	defer stop()
-	waitUntil(b, "the watches", func() bool { return server.OpenWatches() == tenants })
+	waitUntil(b, "the watches", func() bool { return server.OpenWatches() == tenants+1 }) // and the record's
 	cost.start, cost.memory = report.Millis(report.CPU()-cpu), (report.Memory()-memory)/mib
 
 	const relabels = 100
