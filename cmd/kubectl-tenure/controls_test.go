@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/tenure-operator/tenure/internal/controls"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
@@ -112,6 +113,19 @@ var _ = Describe("An object's timers", func() {
 		stall.Heal()
 		finish(first, exitOK)
 		Expect(annotations("a")).To(HaveKeyWithValue(timers.PausedAnnotation, "verify,backup"))
+	})
+
+	It("keep it too beside a pause that ends", func() {
+		proxy := must(cluster.NewProxy(cluster.Config()))
+		DeferCleanup(proxy.Close)
+		stall := proxy.Stall(tenuretest.Match{Verbs: []string{"patch"}})
+		first := shellFor(proxy.Config()).start("pause", "widget/a", "--for=2h", "--force", "-n", namespace)
+		Eventually(stall.Hits).ShouldNot(BeZero())
+		sh.run(exitOK, "pause", "widget/a", "--timer=verify", "-n", namespace)
+		stall.Heal()
+		finish(first, exitOK)
+		pauses := must(controls.ReadPauses(annotations("a")))
+		Expect(pauses).To(ContainElement(controls.PauseEntry{Timer: "verify"}))
 	})
 
 	It("run once each, and the command exits with the worst result", func() {

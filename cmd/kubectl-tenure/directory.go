@@ -27,7 +27,7 @@ const (
 	// nobody works, there is less cause to wait.
 	answerTimeout, idleAnswerTimeout = 3 * time.Second, 300 * time.Millisecond
 
-	whyNoLease = "A timer has no Lease, and so is not known, if its operator has never been active, may not write Leases, or has the first release of Tenure."
+	whyNoLease = "A timer has no Lease, and so is not known, if its operator has never been active, may not write Leases, or has the first release of Tenure. If the Lease was deleted, restart the operator."
 )
 
 // knownTimer is a timer's Lease, and what has been learnt of it.
@@ -163,8 +163,9 @@ func (d *directory) readElections(ctx context.Context, timers []*knownTimer) {
 	}
 }
 
+// mayBeActive is true for an expired election, since only the user's clock says that it is.
 func (t *knownTimer) mayBeActive() bool {
-	return t.election == nil || t.election.State != stateFrozen && t.election.State != stateVacant && t.election.State != stateExpired
+	return t.election == nil || t.election.State != stateFrozen && t.election.State != stateVacant
 }
 
 // isAnswered reports whether the object's owner has answered, or every shard has been counted.
@@ -194,7 +195,7 @@ func (t *knownTimer) whySilent() (inquiry.Reason, string) {
 			sentence += fmt.Sprintf(" (%q)", e.Freeze.Reason)
 		}
 		return inquiry.Frozen, fmt.Sprintf("%s; `kubectl tenure resume %s -n %s` ends that.", sentence, e.Name, e.Namespace)
-	case !t.mayBeActive():
+	case !t.mayBeActive(), e != nil && e.State == stateExpired && t.askErr == nil:
 		return inquiry.NoOperator, fmt.Sprintf("No operator is running: no replica holds the election %s in namespace %s.", e.Name, e.Namespace)
 	case t.askErr != nil:
 		return inquiry.Unanswered, "The operator could not be asked."
@@ -203,6 +204,6 @@ func (t *knownTimer) whySilent() (inquiry.Reason, string) {
 	case e != nil:
 		return inquiry.Unanswered, fmt.Sprintf("%q holds the election %s, but did not answer: it %s.", e.Holder, e.Name, causes)
 	default:
-		return inquiry.NoOperator, fmt.Sprintf("No operator answered: none is running in namespace %s, or it %s.", t.lease.Namespace, causes)
+		return inquiry.NoOperator, fmt.Sprintf("No operator answered: none is running in namespace %s, or it %s. If the timer has gone or now selects other objects, delete its Lease %s.", t.lease.Namespace, causes, t.lease.Name)
 	}
 }

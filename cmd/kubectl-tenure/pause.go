@@ -192,8 +192,9 @@ func (s *objectSet) editPause(ctx context.Context, obj *objectMeta, edit pauseEd
 			item.Changed = item.Changed || present != value || exists && value == ""
 		}
 		if item.Changed {
-			// Only a change that keeps some of what is there depends on it.
-			stored, err := s.annotate(ctx, obj, wanted, len(s.timers) > 0 || len(pauses) > 1)
+			// Only a change that keeps some of what is there depends on it. A pause with an end keeps the others.
+			keepsOthers := len(s.timers) > 0 || slices.ContainsFunc(pauses, func(entry controls.PauseEntry) bool { return !entry.Until.IsZero() })
+			stored, err := s.annotate(ctx, obj, wanted, keepsOthers)
 			if err != nil {
 				return err
 			}
