@@ -30,6 +30,8 @@ const (
 	perSecond, burst, maxDelay = 10, 20, time.Second
 	// maxOpen is how many questions a replica keeps in mind.
 	maxOpen = 1024
+	// longestLookPause is how late an answer can be after its object has come to this replica.
+	longestLookPause = 4 * time.Second
 
 	requestTimeout = 10 * time.Second
 	watchTimeout   = 30 * time.Minute
@@ -184,20 +186,33 @@ func (r *responder) answer(ctx context.Context, lease *coordinationv1.Lease, q Q
 	if r.answers.Wait(soon) != nil {
 		return
 	}
-	ctx, cancel = context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel = context.WithTimeout(ctx, Lifetime)
 	defer cancel()
-	// The question is put again for a while, since the object may be on its way to this replica.
+	// The question is put again while it is open, since the object or a shard may be on its way to this replica.
 	for written, looks := 0, 1; ; looks++ {
-		if answers := r.gather(ctx, q); len(answers) > written && r.write(ctx, lease, answers) == nil {
-			written = len(answers)
+		if answers := r.gather(ctx, q); extent(answers) > written && r.write(ctx, lease, answers) == nil {
+			written = extent(answers)
 		}
-		if !backoff.Sleep(ctx, backoff.Standard.Delay(looks)) {
+		if !backoff.Sleep(ctx, min(backoff.Standard.Delay(looks), longestLookPause)) {
 			return
 		}
 	}
 }
 
+// extent grows when another timer answers, or one has counted more shards.
+func extent(answers []Answer) int {
+	total := len(answers)
+	for _, answer := range answers {
+		if answer.Counts != nil {
+			total += answer.Counts.Shards
+		}
+	}
+	return total
+}
+
 func (r *responder) gather(ctx context.Context, q Question) (answers []Answer) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
 	r.mu.Lock()
 	sources := make([]Source, 0, len(r.sources))
 	for source := range r.sources {
@@ -219,6 +234,8 @@ func (r *responder) write(ctx context.Context, lease *coordinationv1.Lease, answ
 	if err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
 	name, attempts := lease.Name, 0
 	pace := wait.Backoff{Steps: 5, Duration: 5 * time.Millisecond, Factor: 2, Jitter: 3} // all replicas may write at once
 	return retry.RetryOnConflict(pace, func() (err error) {

@@ -4,11 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/tenure-operator/tenure/internal/testing/testkit"
 
 	. "github.com/onsi/gomega"
 	"golang.org/x/time/rate"
@@ -22,6 +21,7 @@ import (
 	"github.com/tenure-operator/tenure/internal/controls"
 	"github.com/tenure-operator/tenure/internal/inquiry"
 	"github.com/tenure-operator/tenure/internal/testing/memapi"
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/timers"
 )
 
@@ -213,6 +213,56 @@ func TestOnlyTheOwnerOfAShardAnswersAlsoIfItArrivesJustThen(t *testing.T) {
 		w.sleep(second / 10)
 		s.gain(1)
 		w.Expect(<-answers).To(HaveLen(1))
+	})
+}
+
+func TestAnOpenQuestionGetsTheAnswersOfShardsThatComeLate(t *testing.T) {
+	remember(t, func(w *remembering) {
+		s, _, b := w.twoShards()
+		w.start(s.runnable(w.newTimer(atOne, nil)))
+		s.gain(0)
+		w.sleep(0)
+		askPatiently := func(q inquiry.Question, enough func(inquiry.Answer) bool) <-chan []inquiry.Answer {
+			answers := make(chan []inquiry.Answer, 1)
+			go func() {
+				answers <- must(inquiry.Ask(context.Background(), w.home(), q, inquiry.Lifetime/2, func(got []inquiry.Answer) bool { return slices.ContainsFunc(got, enough) }))
+			}()
+			return answers
+		}
+		task := askPatiently(w.about(b), func(inquiry.Answer) bool { return true })
+		counts := askPatiently(inquiry.Question{}, func(a inquiry.Answer) bool { return a.Counts.Shards == 2 })
+		w.sleep(16 * second)
+		s.gain(1)
+		w.Expect([][]inquiry.Answer{<-task, <-counts}).To(HaveExactElements(
+			HaveExactElements(HaveField("Task.Reason", inquiry.Scheduled)), HaveExactElements(HaveField("Counts.Tasks", 2)),
+		))
+	})
+}
+
+func TestTheNextRunAfterAPauseMayBeARetry(t *testing.T) {
+	for delay, next := range map[time.Duration]time.Duration{hour: 2 * hour, 3 * hour: 3 * hour} {
+		remember(t, func(w *remembering) {
+			w.create("a")
+			w.run(options{Schedule: timers.Every(day), Controls: true, Retry: timers.Retry{Delay: delay, MaxDelay: delay}}, always(errBroken))
+			w.edit("a", pausedFor(controls.PauseEntry{Until: w.began.Add(2 * hour)}))
+			w.sleep(time.Minute)
+			w.Expect(w.explain("a").NextRun).To(BeTemporally("==", w.began.Add(next)))
+			w.until(next + second)
+			w.Expect(w.times("a")).To(Equal([]time.Duration{0, next}))
+		})
+	}
+}
+
+func TestADaemonThatReturnsNilForAPauseWasCancelled(t *testing.T) {
+	remember(t, func(w *remembering) {
+		w.create("a")
+		w.daemon(daemonOptions{Controls: true}, func(ctx context.Context, _ *widget) error {
+			<-ctx.Done()
+			return nil
+		})
+		w.edit("a", paused("true"))
+		w.sleep(time.Minute)
+		w.Expect(w.explain("a")).To(And(HaveField("Reason", inquiry.Paused), HaveField("LastRun.Result", inquiry.Cancelled)))
 	})
 }
 

@@ -148,6 +148,8 @@ func (s *scheduler[T]) finishRunLocked(r *run[T], result *outcome) {
 		if current {
 			t.noteResult(runSucceeded, now)
 			s.recordSuccessLocked(t)
+		} else if s.daemon != nil && t.obj.GetUID() == r.obj.GetUID() {
+			t.noteResult(runCancelled, now) // a daemon may return nil when it is told to stop
 		}
 	case !current || s.work.Err() != nil || (s.daemon != nil || s.ticks != nil) && s.ctx.Err() != nil:
 		s.reportCancelledLocked(r, f)

@@ -19,7 +19,13 @@ func (t *Task) Due(p *Policy, now duequeue.Instant) (due time.Duration, ok bool)
 		return 0, false
 	case t.forced:
 		return now.Elapsed, true
-	case !t.slot.IsZero():
+	}
+	return t.plannedDue(p, now)
+}
+
+// plannedDue is the part of [Task.Due] that weighs the slot against a retry.
+func (t *Task) plannedDue(p *Policy, now duequeue.Instant) (due time.Duration, ok bool) {
+	if !t.slot.IsZero() {
 		due = now.Deadline(t.slot)
 		if t.steering != nil && due <= now.Elapsed {
 			due = now.Deadline(t.spreadInWindow(p))

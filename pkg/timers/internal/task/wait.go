@@ -16,10 +16,8 @@ func (t *Task) Wait(p *Policy, now duequeue.Instant) (_ inquiry.Reason, at time.
 	switch next := t.Forecast(p, false, now); {
 	case ok && t.Forced():
 		return inquiry.Backlog, now.Time
-	case t.Paused() && (t.PausedUntil().IsZero() || t.slot.IsZero() || t.Parked()):
-		return inquiry.Paused, time.Time{}
 	case t.Paused():
-		return inquiry.Paused, t.opening(later(t.PausedUntil(), t.slot))
+		return inquiry.Paused, t.runAfterPause(p, now)
 	case t.HasScheduleError():
 		return inquiry.BadSchedule, time.Time{}
 	case t.Parked():
@@ -36,5 +34,17 @@ func (t *Task) Wait(p *Policy, now duequeue.Instant) (_ inquiry.Reason, at time.
 		return inquiry.Delayed, next
 	default:
 		return inquiry.Scheduled, next
+	}
+}
+
+// runAfterPause returns zero if the pause has no end, or no run will follow it.
+func (t *Task) runAfterPause(p *Policy, now duequeue.Instant) time.Time {
+	switch due, ok := t.plannedDue(p, now); {
+	case !ok || t.PausedUntil().IsZero():
+		return time.Time{}
+	case !t.slot.IsZero() && due == now.Deadline(t.slot):
+		return t.opening(later(t.PausedUntil(), t.slot))
+	default:
+		return t.opening(later(t.PausedUntil(), now.At(due)))
 	}
 }
