@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tenure-operator/tenure/internal/testing/testkit"
-
 	. "github.com/onsi/gomega"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/tenure-operator/tenure/internal/testing/memapi"
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/timers"
 )
 
@@ -149,11 +148,15 @@ func TestRestartsNeitherLoseNorRepeatASpreadSlot(t *testing.T) {
 		for i := range 50 {
 			w.create(fmt.Sprint(i), stamped)
 		}
-		for range 12 {
+		for round := range time.Duration(12) {
 			w.run(options{Schedule: timers.Every(day), Spread: day}, nil)
 			w.sleep(hour)
+			// A crash may repeat the runs of its last 12 seconds, and the slots depend on the timer's name.
+			for runs := -1; runs != len(w.calls.all()); w.sleep(15 * second) {
+				runs = len(w.calls.all())
+			}
 			end()
-			w.sleep(hour)
+			w.until((round + 1) * 2 * hour)
 		}
 		w.run(options{Schedule: timers.Every(day), Spread: day}, nil)
 		for i := range 50 {
@@ -190,6 +193,29 @@ func TestAMissedSlotIsSubjectToMaxLateness(t *testing.T) {
 		}
 		w.Expect(w.calls.count()).To(BeZero())
 		w.Expect(w.runs("skipped")).To(BeEquivalentTo(1))
+	})
+}
+
+func TestARunThatOutlastsTheGraceCostsNoOtherItsRecordOnASlowServer(t *testing.T) {
+	remember(t, func(w *remembering) {
+		// The first causes a checkpoint, so that no regular one is due for the second before the stop has ended.
+		takes := map[string]time.Duration{"first": 0, "second": 3 * second, "long": day}
+		for name := range takes {
+			w.create(name, stamped)
+		}
+		w.run(atOne, func(ctx context.Context, obj *widget) error { return takingUnlessCancelled(takes[obj.Name])(ctx, obj) })
+		w.until(hour + 4*second)
+		w.refusal = func(memapi.Request) error {
+			time.Sleep(second + second/4)
+			return nil
+		}
+		w.stop()
+		w.sleep(time.Minute)
+		w.refusal = nil
+		w.run(atOne, nil)
+		w.until(2 * hour)
+		w.Expect(w.times("second")).To(HaveLen(1))
+		w.Expect(w.times("long")).To(HaveLen(2))
 	})
 }
 

@@ -190,11 +190,13 @@ func (s *scheduler[T]) stop(unwatch func()) error {
 	return s.awaitRemainingRuns()
 }
 
-// finishWork waits for runs and writes, and leaves a checkpoint. What outlasts the grace may leave no time for
-// that afterwards, so then it is written twice.
+// finishWork waits for runs and writes, and leaves a checkpoint. What outlasts the grace leaves a slow server
+// too little time for that afterwards, so the work that is done by then is recorded earlier too.
 func (s *scheduler[T]) finishWork() {
 	s.unsaved.Store(true) // also to replace a Lease that has been deleted
-	for _, limit := range []context.Context{s.work, s.flush} {
+	halfway, cancel := context.WithTimeout(s.work, s.opts.Grace/2)
+	defer cancel()
+	for _, limit := range []context.Context{halfway, s.work, s.flush} {
 		s.await(limit.Done(), func() bool { return s.runsReturnedLocked() && s.writer.Pending() == 0 })
 		if s.keeper != nil && s.unsaved.Load() && s.flush.Err() == nil {
 			s.keeper.saveLast(s)

@@ -30,7 +30,11 @@ type backups struct {
 	finished map[string]int
 }
 
-const backedUp = 60
+const (
+	backedUp = 60
+	// The runs that wait for a permit outlast the grace, so its second half is the time for the last checkpoint.
+	grace = 4 * time.Second
+)
 
 func (s scene) newBackups(ctx context.Context) *backups {
 	for i := range backedUp - 1 {
@@ -63,7 +67,7 @@ func (b *backups) startOn(o *operator, clock *clocktesting.FakeClock) *timers.Ti
 		defer b.mu.Unlock()
 		b.finished[widget.Name]++
 		return nil
-	}, timers.Options[*testapi.Widget]{Name: "backup", Schedule: must(timers.Cron("@daily", nil)), Clock: clock, Workers: 2, Grace: 100 * time.Millisecond}))
+	}, timers.Options[*testapi.Widget]{Name: "backup", Schedule: must(timers.Cron("@daily", nil)), Clock: clock, Workers: 2, Grace: grace}))
 	Expect(o.Add(timer)).To(Succeed())
 	o.start()
 	Eventually(timer.Status).Should(HaveField("Tasks", BeNumerically(">", 0)))
