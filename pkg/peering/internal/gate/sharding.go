@@ -148,7 +148,8 @@ func (w *Workload) isShardedElsewhereLocked(j *job) bool {
 		w.Quit(fmt.Errorf("peering: %s was added after the start and so runs here for all keys, but another replica shards it; "+
 			"add it on every replica, and name it in Options.Sharded (--peering-sharded)", j.name))
 	} else if byOlder {
-		w.Log.Info("Work that was added after the start waits until the replicas of an older release, which may shard it, have left", "runnable", j.name)
+		// This is the election's goroutine, which must not wait for the adopter's logger.
+		go w.Log.Info("Work that was added after the start waits until the replicas of an older release, which may shard it, have left", "runnable", j.name)
 	}
 	return named || byOlder
 }
