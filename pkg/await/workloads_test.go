@@ -3,6 +3,7 @@ package await_test
 import (
 	"context"
 	"fmt"
+	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -175,6 +176,7 @@ var _ = Describe("A rollout under its real controller", Ordered, func() {
 		By("surging, while an old Pod is Terminating")
 		r.edit(ctx, `{"updateStrategy":{"rollingUpdate":{"maxSurge":2,"maxUnavailable":0}}}`)
 		release := linger(ctx, &r.pods(ctx)[0])
+		time.Sleep(time.Second) // the controller counts a node's oldest Pod, and orders those of one second by name
 		r.setImage(ctx, "v3")
 		result := r.wait(ctx)
 		Eventually(func() []corev1.Pod {

@@ -14,8 +14,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tenure-operator/tenure/internal/testing/testkit"
-
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
@@ -27,6 +25,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/testing/memapi"
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/nsselector"
 	"github.com/tenure-operator/tenure/pkg/tenuretest"
 )

@@ -8,12 +8,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tenure-operator/tenure/internal/testing/testkit"
-
 	. "github.com/onsi/gomega"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/tenure-operator/tenure/internal/testing/memapi"
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/nsselector"
 )
 

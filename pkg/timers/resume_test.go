@@ -6,8 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tenure-operator/tenure/internal/testing/testkit"
-
 	. "github.com/onsi/gomega"
 	"golang.org/x/time/rate"
 	toolscache "k8s.io/client-go/tools/cache"
@@ -15,6 +13,7 @@ import (
 
 	"github.com/tenure-operator/tenure/internal/controls"
 	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/internal/testing/testkit"
 	"github.com/tenure-operator/tenure/pkg/timers"
 	"github.com/tenure-operator/tenure/pkg/timers/internal/feed"
 )
@@ -84,6 +83,9 @@ func TestAnotherSpreadRepeatsNoSlotAfterASecondRestart(t *testing.T) {
 
 func TestARestartDoesNotShortenASpreadFixedDelay(t *testing.T) {
 	remember(t, func(w *remembering) {
+		// The first slot is after the start. For some names of the timer it is on the hour.
+		w.began = w.began.Add(hour)
+		w.until(-time.Millisecond)
 		w.create("a", stamped)
 		opts := options{Schedule: timers.FixedDelay(hour), Spread: second}
 		w.run(opts, taking(50*time.Minute))
