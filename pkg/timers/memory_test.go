@@ -148,7 +148,7 @@ func TestRestartsNeitherLoseNorRepeatASpreadSlot(t *testing.T) {
 		for i := range 50 {
 			w.create(fmt.Sprint(i), stamped)
 		}
-		for round := range time.Duration(12) {
+		for round := range 12 {
 			w.run(options{Schedule: timers.Every(day), Spread: day}, nil)
 			w.sleep(hour)
 			// A crash may repeat the runs of its last 12 seconds, and the slots depend on the timer's name.
@@ -156,7 +156,7 @@ func TestRestartsNeitherLoseNorRepeatASpreadSlot(t *testing.T) {
 				runs = len(w.calls.all())
 			}
 			end()
-			w.until((round + 1) * 2 * hour)
+			w.until(time.Duration(round+1) * 2 * hour)
 		}
 		w.run(options{Schedule: timers.Every(day), Spread: day}, nil)
 		for i := range 50 {
