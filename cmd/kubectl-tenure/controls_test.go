@@ -103,27 +103,25 @@ var _ = Describe("An object's timers", func() {
 		Expect(annotations("a")).To(BeEmpty())
 	})
 
-	It("keep a pause that someone else adds at the same moment", func() {
+	pauseWhileAnotherDoes := func(flag string) {
+		GinkgoHelper()
 		proxy := must(cluster.NewProxy(cluster.Config()))
 		DeferCleanup(proxy.Close)
 		stall := proxy.Stall(tenuretest.Match{Verbs: []string{"patch"}})
-		first := shellFor(proxy.Config()).start("pause", "widget/a", "--timer=backup", "--force", "-n", namespace)
+		first := shellFor(proxy.Config()).start("pause", "widget/a", flag, "--force", "-n", namespace)
 		Eventually(stall.Hits).ShouldNot(BeZero())
 		sh.run(exitOK, "pause", "widget/a", "--timer=verify", "-n", namespace)
 		stall.Heal()
 		finish(first, exitOK)
+	}
+
+	It("keep a pause that someone else adds at the same moment", func() {
+		pauseWhileAnotherDoes("--timer=backup")
 		Expect(annotations("a")).To(HaveKeyWithValue(timers.PausedAnnotation, "verify,backup"))
 	})
 
 	It("keep it too beside a pause that ends", func() {
-		proxy := must(cluster.NewProxy(cluster.Config()))
-		DeferCleanup(proxy.Close)
-		stall := proxy.Stall(tenuretest.Match{Verbs: []string{"patch"}})
-		first := shellFor(proxy.Config()).start("pause", "widget/a", "--for=2h", "--force", "-n", namespace)
-		Eventually(stall.Hits).ShouldNot(BeZero())
-		sh.run(exitOK, "pause", "widget/a", "--timer=verify", "-n", namespace)
-		stall.Heal()
-		finish(first, exitOK)
+		pauseWhileAnotherDoes("--for=2h")
 		pauses := must(controls.ReadPauses(annotations("a")))
 		Expect(pauses).To(ContainElement(controls.PauseEntry{Timer: "verify"}))
 	})
