@@ -27,6 +27,16 @@ var (
 	clusterWide          = tenuretest.Grant{Rules: operatorRules}
 )
 
+// inServersCache returns the Widgets that a join's list would show. The cache may be a moment behind a write.
+func inServersCache(namespace string) (widgets []string, err error) {
+	var cached testapi.WidgetList
+	err = admin.List(ctx, &cached, client.InNamespace(namespace), anyVersion())
+	for _, each := range cached.Items {
+		widgets = append(widgets, describe(&each))
+	}
+	return widgets, err
+}
+
 var _ = Describe("A namespace that joins a shared watch", func() {
 	var (
 		resident, joins string
@@ -75,14 +85,7 @@ var _ = Describe("A namespace that joins a shared watch", func() {
 		setValue(widget, "old")
 		Expect(admin.Delete(ctx, newWidget(joins, "fleeting"))).To(Succeed())
 		setValue(widget, "new")
-		Eventually(func() (names []string) {
-			var cached testapi.WidgetList // The join may be served by the server's cache.
-			Expect(admin.List(ctx, &cached, client.InNamespace(joins), anyVersion())).To(Succeed())
-			for _, each := range cached.Items {
-				names = append(names, describe(&each))
-			}
-			return names
-		}).Should(ConsistOf("a=new"))
+		Eventually(inServersCache).WithArguments(joins).Should(ConsistOf("a=new"))
 		label(joins)
 		Eventually(heard.all).Should(ConsistOf("add a=new"))
 
@@ -272,6 +275,7 @@ var _ = Describe("A new term with shared watches", func() {
 		Eventually(standby.list).Should(HaveLen(2))
 		lag := behind.Stall(allWidgets("watch"))
 		Expect(admin.Delete(ctx, deleted)).To(Succeed())
+		Eventually(inServersCache).WithArguments(name).Should(ConsistOf("kept"))
 		Expect(holder.Select([]string{name}, nil)).To(Succeed())
 		Expect(holder.list()).To(ConsistOf("kept"))
 
