@@ -20,7 +20,8 @@ type cohort struct {
 
 // enterPiece is Enter for work that will end by itself.
 func (t *Term) enterPiece() (leave func(), ok bool) {
-	if !t.Held() {
+	now := time.Now() // once, since the clock is half of what a gate costs
+	if !t.heldAt(now) {
 		return nil, false
 	}
 	t.mu.Lock()
@@ -34,7 +35,7 @@ func (t *Term) enterPiece() (leave func(), ok bool) {
 	}
 	c := &p.cohorts[p.younger]
 	if c.count == 0 {
-		c.began = time.Now()
+		c.began = now
 	}
 	c.count++
 	return c.leave, true

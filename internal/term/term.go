@@ -104,7 +104,9 @@ func (t *Term) Extend(deadline time.Time) {
 func (t *Term) Lost() bool { return !t.Held() && errors.Is(context.Cause(t.lease), ErrLeaseLost) }
 
 // Held reports whether the Lease is still good. Once false it stays false.
-func (t *Term) Held() bool {
+func (t *Term) Held() bool { return t.heldAt(time.Now()) }
+
+func (t *Term) heldAt(now time.Time) bool {
 	if t.lease.Err() != nil {
 		return false
 	}
@@ -113,7 +115,7 @@ func (t *Term) Held() bool {
 		return true
 	}
 	// The monotonic clock stands still while a machine is suspended, and the wall clock can be set back.
-	if now := time.Now(); now.Before(*deadline) && now.UnixNano() < deadline.UnixNano() {
+	if now.Before(*deadline) && now.UnixNano() < deadline.UnixNano() {
 		return true
 	}
 	t.Abort(ErrLeaseLost)
