@@ -1,7 +1,8 @@
 package timers
 
 import (
-	"fmt"
+	"encoding/binary"
+	"encoding/hex"
 	"math/rand/v2"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -33,7 +34,11 @@ type runID uint64
 
 func newRunID() runID { return runID(rand.Uint64()) }
 
-func (id runID) String() string { return fmt.Sprintf("%016x", uint64(id)) }
+func (id runID) String() string {
+	var raw [8]byte
+	binary.BigEndian.PutUint64(raw[:], uint64(id))
+	return hex.EncodeToString(raw[:]) // with Sprintf, RunFrom would be a tenth of an empty run
+}
 
 // causeOf is for a run that has been claimed, and has found its slot if one is due.
 func causeOf[T client.Object](r *run[T], forced, retry bool, now instant) Cause {
