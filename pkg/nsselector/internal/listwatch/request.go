@@ -17,7 +17,7 @@ const (
 	RequestTimeout = 70 * time.Second
 	// maxInFlight bounds the lists of one kind that await an answer, and likewise its watches. Each kind
 	// has its own bounds, so that one which hangs, as behind a dead conversion webhook, holds up no other.
-	maxInFlight = 256
+	maxInFlight = 384
 	// maxConnecting bounds the requests that have no connection yet. Each request that finds all
 	// connections full dials its own, although one new connection would serve a hundred of them.
 	maxConnecting = 6
