@@ -8,27 +8,25 @@ export ginkgo=$1 build_flag=$2
 shift 2
 build=("$build_flag" --ldflags=-w --vet=off) # make lint vets
 
-# Two threads that fire timers of one synctest bubble at once crash the race detector: https://go.dev/issue/78156.
-# `make test-newest` runs the same tests on all cores.
-threads=()
-if [[ $build_flag == --race ]]; then
-  threads=(-cpu 1)
-fi
-
 # A test's heap is small, and with the race detector each collection costs much.
 export GOGC=${GOGC:-400}
 # Each process would otherwise sleep for a second at its end. goleak has already waited for its goroutines.
 export GORACE="atexit_sleep_ms=0 ${GORACE:-}"
 
 export labels='!slow' short=true
-seeds=1000
+seeds=() # the default of 1,000; with any flag of its own, go test would not cache the result
 with_programs='^\./(test/e2e|test/deploy|test/kubebuilder|cmd/demo)$'
 left_out="^\./test/(bench/|parity$)|$with_programs"
 if [[ -n ${ALL:-} ]]; then
-  labels='' short=false seeds=10000 left_out='^\./test/bench/'
+  labels='' short=false seeds=(-seeds 10000) left_out='^\./test/bench/'
 fi
 
-if [[ $build_flag != --race ]]; then
+threads=()
+if [[ $build_flag == --race ]]; then
+  # Two threads that fire timers of one synctest bubble at once crash the race detector: https://go.dev/issue/78156.
+  # `make test-newest` runs the same tests on all cores.
+  threads=(-cpu 1)
+else
   short=false # the long simulations are then quick
 fi
 
@@ -78,7 +76,7 @@ run_others() {
   fi
   # Each simulation runs on one goroutine, so the race detector would only make it ten times slower.
   if ((${#simulation[@]})); then
-    nice go test "${build[@]}" --race=false "${simulation[@]}" -seeds "$seeds" || status=1
+    nice go test "${build[@]}" --race=false "${simulation[@]}" "${seeds[@]}" || status=1
   fi
   if [[ -n ${ALL:-} && " ${parallel[*]} " == *' ./pkg/timers '* ]]; then
     nice go test "${build[@]}" --race=false ./pkg/timers -run '^TestNoSlotIsLost' -seeds 1000 || status=1

@@ -107,6 +107,7 @@ func teamNames(count int) (names []string) {
 }
 
 func TestMoreNamespacesThanAreSupportedAreAClearError(t *testing.T) {
+	testkit.LongSimulation(t)
 	simulate(t, 20_000, func(s *simulation) {
 		s.Expect(nsselector.New(nsselector.Options{Patterns: teamNames(20_001)})).Error().To(MatchError(ContainSubstring("at most 20000")))
 		s.start(nsselector.Options{})

@@ -79,6 +79,7 @@ func TestASilentServerTimesEveryNamespaceOutInBoundedTime(t *testing.T) {
 }
 
 func TestRetriesArePacedAlsoWhenTheServerAnswersAtOnce(t *testing.T) {
+	testkit.LongSimulation(t)
 	for name, test := range map[string]struct {
 		teams       int
 		err         error
@@ -122,6 +123,7 @@ func TestAWatchThatAlwaysClosesAtOnceIsPacedAndReported(t *testing.T) {
 }
 
 func TestAnOutageShowsInEveryNamespaceAndRecoveryTakesTwoRequestsForEachWatch(t *testing.T) {
+	testkit.LongSimulation(t)
 	const teams, watches = 100, 300
 	for name, failure := range map[string]error{
 		"refused": syscall.ECONNREFUSED, "reset": io.EOF, "503": apierrors.NewServiceUnavailable("starting"),

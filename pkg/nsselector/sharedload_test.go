@@ -112,6 +112,7 @@ func TestWatchAutoAsksRarelyForAPermissionThatItLacks(t *testing.T) {
 }
 
 func TestNamespacesThatAreFoundByTheirObjectsAreForgottenOnceEmpty(t *testing.T) {
+	testkit.LongSimulation(t)
 	simulate(t, 0, func(s *simulation) {
 		s.server.Intercept(func(r memapi.Request, _ *http.Request) error {
 			if r.Resource == "namespaces" {

@@ -352,6 +352,7 @@ func TestAnObjectFromTheGapStartsAtItsCreationAndOneThatMeetsANewTimerNow(t *tes
 }
 
 func TestAnotherSpreadRepeatsNoSlot(t *testing.T) {
+	testkit.LongSimulation(t)
 	const objects = 100
 	for kind, s := range map[string]timers.Schedule{"an interval": timers.Every(day), "cron": must(timers.Cron("@daily", nil))} {
 		for _, spread := range []time.Duration{6 * hour, time.Minute} {
@@ -443,6 +444,7 @@ func TestWithNoCheckpointEachStartRunsTheLatestSlot(t *testing.T) {
 }
 
 func TestCheckpointsAreWrittenSeldomAndOnlyWhenSlotsPass(t *testing.T) {
+	testkit.LongSimulation(t)
 	remember(t, func(w *remembering) {
 		for i := range 200 {
 			w.create(fmt.Sprint(i), stamped, schedule("@every 1s"))
