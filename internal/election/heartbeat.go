@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tenure-operator/tenure/internal/shard"
 	"github.com/tenure-operator/tenure/internal/versions"
 )
 
@@ -104,13 +105,13 @@ func (m *Member) HeartbeatWritten(now Instant, outcome Outcome, stored *Candidat
 func (m *Member) SetSharded(names []string) { m.sharded = names }
 
 // ShardedElsewhere names, in order, the controllers that other live replicas with the same settings shard.
-// It has "*" for a replica of a release that does not say, and shards every one.
+// It has [shard.AllControllers] for a replica of a release that does not say, and shards every one.
 func (m *Member) ShardedElsewhere(now Instant) (names []string) {
 	for _, r := range m.others {
 		if beat := r.Heartbeat; beat != nil && !beat.Fenced && now < r.expires && beat.Settings == m.settingsText() {
 			names = append(names, beat.Sharded...)
 			if beat.Asks == nil {
-				names = append(names, "*")
+				names = append(names, shard.AllControllers)
 			}
 		}
 	}

@@ -9,10 +9,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/tenure-operator/tenure/internal/seam"
+	"github.com/tenure-operator/tenure/internal/shard"
 )
-
-// AllControllers in Config.Sharded stands for every controller that is there at the start, but the Singletons.
-const AllControllers = "*"
 
 // nameOf returns the name of a controller or a timer, or "".
 func nameOf(r manager.Runnable) string {
@@ -82,7 +80,7 @@ func (w *Workload) checkSharded() error {
 	var names, losses []string
 	for _, j := range w.currentJobs() {
 		name := nameOf(j.Runnable)
-		if !j.refiller.sharded() || slices.Contains(w.Sharded, name) || slices.Contains(w.Sharded, AllControllers) {
+		if !j.refiller.sharded() || slices.Contains(w.Sharded, name) || slices.Contains(w.Sharded, shard.AllControllers) {
 			continue
 		}
 		var loses []string
@@ -109,7 +107,7 @@ func (w *Workload) ManagerStarts() { w.managerRuns.Store(true) }
 
 // ShardedControllers names the controllers and timers that this replica shards, or will when they are added.
 func (w *Workload) ShardedControllers() []string {
-	names := sets.New(w.Sharded...).Delete(AllControllers).Delete(w.Singletons...)
+	names := sets.New(w.Sharded...).Delete(shard.AllControllers).Delete(w.Singletons...)
 	for _, j := range w.currentJobs() {
 		if j.sharded() {
 			names.Insert(nameOf(j.Runnable))
@@ -143,7 +141,7 @@ func (w *Workload) isShardedElsewhereLocked(j *job) bool {
 	// A timer and a controller may have one name.
 	isNamesake := func(other *job) bool { return other.sharded() && nameOf(other.Runnable) == name }
 	named := j.late && slices.Contains(w.shardedElsewhere, name) && !slices.ContainsFunc(w.jobs, isNamesake)
-	byOlder := j.late && slices.Contains(w.shardedElsewhere, AllControllers)
+	byOlder := j.late && slices.Contains(w.shardedElsewhere, shard.AllControllers)
 	if named || byOlder && j.started {
 		w.Quit(fmt.Errorf("peering: %s was added after the start and so runs here for all keys, but another replica shards it; "+
 			"add it on every replica, and name it in Options.Sharded (--peering-sharded)", j.name))
