@@ -134,17 +134,19 @@ func (t *TickSource[T]) Start(ctx context.Context, queue workqueue.TypedRateLimi
 // awaitElection is for a source that may have started on a standby, as that of a controller does which warms up
 // or needs no election. With Controls it waits, since a standby must not answer requests.
 func (v *supervisor[T]) awaitElection(ctx context.Context) (elected bool) {
-	var giveUp <-chan time.Time
-	if !v.opts.Controls {
-		giveUp = time.After(electionDelay)
+	for delay := time.After(electionDelay); ; {
+		select {
+		case <-delay:
+			if !v.opts.Controls {
+				return false
+			}
+			v.awaitsElection.Store(true)
+		case <-v.mgr.Elected():
+			return true
+		case <-ctx.Done():
+			return true
+		}
 	}
-	select {
-	case <-giveUp:
-		return false
-	case <-v.mgr.Elected():
-	case <-ctx.Done():
-	}
-	return true
 }
 
 // standBy ticks with no checkpoint, which is the leader's. It returns the supervisor for the term, or nil.
@@ -194,7 +196,7 @@ func (t *TickSource[T]) WaitForSync(ctx context.Context) error {
 	}
 	// Ticks that are enqueued before the workers start merge with the reconciles that begin the term. If there
 	// are too many to wait for, the queue is long enough for most of them to merge anyway.
-	t.await(ctx, firstTasksTimeout, func(v *supervisor[T]) bool { return v.summarize().State == StateActive })
+	t.await(ctx, firstTasksTimeout, func(v *supervisor[T]) bool { return v.awaitsElection.Load() || v.summarize().State == StateActive })
 	t.await(ctx, firstTicksTimeout, func(v *supervisor[T]) bool { return v.pool.IsIdle() })
 	return nil
 }

@@ -77,6 +77,23 @@ func TestASourceThatWarmedUpStartsFromTheLeadersLastCheckpoint(t *testing.T) {
 	})
 }
 
+// A controller that needs no election starts on a standby, and its workers wait for WaitForSync.
+func TestASourceThatWaitsForTheElectionDoesNotHoldUpItsController(t *testing.T) {
+	remember(t, func(w *remembering) {
+		w.create("a", stamped)
+		opts, mgr := atOne, standby{w.mgr, make(chan struct{})}
+		opts.Controls = true
+		src, began := w.wrapped(mgr, opts, succeed), time.Now()
+		w.Expect(src.WaitForSync(context.Background())).To(Succeed())
+		w.Expect(time.Since(began)).To(BeNumerically("<", 2*time.Second))
+		w.Expect(src.Task(key("a"))).Error().To(MatchError(timers.ErrNotActive))
+
+		close(mgr.elected)
+		w.sleep(time.Minute)
+		w.Expect(src.Task(key("a"))).To(HaveField("NextRun", BeTemporally("==", w.began.Add(hour))))
+	})
+}
+
 func TestTheRetryOfATicksReconcileStillServesItsSlot(t *testing.T) {
 	remember(t, func(w *remembering) {
 		w.create("a", stamped)

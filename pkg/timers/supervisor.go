@@ -48,6 +48,8 @@ type supervisor[T client.Object] struct {
 	// schedulers has the latest of each shard, or nil.
 	schedulers []atomic.Pointer[scheduler[T]]
 	finished   atomic.Bool
+	// awaitsElection is set for a source on a standby that will not tick there.
+	awaitsElection atomic.Bool
 }
 
 func newSupervisor[T client.Object](ctx context.Context, e *engine[T], previous *supervisor[T], ticks *tickQueue) *supervisor[T] {
