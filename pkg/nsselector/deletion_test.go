@@ -97,7 +97,7 @@ var _ = inBothModes("A namespace that is deleted", func() {
 		Eventually(otherHeard.all).Should(HaveExactElements("add last", "delete last", "deselected "+lagging, "dropped "+lagging))
 
 		Eventually(isGone(namespace(again))).Should(BeTrue())
-		Expect(admin.Create(ctx, namespace(again))).To(Succeed())
+		createAgain(again)
 		Expect(op.statusOf(again)().UID).To(Equal(oldUID))
 		stall.Heal()
 		Eventually(op.statusOf(again)).Should(And(beActive(), HaveField("UID", Not(Equal(oldUID)))))

@@ -109,7 +109,7 @@ var _ = Describe("The guard", func() {
 		Expect(admin.Delete(ctx, namespace(name))).To(Succeed())
 		Eventually(isGone(namespace(name))).Should(BeTrue())
 
-		Expect(admin.Create(ctx, namespace(name))).To(Succeed())
+		createAgain(name)
 		Expect(user.Grant(ctx, rightsIn(name))).To(Succeed())
 		newWidget(name, "held", cleanupFinalizer)
 		Eventually(finalizersOf(binding(name))).Should(pinned)

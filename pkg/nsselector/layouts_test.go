@@ -90,7 +90,7 @@ var _ = inBothModes("An operator that exists", func() {
 		Expect(finalizersOf(widget)()).To(HaveLen(1))
 		unlabel(own)
 		Eventually(op.Namespaces).Should(BeEmpty())
-		Expect(finalizersOf(widget)()).To(BeEmpty())
+		Eventually(finalizersOf(widget)).Should(BeEmpty()) // The Widget stays watched, so it holds no namespace.
 	})
 
 	DescribeTable("drains what it left in namespaces that its first selection leaves out", func(byNamespace bool) {

@@ -186,6 +186,15 @@ func namespace(name string) *corev1.Namespace {
 	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}
 }
 
+// createAgain returns once admission, which has a cache of its own, knows that the namespace is no longer Terminating.
+func createAgain(name string) {
+	GinkgoHelper()
+	Expect(admin.Create(ctx, namespace(name))).To(Succeed())
+	Eventually(func() error {
+		return admin.Create(ctx, &corev1.ConfigMap{ObjectMeta: objectMeta(name, "probe")}, client.DryRunAll)
+	}).Should(Succeed())
+}
+
 func patch(obj client.Object, format string, args ...any) {
 	GinkgoHelper()
 	Expect(admin.Patch(ctx, obj, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, format, args...)))).To(Succeed())

@@ -6,6 +6,7 @@ import (
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tenure-operator/tenure/internal/testing/testapi"
 	"github.com/tenure-operator/tenure/pkg/peering"
@@ -15,6 +16,17 @@ import (
 const finalizer = "test.tenure.dev/timer"
 
 func withFinalizer(o *timers.Options[*testapi.Widget]) { o.Finalizer = finalizer }
+
+// awaitCachedFinalizer is for a spec that deselects next. Until the cache shows the finalizer, the namespace would
+// count as dropped.
+func (o *operator) awaitCachedFinalizer(ctx context.Context, widget *testapi.Widget) {
+	GinkgoHelper()
+	Eventually(func() ([]string, error) {
+		var cached testapi.Widget
+		err := o.GetCache().Get(ctx, client.ObjectKeyFromObject(widget), &cached)
+		return cached.Finalizers, err
+	}).Should(ConsistOf(finalizer))
+}
 
 var _ = Describe("A timer with a finalizer, in a namespace that is deselected,", func() {
 	It("holds the namespace until its run has returned, then lets both go, and comes back with it", func(ctx SpecContext) {
@@ -32,6 +44,7 @@ var _ = Describe("A timer with a finalizer, in a namespace that is deselected,",
 		}, withFinalizer)
 		o.start()
 		Eventually(runs.Load).ShouldNot(BeZero())
+		o.awaitCachedFinalizer(ctx, s.widget)
 
 		s.label(ctx, "nobody")
 		Eventually(causes).Should(Receive(MatchError(timers.ErrNamespaceLeft)))
@@ -58,6 +71,7 @@ var _ = Describe("A timer with a finalizer, in a namespace that is deselected,",
 		}, withFinalizer)
 		o.start()
 		Eventually(runs.Load).ShouldNot(BeZero())
+		o.awaitCachedFinalizer(ctx, s.widget)
 
 		Expect(peering.Freeze(ctx, cluster.Config(), s.lease(), peering.FreezeOptions{Duration: leaseDuration})).To(Succeed())
 		before := runs.Load()
