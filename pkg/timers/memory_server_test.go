@@ -206,6 +206,27 @@ var _ = Describe("A request that has been answered", func() {
 		}
 	})
 
+	It("is remembered by a stop that comes before the cache shows its record", func(ctx SpecContext) {
+		s = newSite(mayRemember, mayWatch, mayPatch)
+		s.create("a", requested("1"))
+		stalled, open := newGate()
+		stop := s.restart(opts, func(context.Context, *widget) error {
+			<-stalled
+			return nil
+		})
+		Eventually(s.calls.count).Should(Equal(1))
+		stall := s.proxy.Stall(watches)
+		open()
+		Eventually(s.result("a", "1")).Should(Equal(controls.Succeeded))
+		Eventually(stall.Hits).ShouldNot(BeZero())
+		Expect(stop()).To(Succeed())
+		stall.Heal()
+
+		replaceAnnotations(ctx, inGit)
+		s.restart(opts, nothing)
+		Consistently(s.calls.count).Should(Equal(1))
+	})
+
 	It("stays answered when an older state of the annotations is restored or copied", func(ctx SpecContext) {
 		answer()
 		backup := s.stored("a")().Annotations

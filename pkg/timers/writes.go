@@ -97,6 +97,13 @@ func (s *scheduler[T]) written(writes *writeback.Object[T], result writeback.Res
 	if result.Operation == writeback.WriteStatus && result.Failures == 0 && !t.IsOrdinary(&s.policy) {
 		s.noteChange()
 	}
+	if result.Operation == writeback.WriteRecord && t.Live() {
+		// The cache may show the record only after the last checkpoint.
+		record, ok := controls.LastRecord(writes.View().Object.GetAnnotations(), s.opts.Name)
+		if ok && record.Result != controls.Accepted && t.RecordStored(record.Request) {
+			s.noteChange()
+		}
+	}
 	if result.Operation != "" && t.Live() {
 		s.reportHealthLocked(t, t.SetWriteError(writes.Err()))
 	}

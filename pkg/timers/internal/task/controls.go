@@ -188,6 +188,15 @@ func (s *steering) RequestAnswered(request string) {
 	s.ensureControl().noteAnswer(answer{request: requestID(request)})
 }
 
+// RecordStored takes the request of a result that has been written. It reports whether that changes what a checkpoint says.
+func (s *steering) RecordStored(request string) (changed bool) {
+	if s == nil || s.control == nil {
+		return false
+	}
+	known, ok := s.control.answerTo(request)
+	return ok && !known.stored && s.control.noteAnswer(answer{request: known.request, stored: true})
+}
+
 // RestoreDelay returns how long to wait before putting a record back. It grows, in case another writer insists.
 func (s *steering) RestoreDelay() time.Duration {
 	s.control.restores++
