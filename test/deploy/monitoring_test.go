@@ -62,7 +62,11 @@ var _ = Describe("Monitoring", Ordered, ContinueOnFailure, func() {
 
 	It("applies to a cluster that has the Prometheus operator's kinds", func(ctx SpecContext) {
 		apply(ctx, "-f", "testdata/prometheus_crds.yaml")
-		must(world.Kubectl(ctx, "wait", "--for=condition=Established", "-f", "testdata/prometheus_crds.yaml"))
+		// kubectl does not wait, but fails, while a new CRD has no conditions yet.
+		Eventually(func() error {
+			_, err := world.Kubectl(ctx, "wait", "--for=condition=Established", "-f", "testdata/prometheus_crds.yaml")
+			return err
+		}).Should(Succeed())
 		manifests := filepath.Join(GinkgoT().TempDir(), "monitoring.yaml")
 		Expect(os.WriteFile(manifests, []byte(render(ctx, "tenure", []string{"config/prometheus", "config/grafana"}, nil)), 0o600)).To(Succeed())
 		Expect(strings.Fields(apply(ctx, "-o", "name", "-f", manifests))).To(ConsistOf(

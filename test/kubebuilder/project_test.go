@@ -98,7 +98,12 @@ func (p *project) deploy(ctx context.Context) {
 func (p *project) apply(ctx context.Context, args ...string) {
 	GinkgoHelper()
 	run(ctx, p.dir, cluster.Kubectl(), append([]string{"--cache-dir", tools, "apply"}, args...)...)
-	run(ctx, p.dir, cluster.Kubectl(), "--cache-dir", tools, "wait", "--for=condition=Established", "--timeout=1m", "crd", "--all")
+	// kubectl does not wait, but fails, while a new CRD has no conditions yet.
+	Eventually(func() error {
+		output, err := try(ctx, p.dir, cluster.Kubectl(), "--cache-dir", tools, "wait", "--for=condition=Established", "--timeout=1m", "crd", "--all")
+		GinkgoWriter.Print(output)
+		return err
+	}).Should(Succeed())
 }
 
 func (p *project) test(ctx context.Context) string {

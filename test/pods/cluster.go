@@ -66,7 +66,9 @@ func (c *cluster) setUp(ctx context.Context) (*runs, error) {
 	}
 	if found == "" {
 		c.madeCRD = true
-		if err := c.do(ctx, "create --kustomize config/crd", "wait --for=condition=Established "+crd); err != nil {
+		// kubectl does not wait, but fails, while a new CRD has no conditions yet. They come with its names.
+		awaitNames := "wait --for=jsonpath={.status.acceptedNames.plural}=rotations " + crd
+		if err := c.do(ctx, "create --kustomize config/crd", awaitNames, "wait --for=condition=Established "+crd); err != nil {
 			return nil, err
 		}
 	}
