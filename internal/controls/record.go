@@ -37,6 +37,9 @@ const (
 	Withdrawn Result = "Withdrawn"
 )
 
+// HasRun reports whether the request has had its run.
+func (r Result) HasRun() bool { return r != Accepted && r != Withdrawn }
+
 // Record is a timer's answer to the last request for it.
 type Record struct {
 	// Request is the request's value, or a hash of it if that is long.

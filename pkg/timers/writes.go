@@ -100,7 +100,7 @@ func (s *scheduler[T]) written(writes *writeback.Object[T], result writeback.Res
 	if result.Operation == writeback.WriteRecord && t.Live() {
 		// The cache may show the record only after the last checkpoint.
 		record, ok := controls.LastRecord(writes.View().Object.GetAnnotations(), s.opts.Name)
-		if ok && record.Result != controls.Accepted && t.RecordStored(record.Request) {
+		if ok && record.Result.HasRun() && t.RecordStored(record.Request) {
 			s.noteChange()
 		}
 	}

@@ -53,7 +53,7 @@ func ReadControls(annotations map[string]string, timer string, exists func(strin
 	if record, ok := controls.LastRecord(annotations, timer); ok {
 		o.record, o.recorded = annotations[controls.RecordKey(timer)], record.Request
 		o.unfinished = record.Result == controls.Accepted
-		o.finished = !o.unfinished && record.Result != controls.Withdrawn
+		o.finished = record.Result.HasRun()
 	}
 	return o
 }
