@@ -3,7 +3,7 @@
 # Ginkgo spreads the specs of each over several processes, while `go test` runs the other packages beside them.
 # With ALL=1 it also runs what takes minutes: see `make test-all`.
 # Usage: test.sh GINKGO BUILD-FLAG PACKAGE...
-set -euo pipefail
+set -eo pipefail # not -u: before 4.4, as on macOS, bash takes an empty array for an unset one
 export ginkgo=$1 build_flag=$2
 shift 2
 build=("$build_flag" --ldflags=-w --vet=off) # make lint vets
