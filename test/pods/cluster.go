@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/tenure-operator/tenure/internal/backoff"
 	"github.com/tenure-operator/tenure/internal/shard"
@@ -58,6 +60,16 @@ func (c *cluster) do(ctx context.Context, lines ...string) error {
 	return nil
 }
 
+func (c *cluster) createCRD(ctx context.Context) error {
+	if err := c.do(ctx, "create --kustomize config/crd"); err != nil {
+		return err
+	}
+	// kubectl does not wait, but fails, while a new CRD has no conditions yet.
+	return retry.OnError(wait.Backoff{Duration: time.Second, Steps: 5}, func(error) bool { return ctx.Err() == nil }, func() error {
+		return c.do(ctx, "wait --for=condition=Established "+crd)
+	})
+}
+
 // setUp returns once the operator has been deployed, with a Rotation in each shard.
 func (c *cluster) setUp(ctx context.Context) (*runs, error) {
 	found, err := c.kubectl(ctx, "", "get", crd, "--ignore-not-found", "--output=name")
@@ -66,9 +78,7 @@ func (c *cluster) setUp(ctx context.Context) (*runs, error) {
 	}
 	if found == "" {
 		c.madeCRD = true
-		// kubectl does not wait, but fails, while a new CRD has no conditions yet. They come with its names.
-		awaitNames := "wait --for=jsonpath={.status.acceptedNames.plural}=rotations " + crd
-		if err := c.do(ctx, "create --kustomize config/crd", awaitNames, "wait --for=condition=Established "+crd); err != nil {
+		if err := c.createCRD(ctx); err != nil {
 			return nil, err
 		}
 	}
