@@ -199,6 +199,9 @@ func BenchmarkShardCapacity(b *testing.B) {
 
 // BenchmarkShardMoves has one object in each shard, which is reconciled every 10 ms. A gap is the time between two
 // reconciles of an object. The peer is a stock leader with a standby and LeaderElectionReleaseOnCancel.
+//
+// A joiner lists once before it asks for shards, and again when it has them. The API server answers a consistent list
+// of a quiet kind only every 100 ms, which is most of the gap at a join.
 func BenchmarkShardMoves(b *testing.B) {
 	const every = 10 * time.Millisecond
 	cluster := newCluster(b)
