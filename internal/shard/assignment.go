@@ -22,7 +22,7 @@ func (s Settings) String() string {
 	return text
 }
 
-// AllControllers, in a list of those that may be sharded, stands for all that are there at the start, but the Singletons.
+// AllControllers stands for every controller that is there at the start, but the Singletons.
 const AllControllers = "*"
 
 // MaxMembers is the most replicas that share the work. Each of them sees every heartbeat.
