@@ -20,7 +20,7 @@ type cohort struct {
 
 // enterPiece is Enter for work that will end by itself.
 func (t *Term) enterPiece() (leave func(), ok bool) {
-	now := time.Now() // once, since the clock is half of what a gate costs
+	now := time.Now()
 	if !t.heldAt(now) {
 		return nil, false
 	}
